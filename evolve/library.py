@@ -1,0 +1,45 @@
+"""Finds problems and their seed kernels, by library name or by path."""
+
+from pathlib import Path
+
+from evolve import source
+from evolve.errors import UsageError, read_text, suggest
+from evolve.records import Problem
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+_REQUIRED = ("Model", "get_inputs", "get_init_inputs")
+
+
+def locate(problem: str | Path) -> Path:
+    """The problem file meant by a path, a folder that holds problem.py, or a library name."""
+    path = Path(problem)
+    library = {file.parent.name: file for file in SHIPPED.glob("kernels/*/problem.py")}
+    if path.is_file():
+        return path
+    if (path / "problem.py").is_file():
+        return path / "problem.py"
+    if str(problem) in library:
+        return library[str(problem)]
+    if path.is_dir():
+        raise UsageError(f"the folder {path} has no problem.py")
+    if path.suffix or len(path.parts) > 1:
+        raise UsageError(f"the problem file {path} does not exist")
+    raise UsageError(f"'{problem}' is neither a file nor in the library; {suggest(str(problem), library)}")
+
+
+def read_problem(path: Path) -> Problem:
+    text = read_text(path, "problem file")
+    try:
+        names = source.bound_names(source.parse(text))
+    except SyntaxError as error:
+        raise UsageError(f"the problem file {path} is not valid Python: {source.describe(error)}") from None
+    if "*" not in names and (missing := [name for name in _REQUIRED if name not in names]):
+        raise UsageError(f"the problem file {path} does not define {' or '.join(missing)}")
+    return Problem(path.resolve().parent.name if path.name == "problem.py" else path.stem, text)
+
+
+def seeds_beside(path: Path) -> list[Path]:
+    """A file named problem.py has its folder to itself, and seed*.py there are its seeds."""
+    return sorted(path.parent.glob("seed*.py")) if path.name == "problem.py" else []

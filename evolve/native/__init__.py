@@ -1,0 +1,6 @@
+"""Builds the C++ in a kernel. This is the only part of evolve that a candidate may import."""
+
+from evolve.native._cpp import cpp
+from evolve.native._toolchain import BuildError
+
+__all__ = ["BuildError", "cpp"]

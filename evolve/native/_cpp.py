@@ -1,0 +1,53 @@
+"""C++ on the CPU, with OpenMP and this machine's vector instructions."""
+
+import ctypes
+import os
+import platform
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from evolve.native._signature import Signature
+from evolve.native._toolchain import BuildError, build_folder, cpp_compiler, macros
+
+_FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-std=c++17")
+
+
+class Library:
+    """Each `extern "C" void` function of the source is an attribute."""
+
+    def __init__(self, source: str, path: Path) -> None:
+        self._source = source
+        self._library = ctypes.CDLL(str(path))
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        signature = Signature(self._source, name)
+        try:
+            function = self._library[name]
+        except AttributeError:
+            raise BuildError(f'{name} must be declared `extern "C"`') from None
+
+        def call(*arguments: object) -> None:
+            function(*signature.convert(arguments, "cpu"))
+
+        setattr(self, name, call)
+        return call
+
+
+def cpp(source: str, **defines: object) -> Library:
+    """Build C++ source. Keyword arguments become macros, which is how knobs reach it."""
+    command = [*cpp_compiler(), *_FLAGS, *macros(defines), "-shared", "-fPIC"]
+    # -march=native ties the result to this machine, and a home folder may serve several.
+    library = build_folder(source, platform.node(), *command) / "kernel.so"
+    if not library.exists():
+        draft = library.with_suffix(f".{os.getpid()}")
+        draft.write_text(source)
+        draft.replace(library.with_suffix(".cpp"))  # another process may be compiling the same file
+        command += ["kernel.cpp", "-o", draft.name]
+        build = subprocess.run(command, cwd=library.parent, capture_output=True, text=True, errors="replace")
+        if build.returncode:
+            raise BuildError(build.stderr.strip())
+        draft.replace(library)
+    return Library(source, library)

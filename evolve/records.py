@@ -1,0 +1,188 @@
+"""The shared nouns. They are frozen, and a campaign's log is a sequence of them.
+
+Field names are the storage format: a new field needs a default, and any other change a migration.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal, NewType
+
+Backend = Literal["triton", "cuda", "cpp", "torch"]
+DeviceKind = Literal["cpu", "cuda"]
+Precision = Literal["strict", "tf32", "half", "kernelbench"]
+
+# The key of a long text in the store. Sources, prompts and replies stay on disk until needed.
+TextId = NewType("TextId", str)
+
+
+class Stage(StrEnum):
+    """The judge's stages, cheapest first."""
+
+    STATIC = "static"
+    BUILD = "build"
+    SMOKE = "smoke"
+    SHAPES = "shapes"
+    STABILITY = "stability"
+    DETERMINISM = "determinism"
+    TIMING = "timing"
+
+
+class Outcome(StrEnum):
+    IMPROVED = "improved"  # correct, and confirmed as faster than its island's elite
+    CORRECT = "correct"
+    REJECTED = "rejected"  # by the judge
+    DUPLICATE = "duplicate"
+    UNUSABLE = "unusable"  # the reply gave no kernel, or no ideas
+    IDEAS = "ideas"
+    WAITING = "waiting"  # for a reply; never stored
+    PENDING = "pending"  # for the judge; never stored
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    name: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """The settings of a run, with the user's prompt files, so that a copy of the folder is complete."""
+
+    settings: dict[str, Any]
+    templates: dict[str, str]
+    chosen: bool  # the user named these settings, so they outrank an islands.yaml that is merely found
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """One timed shape of a problem, as the judge found it."""
+
+    label: str
+    signature: str
+    weight: float
+    eager_us: float
+    bytes: int
+    flops: int
+    floor_us: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """Where and how a problem is measured. Times are comparable only under one key."""
+
+    key: str
+    device: DeviceKind
+    hardware: str
+    facts: dict[str, str]
+    precision: Precision
+    shapes: tuple[Shape, ...]
+    eager_us: float
+
+
+@dataclass(frozen=True, slots=True)
+class Idea:
+    text: str
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The start of an attempt. Its id is the attempt's id."""
+
+    id: str
+    island: str | None  # None for a seed, which belongs to every island
+    mutator: str
+    parents: tuple[str, ...] = ()
+    idea: Idea | None = None
+    repairs: str | None = None  # the failed attempt that this one tries to mend
+    repair_depth: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    attempt: str
+    text: TextId
+    template: str  # its hash
+    llm: str | None  # None: waits for `evolve tell`
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    attempt: str
+    text: TextId
+    model: str
+    fault: str | None = None  # why the text cannot be trusted: blocked, cut off
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None  # None: the price is unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    id: str  # a hash of the code, up to comments and formatting
+    plan: Plan
+    source: TextId
+    backend: Backend
+    structure: str  # shared by candidates that differ only in their knobs' values
+    tunable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """The median time on one shape, with its 95% interval."""
+
+    shape: str
+    time_us: float
+    low_us: float
+    high_us: float
+    launch_us: float
+    calls: int
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    ok: bool
+    stage: Stage | None = None
+    reason: str | None = None
+    time_us: float | None = None  # the weighted mean over the timings
+    speedup: float | None = None  # over eager PyTorch
+    timings: tuple[Timing, ...] = ()
+    confirmed: bool = False  # timed again in a new worker, where it beat its rival if it had one
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    candidate: str
+    bench: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """The end of an attempt. Each plan gets at most one."""
+
+    id: str
+    outcome: Outcome
+    reason: str | None = None
+    candidate: str | None = None
+    ideas: tuple[Idea, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Migration:
+    candidate: str
+    origin: str
+    destination: str
+
+
+@dataclass(frozen=True, slots=True)
+class Elapsed:
+    """The campaign's running time so far, over all of its runs."""
+
+    seconds: float
+
+
+Record = (
+    Problem | Setup | Bench | Plan | Prompt | Reply | Candidate | Evaluation | Attempt | Migration | Elapsed
+)

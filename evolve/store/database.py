@@ -1,0 +1,170 @@
+"""One SQLite file: a log of msgpack records, and the long texts that they refer to."""
+
+import fcntl
+import hashlib
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import msgpack
+from pydantic import TypeAdapter
+
+from evolve.errors import UsageError
+from evolve.records import Record, TextId
+
+FILE_NAME = "campaign.db"
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"evlv")
+_SCHEMA = (
+    "CREATE TABLE log (seq INTEGER PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL)",
+    "CREATE TABLE texts (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_KINDS = {kind.__name__: kind for kind in get_args(Record)}
+# A write-ahead log needs shared memory, which these do not give across machines.
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs", "9p", "fuse")
+
+
+class Store:
+    """Use as a context manager. Nothing in it is ever changed or deleted."""
+
+    def __init__(self, folder: Path, mode: str) -> None:
+        self._path = folder / FILE_NAME
+        self._writable = mode != "ro"
+        with self._explained():
+            uri = f"{self._path.resolve().as_uri()}?mode={mode}"
+            self._db = sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None)
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / FILE_NAME).is_file()
+
+    @classmethod
+    def create(cls, folder: Path, *first: Record) -> None:
+        """The file appears whole or not at all, so a kill here leaves no half-made campaign."""
+        draft = folder / ".draft"
+        draft.mkdir(exist_ok=True)
+        for leftover in draft.iterdir():
+            leftover.unlink()
+        with cls(draft, "rwc") as store, store.transaction():
+            for statement in _SCHEMA:
+                store._db.execute(statement)
+            store.append(*first)
+        (draft / FILE_NAME).rename(folder / FILE_NAME)
+        draft.rmdir()
+
+    @classmethod
+    def open(cls, folder: Path, *, write: bool = False) -> Self:
+        if not cls.exists(folder):
+            raise UsageError(f"there is no campaign in {folder}; start one with `evolve run PROBLEM -o {folder}`")
+        # A reader may have to roll back what a killed writer left, so it too asks for write access.
+        store = cls(folder, "rw" if write or os.access(folder / FILE_NAME, os.W_OK) else "ro")
+        store._writable = write
+        try:
+            store._check_format()
+        except UsageError:
+            store._db.close()
+            raise
+        return store
+
+    def _check_format(self) -> None:
+        with self._explained():
+            [application] = self._db.execute("PRAGMA application_id").fetchone()
+            [version] = self._db.execute("PRAGMA user_version").fetchone()
+        if application != _APPLICATION_ID:
+            raise UsageError(f"{self._path} is not a campaign of evolve")
+        if version > FORMAT_VERSION:
+            raise UsageError(f"{self._path} has format {version}, newer than {FORMAT_VERSION}; upgrade evolve")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Folding the write-ahead log in leaves one file, which can be read even from read-only media.
+        # That fails while another process has it open, and the last one to close folds it then.
+        with closing(self._db), suppress(sqlite3.OperationalError):
+            if self._writable:
+                self._db.execute("PRAGMA busy_timeout = 200")
+                self._db.execute("PRAGMA journal_mode = DELETE")
+
+    def share(self) -> None:
+        """Let readers work beside a long run without waiting for it."""
+        if not _file_system(self._path).startswith(_NETWORK_FILE_SYSTEMS):
+            with self._explained():
+                self._db.execute("PRAGMA journal_mode = WAL")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, with no other writer meanwhile. An inner one joins the outer."""
+        if self._db.in_transaction:
+            yield
+            return
+        with self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def append(self, *records: Record) -> None:
+        with self.transaction():
+            for record in records:
+                kind = type(record).__name__
+                body = msgpack.packb(_codec(kind).dump_python(record, mode="json", exclude_defaults=True))
+                self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (time.time(), kind, body))
+
+    def read(self, after: int = 0) -> Iterator[tuple[int, Record]]:
+        """The records that follow a sequence number, each with its own."""
+        with self._explained():
+            for seq, kind, body in self._db.execute("SELECT seq, kind, body FROM log WHERE seq > ?", (after,)):
+                yield seq, _codec(kind).validate_python(msgpack.unpackb(body))
+
+    def put_text(self, text: str) -> TextId:
+        data = text.encode(errors="replace")
+        key = TextId(hashlib.sha256(data).hexdigest()[:24])
+        with self.transaction():
+            self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (key, zlib.compress(data)))
+        return key
+
+    def text(self, key: TextId) -> str:
+        with self._explained():
+            [body] = self._db.execute("SELECT body FROM texts WHERE id = ?", (key,)).fetchone()
+        return zlib.decompress(body).decode()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise UsageError(f"cannot use {self._path}: {error}") from error
+
+
+@contextmanager
+def hold_for_run(folder: Path) -> Iterator[None]:
+    """Keep a second run out of a folder. The lock ends with the process, however that ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another `evolve run` is working in {folder}") from None
+        except OSError:
+            pass  # Some network file systems cannot lock a folder. SQLite still orders the writers.
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@cache
+def _codec(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_KINDS[kind])
+
+
+def _file_system(path: Path) -> str:
+    mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
+    kinds = {Path(point.replace(r"\040", " ")): kind for _, point, kind, *_ in mounts}
+    return next((kinds[folder] for folder in path.resolve().parents if folder in kinds), "")

@@ -1,0 +1,138 @@
+"""The log, indexed in memory."""
+
+from collections.abc import Collection
+from typing import Self
+
+from evolve.errors import UsageError
+from evolve.records import (
+    Attempt,
+    Bench,
+    Candidate,
+    Elapsed,
+    Evaluation,
+    Migration,
+    Outcome,
+    Plan,
+    Problem,
+    Prompt,
+    Record,
+    Reply,
+    Setup,
+    Verdict,
+)
+from evolve.store.database import Store
+
+
+class History:
+    # Every campaign starts with these three; a later one replaces the earlier.
+    problem: Problem
+    setup: Setup
+    bench: Bench
+
+    def __init__(self) -> None:
+        self.plans: dict[str, Plan] = {}
+        self.prompts: dict[str, Prompt] = {}
+        self.replies: dict[str, Reply] = {}
+        self.products: dict[str, Candidate] = {}  # by the attempt that made them
+        self.attempts: dict[str, Attempt] = {}
+        self.unfinished: dict[str, Plan] = {}
+        self.candidates: dict[str, Candidate] = {}
+        self.seeds: list[Candidate] = []
+        self.children: dict[str, list[Plan]] = {}
+        self.migrations: list[Migration] = []
+        self.verdicts: dict[str, dict[str, Verdict]] = {}  # by bench, then by candidate
+        self.evaluations = 0
+        self.usd = 0.0
+        self.seconds = 0.0
+        self._best: dict[str, tuple[float, str]] = {}
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        history = cls()
+        for _, record in store.read():
+            history.observe(record)
+        return history
+
+    def observe(self, record: Record) -> None:
+        match record:
+            case Problem():
+                self.problem = record
+            case Setup():
+                self.setup = record
+            case Bench():
+                self.bench = record
+                self.verdicts.setdefault(record.key, {})
+            case Plan():
+                self.plans[record.id] = self.unfinished[record.id] = record
+                for parent in record.parents[:1]:
+                    self.children.setdefault(parent, []).append(record)
+            case Prompt():
+                self.prompts[record.attempt] = record
+            case Reply():
+                self.replies[record.attempt] = record
+                self.usd += record.usd or 0
+            case Candidate():
+                self.candidates[record.id] = self.products[record.plan.id] = record
+                if record.plan.mutator == "seed":
+                    self.seeds.append(record)
+            case Evaluation():
+                self._observe_evaluation(record)
+            case Attempt():
+                self.attempts[record.id] = record
+                del self.unfinished[record.id]
+            case Migration():
+                self.migrations.append(record)
+            case Elapsed():
+                self.seconds = record.seconds
+
+    def _observe_evaluation(self, record: Evaluation) -> None:
+        self.evaluations += 1
+        self.verdicts[record.bench][record.candidate] = record.verdict
+        if record.verdict.confirmed and record.verdict.time_us:
+            entry = (record.verdict.time_us, record.candidate)
+            self._best[record.bench] = min(entry, self._best.get(record.bench, entry))
+
+    def verdict(self, candidate: str) -> Verdict | None:
+        """A candidate's verdict on the current bench. Times from other benches do not compare."""
+        return self.verdicts[self.bench.key].get(candidate)
+
+    def time_us(self, candidate: str) -> float | None:
+        verdict = self.verdict(candidate)
+        return verdict.time_us if verdict else None
+
+    def best(self) -> Candidate | None:
+        """The fastest confirmed candidate on the current bench."""
+        entry = self._best.get(self.bench.key)
+        return self.candidates[entry[1]] if entry else None
+
+    def seed_us(self) -> float | None:
+        """The time of the fastest seed."""
+        return min(filter(None, (self.time_us(seed.id) for seed in self.seeds)), default=None)
+
+    def outcome(self, attempt: str) -> Attempt:
+        """How an attempt ended, or else what it waits for."""
+        if attempt in self.attempts:
+            return self.attempts[attempt]
+        if attempt in self.products:
+            return Attempt(attempt, Outcome.PENDING, candidate=self.products[attempt].id)
+        return Attempt(attempt, Outcome.PENDING if attempt in self.replies else Outcome.WAITING)
+
+    def find_candidate(self, prefix: str | None) -> Candidate:
+        """The candidate whose id starts so; the best if no id is given."""
+        if prefix is not None:
+            return self.candidates[_complete(prefix, self.candidates, "candidate")]
+        if best := self.best():
+            return best
+        raise UsageError("this campaign has no correct, timed kernel yet")
+
+    def find_prompt(self, prefix: str) -> Prompt:
+        return self.prompts[_complete(prefix, self.prompts, "prompt")]
+
+
+def _complete(prefix: str, ids: Collection[str], what: str) -> str:
+    matches = [one for one in ids if prefix and one.startswith(prefix)]
+    if not matches:
+        raise UsageError(f"this campaign has no {what} '{prefix}'")
+    if len(matches) > 1:
+        raise UsageError(f"'{prefix}' starts the ids of {len(matches)} {what}s; give more of it")
+    return matches[0]

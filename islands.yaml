@@ -1,0 +1,31 @@
+# The default settings of a campaign. Every key is optional; docs/settings.md lists them all.
+
+seed: 0
+
+# Named models; the first is the default. With none, Gemini is used once GEMINI_API_KEY is set.
+# llm:
+#   main: {provider: gemini, model: gemini-4-hydrogen}
+#   local: {provider: openai, base_url: "http://localhost:11434/v1", model: NAME}
+#   agent: {provider: external}    # you answer, through `evolve ask` and `evolve tell`
+
+# Exactly these mutators run, and their weights share out the attempts.
+mutators:
+  ideate: {weight: 1, ideas: 3, branches: 2}   # without it, ideas come from the playbook
+  edit: {weight: 5}
+  rewrite: {weight: 1}
+  crossover: {weight: 1}
+  repair: {weight: 3, tries: 2}
+  tune: {weight: 8}                            # no LLM call: DEAP searches the kernel's knobs
+  # mine: {prompt: prompts/mine.md}            # a Jinja2 file, relative to this one
+
+# An island's tags steer its ideas. backend, llm, mutators and selection may differ by island too.
+islands:
+  - {name: memory, tags: [memory-access, latency-hiding, fusion], size: 16}
+  - {name: compute, tags: [instructions, tensor-cores, occupancy, loops], size: 16}
+
+migration: {every: 10, elites: 1, topology: ring}   # every: evaluations on an island
+
+fitness: {precision: strict, timeout: 60}
+
+# Limits count the whole campaign, earlier runs included. With none at all, it ends at 200 evaluations.
+# budget: {evals: 500, minutes: 480, usd: 20}
