@@ -1,0 +1,10 @@
+"""Decides whether a kernel is correct, and how fast it is.
+
+Three kinds of process take part. The caller holds a `Judge` and imports no torch. The judge process
+(`judge/`) owns the reference and the verdict, and never imports a candidate. Each candidate runs in a
+new worker (`worker/`). The modules beside those two are shared by both.
+"""
+
+from evolve.fitness.client import Judge, Rival, require_compiler
+
+__all__ = ["Judge", "Rival", "require_compiler"]

@@ -1,0 +1,166 @@
+"""The caller's handle on a judge process."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from evolve.config import FitnessSettings
+from evolve.errors import UsageError
+from evolve.fitness.wire import Channel, Disconnected, Message
+from evolve.native._toolchain import BuildError, cpp_compiler
+from evolve.records import Backend, Bench, DeviceKind, Problem, Verdict
+from evolve.source import backend_of
+
+# Workers get these variables and no others, so that no key reaches a candidate.
+_WORKER_VARIABLES = re.compile(
+    r"PATH|LD_LIBRARY_PATH|LIBRARY_PATH|CPATH|CC|CXX|LANG|LC_ALL|PYTHON(PATH|HOME|USERBASE)|HOME"
+    r"|CUDA_(HOME|PATH|VISIBLE_DEVICES|DEVICE_ORDER)|(OMP|MKL)_NUM_THREADS|TRITON_\w+_PATH"
+)
+# Freed memory stays in the process, as it does on a GPU, so that page faults stay out of CPU timings.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Rival:
+    """The incumbent that a candidate must beat to be confirmed."""
+
+    source: str
+    time_us: float
+
+
+class Judge:
+    """Use as a context manager. `evaluate` may be called from `workers` threads at once."""
+
+    def __init__(self, problem: Problem, settings: FitnessSettings, device: str | None) -> None:
+        if device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+            raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N")
+        self._opening = {"problem": asdict(problem), "settings": settings.model_dump(), "device": device}
+        self._lock = threading.Lock()
+        self._closed = False
+        self._processes = _Processes(self._opening)
+        self.bench = TypeAdapter(Bench).validate_python(self._processes.greeting["bench"])
+        self.workers: int = self._processes.greeting["workers"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed = True
+            self._processes.close()
+
+    def evaluate(self, source: str, rival: Rival | None = None) -> Verdict:
+        """Judge a candidate. A fault of the harness is retried, and never becomes a verdict."""
+        require_compiler(backend_of(source), self.bench.device)
+        request = {"source": source, "rival": rival and asdict(rival)}
+        for _ in range(_TRIES):
+            processes = self._processes
+            answer = processes.ask(request)
+            if "verdict" in answer:
+                return TypeAdapter(Verdict).validate_python(answer["verdict"])
+            self._restart(processes)
+        raise UsageError(f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}")
+
+    def _restart(self, failed: "_Processes") -> None:
+        with self._lock:
+            if self._closed:
+                raise UsageError("the judge was closed")
+            if self._processes is failed:
+                failed.close()
+                self._processes = _Processes(self._opening)
+
+
+def require_compiler(backend: Backend, device: DeviceKind) -> None:
+    """A missing compiler is the machine's fault, and must not be held against a kernel."""
+    if backend == "cpp":
+        try:
+            cpp_compiler()
+        except BuildError as error:
+            raise UsageError(str(error)) from None
+    compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
+    if backend == "triton" and device == "cuda" and not any(map(shutil.which, compilers)):
+        raise UsageError("no C compiler, which Triton needs for its launchers; install gcc, or set CC")
+
+
+class _Processes:
+    """A judge process and its spawner of workers. Both end when our socket closes, however we end."""
+
+    def __init__(self, opening: Message) -> None:
+        self._sending = threading.Lock()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        to_spawner, to_judge = socket.socketpair()
+        self._control = Channel(ours)
+        plain = {name: value for name, value in os.environ.items() if _WORKER_VARIABLES.fullmatch(name)}
+        with theirs, to_spawner, to_judge:
+            self._spawner = self._launch("worker", plain | _KEEP_FREED_MEMORY, to_judge)
+            # Idle OpenMP threads of the judge would spin on the cores that a worker is timed on.
+            self._judge = self._launch("judge", {**os.environ, "OMP_WAIT_POLICY": "passive"}, theirs, to_spawner)
+        try:
+            self.greeting = self._greet(opening)
+        except BaseException:
+            self.close()
+            raise
+
+    def _launch(self, package: str, variables: dict[str, str], *ends: socket.socket) -> subprocess.Popen[bytes]:
+        path = filter(None, [variables.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+        descriptors = [end.fileno() for end in ends]
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", f"evolve.fitness.{package}", *map(str, descriptors)],
+            env=variables | {"PYTHONPATH": os.pathsep.join(path)},
+            pass_fds=descriptors,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C is for the caller, who may want the verdicts in flight
+        )
+
+    def _greet(self, opening: Message) -> Message:
+        try:
+            self._control.send(opening)
+            greeting = self._control.receive()
+        except Disconnected:
+            raise UsageError(f"the judge stopped while loading the problem: {self._last_words()}") from None
+        if "refused" in greeting:
+            raise UsageError(greeting["refused"])
+        return greeting
+
+    def ask(self, request: Message) -> Message:
+        """Each request travels on a socket of its own, so answers need no sorting."""
+        ours, theirs = socket.socketpair()
+        with closing(Channel(ours)) as channel:
+            try:
+                with theirs, self._sending:
+                    self._control.send(request, [theirs.fileno()])
+                return channel.receive()
+            except Disconnected:
+                return {"fault": self._last_words()}
+
+    def _last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            if self._judge.wait(5) == -9:
+                return "it was killed, probably for want of memory"
+        with suppress(ValueError):  # another thread has closed the log
+            self._log.seek(0)
+            if lines := self._log.read().decode(errors="replace").strip().splitlines():
+                return lines[-1]
+        return f"exit status {self._judge.returncode}"
+
+    def close(self) -> None:
+        self._control.close()
+        self._judge.kill()
+        self._judge.wait()
+        self._spawner.wait()  # it sees the judge go, kills the workers and removes their files
+        self._log.close()

@@ -1,0 +1,85 @@
+"""The families of inputs that a kernel must get right, each made from the problem's own."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+Transform = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
+_SPREAD = 0.1
+_ULPS_IN_A_SPREAD = 8
+_STRENGTHS = (1000.0, 100.0, 30.0, 10.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Family:
+    label: str
+    transform: Transform | None = None
+    stress: bool = False
+
+    def apply(self, tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        if self.transform is None or not is_continuous(tensor):
+            return tensor
+        finite = tensor.isfinite()  # an additive mask keeps its infinities
+        values = tensor.where(finite, 0).to(torch.promote_types(tensor.dtype, torch.float32))
+        return torch.empty_like(tensor).copy_(self.transform(values, generator).where(finite, tensor))
+
+
+OWN = Family("the problem's inputs")
+SIGNED = Family("signed inputs", lambda x, generator: _normal(x, generator) * x.square().mean().sqrt())
+
+
+def is_continuous(tensor: torch.Tensor) -> bool:
+    """Floats that are all whole numbers are masks or labels, and other values would mean nothing."""
+    return tensor.is_floating_point() and not torch.equal(tensor, tensor.round())
+
+
+def stresses(eps: float) -> list[list[Family]]:
+    """Each stress in its strongest form first, then ever softer ones. `eps` is the inputs' coarsest."""
+    means = [mean for mean in _STRENGTHS if mean * eps * _ULPS_IN_A_SPREAD <= _SPREAD] or [1.0]
+    return [
+        [_scaled(factor) for factor in _STRENGTHS],
+        [_scaled(1 / factor) for factor in _STRENGTHS],
+        [_shifted(mean) for mean in means],
+        [_spiked(factor) for factor in _STRENGTHS],
+    ]
+
+
+def timing_forms(rng: random.Random) -> list[Family]:
+    """Inputs for one timed call, then forms for narrower domains. A stale answer must fail on them."""
+    scale, offset = 2 ** rng.uniform(-1, 1), rng.uniform(-0.5, 0.5)
+    return [
+        Family("a timed call", lambda x, _: x * scale + offset * x.square().mean().sqrt()),
+        Family("a timed call", lambda x, _: x * scale),
+        Family("a timed call"),
+    ]
+
+
+def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Each value moved by one ulp, up or down."""
+    if not is_continuous(tensor):
+        return tensor
+    away = _normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
+    moved = torch.nextafter(tensor, away)
+    return moved.where(tensor.isfinite() & moved.isfinite(), tensor)
+
+
+def _scaled(factor: float) -> Family:
+    return Family(f"inputs ×{factor:.3g}", lambda x, _: x * factor, stress=True)
+
+
+def _shifted(mean: float) -> Family:
+    label = f"inputs of mean {mean:g} and spread {_SPREAD}"
+    return Family(label, lambda x, generator: _normal(x, generator) * _SPREAD + mean, stress=True)
+
+
+def _spiked(factor: float) -> Family:
+    def transform(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        return x.where(_normal(x, generator) < 3, x * factor)
+
+    return Family(f"inputs with rare spikes ×{factor:g}", transform, stress=True)
+
+
+def _normal(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.empty_like(like, memory_format=torch.contiguous_format).normal_(generator=generator)

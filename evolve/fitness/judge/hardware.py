@@ -1,0 +1,81 @@
+"""What the device is, and what it can do at best."""
+
+import platform
+import re
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from evolve.errors import UsageError
+from evolve.fitness.arena import synchronize
+
+
+def choose(requested: str | None) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = torch.device(requested or ("cuda" if gpus else "cpu"))
+    if device.type == "cpu":
+        return device
+    if (device.index or 0) >= gpus:
+        found = f"{gpus} GPU(s)" if torch.version.cuda else "no GPU, for it is a CPU build"
+        raise UsageError(f"the device {requested} is missing: PyTorch finds {found}")
+    return torch.device("cuda", device.index or 0)
+
+
+def name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
+
+
+def facts(device: torch.device) -> dict[str, str]:
+    """What someone who writes a kernel for the device needs to know."""
+    found = {"PyTorch": str(torch.__version__), "measured copy bandwidth": f"{bandwidth(device) / 1e9:,.0f} GB/s"}
+    if device.type == "cpu":
+        return found | {"vector instructions": torch.backends.cpu.get_cpu_capability()}
+    gpu = torch.cuda.get_device_properties(device)
+    return found | {
+        "Triton": next((one.version for one in metadata.distributions(name="triton")), "not installed"),
+        "architecture": f"sm_{gpu.major}{gpu.minor}",
+        "SMs": str(gpu.multi_processor_count),
+        "threads per SM": str(gpu.max_threads_per_multi_processor),
+        "shared memory per block": f"{gpu.shared_memory_per_block_optin >> 10} KiB",
+        "L2 cache": f"{gpu.L2_cache_size >> 20} MiB",
+    }
+
+
+def spare_bytes(device: torch.device) -> int:
+    """Memory that the judge may fill with cases that it will need again."""
+    return torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else 1 << 30
+
+
+@cache
+def bandwidth(device: torch.device) -> float:
+    """Bytes read plus bytes written, per second."""
+    source = torch.ones(1 << (27 if device.type == "cuda" else 24), device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / _fastest(lambda: target.copy_(source), device)
+
+
+@cache
+def flop_rate(device: torch.device, dtype: torch.dtype) -> float:
+    size = 4096 if device.type == "cuda" else 512
+    matrix = torch.randn(size, size, device=device, generator=torch.Generator(device)).to(dtype)
+    return 2 * size**3 / _fastest(lambda: matrix @ matrix, device)
+
+
+def _fastest(work: Callable[[], object], device: torch.device) -> float:
+    """Seconds for one call, taken from bursts so that launching hardly counts."""
+    burst, seconds = 10 if device.type == "cuda" else 1, []
+    for _ in range(5):
+        synchronize(device)
+        start = time.perf_counter()
+        for _ in range(burst):
+            work()
+        synchronize(device)
+        seconds.append((time.perf_counter() - start) / burst)
+    return min(seconds)

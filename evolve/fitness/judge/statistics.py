@@ -1,0 +1,35 @@
+"""From timed calls to medians, intervals and the winner of a duel."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+
+from evolve.fitness.judge.contestant import Sample
+from evolve.records import Timing
+
+
+def summarize(shape: str, samples: Sequence[Sample]) -> Timing:
+    times = [sample.time_us for sample in samples]
+    low, high = median_interval(times, 0.95)
+    return Timing(shape, median(times), low, high, median(sample.launch_us for sample in samples), len(samples))
+
+
+def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
+    """From order statistics, so it assumes nothing about the distribution."""
+    ordered, count = sorted(values), len(values)
+    rank, tail = 0, 0.5**count
+    while (tail := tail + math.comb(count, rank + 1) * 0.5**count) <= (1 - confidence) / 2:
+        rank += 1
+    return ordered[rank], ordered[-1 - rank]
+
+
+def wins(
+    ours: Sequence[Sequence[Sample]], theirs: Sequence[Sequence[Sample]], weights: Sequence[float], margin: float
+) -> bool:
+    """Whether we are faster by more than `margin`. Calls that ran side by side are paired, to cancel drift."""
+
+    def rounds(by_shape: Sequence[Sequence[Sample]]) -> list[float]:
+        return [fmean([one.time_us for one in calls], weights) for calls in zip(*by_shape, strict=False)]
+
+    ratios = [a / b for a, b in zip(rounds(ours), rounds(theirs), strict=True)]
+    return median_interval(ratios, 0.99)[1] < 1 - margin

@@ -1,0 +1,37 @@
+"""Runs a user's Python file, and words what goes wrong in it."""
+
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+_LONGEST_MESSAGE = 3000
+
+
+def load(source: str, path: Path) -> ModuleType:
+    """Triton reads a kernel's source back from its file, so the source is put on disk first."""
+    data = source.encode()
+    if not path.exists() or path.read_bytes() != data:
+        path.write_bytes(data)
+    module = sys.modules[path.stem] = ModuleType(path.stem)
+    module.__file__ = str(path)
+    exec(compile(source, path, "exec"), module.__dict__)
+    return module
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """An error, then what it was raised from."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def explain(error: BaseException, file_name: str) -> str:
+    """The error and the user's line that led to it, without the frames of libraries."""
+    parts = [f"{type(one).__name__}: {one}".strip(": \n") for one in causes(error)]
+    text = "\n".join(part for index, part in enumerate(parts) if part not in parts[:index])
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[: _LONGEST_MESSAGE * 2 // 3]}\n[...]\n{text[-_LONGEST_MESSAGE // 3 :]}"
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if Path(one.filename).name == file_name]
+    return f"line {frames[-1].lineno} (`{frames[-1].line}`): {text}" if frames else text

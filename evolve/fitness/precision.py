@@ -1,0 +1,27 @@
+"""How PyTorch runs under each precision setting."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from evolve.fitness import trees
+from evolve.records import Precision
+
+
+def configure(precision: Precision, device: torch.device) -> None:
+    """Set up this process. Under `strict`, PyTorch keeps its default flags."""
+    torch.set_grad_enabled(False)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        if precision in ("tf32", "half"):
+            torch.backends.cuda.matmul.allow_tf32 = True
+
+
+def run_eager(model: nn.Module, inputs: list[Any], precision: Precision, device: torch.device) -> Any:
+    """The reference as the baseline runs it. Under `half` it computes in 16 bits, and returns 32."""
+    if precision != "half" or all(one.dtype != torch.float32 for one in trees.tensors(inputs, "").values()):
+        return model(*inputs)
+    with torch.autocast(device.type, torch.float16):
+        result = model(*inputs)
+    return trees.map_tensors(lambda one: one.float() if one.dtype == torch.float16 else one, result)

@@ -1,0 +1,112 @@
+"""A problem file, loaded: its shapes, its inputs and its models."""
+
+import inspect
+import math
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from evolve.errors import UsageError, suggest
+from evolve.fitness import modules, trees, weights
+
+FILE_NAME = "problem.py"
+_CONSTRUCTOR_SEED = 42
+
+
+@dataclass(frozen=True)
+class ShapeSpec:
+    """One entry of `get_shapes`. A weight of 0 means checked but not timed."""
+
+    arguments: dict[str, Any]
+    weight: float
+
+    @property
+    def label(self) -> str:
+        pairs = (f"{name}={str(value).removeprefix('torch.')}" for name, value in self.arguments.items())
+        return " ".join(pairs) or "default"
+
+
+class LoadedProblem:
+    def __init__(self, source: str, folder: Path, device: torch.device) -> None:
+        self.device = device
+        self._module = modules.load(source, folder / FILE_NAME)
+        self.model_class: type[nn.Module] = self._module.Model
+        entries = self._module.get_shapes(device.type) if hasattr(self._module, "get_shapes") else [{}]
+        self.shapes = [self._read_shape(entry) for entry in entries]
+        if not any(shape.weight for shape in self.shapes):
+            raise UsageError(f"get_shapes('{device.type}') returns no shape with a weight above 0")
+
+    def _read_shape(self, entry: object) -> ShapeSpec:
+        if not isinstance(entry, dict):
+            raise UsageError(f"get_shapes must return a list of dicts, but one entry is {entry!r}")
+        arguments = dict(entry)
+        weight = arguments.pop("weight", 1)
+        if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
+            raise UsageError(f"a shape's weight must be a number of at least 0, not {weight!r}")
+        known = {"dtype", *_parameters(self._module.get_inputs), *_parameters(self._module.get_init_inputs)}
+        for name in sorted(arguments.keys() - known):
+            hint = suggest(name, known)
+            raise UsageError(f"get_shapes gives '{name}', which get_inputs and get_init_inputs do not take; {hint}")
+        return ShapeSpec(arguments, weight)
+
+    def inputs(self, shape: ShapeSpec, seed: int) -> list[Any]:
+        values = self._draw(self._module.get_inputs, shape, seed)
+        if not isinstance(values, list | tuple):
+            raise UsageError(f"get_inputs must return a list of arguments, not a {type(values).__name__}")
+        return trees.map_tensors(lambda tensor: _cast(tensor.detach(), shape).to(self.device), list(values))
+
+    def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
+        """A model as its constructor leaves it, on the device, with dropout off."""
+        arguments = self._draw(self._module.get_init_inputs, shape, _CONSTRUCTOR_SEED)
+        with self._seeded(_CONSTRUCTOR_SEED):
+            model = model_class(*arguments)
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"{model_class.__name__} must be a torch.nn.Module")
+        weights.convert(model, self.device, shape.arguments.get("dtype"))
+        for module in model.modules():
+            if isinstance(module, nn.modules.dropout._DropoutNd):
+                module.p = 0.0
+            elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
+                module.dropout = 0.0
+        return model
+
+    def _draw(self, function: Callable[..., Any], shape: ShapeSpec, seed: int) -> Any:
+        arguments = {name: value for name, value in shape.arguments.items() if name in _parameters(function)}
+        try:
+            with self._seeded(seed), self.device:  # a GPU draws a thousand times faster
+                return function(**arguments)
+        except (RuntimeError, TypeError):  # it mixes in CPU tensors, a CPU generator or NumPy
+            with self._seeded(seed):
+                return function(**arguments)
+
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """Problem files draw from the global generators, so those are lent a seed for the call."""
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            if gpus:
+                torch.cuda.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            try:
+                yield
+            finally:
+                random.setstate(python_state)
+                np.random.set_state(numpy_state)
+
+
+def _parameters(function: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(function).parameters)
+
+
+def _cast(tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:
+    return tensor.to(shape.arguments.get("dtype", tensor.dtype)) if tensor.is_floating_point() else tensor

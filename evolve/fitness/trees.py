@@ -1,0 +1,49 @@
+"""Tensors nested in lists, tuples and dicts."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+
+Tree = TypeVar("Tree")
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: map_leaves(function, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        items = [map_leaves(function, item) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    return function(tree)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], tree: Tree) -> Tree:
+    mapped: Tree = map_leaves(lambda leaf: function(leaf) if isinstance(leaf, torch.Tensor) else leaf, tree)
+    return mapped
+
+
+def leaves(tree: Any, name: str) -> dict[str, Any]:
+    """Each leaf but None, under a path such as `output[0]`."""
+    if isinstance(tree, Mapping | list | tuple):
+        items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+        return {path: leaf for key, item in items for path, leaf in leaves(item, f"{name}[{key!r}]").items()}
+    return {} if tree is None else {name: tree}
+
+
+def tensors(tree: Any, name: str) -> dict[str, torch.Tensor]:
+    return {path: leaf for path, leaf in leaves(tree, name).items() if isinstance(leaf, torch.Tensor)}
+
+
+def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
+    """What a model returned, with plain numbers made tensors."""
+    found = {}
+    for path, leaf in leaves(tree, "output").items():
+        # A subclass could put off its work until the comparison looks at it.
+        if type(leaf) not in (torch.Tensor, torch.nn.Parameter, bool, int, float):
+            raise TypeError(f"{path} is a {type(leaf).__name__}; forward must return plain tensors or numbers")
+        found[path] = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf, device=device)
+    return found
+
+
+def describe(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
