@@ -1,0 +1,106 @@
+"""Turns a reply into a new source file: all of it applies, or none."""
+
+import re
+from collections.abc import Callable
+from difflib import SequenceMatcher
+
+from evolve.mutators import blocks
+from evolve.mutators.reply import Edit, Unusable, answer_of, edits_in, fenced_blocks
+
+_DEFINES_MODEL = re.compile(r"^(class ModelNew\b|ModelNew\s*=)", re.MULTILINE)
+_MOST_LINES_QUOTED = 12
+
+
+def apply_reply(reply: str, parent: str | None) -> str:
+    """Whatever the prompt asked for, a reply may hold edits or a whole file. Raises Unusable."""
+    text = answer_of(reply)
+    if edits := edits_in(text):
+        if parent is None:
+            raise Unusable("the reply holds edits, but there is no file to edit yet; send a whole file")
+        lines = parent.replace("\r\n", "\n").split("\n")
+        for number, edit in enumerate(edits, 1):
+            lines = _apply(edit, lines, f"edit {number} of {len(edits)}")
+        source = "\n".join(lines)
+    else:
+        source = _whole_file(text)
+    if parent and (fixed := blocks.fixed_lines(parent)) and blocks.fixed_lines(source) != fixed:
+        raise Unusable("the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END")
+    return source
+
+
+def _whole_file(text: str) -> str:
+    code = fenced_blocks(text)
+    if files := [block for block in code if _DEFINES_MODEL.search(block)]:
+        return files[-1]
+    if code:
+        raise Unusable("the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew")
+    if _DEFINES_MODEL.search(text):
+        return text
+    raise Unusable("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
+
+
+def _apply(edit: Edit, lines: list[str], which: str) -> list[str]:
+    search = _trimmed(edit.search)
+    if not search:
+        raise Unusable(f"{which} has an empty SEARCH; quote the lines to change")
+    matches = _find(search, lines, str.rstrip) or _find(search, lines, str.strip)
+    if not matches:
+        raise Unusable(f"{which}: its SEARCH is not in the file, as whole lines. {_nearest(search, lines)}")
+    if len(matches) > 1:
+        where = ", ".join(str(start + 1) for start, _ in matches)
+        raise Unusable(f"{which}: its SEARCH matches at lines {where}; quote more lines, to match only once")
+    [(start, end)] = matches
+    # Blank lines around the SEARCH stay in the file, so those around the REPLACE would double them.
+    replace = edit.replace if search == edit.search else _trimmed(edit.replace)
+    return lines[:start] + _reindented(replace, search, lines[start:end]) + lines[end:]
+
+
+def _find(search: list[str], lines: list[str], normal: Callable[[str], str]) -> list[tuple[int, int]]:
+    """The ranges of lines that match. Blank lines do not count."""
+    wanted = [normal(line) for line in search if line.strip()]
+    numbers = [number for number, line in enumerate(lines) if line.strip()]
+    present = [normal(lines[number]) for number in numbers]
+    starts = (index for index in range(len(present)) if present[index : index + len(wanted)] == wanted)
+    return [(numbers[index], numbers[index + len(wanted) - 1] + 1) for index in starts]
+
+
+def _reindented(replace: list[str], search: list[str], matched: list[str]) -> list[str]:
+    """Give the replacement the indentation that the file has, wherever the SEARCH had drifted from it."""
+    pairs = list(zip(filter(str.strip, search), filter(str.strip, matched), strict=True))
+    if all(quoted.rstrip() == actual.rstrip() for quoted, actual in pairs):
+        return replace
+    shifts = {_width(actual) - _width(quoted) for quoted, actual in pairs}
+    levels = {_width(quoted): _width(actual) for quoted, actual in reversed(pairs)}
+    originals = {actual.strip(): actual for _, actual in pairs}
+    result = []
+    for line in replace:
+        if len(shifts) > 1 and line.strip() in originals and len(levels) == 1:
+            result.append(originals[line.strip()])  # all indentation was lost, but this line is known
+        else:
+            level = max((one for one in levels if one <= _width(line)), default=min(levels))
+            result.append(" " * (levels[level] + _width(line) - level) + line.lstrip() if line.strip() else "")
+    return result
+
+
+def _width(line: str) -> int:
+    expanded = line.expandtabs(4)
+    return len(expanded) - len(expanded.lstrip())
+
+
+def _trimmed(lines: list[str]) -> list[str]:
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _nearest(search: list[str], lines: list[str]) -> str:
+    size = min(len(search), _MOST_LINES_QUOTED)
+    matcher = SequenceMatcher(None, "", " ".join(search[:size]).split(), autojunk=False)
+
+    def likeness(start: int) -> float:
+        matcher.set_seq1(" ".join(lines[start : start + size]).split())
+        return matcher.ratio()
+
+    start = max(range(len(lines)), key=likeness)
+    if not likeness(start):
+        return "Nothing there is like it."
+    return f"The nearest is at line {start + 1}:\n" + "\n".join(lines[start : start + size])
