@@ -17,7 +17,9 @@ def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     # YAML reads 1e3 as a string.
-    return float(value) if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE][-+]?\d+", value) else value
+    return (
+        float(value) if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE][-+]?\d+", value) else value
+    )
 
 
 def _duration(unit: str) -> BeforeValidator:

@@ -21,7 +21,9 @@ class Slot(NamedTuple):
 
     @classmethod
     def like(cls, tensor: torch.Tensor, offset: int) -> Self:
-        return cls(offset, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), list(tensor.stride()))
+        return cls(
+            offset, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), list(tensor.stride())
+        )
 
     @property
     def size(self) -> int:
@@ -47,7 +49,9 @@ class Arena:
         # PyTorch's own IPC shares a whole allocator segment, in which the right answers might lie.
         pointer = _driver("cuMemAlloc", size)
         handle = _driver("cuIpcGetMemHandle", pointer)
-        return cls(_map_pointer(int(pointer), size, device), ctypes.string_at(handle.getPtr(), _IPC_HANDLE_BYTES))
+        return cls(
+            _map_pointer(int(pointer), size, device), ctypes.string_at(handle.getPtr(), _IPC_HANDLE_BYTES)
+        )
 
     @classmethod
     def open(cls, size: int, device: torch.device, handle: bytes, descriptors: list[int]) -> Self:
@@ -57,7 +61,9 @@ class Arena:
 
         shared = driver.CUipcMemHandle()
         ctypes.memmove(shared.getPtr(), handle, _IPC_HANDLE_BYTES)
-        pointer = _driver("cuIpcOpenMemHandle", shared, driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+        pointer = _driver(
+            "cuIpcOpenMemHandle", shared, driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+        )
         return cls(_map_pointer(int(pointer), size, device))
 
     def close(self) -> None:

@@ -71,7 +71,9 @@ class Judge:
             if "verdict" in answer:
                 return TypeAdapter(Verdict).validate_python(answer["verdict"])
             self._restart(processes)
-        raise UsageError(f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}")
+        raise UsageError(
+            f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}"
+        )
 
     def _restart(self, failed: "_Processes") -> None:
         with self._lock:
@@ -107,14 +109,18 @@ class _Processes:
         with theirs, to_spawner, to_judge:
             self._spawner = self._launch("worker", plain | _KEEP_FREED_MEMORY, to_judge)
             # Idle OpenMP threads of the judge would spin on the cores that a worker is timed on.
-            self._judge = self._launch("judge", {**os.environ, "OMP_WAIT_POLICY": "passive"}, theirs, to_spawner)
+            self._judge = self._launch(
+                "judge", {**os.environ, "OMP_WAIT_POLICY": "passive"}, theirs, to_spawner
+            )
         try:
             self.greeting = self._greet(opening)
         except BaseException:
             self.close()
             raise
 
-    def _launch(self, package: str, variables: dict[str, str], *ends: socket.socket) -> subprocess.Popen[bytes]:
+    def _launch(
+        self, package: str, variables: dict[str, str], *ends: socket.socket
+    ) -> subprocess.Popen[bytes]:
         path = filter(None, [variables.get("PYTHONPATH"), str(Path(__file__).parents[2])])
         descriptors = [end.fileno() for end in ends]
         return subprocess.Popen(

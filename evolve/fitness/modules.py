@@ -33,5 +33,7 @@ def explain(error: BaseException, file_name: str) -> str:
     text = "\n".join(part for index, part in enumerate(parts) if part not in parts[:index])
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[: _LONGEST_MESSAGE * 2 // 3]}\n[...]\n{text[-_LONGEST_MESSAGE // 3 :]}"
-    frames = [one for one in traceback.extract_tb(error.__traceback__) if Path(one.filename).name == file_name]
+    frames = [
+        one for one in traceback.extract_tb(error.__traceback__) if Path(one.filename).name == file_name
+    ]
     return f"line {frames[-1].lineno} (`{frames[-1].line}`): {text}" if frames else text

@@ -53,7 +53,9 @@ class LoadedProblem:
         known = {"dtype", *_parameters(self._module.get_inputs), *_parameters(self._module.get_init_inputs)}
         for name in sorted(arguments.keys() - known):
             hint = suggest(name, known)
-            raise UsageError(f"get_shapes gives '{name}', which get_inputs and get_init_inputs do not take; {hint}")
+            raise UsageError(
+                f"get_shapes gives '{name}', which get_inputs and get_init_inputs do not take; {hint}"
+            )
         return ShapeSpec(arguments, weight)
 
     def inputs(self, shape: ShapeSpec, seed: int) -> list[Any]:

@@ -40,7 +40,9 @@ def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
     for path, leaf in leaves(tree, "output").items():
         # A subclass could put off its work until the comparison looks at it.
         if type(leaf) not in (torch.Tensor, torch.nn.Parameter, bool, int, float):
-            raise TypeError(f"{path} is a {type(leaf).__name__}; forward must return plain tensors or numbers")
+            raise TypeError(
+                f"{path} is a {type(leaf).__name__}; forward must return plain tensors or numbers"
+            )
         found[path] = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf, device=device)
     return found
 

@@ -80,7 +80,9 @@ def _translated_errors() -> Iterator[None]:
         if error.code == 429 and re.search(r"PerDay|limit: 0\b", details):
             raise Unavailable(f"its quota is used up: {message}") from None
         delay = re.search(r'"retryDelay": "([^"]+)"', details)
-        status = 401 if re.search("API_KEY_INVALID|API key not valid", details) else error.code  # sent as a 400
+        status = (
+            401 if re.search("API_KEY_INVALID|API key not valid", details) else error.code
+        )  # sent as a 400
         raise ProviderError(message, status, retry_after=seconds(delay[1] if delay else None)) from None
     except httpx2.ConnectError as error:
         raise Unreachable(str(error)) from None

@@ -39,7 +39,10 @@ class Model:
         elif settings.provider == "gemini":
             names, optional = _GEMINI_KEYS, _uses_vertex()
         else:
-            names, optional = ("OPENAI_API_KEY",), bool(settings.base_url or os.environ.get("OPENAI_BASE_URL"))
+            names, optional = (
+                ("OPENAI_API_KEY",),
+                bool(settings.base_url or os.environ.get("OPENAI_BASE_URL")),
+            )
         if not _first_set(names) and not optional:
             raise UsageError(f"llm '{self.name}' needs a key: set {names[-1]}")
         return _first_set(names)

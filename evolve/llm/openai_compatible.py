@@ -19,7 +19,11 @@ class OpenAICompatible:
         )
         # OpenAI's reasoning models refuse max_tokens, and Ollama ignores its successor.
         limit = "max_completion_tokens" if self._client.base_url.host == "api.openai.com" else "max_tokens"
-        options = {"temperature": settings.temperature, limit: settings.max_tokens, "reasoning_effort": settings.thinking}
+        options = {
+            "temperature": settings.temperature,
+            limit: settings.max_tokens,
+            "reasoning_effort": settings.thinking,
+        }
         self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self._options["model"] = model
 
@@ -60,7 +64,9 @@ def _translated_errors() -> Iterator[None]:
     try:
         yield
     except openai.APIStatusError as error:
-        message = str(error.body.get("message", error.message) if isinstance(error.body, dict) else error.message)
+        message = str(
+            error.body.get("message", error.message) if isinstance(error.body, dict) else error.message
+        )
         if error.code == "insufficient_quota":
             raise Unavailable(f"its quota is used up: {message}") from None
         delay = seconds(error.response.headers.get("retry-after"))

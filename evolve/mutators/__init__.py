@@ -7,4 +7,15 @@ from evolve.mutators.prompting import Brief, Failure, Kernel, Prompts, Trial
 from evolve.mutators.reply import Unusable
 from evolve.mutators.tune import Tuner
 
-__all__ = ["Brief", "Failure", "Kernel", "Knobs", "Prompts", "Trial", "Tuner", "Unusable", "apply_reply", "read_ideas"]
+__all__ = [
+    "Brief",
+    "Failure",
+    "Kernel",
+    "Knobs",
+    "Prompts",
+    "Trial",
+    "Tuner",
+    "Unusable",
+    "apply_reply",
+    "read_ideas",
+]

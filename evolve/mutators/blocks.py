@@ -19,4 +19,6 @@ def editable(lines: list[str]) -> list[bool]:
 def fixed_lines(source: str) -> list[str]:
     """The lines that may not change, up to blank lines and trailing space."""
     lines = source.split("\n")
-    return [line.rstrip() for line, free in zip(lines, editable(lines), strict=True) if not free and line.strip()]
+    return [
+        line.rstrip() for line, free in zip(lines, editable(lines), strict=True) if not free and line.strip()
+    ]

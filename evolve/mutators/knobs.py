@@ -31,7 +31,9 @@ class Knobs:
             if free and "tune:" in line and (match := _KNOB.match(line)):
                 listed = (choice.strip() for choice in _CHOICE.findall(match["choices"].partition("#")[0]))
                 if choices := tuple(dict.fromkeys(filter(None, listed))):
-                    self.knobs.append(Knob(match["name"], match["value"], choices, number, match.span("value")))
+                    self.knobs.append(
+                        Knob(match["name"], match["value"], choices, number, match.span("value"))
+                    )
 
     @property
     def setting(self) -> Setting:
@@ -51,4 +53,6 @@ class Knobs:
 
     def describe(self, setting: Setting) -> str:
         pairs = zip(self.knobs, setting, strict=True)
-        return ", ".join(f"{knob.name} {knob.value} → {value}" for knob, value in pairs if value != knob.value)
+        return ", ".join(
+            f"{knob.name} {knob.value} → {value}" for knob, value in pairs if value != knob.value
+        )

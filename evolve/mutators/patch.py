@@ -78,7 +78,9 @@ def _reindented(replace: list[str], search: list[str], matched: list[str]) -> li
             result.append(originals[line.strip()])  # all indentation was lost, but this line is known
         else:
             level = max((one for one in levels if one <= _width(line)), default=min(levels))
-            result.append(" " * (levels[level] + _width(line) - level) + line.lstrip() if line.strip() else "")
+            result.append(
+                " " * (levels[level] + _width(line) - level) + line.lstrip() if line.strip() else ""
+            )
     return result
 
 

@@ -77,7 +77,9 @@ class Prompts:
                 self._compiled[source] = self._jinja.from_string(source)
             return self._compiled[source].render(vars(brief)).strip() + "\n", digest(source)
         except jinja2.TemplateNotFound as error:
-            raise UsageError(f"the prompt {name} includes '{error.name}', which is not a built-in part") from None
+            raise UsageError(
+                f"the prompt {name} includes '{error.name}', which is not a built-in part"
+            ) from None
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise UsageError(f"the prompt {name}{_line_of(error)}: {_plain(error)}") from None
 
@@ -92,12 +94,16 @@ class Prompts:
     def _check_names(self, name: str, source: str) -> None:
         known = [field.name for field in fields(Brief)]
         for variable in sorted(meta.find_undeclared_variables(self._jinja.parse(source)) - set(known)):
-            raise UsageError(f"the prompt {name} uses the unknown variable '{variable}'; {suggest(variable, known)}")
+            raise UsageError(
+                f"the prompt {name} uses the unknown variable '{variable}'; {suggest(variable, known)}"
+            )
 
 
 def _line_of(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    line = getattr(error, "lineno", None) or next((f.lineno for f in frames if f.filename == "<template>"), None)
+    line = getattr(error, "lineno", None) or next(
+        (f.lineno for f in frames if f.filename == "<template>"), None
+    )
     return f", line {line}" if line else ""
 
 

@@ -42,7 +42,9 @@ def edits_in(text: str) -> list[Edit]:
             edits.append(Edit(*sides))
             sides = []
         elif _SEARCH.fullmatch(line) or _REPLACE.fullmatch(line):
-            raise Unusable(f"edit {len(edits) + 1} is malformed: it needs SEARCH, ======= and REPLACE, in that order")
+            raise Unusable(
+                f"edit {len(edits) + 1} is malformed: it needs SEARCH, ======= and REPLACE, in that order"
+            )
         elif sides and not _FENCE.fullmatch(line):
             sides[-1].append(line)
     if sides:

@@ -28,7 +28,9 @@ class Signature:
         if not match:
             raise BuildError(f'the source has no `extern "C" void {name}(...)`')
         self._name = name
-        self._types = [_c_type(part.strip()) for part in match[1].split(",") if part.strip() not in ("", "void")]
+        self._types = [
+            _c_type(part.strip()) for part in match[1].split(",") if part.strip() not in ("", "void")
+        ]
 
     def convert(self, arguments: Sequence[Any], device: str) -> list[Any]:
         if len(arguments) != len(self._types):

@@ -23,7 +23,8 @@ class Archipelago:
     def __init__(self, settings: Settings, bench: Bench) -> None:
         backend = DEVICE_BACKENDS[bench.device][0]
         self.islands = {
-            one.name: Island(one, settings.mutators_of(one), one.backend or backend) for one in settings.islands
+            one.name: Island(one, settings.mutators_of(one), one.backend or backend)
+            for one in settings.islands
         }
         self._migration = settings.migration
         self._bench = bench.key
@@ -43,7 +44,9 @@ class Archipelago:
         match record:
             case Plan(island=str()):
                 self._plans[record.id] = record
-                self.home_of(record).started(record, self._timed.get(record.parents[0]) if record.parents else None)
+                self.home_of(record).started(
+                    record, self._timed.get(record.parents[0]) if record.parents else None
+                )
             case Reply(fault=str()):
                 self._faulty.add(record.attempt)
             case Candidate():

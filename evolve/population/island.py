@@ -25,7 +25,9 @@ class _Branch:
 
 
 class Island:
-    def __init__(self, settings: IslandSettings, mutators: dict[str, MutatorSettings], backend: Backend) -> None:
+    def __init__(
+        self, settings: IslandSettings, mutators: dict[str, MutatorSettings], backend: Backend
+    ) -> None:
         self.name = settings.name
         self.settings = settings
         self.mutators = mutators
@@ -66,8 +68,12 @@ class Island:
 
     def started(self, plan: Plan, parent: Member | None) -> None:
         self.attempts[plan.mutator] += 1
+        if plan.idea and (plan.mutator != "tune" or self.attempts.keys() == {"tune"}):
+            self.latest_idea = plan.idea
         if plan.repairs:
-            self._repairs = deque((one for one in self._repairs if one.repairs != plan.repairs), _REPAIRS_KEPT)
+            self._repairs = deque(
+                (one for one in self._repairs if one.repairs != plan.repairs), _REPAIRS_KEPT
+            )
         if parent is None or plan.repairs:
             return
         if plan.mutator == "tune":
@@ -75,7 +81,6 @@ class Island:
         elif plan.mutator == "ideate":
             self._ideating[plan.id] = parent
         elif plan.idea:
-            self.latest_idea = plan.idea
             self._children[parent.structure] += 1
             self._ideas_used[plan.idea] += 1
             if branch := next((one for one in self._branches if one.idea == plan.idea), None):
@@ -84,10 +89,21 @@ class Island:
     def finished(self, plan: Plan, attempt: Attempt, *, mendable: bool) -> None:
         parent = self._ideating.pop(plan.id, None)
         if parent and "ideate" in self.mutators:
-            self._branches += [_Branch(idea, parent) for idea in attempt.ideas] * self.mutators["ideate"].branches
+            self._branches += [_Branch(idea, parent) for idea in attempt.ideas] * self.mutators[
+                "ideate"
+            ].branches
         repair = self.mutators.get("repair")
-        if mendable and repair and plan.repair_depth < repair.tries and plan.mutator not in ("ideate", "tune"):
-            parents = (attempt.candidate,) if attempt.outcome is Outcome.REJECTED and attempt.candidate else plan.parents
+        if (
+            mendable
+            and repair
+            and plan.repair_depth < repair.tries
+            and plan.mutator not in ("ideate", "tune")
+        ):
+            parents = (
+                (attempt.candidate,)
+                if attempt.outcome is Outcome.REJECTED and attempt.candidate
+                else plan.parents
+            )
             draft = self._draft("repair", *parents[:1], idea=plan.idea)
             self._repairs.append(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
 
@@ -100,7 +116,9 @@ class Island:
             case "crossover":
                 return self._plan_crossover(rng)
             case "ideate":
-                return None if self._branches or self._ideating else self._draft(mutator, self._parent(rng).id)
+                return (
+                    None if self._branches or self._ideating else self._draft(mutator, self._parent(rng).id)
+                )
         if self._branches:
             branch = self._branches[0]
             tuned = (member for member in self.members if member.structure == branch.parent.structure)
@@ -114,7 +132,9 @@ class Island:
             return None
         limit = _GRACE_SLOWDOWN * leaders[0].time_us
         new = (one for one in tunable if self._tunes[one.structure] < _GRACE_TUNES and one.time_us <= limit)
-        parent = next(new, None) or select(self.settings.selection, tunable, lambda one: self._tunes[one.structure], rng)
+        parent = next(new, None) or select(
+            self.settings.selection, tunable, lambda one: self._tunes[one.structure], rng
+        )
         mates = [one.id for one in self.members if one.structure == parent.structure and one is not parent]
         return self._draft("tune", parent.id, *rng.sample(mates, min(1, len(mates))))
 
@@ -128,11 +148,16 @@ class Island:
         if not mates or not parent.tags:
             return None
         mate = select(self.settings.selection, mates, lambda _: 0, rng)
-        idea = Idea(f"Combine the strengths of {parent.id} and {mate.id}.", tuple(dict.fromkeys(parent.tags + mate.tags))[:4])
+        idea = Idea(
+            f"Combine the strengths of {parent.id} and {mate.id}.",
+            tuple(dict.fromkeys(parent.tags + mate.tags))[:4],
+        )
         return self._draft("crossover", parent.id, mate.id, idea=idea)
 
     def _parent(self, rng: random.Random) -> Member:
-        return select(self.settings.selection, self.members.leaders(), lambda one: self._children[one.structure], rng)
+        return select(
+            self.settings.selection, self.members.leaders(), lambda one: self._children[one.structure], rng
+        )
 
     def _from_playbook(self, rng: random.Random) -> Idea:
         """The least used idea, among those that suit the island's tags if any do."""

@@ -19,7 +19,9 @@ class _Entrant(NamedTuple):
     fitness: _Fitness
 
 
-def select(method: str, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random) -> Member:
+def select(
+    method: str, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
+) -> Member:
     """`ranked` is fastest first. Under `rank`, a member that has had many children gives others a turn."""
     entrants = [
         _Entrant(member, _Fitness((rank**-2 / (1 + children(member) if method == "rank" else 1),)))
@@ -29,6 +31,8 @@ def select(method: str, ranked: Sequence[Member], children: Callable[[Member], i
         if method == "tournament":
             chosen = tools.selTournament(entrants, 1, _TOURNAMENT_SIZE)
         else:
-            chosen = {"rank": tools.selRoulette, "best": tools.selBest, "random": tools.selRandom}[method](entrants, 1)
+            chosen = {"rank": tools.selRoulette, "best": tools.selBest, "random": tools.selRandom}[method](
+                entrants, 1
+            )
     # Rounding can leave the roulette's pointer past the last entrant.
     return (chosen or entrants)[0].member  # type: ignore[no-any-return]

@@ -63,7 +63,9 @@ class Store:
     @classmethod
     def open(cls, folder: Path, *, write: bool = False) -> Self:
         if not cls.exists(folder):
-            raise UsageError(f"there is no campaign in {folder}; start one with `evolve run PROBLEM -o {folder}`")
+            raise UsageError(
+                f"there is no campaign in {folder}; start one with `evolve run PROBLEM -o {folder}`"
+            )
         # A reader may have to roll back what a killed writer left, so it too asks for write access.
         store = cls(folder, "rw" if write or os.access(folder / FILE_NAME, os.W_OK) else "ro")
         store._writable = write
@@ -81,7 +83,9 @@ class Store:
         if application != _APPLICATION_ID:
             raise UsageError(f"{self._path} is not a campaign of evolve")
         if version > FORMAT_VERSION:
-            raise UsageError(f"{self._path} has format {version}, newer than {FORMAT_VERSION}; upgrade evolve")
+            raise UsageError(
+                f"{self._path} has format {version}, newer than {FORMAT_VERSION}; upgrade evolve"
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +124,9 @@ class Store:
     def read(self, after: int = 0) -> Iterator[tuple[int, Record]]:
         """The records that follow a sequence number, each with its own."""
         with self._explained():
-            for seq, kind, body in self._db.execute("SELECT seq, kind, body FROM log WHERE seq > ?", (after,)):
+            for seq, kind, body in self._db.execute(
+                "SELECT seq, kind, body FROM log WHERE seq > ?", (after,)
+            ):
                 yield seq, _codec(kind).validate_python(msgpack.unpackb(body))
 
     def put_text(self, text: str) -> TextId:

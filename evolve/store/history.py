@@ -1,6 +1,6 @@
 """The log, indexed in memory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Self
 
 from evolve.errors import UsageError
@@ -108,6 +108,22 @@ class History:
     def seed_us(self) -> float | None:
         """The time of the fastest seed."""
         return min(filter(None, (self.time_us(seed.id) for seed in self.seeds)), default=None)
+
+    def elites_elsewhere(self, count: int) -> list[Candidate]:
+        """The fastest confirmed candidates of each other bench."""
+        elites = []
+        for key, verdicts in self.verdicts.items():
+            if key != self.bench.key:
+                ranked = sorted((one.time_us or 0, id_) for id_, one in verdicts.items() if one.confirmed)
+                elites += [self.candidates[id_] for _, id_ in ranked[:count]]
+        return elites
+
+    def ancestry(self, candidate: str) -> Iterator[Candidate]:
+        """A candidate, then its first parent, and so on back to a seed."""
+        parents: tuple[str, ...] = (candidate,)
+        while parents:
+            yield self.candidates[parents[0]]
+            parents = self.candidates[parents[0]].plan.parents
 
     def outcome(self, attempt: str) -> Attempt:
         """How an attempt ended, or else what it waits for."""

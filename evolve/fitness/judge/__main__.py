@@ -28,7 +28,9 @@ def main(control: Channel, spawner: Channel) -> None:
     except UsageError as error:
         greeting = {"refused": f"cannot judge {subject.name}: {error}"}
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
-        greeting = {"refused": f"the problem {subject.name} fails: {modules.explain(error, problem.FILE_NAME)}"}
+        greeting = {
+            "refused": f"the problem {subject.name} fails: {modules.explain(error, problem.FILE_NAME)}"
+        }
     control.send(greeting)
     while "bench" in greeting:
         descriptors: list[int] = []

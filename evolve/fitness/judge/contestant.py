@@ -104,7 +104,9 @@ class Contestant:
         layout = _CaseLayout(case)
         self._fill(layout)
         with self._blamed_on("an earlier output, after the next call (return a new tensor from each call)"):
-            self._verify_outputs(case, layout, self._worker.ask({"do": "recall", "outputs": layout.outputs}, 60))
+            self._verify_outputs(
+                case, layout, self._worker.ask({"do": "recall", "outputs": layout.outputs}, 60)
+            )
 
     def _call(self, reference: Reference, case: Case, *, timed: bool, keep: bool) -> Message:
         with self._blamed_on(case.label):
@@ -113,7 +115,9 @@ class Contestant:
             layout = _CaseLayout(case)
             self._fill(layout)
             request = {"inputs": layout.inputs, "span": layout.input_bytes, "outputs": layout.outputs}
-            answer = self._worker.ask({"do": "call", "timed": timed, "keep": keep, **request}, self._limit(reference))
+            answer = self._worker.ask(
+                {"do": "call", "timed": timed, "keep": keep, **request}, self._limit(reference)
+            )
             self._warm = True
             self._verify_outputs(case, layout, answer)
             self._verify_inputs(case, layout)
@@ -154,7 +158,9 @@ class Contestant:
     def _verify_outputs(self, case: Case, layout: _CaseLayout, answer: Message) -> None:
         wanted = {path: trees.describe(self._arena.tensor(slot)) for path, slot in layout.outputs.items()}
         if answer.get("outputs") != wanted:
-            raise Failure(f"returns {_listed(answer.get('outputs')):.500}, but PyTorch returns {_listed(wanted)}")
+            raise Failure(
+                f"returns {_listed(answer.get('outputs')):.500}, but PyTorch returns {_listed(wanted)}"
+            )
         for path, slot in layout.outputs.items():
             if fault := case.expected[path].fault(self._arena.tensor(slot)):
                 raise Failure((f"{path}: " if len(case.expected) > 1 else "") + fault + self._hint)

@@ -38,7 +38,9 @@ class _Rejection(Exception):
 
 
 class Examiner:
-    def __init__(self, problem: str, settings: FitnessSettings, device: torch.device, spawner: Spawner) -> None:
+    def __init__(
+        self, problem: str, settings: FitnessSettings, device: torch.device, spawner: Spawner
+    ) -> None:
         self._settings = settings
         self._device = device
         self._spawner = spawner
@@ -48,7 +50,9 @@ class Examiner:
         precision.configure(settings.precision, device)
         loaded = LoadedProblem(problem, spawner.root, device)
         cache_bytes = hardware.spare_bytes(device) // len(loaded.shapes)
-        self._references = [Reference(loaded, i, settings.precision, cache_bytes) for i in range(len(loaded.shapes))]
+        self._references = [
+            Reference(loaded, i, settings.precision, cache_bytes) for i in range(len(loaded.shapes))
+        ]
         self._timed = [reference for reference in self._references if reference.shape.weight]
         self._weights = [reference.shape.weight for reference in self._timed]
         self._notes = tuple(dict.fromkeys(note for reference in self._references for note in reference.notes))
@@ -130,7 +134,9 @@ class Examiner:
         except _Rejection:
             # The incumbent may be the one that failed. Alone, the candidate answers for itself only.
             alone = self._confirm(source, None)
-            return replace(alone, confirmed=False, notes=("not confirmed: the timing beside the elite failed",))
+            return replace(
+                alone, confirmed=False, notes=("not confirmed: the timing beside the elite failed",)
+            )
         verdict = self._verdict(ours)
         won = statistics.wins(ours, theirs, self._weights, _MARGIN[self._device.type])
         return replace(verdict, confirmed=won and (verdict.time_us or 0) < rival.time_us)

@@ -34,7 +34,10 @@ def name(device: torch.device) -> str:
 
 def facts(device: torch.device) -> dict[str, str]:
     """What someone who writes a kernel for the device needs to know."""
-    found = {"PyTorch": str(torch.__version__), "measured copy bandwidth": f"{bandwidth(device) / 1e9:,.0f} GB/s"}
+    found = {
+        "PyTorch": str(torch.__version__),
+        "measured copy bandwidth": f"{bandwidth(device) / 1e9:,.0f} GB/s",
+    }
     if device.type == "cpu":
         return found | {"vector instructions": torch.backends.cpu.get_cpu_capability()}
     gpu = torch.cuda.get_device_properties(device)

@@ -116,7 +116,9 @@ class Reference:
         eps = max((torch.finfo(tensor.dtype).eps for tensor in floats), default=None)
         if eps is None:
             return [*recipes, self._recipe(OWN)]
-        for forms, full in zip([[SIGNED], *families.stresses(eps)], [[SIGNED], *families.stresses(0)], strict=True):
+        for forms, full in zip(
+            [[SIGNED], *families.stresses(eps)], [[SIGNED], *families.stresses(0)], strict=True
+        ):
             if (recipe := self._first_in_domain(forms)) is None:
                 self.notes.append(f"skipped {full[0].label}: outside the reference's domain")
                 continue
@@ -156,7 +158,9 @@ class Reference:
         if recipe.family.stress:
             moved = trees.map_tensors(lambda tensor: families.nudge(tensor, generator), inputs)
             nudged = self._truth(recipe.model, moved, eager)
-        expected = {path: Expected.of(truth[path], eager[path], nudged.get(path), self._precision) for path in eager}
+        expected = {
+            path: Expected.of(truth[path], eager[path], nudged.get(path), self._precision) for path in eager
+        }
         case = Case(self._label(recipe), recipe.model, inputs, expected)
         held = [*trees.tensors(inputs, "").values(), *(one.truth for one in expected.values())]
         if sum(tensor.nbytes for tensor in held) <= self._largest_kept:
@@ -171,7 +175,9 @@ class Reference:
     def _in_domain(self, truth: torch.Tensor, eager: torch.Tensor) -> bool:
         if is_finite(truth) and is_finite(eager):
             return True
-        return torch.equal(truth.isfinite(), eager.isfinite()) and (self._nan_is_usual or not eager.isnan().any())
+        return torch.equal(truth.isfinite(), eager.isfinite()) and (
+            self._nan_is_usual or not eager.isnan().any()
+        )
 
     def _answer(self, model: nn.Module, inputs: list[Any], *, eager: bool) -> dict[str, torch.Tensor]:
         """The outputs and the inputs; from eager, only those inputs that it overwrote."""
@@ -183,7 +189,9 @@ class Reference:
             after = {path: one for path, one in after.items() if not _identical(one, before[path])}
         return trees.outputs(result, device) | after
 
-    def _truth(self, model: nn.Module, inputs: list[Any], eager: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def _truth(
+        self, model: nn.Module, inputs: list[Any], eager: dict[str, torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
         if self._precision == "kernelbench" or (model in self._doubles and self._doubles[model] is None):
             return eager
         try:
@@ -194,7 +202,9 @@ class Reference:
         except (RuntimeError, TypeError) as error:
             self._doubles[model] = None
             why = "no room for" if isinstance(error, torch.OutOfMemoryError) else "no"
-            if (note := f"the reference has {why} float64 form, so eager stands in as the truth") not in self.notes:
+            if (
+                note := f"the reference has {why} float64 form, so eager stands in as the truth"
+            ) not in self.notes:
                 self.notes.append(note)
             return eager
         return {path: truth[path] if truth[path].shape == one.shape else one for path, one in eager.items()}

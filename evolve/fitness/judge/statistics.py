@@ -11,7 +11,9 @@ from evolve.records import Timing
 def summarize(shape: str, samples: Sequence[Sample]) -> Timing:
     times = [sample.time_us for sample in samples]
     low, high = median_interval(times, 0.95)
-    return Timing(shape, median(times), low, high, median(sample.launch_us for sample in samples), len(samples))
+    return Timing(
+        shape, median(times), low, high, median(sample.launch_us for sample in samples), len(samples)
+    )
 
 
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
@@ -24,7 +26,10 @@ def median_interval(values: Sequence[float], confidence: float) -> tuple[float, 
 
 
 def wins(
-    ours: Sequence[Sequence[Sample]], theirs: Sequence[Sequence[Sample]], weights: Sequence[float], margin: float
+    ours: Sequence[Sequence[Sample]],
+    theirs: Sequence[Sequence[Sample]],
+    weights: Sequence[float],
+    margin: float,
 ) -> bool:
     """Whether we are faster by more than `margin`. Calls that ran side by side are paired, to cancel drift."""
 

@@ -31,12 +31,12 @@ def refuse_if_void(references: Sequence[Reference]) -> None:
 
 def describe(references: Sequence[Reference], device: torch.device, precision: Precision) -> Bench:
     shapes = tuple(_describe_shape(reference, device) for reference in references)
-    name = hardware.name(device)
+    name, facts = hardware.name(device), hardware.facts(device)
     return Bench(
-        key=digest(name, precision),
+        key=digest(name, precision, facts["PyTorch"], facts.get("Triton")),
         device="cuda" if device.type == "cuda" else "cpu",
         hardware=name,
-        facts=hardware.facts(device),
+        facts=facts,
         precision=precision,
         shapes=shapes,
         eager_us=fmean([shape.eager_us for shape in shapes], [shape.weight for shape in shapes]),
@@ -53,4 +53,12 @@ def _describe_shape(reference: Reference, device: torch.device) -> Shape:
         floats = (one.dtype for one in trees.tensors(inputs, "").values() if one.is_floating_point())
         seconds = max(seconds, flops / hardware.flop_rate(device, next(floats, torch.float32)))
     spec = reference.shape
-    return Shape(spec.label, reference.signature, spec.weight, reference.eager_us, reference.bytes, flops, seconds * 1e6)
+    return Shape(
+        spec.label,
+        reference.signature,
+        spec.weight,
+        reference.eager_us,
+        reference.bytes,
+        flops,
+        seconds * 1e6,
+    )

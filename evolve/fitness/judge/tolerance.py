@@ -31,14 +31,18 @@ class Expected:
     max_limit: float = 0.0
 
     @classmethod
-    def of(cls, truth: torch.Tensor, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision) -> Self:
+    def of(
+        cls, truth: torch.Tensor, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision
+    ) -> Self:
         """`nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these."""
         if not eager.is_floating_point():
             return cls(eager.contiguous(), eager.dtype)
         finite = is_finite(eager) and is_finite(truth)
         if precision == "kernelbench":
             # With a scale of 1, the bound on the error is allclose with rtol = atol.
-            return cls(eager.contiguous(), eager.dtype, finite, 1.0, math.inf, 1e-2 if eager.itemsize < 4 else 1e-4)
+            return cls(
+                eager.contiguous(), eager.dtype, finite, 1.0, math.inf, 1e-2 if eager.itemsize < 4 else 1e-4
+            )
         if not finite:
             truth = torch.where(eager.isfinite() & truth.isfinite(), truth, eager)
         truth = truth.to(torch.float32 if eager.itemsize < 4 else torch.float64).contiguous()
@@ -48,7 +52,9 @@ class Expected:
         lowered = precision != "strict" and eager.dtype == torch.float32
         eps = torch.finfo(torch.float16 if lowered else eager.dtype).eps
         a, b = _HALF_SLACK if lowered or eager.itemsize < 4 else _FULL_SLACK
-        return replace(exact, rms_limit=_TIMES_EAGER * rms + a * eps, max_limit=_TIMES_EAGER * largest + b * eps)
+        return replace(
+            exact, rms_limit=_TIMES_EAGER * rms + a * eps, max_limit=_TIMES_EAGER * largest + b * eps
+        )
 
     def blank(self) -> torch.Tensor:
         return torch.empty(self.truth.shape, dtype=self.dtype, device="meta")
@@ -58,7 +64,11 @@ class Expected:
         if output.shape != self.truth.shape:
             return f"is {trees.describe(output)}, but PyTorch gives {trees.describe(self.blank())}"
         if not self.dtype.is_floating_point:
-            return None if torch.equal(output, self.truth) else self._count(output, output != self.truth, "differ")
+            return (
+                None
+                if torch.equal(output, self.truth)
+                else self._count(output, output != self.truth, "differ")
+            )
         rms, largest = self._errors(output)
         if rms <= self.rms_limit and largest <= self.max_limit:
             return None
@@ -90,7 +100,9 @@ class Expected:
         if not self.truth.numel():
             return 0.0, 0.0
         norms, peaks = [], []
-        for truth, chunk, *other in _chunks(self.truth, output, *([] if alternative is None else [alternative])):
+        for truth, chunk, *other in _chunks(
+            self.truth, output, *([] if alternative is None else [alternative])
+        ):
             error = self._error(chunk, truth)
             if other:
                 error = torch.maximum(error, self._error(other[0], truth).nan_to_num_(0, 0, 0))

@@ -70,14 +70,18 @@ class Session:
         self._candidate = modules.load(source, self._folder / FILE_NAME).ModelNew
 
     def construct(self, shape: int, values: dict[str, list[Any]], learned: list[str]) -> Message:
-        self._model = self._problem.build(self._candidate or self._problem.model_class, self._problem.shapes[shape])
+        self._model = self._problem.build(
+            self._candidate or self._problem.model_class, self._problem.shapes[shape]
+        )
         given = {name: self._arena.tensor(Slot(*slot)) for name, slot in values.items()}
         homeless = weights.copy_into(self._model, given, learned)
         self._weights = {one.untyped_storage().data_ptr() for one in weights.named(self._model).values()}
         synchronize(self._device)
         return {"homeless": homeless}
 
-    def call(self, inputs: Message, span: int, outputs: dict[str, list[Any]], timed: bool, keep: bool) -> Message:
+    def call(
+        self, inputs: Message, span: int, outputs: dict[str, list[Any]], timed: bool, keep: bool
+    ) -> Message:
         """Run the model on inputs that lie in the arena's first `span` bytes."""
         run = self._bind(self._decode(inputs))
         result = self._stopwatch.run(run, self._arena.memory[:span]) if timed else run()

@@ -1,0 +1,99 @@
+"""The Python interface. Each call mirrors a command, and returns what its `--json` prints, as objects."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from evolve import campaign, config, genealogy, library
+from evolve.errors import read_text
+from evolve.fitness import Judge
+from evolve.records import Verdict
+from evolve.store import History, Store
+
+StrPath = str | PathLike[str]
+
+
+class Campaign:
+    """A campaign's folder. Each call reads it afresh, so this works beside a running campaign."""
+
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+
+    def __repr__(self) -> str:
+        return f"Campaign({str(self.folder)!r})"
+
+    def status(self) -> genealogy.Status:
+        return genealogy.status(self._history())
+
+    def log(self) -> list[genealogy.Entry]:
+        """Every attempt, with its outcome and the reason for it."""
+        return genealogy.attempts(self._history())
+
+    def lineage(self, id: str | None = None) -> list[genealogy.Step]:
+        """The chain from a seed to a candidate; to the best if no id is given."""
+        history = self._history()
+        return genealogy.lineage(history, history.find_candidate(id))
+
+    def show(self, id: str | None = None) -> str:
+        """The source of a candidate; of the best if no id is given."""
+        with Store.open(self.folder) as store:
+            return store.text(History.of(store).find_candidate(id).source)
+
+    def ask(self, n: int = 4) -> list[campaign.Question]:
+        """Up to `n` unanswered prompts."""
+        return campaign.ask(self.folder, n)
+
+    def tell(self, id: str, reply: str) -> campaign.Receipt:
+        """Answer a prompt. The next `run` judges the kernel that comes of it."""
+        return campaign.tell(self.folder, id, reply)
+
+    def _history(self) -> History:
+        with Store.open(self.folder) as store:
+            return History.of(store)
+
+
+def run(
+    problem: StrPath,
+    out: StrPath | None = None,
+    *,
+    config: StrPath | Mapping[str, Any] | None = None,
+    seed_kernels: Sequence[StrPath] = (),
+    device: str | None = None,
+    evals: int | None = None,
+    minutes: float | None = None,
+    usd: float | None = None,
+) -> Campaign:
+    """Start or resume a campaign, and return when it stops. Progress goes to the logger "evolve".
+
+    `config` is a settings file, or a dict with the same keys. This also works where an event loop is
+    running, as in a notebook.
+    """
+    paths = [seed_kernels] if isinstance(seed_kernels, str | PathLike) else seed_kernels
+    request = campaign.Request(
+        problem=problem if isinstance(problem, str) else Path(problem),
+        folder=None if out is None else Path(out),
+        settings=config if config is None or isinstance(config, Mapping) else Path(config),
+        seed_kernels=[Path(path) for path in paths],
+        device=device,
+        evals=evals,
+        minutes=minutes,
+        usd=usd,
+    )
+    return Campaign(campaign.run(request).folder)
+
+
+def check(
+    problem: StrPath,
+    candidate: StrPath,
+    *,
+    device: str | None = None,
+    precision: str | None = None,
+    timeout: float | None = None,
+) -> Verdict:
+    """Judge one candidate file."""
+    subject = library.read_problem(library.locate(problem if isinstance(problem, str) else Path(problem)))
+    source = read_text(Path(candidate), "candidate file")
+    settings = config.validate({"fitness": {"precision": precision, "timeout": timeout, "workers": 1}}, "")
+    with Judge(subject, settings.fitness, device) as judge:
+        return judge.evaluate(source)

@@ -1,0 +1,113 @@
+"""Tells the outside how a run is going: log lines, snapshots for a live view, and the winner's file."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from evolve.campaign.budget import Budget
+from evolve.campaign.state import State
+from evolve.errors import UsageError
+from evolve.records import Attempt, Idea
+from evolve.units import format_time
+
+WINNER_FILE = "best.py"
+_log = logging.getLogger("evolve")
+
+
+@dataclass(frozen=True)
+class IslandProgress:
+    name: str
+    members: int
+    evaluations: int
+    best_us: float | None
+    idea: Idea | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    islands: tuple[IslandProgress, ...]
+    best_us: float | None
+    seed_us: float | None
+    eager_us: float
+    evaluations: int
+    replies: int
+    migrations: int
+    usd: float
+    seconds: float
+    share_of_budget: float
+
+
+class Reporter:
+    def __init__(
+        self, state: State, budget: Budget, folder: Path, watch: Callable[[Progress], None] | None
+    ) -> None:
+        self._state = state
+        self._history = history = state.history
+        self._budget = budget
+        self._folder = folder
+        self._watch = watch
+        self._attempts_told = len(history.attempts)
+        self._migrations_told = len(history.migrations)
+        self._written: str | None = None
+        _log.info(
+            f"{history.problem.name} on {history.bench.hardware}: "
+            f"PyTorch takes {format_time(history.bench.eager_us)}"
+            + (f", the seed {format_time(history.seed_us())}" if history.seed_us() else "")
+        )
+
+    def report(self) -> None:
+        history = self._history
+        news = list(islice(reversed(history.attempts.values()), len(history.attempts) - self._attempts_told))
+        for attempt in reversed(news):
+            _log.info(self._line(attempt))
+        for move in history.migrations[self._migrations_told :]:
+            _log.info(f"{move.candidate} migrates from {move.origin} to {move.destination}")
+        self._attempts_told, self._migrations_told = len(history.attempts), len(history.migrations)
+        self._write_winner()
+        if self._watch:
+            self._watch(self._snapshot())
+
+    def _line(self, attempt: Attempt) -> str:
+        plan = self._history.plans[attempt.id]
+        time_us = self._history.time_us(attempt.candidate) if attempt.candidate else None
+        ideas = attempt.ideas or ([plan.idea] if plan.idea else [])
+        detail = " ".join((attempt.reason or " | ".join(idea.text for idea in ideas)).split())
+        return f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}  {detail[:160]}"
+
+    def _write_winner(self) -> None:
+        best = self._history.best()
+        if best and best.id != self._written:
+            draft = self._folder / f".{WINNER_FILE}"
+            try:
+                draft.write_bytes(self._state.source_of(best.id).encode())
+                draft.replace(self._folder / WINNER_FILE)
+            except OSError as error:
+                raise UsageError(f"cannot write {self._folder / WINNER_FILE}: {error.strerror}") from None
+            self._written = best.id
+
+    def _snapshot(self) -> Progress:
+        history, best = self._history, self._history.best()
+        islands = tuple(
+            IslandProgress(
+                name,
+                len(one.members),
+                one.evaluations,
+                one.members.elite and one.members.elite.time_us,
+                one.latest_idea,
+            )
+            for name, one in self._state.population.islands.items()
+        )
+        return Progress(
+            islands=islands,
+            best_us=history.time_us(best.id) if best else None,
+            seed_us=history.seed_us(),
+            eager_us=history.bench.eager_us,
+            evaluations=history.evaluations,
+            replies=len(history.replies),
+            migrations=len(history.migrations),
+            usd=history.usd,
+            seconds=self._budget.seconds,
+            share_of_budget=self._budget.share_used(history),
+        )

@@ -1,0 +1,23 @@
+"""The command line: parse, call, print."""
+
+import os
+import signal
+import sys
+
+from evolve.errors import UsageError
+
+
+def main() -> None:
+    from evolve.cli.commands import app
+    from evolve.cli.output import printable
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="evolve")
+    except UsageError as error:
+        print(f"evolve: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)

@@ -1,0 +1,137 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evolve
+from evolve.cli import output
+from evolve.errors import read_text
+
+app = typer.Typer(
+    help="Evolve GPU kernels with an LLM, judged by measured runtime and correctness.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Problem = Annotated[
+    str, typer.Argument(metavar="PROBLEM", help="A library name or a KernelBench-format file.")
+]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A campaign's folder.")]
+CandidateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A candidate; the best if left out.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; a GPU if there is one.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+
+@app.command()
+def run(
+    problem: Problem,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The campaign's folder; runs/NAME if left out.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", help="Settings, as in islands.yaml.")
+    ] = None,
+    seed_kernel: Annotated[
+        list[Path] | None, typer.Option(help="A kernel to start from; may be repeated.")
+    ] = None,
+    device: Device = None,
+    evals: Annotated[
+        int | None, typer.Option(help="Stop at this many evaluations, earlier runs included.")
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(help="Stop at this much running time, likewise.")] = None,
+    usd: Annotated[float | None, typer.Option(help="Stop at this much LLM spend, likewise.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a campaign, or resume the one in the folder."""
+    from evolve import campaign
+    from evolve.cli.live import watching
+
+    request = campaign.Request(problem, out, config, seed_kernel or (), device, evals, minutes, usd)
+    with watching(sys.stderr if as_json else sys.stdout) as watch:
+        ending = campaign.run(request, watch)
+    summary = evolve.Campaign(ending.folder).status()
+    if as_json:
+        output.as_json(summary, stopped=ending.reason, winner=ending.winner and str(ending.winner))
+    else:
+        output.ending(ending, summary, problem)
+
+
+@app.command()
+def check(
+    problem: Problem,
+    candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="A file that defines ModelNew.")],
+    device: Device = None,
+    precision: Annotated[
+        str | None, typer.Option(help="strict (the default), tf32, half or kernelbench.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(help="Seconds that one call may take; 60 if left out.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge one kernel. Exits with 1 if it is rejected."""
+    verdict = evolve.check(problem, candidate, device=device, precision=precision, timeout=timeout)
+    (output.as_json if as_json else output.verdict)(verdict)
+    raise typer.Exit(0 if verdict.ok else 1)
+
+
+@app.command()
+def status(folder: Folder, as_json: Json = False) -> None:
+    """Show a campaign's figures and its best kernel."""
+    (output.as_json if as_json else output.status)(evolve.Campaign(folder).status())
+
+
+@app.command()
+def lineage(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
+    """Show the chain of ideas from the seed to a kernel."""
+    (output.as_json if as_json else output.lineage)(evolve.Campaign(folder).lineage(id))
+
+
+@app.command()
+def log(folder: Folder, as_json: Json = False) -> None:
+    """List every attempt, with the reason for each failure."""
+    (output.as_json if as_json else output.log)(evolve.Campaign(folder).log())
+
+
+@app.command()
+def show(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
+    """Print a kernel's source, verbatim."""
+    campaign = evolve.Campaign(folder)
+    id = campaign.lineage(id)[-1].id
+    if as_json:
+        output.as_json({"id": id, "source": campaign.show(id)})
+    else:
+        sys.stdout.buffer.write(campaign.show(id).encode())
+
+
+@app.command()
+def ask(
+    folder: Folder,
+    count: Annotated[int, typer.Option("-n", help="How many prompts.")] = 4,
+    as_json: Json = False,
+) -> None:
+    """Print unanswered prompts, for a coding agent or a person to answer."""
+    questions = evolve.Campaign(folder).ask(count)
+    if as_json:
+        output.as_json(questions)
+    else:
+        output.questions(questions, folder)
+
+
+@app.command()
+def tell(
+    folder: Folder,
+    id: Annotated[str, typer.Argument(metavar="ID", help="The prompt's id, from `ask`.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The reply; - for standard input.")],
+    as_json: Json = False,
+) -> None:
+    """Answer a prompt. Exits with 1 if the reply is of no use."""
+    reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file")
+    receipt = evolve.Campaign(folder).tell(id, reply)
+    (output.as_json if as_json else output.receipt)(receipt)
+    raise typer.Exit(1 if receipt.reason else 0)

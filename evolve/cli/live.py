@@ -1,0 +1,75 @@
+"""A run as it goes: a table that updates in a terminal, and plain lines anywhere else."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TextIO
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from evolve.campaign import Progress
+from evolve.cli.output import printable, standing
+from evolve.units import format_time
+
+
+class _Lines(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = printable(record.getMessage())
+        if not self._console.is_terminal:
+            self._console.out(line, highlight=False)
+        elif record.levelno >= logging.WARNING:
+            self._console.print(Text(line, "yellow"))
+        else:
+            text = Text(line)
+            text.highlight_regex(r" improved .*? [µm]s", "bold green")
+            text.highlight_regex(r" (rejected|unusable) ", "red")
+            self._console.print(text, no_wrap=True, overflow="ellipsis")
+
+
+@contextmanager
+def watching(stream: TextIO) -> Iterator[Callable[[Progress], None] | None]:
+    """Show the log while inside. Yields what to call with each snapshot, if there is a terminal."""
+    console = Console(file=stream, force_terminal=stream.isatty())
+    logger, handler = logging.getLogger("evolve"), _Lines(console)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        if console.is_terminal:
+            # Drawing takes a core from CPU timings, so it happens only when there is a snapshot.
+            starting = Text("Measuring PyTorch and the seeds…", "dim")
+            with Live(starting, console=console, auto_refresh=False, transient=True) as live:
+                live.refresh()
+                yield lambda progress: live.update(view(progress), refresh=True)
+        else:
+            yield None
+    finally:
+        logger.removeHandler(handler)
+
+
+def view(progress: Progress) -> Group:
+    numbers = (Column(name, justify="right", no_wrap=True) for name in ("kernels", "evals", "best"))
+    idea = Column("current idea", no_wrap=True, ratio=1)
+    table = Table(Column("island", no_wrap=True), *numbers, idea, box=box.SIMPLE_HEAD, expand=True)
+    for island in progress.islands:
+        text = Text(printable(island.idea.text if island.idea else "-"))
+        table.add_row(
+            Text(island.name), str(island.members), str(island.evaluations), format_time(island.best_us), text
+        )
+    best = standing(progress.best_us, progress.seed_us, progress.eager_us) if progress.best_us else "none yet"
+    totals = Table.grid(padding=(0, 2))
+    totals.add_row(
+        ProgressBar(total=1, completed=progress.share_of_budget, width=14),
+        f"{timedelta(seconds=int(progress.seconds))} · {progress.evaluations} evals · {progress.replies} replies"
+        f" · {progress.migrations} migrations · ${progress.usd:.2f}",
+    )
+    return Group(table, Text(f"best {best}", "bold"), totals)

@@ -1,0 +1,132 @@
+"""Results as text for people, or as JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evolve.records import Outcome, Verdict
+from evolve.units import format_time
+
+if TYPE_CHECKING:
+    from evolve.campaign import Ending, Question, Receipt
+    from evolve.genealogy import Entry, Status, Step
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Ideas and errors come from models and candidates, which must not be able to drive the terminal."""
+    return _CONTROL_CHARACTERS.sub("", text)
+
+
+def as_json(result: Any, **more: object) -> None:
+    print(json.dumps(asdict(result) | more if more else result, default=asdict, indent=2))
+
+
+def verdict(result: Verdict) -> None:
+    if not result.ok:
+        _say(f"rejected at {result.stage}: {result.reason}")
+    elif result.time_us is None:
+        _say("correct, not timed")
+    else:
+        _say(f"correct: {format_time(result.time_us)}, {result.speedup:.2f}× the speed of eager PyTorch")
+    for one in result.timings:
+        interval = f"{format_time(one.low_us)} to {format_time(one.high_us)}"
+        _say(f"  {one.shape}: {format_time(one.time_us)} (95% interval {interval}, {one.calls} calls)")
+    for note in result.notes:
+        _say(f"  note: {note}")
+
+
+def status(summary: Status) -> None:
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary.outcomes.items())
+    unpriced = f", and {summary.unpriced_replies} of unknown price" if summary.unpriced_replies else ""
+    _say(f"{summary.problem} on {summary.hardware}")
+    _say(f"  best         {_best(summary)}")
+    _say(f"  attempts     {summary.attempts}" + (f": {outcomes}" if outcomes else ""))
+    _say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
+    _say(f"  migrations   {summary.migrations}")
+    _say(f"  replies      {summary.replies} (${summary.usd:.2f}{unpriced})")
+
+
+def ending(end: Ending, summary: Status, problem: str) -> None:
+    folder = shlex.quote(str(end.folder))
+    _say(f"\nStopped: {end.reason}.")
+    status(summary)
+    steps = {}
+    if end.winner:
+        _say(f"  winner       {end.winner}")
+        steps[f"evolve lineage {folder}"] = "how the winner came to be"
+    if end.wants_replies:
+        steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
+    else:
+        steps[f"evolve log {folder}"] = "every attempt"
+        steps[f"evolve run {shlex.quote(problem)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
+    _say("\nNext:")
+    for command, purpose in steps.items():
+        _say(f"  {command:<{max(map(len, steps))}}  # {purpose}")
+
+
+def lineage(steps: list[Step]) -> None:
+    before = None
+    for step in steps:
+        gain = f"{before / step.time_us:.2f}×" if before and step.time_us else ""
+        before = step.time_us or before
+        origin = " ".join(
+            filter(
+                None, [step.mutator, step.island and f"on {step.island}", step.model and f"by {step.model}"]
+            )
+        )
+        tags = f"  [{', '.join(step.tags)}]" if step.tags else ""
+        _say(f"{step.id}  {format_time(step.time_us):>9}  {gain:>6}  {origin}{tags}")
+        moves = [f"Migrated to {', '.join(step.migrated_to)}."] if step.migrated_to else []
+        for line in textwrap.wrap(step.idea, 96) + moves:
+            _say(f"    {line}")
+
+
+def log(entries: list[Entry]) -> None:
+    for entry in entries:
+        detail = " ".join((entry.reason or entry.idea or "").split())
+        columns = (
+            f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
+        )
+        _say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail[:200]}")
+
+
+def questions(asked: list[Question], folder: Path) -> None:
+    for question in asked:
+        _say(
+            f"===== {question.mutator}; answer with: evolve tell {shlex.quote(str(folder))} {question.id} FILE =====\n"
+        )
+        _say(question.prompt)
+    if not asked:
+        _say("There is nothing to ask: no mutator of this campaign has a prompt to write now.")
+
+
+def receipt(result: Receipt) -> None:
+    if result.outcome is Outcome.PENDING:
+        _say(f"pending: the next `evolve run` judges the candidate {result.candidate}")
+    elif result.outcome is Outcome.IDEAS:
+        _say(f"ideas: {len(result.ideas)} stored; `evolve ask` has prompts to implement them")
+    else:
+        _say(f"{result.outcome}: {result.reason}")
+
+
+def standing(best_us: float, seed_us: float | None, eager_us: float) -> str:
+    seed = f"{seed_us / best_us:.2f}× the seed's speed ({format_time(seed_us)}), " if seed_us else ""
+    return f"{format_time(best_us)}: {seed}{eager_us / best_us:.2f}× PyTorch's ({format_time(eager_us)})"
+
+
+def _best(summary: Status) -> str:
+    if summary.best is None:
+        return "no correct kernel yet"
+    return f"{summary.best.id}, {standing(summary.best.time_us, summary.seed_us, summary.eager_us)}"
+
+
+def _say(text: str) -> None:
+    print(printable(text))

@@ -1,0 +1,6 @@
+"""What happened in a campaign, and how its winner came to be. This layer only reads the store."""
+
+from evolve.genealogy.lineage import Step, lineage
+from evolve.genealogy.status import Entry, Status, attempts, status
+
+__all__ = ["Entry", "Status", "Step", "attempts", "lineage", "status"]

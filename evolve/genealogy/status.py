@@ -1,0 +1,87 @@
+"""A campaign in figures, and attempt by attempt."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from evolve.records import Outcome, Plan, Timing
+from evolve.store import History
+
+
+@dataclass(frozen=True)
+class Best:
+    id: str
+    time_us: float
+    speedup: float  # over eager PyTorch
+    speedup_over_seed: float | None
+    timings: tuple[Timing, ...]
+
+
+@dataclass(frozen=True)
+class Status:
+    problem: str
+    hardware: str
+    attempts: int  # seeds and unfinished attempts included
+    replies: int
+    evaluations: int
+    migrations: int
+    usd: float
+    unpriced_replies: int  # not counted in `usd`
+    minutes: float
+    outcomes: dict[str, int]
+    eager_us: float
+    seed_us: float | None
+    best: Best | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    island: str | None
+    mutator: str
+    idea: str | None
+    outcome: Outcome
+    reason: str | None
+    candidate: str | None
+    time_us: float | None
+
+
+def status(history: History) -> Status:
+    return Status(
+        problem=history.problem.name,
+        hardware=history.bench.hardware,
+        attempts=len(history.plans),
+        replies=len(history.replies),
+        evaluations=history.evaluations,
+        migrations=len(history.migrations),
+        usd=history.usd,
+        unpriced_replies=sum(reply.usd is None for reply in history.replies.values()),
+        minutes=history.seconds / 60,
+        outcomes=dict(Counter(history.outcome(plan).outcome.value for plan in history.plans).most_common()),
+        eager_us=history.bench.eager_us,
+        seed_us=history.seed_us(),
+        best=_best(history),
+    )
+
+
+def attempts(history: History) -> list[Entry]:
+    """Every attempt in the order of its start, failures included."""
+    return [_entry(history, plan) for plan in history.plans.values()]
+
+
+def _best(history: History) -> Best | None:
+    candidate = history.best()
+    verdict = history.verdict(candidate.id) if candidate else None
+    if not candidate or not verdict or not verdict.time_us:
+        return None
+    seed_us = history.seed_us()
+    over_seed = seed_us / verdict.time_us if seed_us else None
+    return Best(
+        candidate.id, verdict.time_us, history.bench.eager_us / verdict.time_us, over_seed, verdict.timings
+    )
+
+
+def _entry(history: History, plan: Plan) -> Entry:
+    end = history.outcome(plan.id)
+    time_us = history.time_us(end.candidate) if end.candidate else None
+    idea = plan.idea.text if plan.idea else None
+    return Entry(plan.id, plan.island, plan.mutator, idea, end.outcome, end.reason, end.candidate, time_us)

@@ -1,0 +1,7 @@
+"""Quantities as people read them."""
+
+
+def format_time(time_us: float | None) -> str:
+    if time_us is None:
+        return "-"
+    return f"{time_us:.1f} µs" if time_us < 1000 else f"{time_us / 1000:.2f} ms"
