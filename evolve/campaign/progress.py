@@ -94,7 +94,7 @@ class Reporter:
                 name,
                 len(one.members),
                 one.evaluations,
-                one.members.elite and one.members.elite.time_us,
+                one.members.elite.time_us if one.members.elite else None,
                 one.latest_idea,
             )
             for name, one in self._state.population.islands.items()

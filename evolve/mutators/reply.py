@@ -54,7 +54,8 @@ def edits_in(text: str) -> list[Edit]:
 
 def fenced_blocks(text: str) -> list[str]:
     blocks: list[str] = []
-    opening, lines = "", []
+    lines: list[str] = []
+    opening = ""
     for line in text.split("\n"):
         fence = _FENCE.fullmatch(line)
         if fence and not opening:

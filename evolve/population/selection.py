@@ -35,4 +35,4 @@ def select(
                 entrants, 1
             )
     # Rounding can leave the roulette's pointer past the last entrant.
-    return (chosen or entrants)[0].member  # type: ignore[no-any-return]
+    return (chosen or entrants)[0].member

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -40,7 +41,7 @@ def facts(device: torch.device) -> dict[str, str]:
     }
     if device.type == "cpu":
         return found | {"vector instructions": torch.backends.cpu.get_cpu_capability()}
-    gpu = torch.cuda.get_device_properties(device)
+    gpu: Any = torch.cuda.get_device_properties(device)
     return found | {
         "Triton": next((one.version for one in metadata.distributions(name="triton")), "not installed"),
         "architecture": f"sm_{gpu.major}{gpu.minor}",

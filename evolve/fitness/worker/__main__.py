@@ -51,7 +51,9 @@ class Spawner:
             case {"kill": pid, "wait": wait}:
                 _kill(pid)
                 self._workers.remove(pid)
-                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if wait else self._dying.add(pid)
+                if not wait:
+                    self._dying.add(pid)
+                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if wait else None
                 self._judge.send({"status": status})
         self._dying = {pid for pid in self._dying if os.waitpid(pid, os.WNOHANG)[0] == 0}
 

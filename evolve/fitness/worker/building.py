@@ -62,7 +62,7 @@ def work_held_back() -> Iterator[None]:
     with (
         patch.object(JITFunction, "run", compile_only),
         patch.object(Autotuner, "run", compile_every_config),
-        _ShapesOnly(),
+        _ShapesOnly(),  # type: ignore[no-untyped-call]
     ):
         yield
 

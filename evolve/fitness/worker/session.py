@@ -132,4 +132,4 @@ class Session:
         for tensor in found.values():
             storage = tensor.untyped_storage()
             if not self._arena.holds(tensor) and storage.data_ptr() not in self._weights:
-                storage.fill_(0xFF)  # NaN in every float type
+                tensor.new_empty(0, dtype=torch.uint8).set_(storage).fill_(0xFF)  # NaN in every float type
