@@ -1,4 +1,4 @@
-"""Starts or resumes a campaign. Whatever can be wrong with the input is found before the folder is touched."""
+"""Starts or resumes a campaign. Bad input is found before the folder is touched."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from evolve.campaign.interruptible import run_interruptibly
 from evolve.campaign.loop import Loop
 from evolve.campaign.progress import WINNER_FILE, Progress, Reporter
 from evolve.campaign.request import Request
-from evolve.campaign.roster import Roster
+from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.config import Settings
@@ -61,8 +61,8 @@ async def _run(request: Request, watch: Callable[[Progress], None] | None, stop:
         )
         if not wanted and not earlier and roster.is_empty:
             raise UsageError(
-                f"{problem.name} has no seed kernel for {judge.bench.device}, and there is no LLM to write one; "
-                "pass --seed-kernel FILE, set GEMINI_API_KEY, or name a model under llm in islands.yaml"
+                f"{problem.name} has no seed for {judge.bench.device}, and there is no LLM to write one; "
+                f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
             )
         measured = earlier.verdicts.get(judge.bench.key, {}) if earlier else {}
         planted = seeds.judged([seed for seed in wanted if fingerprint(seed.source) not in measured], judge)
@@ -80,9 +80,7 @@ async def _run(request: Request, watch: Callable[[Progress], None] | None, stop:
         for seed, verdict in planted:
             workshop.plant(seed.name, seed.source, verdict)
         if roster.is_empty:
-            _log.warning(
-                "No LLM, so tune runs alone. To add one, set GEMINI_API_KEY or name a model under llm in islands.yaml."
-            )
+            _log.warning(f"No LLM, so tune runs alone. To add one, {HOW_TO_ADD_AN_LLM}.")
         reporter = Reporter(state, budget, folder, watch)
         reason = await Loop(state, workshop, judge, roster, budget, reporter, stop).run()
         return Ending(

@@ -74,7 +74,8 @@ class Reporter:
         time_us = self._history.time_us(attempt.candidate) if attempt.candidate else None
         ideas = attempt.ideas or ([plan.idea] if plan.idea else [])
         detail = " ".join((attempt.reason or " | ".join(idea.text for idea in ideas)).split())
-        return f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}  {detail[:160]}"
+        columns = f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}"
+        return f"{columns}  {detail[:160]}"
 
     def _write_winner(self) -> None:
         best = self._history.best()

@@ -30,7 +30,7 @@ class Request:
     usd: float | None = None
 
     def setup(self, earlier: Setup | None) -> tuple[Settings, Setup]:
-        """The settings named now, else those named before, else ./islands.yaml, else the last or the default."""
+        """Those named now, else those named before, else ./islands.yaml, else the last or the default."""
         found = Path(SETTINGS_FILE)
         if self.settings is None and earlier and (earlier.chosen or not found.is_file()):
             return config.validate(earlier.settings, "the campaign's settings"), earlier

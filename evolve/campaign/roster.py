@@ -12,6 +12,7 @@ from evolve.errors import UsageError
 from evolve.llm import Completion, Model, default_models
 from evolve.records import Attempt, Outcome
 
+HOW_TO_ADD_AN_LLM = "set GEMINI_API_KEY or name a model under llm in islands.yaml"
 _log = logging.getLogger("evolve")
 # Useless replies use up no evaluations, so without this a broken model could be paid for ever.
 _USELESS_IN_A_ROW = 25
@@ -33,9 +34,7 @@ class Roster:
         asking = [island for island in settings.islands if set(settings.mutators_of(island)) != {"tune"}]
         assigned = {island.name: island.llm or next(iter(named)) for island in asking if named}
         if not named and not any("tune" in settings.mutators_of(island) for island in settings.islands):
-            raise UsageError(
-                "these mutators need an LLM: set GEMINI_API_KEY, or name a model under llm in islands.yaml"
-            )
+            raise UsageError(f"these mutators need an LLM: {HOW_TO_ADD_AN_LLM}")
         async with AsyncExitStack() as stack:
             models = {}
             for name in dict.fromkeys(assigned.values()):
@@ -45,7 +44,7 @@ class Roster:
                     if budget.limits.usd is not None and model.cost(Completion("")) is None:
                         raise UsageError(
                             f"a dollar limit needs the price of '{model.id}'; under llm.{name}, set "
-                            "price: {input: ..., output: ...} in dollars for a million tokens, or 0 if it is free"
+                            "price: {input: ..., output: ...} in dollars for a million tokens (0 if free)"
                         )
                     await model.check()
             yield cls(assigned, models)

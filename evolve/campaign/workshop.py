@@ -1,4 +1,4 @@
-"""The steps of an attempt: start it, take its reply, settle its verdict. Each is stored whole or not at all."""
+"""The steps of an attempt: start it, take its reply, settle its verdict. Each is stored whole."""
 
 import random
 from dataclasses import replace

@@ -69,7 +69,7 @@ def view(progress: Progress) -> Group:
     totals = Table.grid(padding=(0, 2))
     totals.add_row(
         ProgressBar(total=1, completed=progress.share_of_budget, width=14),
-        f"{timedelta(seconds=int(progress.seconds))} · {progress.evaluations} evals · {progress.replies} replies"
-        f" · {progress.migrations} migrations · ${progress.usd:.2f}",
+        f"{timedelta(seconds=int(progress.seconds))} · {progress.evaluations} evals"
+        f" · {progress.replies} replies · {progress.migrations} migrations · ${progress.usd:.2f}",
     )
     return Group(table, Text(f"best {best}", "bold"), totals)

@@ -99,10 +99,9 @@ def log(entries: list[Entry]) -> None:
 
 
 def questions(asked: list[Question], folder: Path) -> None:
+    tell = f"evolve tell {shlex.quote(str(folder))}"
     for question in asked:
-        _say(
-            f"===== {question.mutator}; answer with: evolve tell {shlex.quote(str(folder))} {question.id} FILE =====\n"
-        )
+        _say(f"===== {question.mutator}; answer with: {tell} {question.id} FILE =====\n")
         _say(question.prompt)
     if not asked:
         _say("There is nothing to ask: no mutator of this campaign has a prompt to write now.")

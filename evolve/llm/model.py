@@ -1,7 +1,7 @@
 """A named model: its provider, its key, the one layer of retries, and its price."""
 
-import asyncio
 import os
+from asyncio import sleep, wait_for
 from dataclasses import replace
 
 from evolve.config import LLMSettings
@@ -65,7 +65,7 @@ class Model:
     async def check(self) -> None:
         """Find a wrong key or address before anything is spent. Not every server knows the request."""
         try:
-            await asyncio.wait_for(self._provider.probe(), _PROBE_SECONDS)
+            await wait_for(self._provider.probe(), _PROBE_SECONDS)
         except Unreachable as error:
             where = self._settings.base_url or "its server"
             raise UsageError(f"llm '{self.name}' cannot reach {where}: {self._redact(error)}") from None
@@ -93,7 +93,7 @@ class Model:
                 wait = next(waits, None)
                 if wait is None or (error.retry_after or 0) > _LONGEST_WAIT:
                     raise Unavailable(self._redact(error)) from None
-                await asyncio.sleep(wait if error.retry_after is None else error.retry_after)
+                await sleep(wait if error.retry_after is None else error.retry_after)
 
     def cost(self, completion: Completion) -> float | None:
         """In US dollars; None if the model's price is unknown."""

@@ -65,6 +65,7 @@ class Prompts:
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
+            keep_trailing_newline=True,
         )
 
     def render(self, mutator: str, settings: MutatorSettings, brief: Brief) -> tuple[str, str]:

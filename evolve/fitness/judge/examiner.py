@@ -123,14 +123,18 @@ class Examiner:
             contestant.check(reference, repeated)
 
     def _confirm(self, source: str, rival: Rival | None) -> Verdict:
-        """Time a would-be elite again, in a new worker and beside the incumbent, so that luck does not win."""
+        """Time a would-be elite again, in a new worker beside the incumbent, so that luck does not win."""
         if rival is None:
             with self._enter(source) as contestant, self._turn, _stage(Stage.TIMING):
                 return replace(self._verdict(self._time([contestant], _CONFIRM_CALLS)[0]), confirmed=True)
         try:
-            with self._enter(source) as contestant, self._enter(rival.source) as incumbent:
-                with self._turn, _stage(Stage.TIMING):
-                    ours, theirs = self._time([contestant, incumbent], _CONFIRM_CALLS)
+            with (
+                self._enter(source) as contestant,
+                self._enter(rival.source) as incumbent,
+                self._turn,
+                _stage(Stage.TIMING),
+            ):
+                ours, theirs = self._time([contestant, incumbent], _CONFIRM_CALLS)
         except _Rejection:
             # The incumbent may be the one that failed. Alone, the candidate answers for itself only.
             alone = self._confirm(source, None)

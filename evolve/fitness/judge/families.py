@@ -66,7 +66,7 @@ def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 
 def _scaled(factor: float) -> Family:
-    return Family(f"inputs ×{factor:.3g}", lambda x, _: x * factor, stress=True)
+    return Family(f"inputs ×{factor:.4g}", lambda x, _: x * factor, stress=True)
 
 
 def _shifted(mean: float) -> Family:

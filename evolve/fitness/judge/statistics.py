@@ -31,7 +31,7 @@ def wins(
     weights: Sequence[float],
     margin: float,
 ) -> bool:
-    """Whether we are faster by more than `margin`. Calls that ran side by side are paired, to cancel drift."""
+    """Whether we are faster by more than `margin`. Neighbouring calls are paired, to cancel drift."""
 
     def rounds(by_shape: Sequence[Sequence[Sample]]) -> list[float]:
         return [fmean([one.time_us for one in calls], weights) for calls in zip(*by_shape, strict=False)]

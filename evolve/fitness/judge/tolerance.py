@@ -76,7 +76,9 @@ class Expected:
             odd = ~(output.isfinite() & self.truth.isfinite()) & ~_same(output, self.truth)
             if odd.any():
                 return self._count(output, odd, "are NaN or infinite where PyTorch's are not, or the reverse")
-        sizes = f"rms error {rms:.2g} (limit {self.rms_limit:.2g}), largest {largest:.2g} (limit {self.max_limit:.2g})"
+        sizes = f"largest relative error {largest:.2g} (limit {self.max_limit:.2g})"
+        if math.isfinite(self.rms_limit):
+            sizes += f", rms {rms:.2g} (limit {self.rms_limit:.2g})"
         if largest <= self.max_limit:
             return f"less accurate than PyTorch: {sizes}"
         wrong = torch.cat([self._error(*pair) > self.max_limit for pair in _chunks(output, self.truth)])
@@ -86,7 +88,8 @@ class Expected:
         first = wrong.flatten().byte().argmax().cpu()
         index = tuple(int(one) for one in torch.unravel_index(first, wrong.shape)) if wrong.ndim else ()
         values = f"{output[index].item():.6g} instead of {self.truth[index].item():.6g}"
-        return f"{int(wrong.count_nonzero()):,} of {wrong.numel():,} outputs {how}, first at {list(index)}: {values}"
+        share = f"{int(wrong.count_nonzero()):,} of {wrong.numel():,}"
+        return f"{share} outputs {how}, first at {list(index)}: {values}"
 
     def _error(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
         """NaN or infinite wherever the two disagree about being finite."""

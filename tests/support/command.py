@@ -1,0 +1,22 @@
+"""Runs the real command line in a process of its own."""
+
+import json
+import subprocess
+import sys
+
+COMMAND = [sys.executable, "-m", "evolve"]
+
+
+def evolve(*arguments, status=0, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def evolve_json(*arguments, **options):
+    return json.loads(evolve(*arguments, "--json", **options).stdout)
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

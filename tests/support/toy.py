@@ -1,0 +1,41 @@
+"""A small problem, and a C++ seed that does its work many times over, so that gains dwarf any noise."""
+
+PROBLEM = """\
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return 2 * x + 1
+
+def get_inputs():
+    return [torch.randn(64, 64)]
+
+def get_init_inputs():
+    return []
+"""
+
+SEED = '''\
+import torch
+from evolve import native
+
+REPEATS = 4096  # tune: 256, 512, 1024, 2048, 4096
+UNUSED = 0  # tune: 0, 1
+SHORTCUT = 1
+
+library = native.cpp(r"""
+extern "C" void affine(const float* x, volatile float* out, long n) {
+    for (int pass = 0; pass < 1 + REPEATS / SHORTCUT; ++pass)
+        for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;
+}
+""", REPEATS=REPEATS, SHORTCUT=SHORTCUT)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        library.affine(x, out, x.numel())
+        return out
+'''
+
+
+def edit(search, replace):
+    return f"<<<<<<< SEARCH\n{search}\n=======\n{replace}\n>>>>>>> REPLACE\n"

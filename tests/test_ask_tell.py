@@ -1,0 +1,119 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import evolve, evolve_json
+from support.toy import PROBLEM, SEED, edit
+
+import evolve as package
+
+SETTINGS = """\
+llm:
+  agent: {provider: external, model: an-agent}
+mutators:
+  ideate: {ideas: 2}
+  edit: {weight: 2}
+  mine: {prompt: mine.md}
+  repair: {}
+  tune: {weight: 2}
+islands: [{name: only}]
+"""
+FASTER = edit("SHORTCUT = 1", "SHORTCUT = 64")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A campaign after its first run. The files that it started from are gone."""
+    inputs, folder = tmp_path_factory.mktemp("inputs"), tmp_path_factory.mktemp("campaign")
+    files = {
+        "problem.py": PROBLEM,
+        "seed.py": SEED,
+        "s.yaml": SETTINGS,
+        "mine.md": "Mine {{ parent.source }}",
+    }
+    for name, text in files.items():
+        (inputs / name).write_text(text)
+    ending = evolve_json("run", inputs, "-c", inputs / "s.yaml", "-o", folder, "--device", "cpu")
+    assert ending["stopped"] == "only unanswered prompts are left"
+    shutil.rmtree(inputs)
+    return folder
+
+
+@pytest.fixture
+def campaign(original, workspace):
+    return package.Campaign(shutil.copytree(original, workspace / "copy"))
+
+
+def asked_by(campaign, mutator):
+    return next(question for question in campaign.ask(8) if question.mutator == mutator)
+
+
+def test_tune_gets_its_share_and_no_more(campaign):
+    assert [entry.mutator for entry in campaign.log()] == ["seed", "tune", "tune"]
+
+
+def test_ask_and_tell_work_on_a_copy_without_torch(campaign):
+    Path("blocked").mkdir()
+    Path("blocked/torch.py").write_text("raise SystemExit('torch was imported')")
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(["blocked", os.environ.get("PYTHONPATH", "")])}
+    questions = evolve_json("ask", "copy", "-n", 3, env=env)
+    assert [question["mutator"] for question in questions] == ["ideate", "edit", "mine"]
+    assert evolve_json("ask", "copy", "-n", 3, env=env) == questions
+    assert questions[2]["prompt"] == f"Mine {campaign.show(questions[2]['parent'])}"
+
+    receipt = evolve_json("tell", "copy", questions[1]["id"], "-", input=FASTER, env=env)
+    assert receipt["outcome"] == "pending"
+    assert "SHORTCUT = 64" in evolve("show", "copy", receipt["candidate"], env=env).stdout
+    useless = evolve_json("tell", "copy", questions[2]["id"], "-", input="No.", env=env, status=1)
+    assert (useless["outcome"], useless["candidate"]) == ("unusable", None)
+
+
+def test_told_ideas_are_asked_about_at_once(campaign):
+    [question] = campaign.ask(1)
+    ideas = [{"idea": f"Idea number {number}.", "tags": ["loops"]} for number in range(3)]
+    assert len(campaign.tell(question.id, json.dumps(ideas)).ideas) == 2
+    assert "> Idea number 0." in campaign.ask(1)[0].prompt
+
+
+def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(campaign):
+    told = campaign.tell(asked_by(campaign, "edit").id, FASTER)
+    Path("islands.yaml").write_text("mutators: {tune: {}}")
+    package.run("toy", campaign.folder)
+    step = next(step for step in campaign.lineage() if step.id == told.candidate)
+    assert (step.mutator, step.model) == ("edit", "an-agent")
+    assert (
+        sum(entry.mutator == "tune" for entry in campaign.log()) == 6
+    )  # 8 prompts at 2:4, and a round ahead
+
+
+def test_a_failed_edit_goes_to_repair_with_the_nearest_match(campaign):
+    [_, question] = campaign.ask(2)
+    campaign.tell(question.id, edit("SHORTCUT = 2", "SHORTCUT = 3"))
+    assert "The nearest is at line 6:\nSHORTCUT = 1" in asked_by(campaign, "repair").prompt
+
+
+def test_a_change_of_comments_is_a_duplicate(campaign):
+    receipt = campaign.tell(
+        asked_by(campaign, "edit").id, edit("SHORTCUT = 1", "SHORTCUT=(1)  # much faster")
+    )
+    assert (receipt.outcome, receipt.candidate) == ("duplicate", None)
+
+
+def test_a_second_reply_and_an_unknown_id_are_refused_and_lose_nothing(campaign):
+    question = asked_by(campaign, "edit")
+    campaign.tell(question.id, FASTER)
+    before = campaign.log()
+    with pytest.raises(package.UsageError, match="already has a reply"):
+        campaign.tell(question.id, "Again.")
+    with pytest.raises(package.UsageError, match="no prompt 'nonsense'"):
+        campaign.tell("nonsense", FASTER)
+    assert campaign.log() == before
+
+
+def test_a_folder_of_another_problem_is_refused_untouched(campaign):
+    before = (campaign.folder / "campaign.db").read_bytes()
+    assert "holds a campaign for the problem" in evolve("run", "softmax", "-o", "copy", status=2).stderr
+    assert "runs on cpu" in evolve("run", "toy", "-o", "copy", "--device", "cuda", status=2).stderr
+    assert (campaign.folder / "campaign.db").read_bytes() == before

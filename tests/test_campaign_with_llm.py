@@ -1,0 +1,134 @@
+"""Whole campaigns: a real SDK, a local server, real builds and real timings."""
+
+import json
+import re
+import zlib
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from sqlite3 import connect
+
+import pytest
+import yaml
+from support.command import evolve_json
+from support.llm_server import KEY, LLMServer, Raw, in_turn
+from support.toy import SEED, edit
+
+import evolve
+
+LOOP = "        for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;"
+ONE_ISLAND = {"islands": [{"name": "only"}]}
+
+
+class StandIn:
+    """Answers by the kind of prompt. Its first edit does not compile, and its second is only prose."""
+
+    def __init__(self):
+        self.calls = Counter()
+
+    def __call__(self, prompt):
+        self.calls["all"] += 1
+        if "JSON list" in prompt:
+            return json.dumps([{"idea": f"Skip passes, way {self.calls['all']}.", "tags": ["Loops"]}])
+        source = re.search(r"# The current kernel\n\n```python\n(.*?)```", prompt, re.DOTALL)[1]
+        shortcut = re.search(r"^SHORTCUT = (\d+)$", source, re.MULTILINE)
+        faster = f"SHORTCUT = {2 * int(shortcut[1]) + self.calls['all']}"
+        if "oops" in source:
+            return edit(LOOP + " oops", LOOP) + edit(shortcut[0], faster)
+        if "afresh" in prompt:
+            return f"Here it is:\n```python\n{source.replace(shortcut[0], faster)}```"
+        self.calls["edit"] += 1
+        return {1: edit(LOOP, LOOP + " oops"), 2: "I would unroll."}.get(
+            self.calls["edit"], edit(shortcut[0], faster)
+        )
+
+
+@pytest.fixture(autouse=True)
+def key(workspace, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", KEY)
+
+
+def run(server, provider="openai", *, llm=(), limits=(), **settings):
+    config = {
+        "llm": {"main": server.settings(provider, concurrency=1, **dict(llm))},
+        **ONE_ISLAND,
+        **settings,
+    }
+    return evolve.run("toy", "out", config=config, device="cpu", **dict(limits))
+
+
+@pytest.mark.parametrize("provider", ["gemini", "openai"])
+def test_every_mutator_works_through_the_sdk(provider):
+    Path("prompts").mkdir()
+    Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')
+    mutators = {name: {} for name in ("ideate", "rewrite", "crossover", "repair", "tune")}
+    with LLMServer(StandIn()) as server:
+        settings = {
+            "llm": {"main": server.settings(provider, concurrency=1, price={"input": 1, "output": 10})},
+            "mutators": {"edit": {"weight": 2}, "mine": {"prompt": "prompts/mine.md"}, **mutators},
+            "migration": {"every": 3},
+        }
+        Path("islands.yaml").write_text(yaml.safe_dump(settings))
+        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 24)
+
+    assert status["evaluations"] == 24
+    assert status["replies"] == len(server.prompts)
+    assert status["usd"] == pytest.approx(0.003 * len(server.prompts))
+    assert status["migrations"] >= 1
+    assert status["best"]["speedup_over_seed"] > 2
+
+    log = evolve_json("log", "out")
+    assert {entry["mutator"] for entry in log} == {"seed", "edit", "mine", *mutators}
+    assert {entry["island"] for entry in log} == {None, "memory", "compute"}
+    reasons = {entry["outcome"]: entry["reason"] for entry in log}
+    assert reasons["rejected"].startswith("build:")
+    assert "neither a SEARCH/REPLACE edit nor a whole file" in reasons["unusable"]
+
+    repairs = [prompt for prompt in server.prompts if "# What went wrong" in prompt]
+    assert any(re.search(r"kernel\.cpp:\d+:\d+: error: .*oops", prompt) for prompt in repairs)
+    assert any("I would unroll." in prompt for prompt in repairs)
+    assert any("> Skip passes, way" in prompt for prompt in server.prompts)
+
+    chain = evolve_json("lineage", "out")
+    assert chain[0]["mutator"] == "seed"
+    assert [step["parents"][0] for step in chain[1:]] == [step["id"] for step in chain[:-1]]
+
+    with closing(connect("out/campaign.db")) as database:
+        texts = b"".join(zlib.decompress(body) for [body] in database.execute("SELECT body FROM texts"))
+    assert KEY.encode() not in texts + Path("out/campaign.db").read_bytes()
+
+
+def test_a_key_alone_brings_gemini_in_and_with_no_seed_it_writes_one(monkeypatch):
+    Path("toy/seed.py").unlink()
+    with LLMServer(lambda prompt: f"```python\n{SEED}```") as server:
+        monkeypatch.setenv("GEMINI_API_KEY", KEY)
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
+        campaign = evolve.run("toy", device="cpu", evals=1)
+    [step] = campaign.lineage()
+    assert (step.mutator, step.model) == ("translate", "gemini-4-hydrogen")
+    assert campaign.show() == SEED
+
+
+def test_a_dollar_limit_holds_across_runs():
+    with LLMServer(lambda prompt: "No.") as server:
+        for _ in range(2):
+            campaign = run(server, "gemini", mutators={"edit": {}}, limits={"usd": 0.01})
+    # The second run cannot know what a reply costs until it has had one.
+    assert 3 <= len(server.prompts) <= 4
+    assert campaign.status().usd < 0.01 + 0.003
+
+
+def test_a_model_that_only_gives_useless_replies_is_not_paid_for_ever(caplog):
+    with LLMServer(lambda prompt: "No.") as server:
+        campaign = run(server, mutators={"edit": {}})
+    assert campaign.status().outcomes == {"unusable": 25, "correct": 1}
+    assert "25 replies in a row were useless" in caplog.text
+
+
+def test_a_prompt_that_an_outage_left_unanswered_is_sent_by_the_next_run():
+    quota = Raw(429, {"error": {"code": "insufficient_quota", "message": "Pay."}})
+    with LLMServer(in_turn(quota, edit("SHORTCUT = 1", "SHORTCUT = 9"))) as server:
+        assert run(server, mutators={"edit": {}}).status().outcomes == {"correct": 1, "waiting": 1}
+        campaign = run(server, mutators={"edit": {}}, limits={"evals": 2})
+    assert server.prompts[0] == server.prompts[1]
+    assert campaign.status().attempts == campaign.status().evaluations == 2

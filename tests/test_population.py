@@ -1,0 +1,115 @@
+"""The islands, fed made-up records."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from evolve.config import validate
+from evolve.population import Archipelago
+from evolve.records import Attempt, Bench, Candidate, Evaluation, Idea, Migration, Outcome, Plan, Verdict
+
+BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
+
+
+class World:
+    def __init__(self, islands=({"name": "a"},), **settings):
+        self.population = Archipelago(validate({"islands": islands, **settings}, ""), BENCH)
+        self.islands = self.population.islands
+        self.rng = random.Random(0)
+        self.add("seed", 100, island=None, tags=())
+
+    def add(self, name, time_us, island="a", tags=("tag",), confirmed=True, structure=None, bench="bench"):
+        plan = Plan(name, island, "edit", idea=Idea(name, tags))
+        self.population.observe(Candidate(name, plan, "", "triton", structure or name, tunable=True))
+        self.population.observe(Evaluation(name, bench, Verdict(True, time_us=time_us, confirmed=confirmed)))
+
+    def members(self, island="a"):
+        return [member.id for member in self.islands[island].members]
+
+    def start(self):
+        plan = self.islands["a"].plan(self.rng, llm=True, tune=True)
+        self.population.observe(plan := replace(plan, id=str(self.rng.random())))
+        return plan
+
+
+def test_weights_share_out_the_attempts():
+    world = World(mutators={"edit": {"weight": 5}, "tune": {"weight": 3}, "rewrite": {}})
+    assert Counter(world.start().mutator for _ in range(90)) == {"edit": 50, "tune": 30, "rewrite": 10}
+
+
+def test_a_full_island_keeps_its_elite_and_the_sole_owner_of_a_tag():
+    world = World([{"name": "a", "size": 3}])
+    world.add("odd", 90, tags=("rare",))
+    world.add("elite", 50)
+    for time_us in (40, 41, 42):
+        world.add(f"lucky{time_us}", time_us, confirmed=False)
+    assert world.members() == ["lucky40", "elite", "odd"]
+    assert world.islands["a"].members.elite.id == "elite"
+
+
+def test_one_structure_cannot_fill_an_island():
+    world = World()
+    for time_us in range(1, 30):
+        world.add(f"tuned{time_us}", time_us, structure="same")
+    assert world.members() == ["tuned1", "tuned2", "tuned3", "seed"]
+
+
+def test_times_from_another_bench_admit_nobody():
+    world = World()
+    world.add("elsewhere", 1, bench="other")
+    assert world.members() == ["seed"]
+
+
+@pytest.mark.parametrize(
+    ("selection", "least", "most"),
+    [("best", 1, 1), ("tournament", 0.8, 0.95), ("rank", 0.6, 0.75), ("random", 0.4, 0.6)],
+)
+def test_selectors_favour_the_faster_parent_by_their_own_measure(selection, least, most):
+    world = World([{"name": "a", "selection": selection}], mutators={"edit": {}})
+    world.add("fast", 10)
+    assert least <= sum(world.start().parents == ("fast",) for _ in range(400)) / 400 <= most
+
+
+def test_a_new_structure_is_tuned_before_it_is_written_off():
+    world = World([{"name": "a", "selection": "best"}], mutators={"tune": {}})
+    world.add("slower", 150)
+    world.add("hopeless", 900)
+    assert Counter(world.start().parents[0] for _ in range(20)) == {"seed": 16, "slower": 4}
+
+
+def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
+    world = World(mutators={"ideate": {"branches": 2}, "edit": {}})
+    ideas = (Idea("One."), Idea("Two."))
+    world.population.observe(Attempt(world.start().id, Outcome.IDEAS, ideas=ideas))
+    assert [world.start().idea for _ in range(4)] == [*ideas, *ideas]
+    assert world.start().mutator == "ideate"
+
+
+def test_playbook_ideas_follow_the_islands_tags():
+    world = World([{"name": "a", "tags": ["occupancy"]}], mutators={"edit": {}})
+    assert all("occupancy" in world.start().idea.tags for _ in range(10))
+
+
+def test_repair_gives_up_after_its_tries():
+    world = World(mutators={"edit": {}, "repair": {"tries": 2, "weight": 100}})
+    mutators = []
+    for _ in range(4):
+        mutators.append((plan := world.start()).mutator)
+        world.population.observe(Attempt(plan.id, Outcome.UNUSABLE, "No."))
+    assert mutators == ["edit", "repair", "repair", "edit"]
+
+
+@pytest.mark.parametrize(("topology", "destinations"), [("ring", "b"), ("full", "bc"), ("none", "")])
+def test_confirmed_elites_migrate_by_reference_and_stay_at_home(topology, destinations):
+    world = World([{"name": name} for name in "abc"], migration={"every": 2, "topology": topology})
+    world.add("elite", 50)
+    assert world.population.migrations_due() == []
+    world.add("lucky", 40, confirmed=False)
+    due = world.population.migrations_due()
+    assert due == [Migration("elite", "a", name) for name in destinations]
+    for migration in due:
+        world.population.observe(migration)
+    assert [name for name in "abc" if "elite" in world.members(name)] == ["a", *destinations]
+    assert world.population.migrations_due() == []

@@ -1,0 +1,89 @@
+import pytest
+from support.toy import edit
+
+from evolve.mutators import Unusable, apply_reply, read_ideas
+from evolve.records import Idea
+
+PARENT = """\
+A = 1
+
+class ModelNew:
+    def forward(self, x):
+        if x:
+            y = x + A
+        return y
+"""
+CHILD = PARENT.replace("x + A", "x - A")
+EDIT = edit("            y = x + A", "            y = x - A")
+REPLIES = {
+    "plain": EDIT,
+    "prose": f"Subtraction is faster.\n\n{EDIT}\nThat is all.",
+    "thinking": f"<think>{edit('A = 1', 'A = 2')}</think>{EDIT}",
+    "fence around": f"```python\n{EDIT}```",
+    "fences inside": edit("```python\n            y = x + A\n```", "```\n            y = x - A\n```"),
+    "CRLF": EDIT.replace("\n", "\r\n"),
+    "dedented": edit("if x:\n    y = x + A", "if x:\n    y = x - A"),
+    "tabs": edit("\t\tif x:\n\t\t\ty = x + A", "\t\tif x:\n\t\t\ty = x - A"),
+    "two edits in a row": edit("y = x + A", "y = 0") + edit("y = 0", "y = x - A"),
+    "whole file": f"Before:\n```python\n{PARENT}```\nAfter:\n```python\n{CHILD}```\nUse:\n```\nModelNew()\n```",
+    "bare file": CHILD,
+}
+
+
+@pytest.mark.parametrize("reply", REPLIES.values(), ids=REPLIES)
+def test_replies_apply_as_models_write_them(reply):
+    assert apply_reply(reply, PARENT) == CHILD
+
+
+def test_an_empty_replacement_deletes():
+    assert apply_reply("<<<<<<< SEARCH\nA = 1\n=======\n>>>>>>> REPLACE", PARENT) == PARENT.removeprefix(
+        "A = 1\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("  \n", "empty"),
+        ("Use shared memory.", "neither"),
+        ("<think>Hmm", "cut off"),
+        (EDIT.replace(">>>>>>> REPLACE", ""), "cut off"),
+        (f"```python\n{CHILD}", "cut off"),
+        (EDIT.replace("=======\n", ""), "malformed"),
+        ("```python\ny = 1\n```", "defines ModelNew"),
+        (edit("", "B = 2"), "empty SEARCH"),
+        (edit("x + A", "x - A"), "nearest is at line 6"),
+        (EDIT + edit("B = 1", "B = 2"), "edit 2 of 2"),
+        (edit("A = 1", "A = 1\nA = 1") + edit("A = 1", "A = 2"), "matches at lines 1, 2"),
+    ],
+)
+def test_a_reply_that_cannot_be_applied_says_why(reply, reason):
+    with pytest.raises(Unusable, match=reason):
+        apply_reply(reply, PARENT)
+
+
+def test_lines_outside_the_evolve_block_never_change():
+    parent = PARENT.replace("A = 1\n", "# EVOLVE-BLOCK-START\nA = 1\n# EVOLVE-BLOCK-END\n")
+    assert "A = 2" in apply_reply(edit("A = 1", "A = 2"), parent)
+    for reply in (EDIT, f"```\n{PARENT}```", edit("# EVOLVE-BLOCK-END", "")):
+        with pytest.raises(Unusable, match="outside"):
+            apply_reply(reply, parent)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '[{"idea": "Load once.", "tags": ["memory-access"]}]',
+        'Sure:\n```json\n{"ideas": [{"tags": "Memory Access", "text": "Load\nonce."}]}\n```',
+        "[{'idea': 'Load once.', 'tags': ['memory_access',],},]",
+        '[{"idea": "Load once.", "tags": ["memory-access"]}, {"idea": "Cut o',
+    ],
+)
+def test_ideas_are_read_from_imperfect_json(reply):
+    assert read_ideas(reply, 3) == (Idea("Load once.", ("memory-access",)),)
+
+
+@pytest.mark.parametrize("reply", ["Load once.", '[{"idea": "...", "tags": ["..."]}]', '[{"idea": 3}]'])
+def test_a_reply_without_ideas_is_unusable(reply):
+    with pytest.raises(Unusable, match="no idea"):
+        read_ideas(reply, 3)
