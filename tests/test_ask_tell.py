@@ -83,9 +83,8 @@ def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(camp
     package.run("toy", campaign.folder)
     step = next(step for step in campaign.lineage() if step.id == told.candidate)
     assert (step.mutator, step.model) == ("edit", "an-agent")
-    assert (
-        sum(entry.mutator == "tune" for entry in campaign.log()) == 6
-    )  # 8 prompts at 2:4, and a round ahead
+    tunes = [entry for entry in campaign.log() if entry.mutator == "tune"]
+    assert len(tunes) == 3  # two to begin with, and the answer earned one more
 
 
 def test_a_failed_edit_goes_to_repair_with_the_nearest_match(campaign):

@@ -25,7 +25,7 @@ REPLIES = {
     "dedented": edit("if x:\n    y = x + A", "if x:\n    y = x - A"),
     "tabs": edit("\t\tif x:\n\t\t\ty = x + A", "\t\tif x:\n\t\t\ty = x - A"),
     "two edits in a row": edit("y = x + A", "y = 0") + edit("y = 0", "y = x - A"),
-    "whole file": f"Before:\n```python\n{PARENT}```\nAfter:\n```python\n{CHILD}```\nUse:\n```\nModelNew()\n```",
+    "whole file": f"Before:\n```\n{PARENT}```\nAfter:\n```python\n{CHILD}```\nUse:\n```\nModelNew()\n```",
     "bare file": CHILD,
 }
 

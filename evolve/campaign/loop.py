@@ -101,13 +101,17 @@ class Loop:
         return self._roster.note(model, usd, self._workshop.take_reply(plan.id))
 
     async def _evaluate(self, candidate: Candidate) -> None:
-        elite = self._state.population.home_of(candidate.plan).members.elite
-        rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite else None
+        members = self._state.population.home_of(candidate.plan).members
         source = self._state.source_of(candidate.id)
-        verdict = await asyncio.get_running_loop().run_in_executor(
-            self._threads, self._judge.evaluate, source, rival
-        )
-        self._workshop.settle(candidate, verdict)
+        while True:
+            elite = members.elite
+            rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite else None
+            judged = self._threads.submit(self._judge.evaluate, source, rival)
+            verdict = await asyncio.wrap_future(judged)
+            # If another took the lead meanwhile, that is the one to beat.
+            now = members.elite
+            if not (verdict.confirmed and now and now is not elite and (verdict.time_us or 0) < now.time_us):
+                return self._workshop.settle(candidate, verdict)
 
     async def _measure_elites_again(self) -> None:
         """Times from another bench do not compare, so its elites must earn their places on this one."""

@@ -37,6 +37,7 @@ class Island:
         self.evaluations = 0
         self.latest_idea: Idea | None = None
         self.tuned_out: set[str] = set()  # structures with no setting left to try
+        self._llm_attempts_ended = 0
         self._children: Counter[str] = Counter()  # by structure, those in flight too
         self._tunes: Counter[str] = Counter()
         self._ideas_used: Counter[Idea] = Counter()
@@ -59,11 +60,11 @@ class Island:
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
     def tune_is_within_share(self) -> bool:
-        """Tuning is instant and an LLM is slow, so tuning may run only one round ahead."""
+        """Tuning earns its turns as the LLM's attempts end, and so spends them on the newest kernels."""
         others = sum(one.weight for name, one in self.mutators.items() if name != "tune")
         if "tune" not in self.mutators or not others:
             return True
-        rounds = (self.attempts.total() - self.attempts["tune"]) / others
+        rounds = self._llm_attempts_ended / others
         return self.attempts["tune"] < (rounds + 1) * self.mutators["tune"].weight
 
     def started(self, plan: Plan, parent: Member | None) -> None:
@@ -87,6 +88,7 @@ class Island:
                 self._branches.remove(branch)
 
     def finished(self, plan: Plan, attempt: Attempt, *, mendable: bool) -> None:
+        self._llm_attempts_ended += plan.mutator != "tune"
         parent = self._ideating.pop(plan.id, None)
         if parent and "ideate" in self.mutators:
             self._branches += [_Branch(idea, parent) for idea in attempt.ideas] * self.mutators[
