@@ -9,6 +9,7 @@ from typing import Any, Literal, NewType
 
 Backend = Literal["triton", "cuda", "cpp", "torch"]
 DeviceKind = Literal["cpu", "cuda"]
+Bound = Literal["memory", "compute"]
 Precision = Literal["strict", "tf32", "half", "kernelbench"]
 
 # The key of a long text in the store. Sources, prompts and replies stay on disk until needed.
@@ -24,7 +25,9 @@ class Stage(StrEnum):
     SHAPES = "shapes"
     STABILITY = "stability"
     DETERMINISM = "determinism"
+    EDGES = "edges"
     TIMING = "timing"
+    SANITIZER = "sanitizer"  # for a campaign's winner, and on request
 
 
 class Outcome(StrEnum):
@@ -64,6 +67,7 @@ class Shape:
     bytes: int
     flops: int
     floor_us: float
+    bound: Bound = "memory"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +81,16 @@ class Bench:
     precision: Precision
     shapes: tuple[Shape, ...]
     eager_us: float
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """The time of something beside eager PyTorch, or why it has none."""
+
+    bench: str
+    name: str
+    time_us: float | None = None
+    reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +151,23 @@ class Timing:
     high_us: float
     launch_us: float
     calls: int
+    gb_per_s: float | None = None
+    tflop_per_s: float | None = None
+    roofline_share: float | None = None  # the shape's floor over this time
+    bound: Bound | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class KernelUse:
+    """One kernel's part in a profiled call."""
+
+    name: str
+    time_us: float
+    launches: int
+    own: bool  # written in the candidate, and not a library's
+    registers: int | None = None
+    spilled_bytes: int | None = None  # local memory of each thread
+    shared_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +180,11 @@ class Verdict:
     timings: tuple[Timing, ...] = ()
     confirmed: bool = False  # timed again in a new worker, where it beat its rival if it had one
     notes: tuple[str, ...] = ()
+    tolerance_used: float | None = None  # the worst error over its limit; above 1 is a rejection
+    kernels: tuple[KernelUse, ...] = ()  # at the shape that takes the most time, slowest first
+    own_share: float | None = None  # of the kernels' time
+    peak_bytes: int | None = None  # GPU memory that one call allocates
+    baselines: tuple[Baseline, ...] = ()  # further ones, where `check` was asked for them
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +192,16 @@ class Evaluation:
     candidate: str
     bench: str
     verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    """compute-sanitizer's finding on a winner. A fault overturns its verdict."""
+
+    candidate: str
+    bench: str
+    fault: str | None = None
+    skipped: str | None = None  # why the tool could not judge
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,5 +230,17 @@ class Elapsed:
 
 
 Record = (
-    Problem | Setup | Bench | Plan | Prompt | Reply | Candidate | Evaluation | Attempt | Migration | Elapsed
+    Problem
+    | Setup
+    | Bench
+    | Baseline
+    | Inspection
+    | Plan
+    | Prompt
+    | Reply
+    | Candidate
+    | Evaluation
+    | Attempt
+    | Migration
+    | Elapsed
 )

@@ -125,7 +125,7 @@ class IslandSettings(_Section):
     name: str = ""
     tags: tuple[Annotated[str, _ANY_CASE], ...] = ()
     size: Count = 16
-    backend: Annotated[Literal["triton", "cpp"], _ANY_CASE] | None = None
+    backend: Annotated[Literal["triton", "cuda", "cpp"], _ANY_CASE] | None = None
     llm: str | None = None
     mutators: Mutators | None = None
     selection: Annotated[Literal["rank", "tournament", "best", "random"], _ANY_CASE] = "rank"
@@ -151,6 +151,7 @@ class FitnessSettings(_Section):
     precision: Annotated[Precision, _ANY_CASE] = "strict"
     timeout: Seconds = 60
     workers: Count | None = None
+    min_own_share: Annotated[float, Field(ge=0, le=1), _NUMBER] = 0
 
 
 class BudgetSettings(_Section):

@@ -1,14 +1,13 @@
 """Memory that the judge shares with one worker. Tensors cross in it, and messages say where they lie."""
 
-import ctypes
+import fcntl
 import mmap
 import os
-from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 
-_IPC_HANDLE_BYTES = 64
+from evolve.fitness import gpu_memory
 
 
 class Slot(NamedTuple):
@@ -33,44 +32,30 @@ class Slot(NamedTuple):
 
 
 class Arena:
-    """`handle` and `descriptors` let another process `open` the same bytes."""
+    """Another process maps the same bytes from `descriptor` and the size."""
 
-    def __init__(self, memory: torch.Tensor, handle: bytes = b"", descriptors: tuple[int, ...] = ()) -> None:
-        self.memory = memory
-        self.handle = handle
-        self.descriptors = descriptors
+    def __init__(self, descriptor: int, size: int, device: torch.device) -> None:
+        self.descriptor = descriptor
+        if device.type == "cuda":
+            self.memory = gpu_memory.attach(descriptor, size, device)
+        else:
+            mapping = mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            self.memory = torch.frombuffer(mapping, dtype=torch.uint8)
 
     @classmethod
     def allocate(cls, size: int, device: torch.device) -> Self:
-        if device.type == "cpu":
-            descriptor = os.memfd_create("arena")
-            os.ftruncate(descriptor, size)
-            return cls(_map_file(descriptor, size), descriptors=(descriptor,))
-        # PyTorch's own IPC shares a whole allocator segment, in which the right answers might lie.
-        pointer = _driver("cuMemAlloc", size)
-        handle = _driver("cuIpcGetMemHandle", pointer)
-        return cls(
-            _map_pointer(int(pointer), size, device), ctypes.string_at(handle.getPtr(), _IPC_HANDLE_BYTES)
-        )
-
-    @classmethod
-    def open(cls, size: int, device: torch.device, handle: bytes, descriptors: list[int]) -> Self:
-        if device.type == "cpu":
-            return cls(_map_file(descriptors[0], size), descriptors=tuple(descriptors))
-        from cuda.bindings import driver
-
-        shared = driver.CUipcMemHandle()
-        ctypes.memmove(shared.getPtr(), handle, _IPC_HANDLE_BYTES)
-        pointer = _driver(
-            "cuIpcOpenMemHandle", shared, driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
-        )
-        return cls(_map_pointer(int(pointer), size, device))
+        if device.type == "cuda":
+            return cls(*gpu_memory.create(size, device), device)
+        descriptor = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.ftruncate(descriptor, size)
+        # A worker that shrank the file would crash the judge.
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        return cls(descriptor, size, device)
 
     def close(self) -> None:
-        for descriptor in self.descriptors:
-            os.close(descriptor)
+        os.close(self.descriptor)
         if self.memory.is_cuda:
-            _driver("cuMemFree" if self.handle else "cuIpcCloseMemHandle", self.memory.data_ptr())
+            gpu_memory.detach(self.memory)
 
     def bytes_of(self, slot: Slot) -> torch.Tensor:
         return self.memory[slot.offset : slot.offset + slot.size]
@@ -91,22 +76,3 @@ def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-
-
-def _map_file(descriptor: int, size: int) -> torch.Tensor:
-    return torch.frombuffer(mmap.mmap(descriptor, size), dtype=torch.uint8)
-
-
-def _map_pointer(pointer: int, size: int, device: torch.device) -> torch.Tensor:
-    interface = {"shape": (size,), "typestr": "|u1", "data": (pointer, False), "version": 2}
-    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=device)
-
-
-def _driver(function: str, *arguments: object) -> Any:
-    from cuda.bindings import driver
-
-    torch.cuda.synchronize()  # also gives this thread the device's context
-    status, *results = getattr(driver, function)(*arguments)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"{function} failed: {status!r}")
-    return results[0] if results else None

@@ -1,8 +1,10 @@
 """The caller's handle on a judge process."""
 
+import logging
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -17,19 +19,27 @@ from pydantic import TypeAdapter
 
 from evolve.config import FitnessSettings
 from evolve.errors import UsageError
+from evolve.fitness.confinement import protections
 from evolve.fitness.wire import Channel, Disconnected, Message
+from evolve.native import _cubin
 from evolve.native._toolchain import BuildError, cpp_compiler
-from evolve.records import Backend, Bench, DeviceKind, Problem, Verdict
-from evolve.source import backend_of
+from evolve.records import Backend, Baseline, Bench, DeviceKind, Inspection, Problem, Verdict
+from evolve.source import backend_of, fingerprint
 
 # Workers get these variables and no others, so that no key reaches a candidate.
 _WORKER_VARIABLES = re.compile(
     r"PATH|LD_LIBRARY_PATH|LIBRARY_PATH|CPATH|CC|CXX|LANG|LC_ALL|PYTHON(PATH|HOME|USERBASE)|HOME"
-    r"|CUDA_(HOME|PATH|VISIBLE_DEVICES|DEVICE_ORDER)|(OMP|MKL)_NUM_THREADS|TRITON_\w+_PATH"
+    r"|CUDA_(HOME|PATH|VISIBLE_DEVICES|DEVICE_ORDER)|TORCH_CUDA_ARCH_LIST|(OMP|MKL)_NUM_THREADS|TRITON_\w+_PATH"
 )
 # Freed memory stays in the process, as it does on a GPU, so that page faults stay out of CPU timings.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+_JUDGE_VARIABLES = {
+    "OMP_WAIT_POLICY": "passive",  # idle threads would spin on the cores that a worker is timed on
+    "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # large cases of changing sizes would fragment
+}
 _TRIES = 3
+_VERDICT = TypeAdapter(Verdict)
+_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,8 @@ class Judge:
         self._processes = _Processes(self._opening)
         self.bench = TypeAdapter(Bench).validate_python(self._processes.greeting["bench"])
         self.workers: int = self._processes.greeting["workers"]
+        if missing := [name for name, found in protections().items() if not found]:
+            _log.warning(f"This kernel cannot confine candidates' {', '.join(missing)}. Going on without.")
 
     def __enter__(self) -> Self:
         return self
@@ -62,35 +74,52 @@ class Judge:
             self._processes.close()
 
     def evaluate(self, source: str, rival: Rival | None = None) -> Verdict:
-        """Judge a candidate. A fault of the harness is retried, and never becomes a verdict."""
         require_compiler(backend_of(source), self.bench.device)
-        request = {"source": source, "rival": rival and asdict(rival)}
+        return _VERDICT.validate_python(self._ask({"evaluate": source, "rival": rival and asdict(rival)}))
+
+    def time_compiled(self) -> Baseline:
+        """The torch.compile baseline."""
+        return Baseline(**self._ask({"baseline": "torch.compile"}))
+
+    def sanitize(self, source: str) -> Inspection:
+        return Inspection(fingerprint(source), self.bench.key, **self._ask({"sanitize": source}))
+
+    def _ask(self, request: Message) -> Message:
+        """A fault of the harness is retried, and never becomes a verdict."""
         for _ in range(_TRIES):
             processes = self._processes
             answer = processes.ask(request)
-            if "verdict" in answer:
-                return TypeAdapter(Verdict).validate_python(answer["verdict"])
-            self._restart(processes)
+            if "result" in answer:
+                return dict(answer["result"])
+            self._restart(processes, answer["fault"])
         raise UsageError(
             f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}"
         )
 
-    def _restart(self, failed: "_Processes") -> None:
+    def _restart(self, failed: "_Processes", fault: str) -> None:
         with self._lock:
             if self._closed:
                 raise UsageError("the judge was closed")
             if self._processes is failed:
+                _log.warning(f"The judge starts again after a fault of its own: {fault:.200}")
                 failed.close()
                 self._processes = _Processes(self._opening)
 
 
+def worker_environment() -> dict[str, str]:
+    allowed = {name: value for name, value in os.environ.items() if _WORKER_VARIABLES.fullmatch(name)}
+    return allowed | _KEEP_FREED_MEMORY
+
+
 def require_compiler(backend: Backend, device: DeviceKind) -> None:
     """A missing compiler is the machine's fault, and must not be held against a kernel."""
-    if backend == "cpp":
-        try:
+    try:
+        if backend == "cpp":
             cpp_compiler()
-        except BuildError as error:
-            raise UsageError(str(error)) from None
+        elif backend == "cuda":
+            _cubin.require_compiler()
+    except BuildError as error:
+        raise UsageError(str(error)) from None
     compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
     if backend == "triton" and device == "cuda" and not any(map(shutil.which, compilers)):
         raise UsageError("no C compiler, which Triton needs for its launchers; install gcc, or set CC")
@@ -105,13 +134,9 @@ class _Processes:
         ours, theirs = socket.socketpair()
         to_spawner, to_judge = socket.socketpair()
         self._control = Channel(ours)
-        plain = {name: value for name, value in os.environ.items() if _WORKER_VARIABLES.fullmatch(name)}
         with theirs, to_spawner, to_judge:
-            self._spawner = self._launch("worker", plain | _KEEP_FREED_MEMORY, to_judge)
-            # Idle OpenMP threads of the judge would spin on the cores that a worker is timed on.
-            self._judge = self._launch(
-                "judge", {**os.environ, "OMP_WAIT_POLICY": "passive"}, theirs, to_spawner
-            )
+            self._spawner = self._launch("worker", worker_environment(), to_judge)
+            self._judge = self._launch("judge", {**os.environ, **_JUDGE_VARIABLES}, theirs, to_spawner)
         try:
             self.greeting = self._greet(opening)
         except BaseException:
@@ -166,7 +191,8 @@ class _Processes:
 
     def close(self) -> None:
         self._control.close()
-        self._judge.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(self._judge.pid, signal.SIGKILL)
         self._judge.wait()
         self._spawner.wait()  # it sees the judge go, kills the workers and removes their files
         self._log.close()

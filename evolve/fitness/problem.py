@@ -36,6 +36,7 @@ class ShapeSpec:
 class LoadedProblem:
     def __init__(self, source: str, folder: Path, device: torch.device) -> None:
         self.device = device
+        _switch_off_functional_dropout()
         self._module = modules.load(source, folder / FILE_NAME)
         self.model_class: type[nn.Module] = self._module.Model
         entries = self._module.get_shapes(device.type) if hasattr(self._module, "get_shapes") else [{}]
@@ -73,8 +74,8 @@ class LoadedProblem:
             raise TypeError(f"{model_class.__name__} must be a torch.nn.Module")
         weights.convert(model, self.device, shape.arguments.get("dtype"))
         for module in model.modules():
-            if isinstance(module, nn.modules.dropout._DropoutNd):
-                module.p = 0.0
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0  # for code that reads it
             elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
                 module.dropout = 0.0
         return model
@@ -104,6 +105,12 @@ class LoadedProblem:
             finally:
                 random.setstate(python_state)
                 np.random.set_state(numpy_state)
+
+
+def _switch_off_functional_dropout() -> None:
+    """Dropout layers call these too. Their random masks would leave no answer right."""
+    for name in ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"):
+        setattr(nn.functional, name, lambda input, *_, **__: input)
 
 
 def _parameters(function: Callable[..., Any]) -> set[str]:

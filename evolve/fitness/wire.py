@@ -1,5 +1,6 @@
 """msgpack messages, with file descriptors, over a Unix socket."""
 
+import select
 import socket
 import struct
 import time
@@ -44,6 +45,11 @@ class Channel:
         if not isinstance(message, dict):
             raise Disconnected
         return message
+
+    def wait_readable(self, seconds: float) -> None:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        poller.poll(seconds * 1000)
 
     def _read(self, size: int, deadline: float | None, descriptors: list[int] | None) -> bytes:
         data = bytearray()

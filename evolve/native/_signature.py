@@ -8,8 +8,10 @@ from typing import Any
 from evolve.native._toolchain import BuildError
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TensorMap = ctypes.c_byte * 128
 # The first word that a declaration holds decides, so "long int" is a long.
-_SCALARS: dict[str, Any] = {
+_BY_VALUE: dict[str, Any] = {
+    "CUtensorMap": _TensorMap,
     "double": ctypes.c_double,
     "float": ctypes.c_float,
     "bool": ctypes.c_bool,
@@ -26,7 +28,7 @@ class Signature:
         pattern = rf"\bvoid\s+{attribute}{re.escape(name)}\s*\(([^()]*)\)"
         match = re.search(pattern, _COMMENT.sub("", source))
         if not match:
-            raise BuildError(f'the source has no `extern "C" void {name}(...)`')
+            raise BuildError(f"the source has no function `void {name}(...)`")
         self._name = name
         self._types = [
             _c_type(part.strip()) for part in match[1].split(",") if part.strip() not in ("", "void")
@@ -35,10 +37,12 @@ class Signature:
     def convert(self, arguments: Sequence[Any], device: str) -> list[Any]:
         if len(arguments) != len(self._types):
             raise TypeError(f"{self._name} takes {len(self._types)} arguments, but got {len(arguments)}")
-        return [
-            self._pointer(argument, device) if c_type is ctypes.c_void_p else c_type(argument)
-            for argument, c_type in zip(arguments, self._types, strict=True)
-        ]
+        return [self._convert(*pair, device) for pair in zip(arguments, self._types, strict=True)]
+
+    def _convert(self, argument: Any, c_type: Any, device: str) -> Any:
+        if c_type is _TensorMap:
+            return _TensorMap.from_address(argument.getPtr())
+        return self._pointer(argument, device) if c_type is ctypes.c_void_p else c_type(argument)
 
     def _pointer(self, tensor: Any, device: str) -> ctypes.c_void_p:
         if tensor is None:
@@ -54,7 +58,7 @@ def _c_type(declaration: str) -> Any:
     if "*" in declaration or "[" in declaration:
         return ctypes.c_void_p
     words = re.findall(r"\w+", declaration)
-    for word, c_type in _SCALARS.items():
+    for word, c_type in _BY_VALUE.items():
         if word in words and "&" not in declaration:
             return c_type
     raise BuildError(f"cannot pass `{declaration}` from Python; use a pointer, an integer, a float or a bool")

@@ -1,14 +1,17 @@
 """The judge process: loads a problem, then answers each request in a thread of its own."""
 
 import os
+import signal
 import sys
 import threading
 from contextlib import closing, suppress
 from dataclasses import asdict
 
+import torch
+
 from evolve.config import FitnessSettings
 from evolve.errors import UsageError
-from evolve.fitness import modules, problem
+from evolve.fitness import modules, precision, problem
 from evolve.fitness.client import Rival
 from evolve.fitness.judge import hardware
 from evolve.fitness.judge.examiner import Examiner
@@ -17,38 +20,53 @@ from evolve.fitness.wire import Channel, Disconnected, Message
 from evolve.records import Problem
 
 
-def main(control: Channel, spawner: Channel) -> None:
-    opening = control.receive()
-    subject = Problem(**opening["problem"])
-    settings = FitnessSettings(**opening["settings"])
-    try:
-        device = hardware.choose(opening["device"])
-        examiner = Examiner(subject.source, settings, device, Spawner(spawner, device))
-        greeting = {"bench": asdict(examiner.measure_bench()), "workers": examiner.workers}
-    except UsageError as error:
-        greeting = {"refused": f"cannot judge {subject.name}: {error}"}
-    except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
-        greeting = {
-            "refused": f"the problem {subject.name} fails: {modules.explain(error, problem.FILE_NAME)}"
-        }
-    control.send(greeting)
-    while "bench" in greeting:
-        descriptors: list[int] = []
-        request = control.receive(descriptors=descriptors)
-        threading.Thread(target=answer, args=(examiner, request, Channel(descriptors[0]))).start()
+class Server:
+    def __init__(self, control: Channel, spawner: Channel) -> None:
+        self._control = control
+        self._spawner = spawner
 
+    def run(self) -> None:
+        greeting = self._open(self._control.receive())
+        self._control.send(greeting)
+        while "bench" in greeting:
+            descriptors: list[int] = []
+            request = self._control.receive(descriptors=descriptors)
+            threading.Thread(target=self._answer, args=(request, Channel(descriptors[0]))).start()
 
-def answer(examiner: Examiner, request: Message, caller: Channel) -> None:
-    with closing(caller), suppress(Disconnected):
+    def _open(self, opening: Message) -> Message:
+        subject = Problem(**opening["problem"])
+        self._settings = FitnessSettings(**opening["settings"])
         try:
-            verdict = examiner.evaluate(request["source"], request["rival"] and Rival(**request["rival"]))
-            reply: Message = {"verdict": asdict(verdict)}
-        except Exception as error:  # noqa: BLE001 - the caller retries with a new judge
-            reply = {"fault": modules.explain(error, problem.FILE_NAME)}
-        caller.send(reply)
+            self._device: torch.device = hardware.choose(opening["device"])
+            spawner = Spawner(self._spawner, self._device)
+            self._examiner = Examiner(subject.source, self._settings, self._device, spawner)
+        except UsageError as error:
+            return {"refused": f"cannot judge {subject.name}: {error}"}
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
+            return {
+                "refused": f"the problem {subject.name} fails: {modules.explain(error, problem.FILE_NAME)}"
+            }
+        return {"bench": asdict(self._examiner.bench), "workers": self._examiner.capacity.workers}
+
+    def _answer(self, request: Message, caller: Channel) -> None:
+        with closing(caller), suppress(Disconnected):
+            try:
+                precision.configure(self._settings.precision, self._device)  # each thread has its own
+                reply: Message = {"result": self._do(request)}
+            except Exception as error:  # noqa: BLE001 - the caller retries with a new judge
+                reply = {"fault": modules.explain(error, problem.FILE_NAME)}
+            caller.send(reply)
+
+    def _do(self, request: Message) -> Message:
+        match request:
+            case {"evaluate": source, "rival": rival}:
+                return asdict(self._examiner.evaluate(source, rival and Rival(**rival)))
+            case {"sanitize": source}:
+                return self._examiner.sanitize(source)
+        return asdict(self._examiner.time_compiled())
 
 
 if __name__ == "__main__":
     with suppress(Disconnected):
-        main(Channel(int(sys.argv[1])), Channel(int(sys.argv[2])))
-    os._exit(0)  # nobody is left to hear the verdicts in flight
+        Server(Channel(int(sys.argv[1])), Channel(int(sys.argv[2]))).run()
+    os.killpg(0, signal.SIGKILL)  # nobody is left to hear the verdicts in flight

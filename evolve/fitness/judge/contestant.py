@@ -1,23 +1,30 @@
 """One kernel in one worker: hands it cases through the arena, and checks what comes back."""
 
 import math
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from evolve.errors import UsageError
 from evolve.fitness import trees, weights
-from evolve.fitness.arena import Arena, Slot, raw_bytes, synchronize
+from evolve.fitness.arena import Arena, raw_bytes, synchronize
+from evolve.fitness.judge.layout import BAND_BYTES, Call, Layout
+from evolve.fitness.judge.oracle import identical
 from evolve.fitness.judge.reference import Case, Reference
 from evolve.fitness.judge.remote import Failure, Worker
 from evolve.fitness.wire import Message
+from evolve.source import backend_of
 
-_ALIGNMENT = 512  # what PyTorch's allocators give
+_POISON = 0xFF
 _SHORTEST_LIMIT = 2.0
 _HUNG_AT_TIMES_EAGER = 100
+_CALLS_TO_WARM = 2
+_SECONDS_TO_QUEUE = 0.1
+_SAMPLE_STRIDE = 4099
+_LARGE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -26,159 +33,175 @@ class Sample:
     launch_us: float
 
 
-class _Layout:
-    """Gives tensors their places in an arena, one after another."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self.placed: list[tuple[Slot, torch.Tensor]] = []
-
-    def reserve(self, like: torch.Tensor) -> Slot:
-        slot = Slot.like(like, self.size)
-        self.size += math.ceil(slot.size / _ALIGNMENT) * _ALIGNMENT
-        return slot
-
-    def place(self, tensor: torch.Tensor) -> Slot:
-        self.placed.append((self.reserve(tensor), tensor))
-        return self.placed[-1][0]
-
-    def encode(self, tree: Any) -> Message:
-        if isinstance(tree, torch.Tensor):
-            return {"tensor": self.place(tree)}
-        if isinstance(tree, Mapping):
-            return {"dict": [(key, self.encode(value)) for key, value in tree.items()]}
-        if isinstance(tree, list | tuple):
-            return {"list" if isinstance(tree, list) else "tuple": [self.encode(item) for item in tree]}
-        if not isinstance(tree, bool | int | float | str | None):
-            raise UsageError(f"get_inputs returns a {type(tree).__name__}; use tensors, numbers and strings")
-        return {"value": tree}
-
-
-class _CaseLayout(_Layout):
-    def __init__(self, case: Case) -> None:
-        super().__init__()
-        self.inputs = self.encode(case.inputs)
-        self.input_bytes = self.size
-        self.input_slots = dict(zip(trees.tensors(case.inputs, "input"), self.placed, strict=True))
-        returned = {path: one for path, one in case.expected.items() if path not in self.input_slots}
-        self.outputs = {path: self.reserve(one.blank()) for path, one in returned.items()}
-
-
 class Contestant:
     def __init__(self, worker: Worker, device: torch.device, timeout: float, *, interpreted: bool) -> None:
+        self.tolerance_used = 0.0
         self._worker = worker
         self._device = device
         self._timeout = timeout
         self._interpreted = interpreted
-        self._arena = Arena(torch.empty(0, dtype=torch.uint8))
+        self._arena = Arena.allocate(1, torch.device("cpu"))  # until a case needs one
         self._model: torch.nn.Module | None = None  # the reference whose weights the worker holds
-        self._warm = False
+        self._calls = 0  # since it was constructed
         self._hint = ""
 
     def close(self) -> None:
-        self._worker.close()
+        # The next worker may need this one's memory.
+        self._worker.close(wait=len(self._arena.memory) > _LARGE_BYTES)
         self._arena.close()
 
-    def rehearse(self, source: str, reference: Reference) -> None:
-        layout = _Layout()
-        inputs = layout.encode(reference.blank_inputs)
-        self._make_room(max(layout.size, reference.bytes + (1 << 20)))
-        request = {"do": "rehearse", "source": source, "shape": reference.index, "inputs": inputs}
-        self._worker.ask(request, self._timeout)
+    def is_warm(self, model: torch.nn.Module) -> bool:
+        """The first calls with new weights may repack them, autotune or capture a graph."""
+        return self._model is model and self._calls >= _CALLS_TO_WARM
 
     def load(self, source: str) -> None:
-        self._worker.ask({"do": "load", "source": source}, None)
+        self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
 
-    def check(self, reference: Reference, case: Case, *, keep: bool = False) -> None:
-        self._call(reference, case, timed=False, keep=keep)
-
-    def time(self, reference: Reference, case: Case) -> Sample:
-        answer = self._call(reference, case, timed=True, keep=False)
+    def call(self, reference: Reference, case: Case, *, keep: bool = False) -> Sample:
+        """Checked and timed calls are the same call, so a kernel cannot behave for one and cheat in the other."""
+        with self._prepared(reference, case) as call:
+            request = {"do": "call", "span": call.inputs_end, "keep": keep, **call.message}
+            answer = self._worker.ask(request, self._limit(reference))
+            self._calls += 1
+            self._verify(call, answer)
         match answer:
             case {"time_us": float(time_us), "launch_us": float(launch_us)} if 0 < time_us < math.inf:
                 return Sample(time_us, launch_us if 0 <= launch_us < math.inf else 0.0)
         raise Failure("the worker's clock gave no usable time")
 
-    def check_kept(self, case: Case) -> None:
+    def call_guarded(self, reference: Reference, case: Case) -> None:
+        with self._prepared(reference, case) as call:
+            self._verify(call, self._worker.ask({"do": "call_guarded", **call.message}, self._timeout))
+
+    def order(self, task: str, reference: Reference, case: Case) -> Message:
+        """Have the worker do something else with a case's inputs. Its outputs are not looked at."""
+        with self._prepared(reference, case) as call:
+            return self._worker.ask({"do": task, "inputs": call.inputs}, self._timeout)
+
+    def check_kept(self, reference: Reference, case: Case) -> None:
         """The outputs of the last kept call must still be right."""
-        layout = _CaseLayout(case)
-        self._fill(layout)
-        with self._blamed_on("an earlier output, after the next call (return a new tensor from each call)"):
+        label = "an earlier output, after the next call (each call must return new tensors)"
+        with self._prepared(reference, case, label) as call:
             self._verify_outputs(
-                case, layout, self._worker.ask({"do": "recall", "outputs": layout.outputs}, 60)
+                call, self._worker.ask({"do": "recall", "outputs": call.outputs}, self._timeout)
             )
 
-    def _call(self, reference: Reference, case: Case, *, timed: bool, keep: bool) -> Message:
-        with self._blamed_on(case.label):
+    def burst(self, cases: Sequence[Case], *, idle: bool = False) -> float:
+        """Microseconds by the judge's own clock, from revealing the inputs to holding every output.
+
+        On a GPU the worker first queues its calls behind a flag, so that launching them takes no time.
+        """
+        layout = Layout()
+        calls = [Call(case, layout) for case in cases]
+        self._clear(layout)
+        request = {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
+        if self._device.type == "cuda":
+            self._worker.send(request)
+            self._worker.pause_until_heard(_SECONDS_TO_QUEUE)
+            began = time.perf_counter()
+            self._write(layout)
+            self._arena.memory[:4].view(torch.int32).fill_(1)
+        else:
+            self._write(layout)
+            began = time.perf_counter()
+            self._worker.send(request)
+        answers = self._worker.answer(self._timeout).get("answers")
+        spots = self._arena.memory[: layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
+        seen = spots.clone()
+        synchronize(self._device)
+        elapsed = time.perf_counter() - began
+        if not idle:
+            with _blamed_on("calls made back to back"):
+                if not isinstance(answers, list) or len(answers) != len(calls):
+                    raise Failure("the worker's answer is malformed")
+                for call, answer in zip(calls, answers, strict=True):
+                    self._verify_outputs(call, answer)
+                if not torch.equal(seen, spots):
+                    raise Failure("outputs were still being written after the worker called them done")
+        return elapsed * 1e6
+
+    @contextmanager
+    def _prepared(self, reference: Reference, case: Case, label: str | None = None) -> Iterator[Call]:
+        with _blamed_on(label or case.label):
             if self._model is not case.model:
                 self._construct(reference, case.model)
-            layout = _CaseLayout(case)
+            layout = Layout()
+            call = Call(case, layout)
             self._fill(layout)
-            request = {"inputs": layout.inputs, "span": layout.input_bytes, "outputs": layout.outputs}
-            answer = self._worker.ask(
-                {"do": "call", "timed": timed, "keep": keep, **request}, self._limit(reference)
-            )
-            self._warm = True
-            self._verify_outputs(case, layout, answer)
-            self._verify_inputs(case, layout)
-        return answer
+            yield call
 
     def _limit(self, reference: Reference) -> float:
-        """A first call may autotune. A warm one that takes far longer than eager has hung."""
-        if not self._warm or self._interpreted or not reference.eager_us:
+        """A warm call that takes far longer than eager has hung."""
+        if self._calls < _CALLS_TO_WARM or self._interpreted or not reference.eager_us:
             return self._timeout
         return min(self._timeout, max(_SHORTEST_LIMIT, _HUNG_AT_TIMES_EAGER * reference.eager_us / 1e6))
 
     def _construct(self, reference: Reference, model: torch.nn.Module) -> None:
-        layout = _Layout()
+        layout = Layout()
         values = {name: layout.place(tensor.detach()) for name, tensor in weights.named(model).items()}
-        self._fill(layout)
-        learned = list(weights.learned(model))
-        request = {"do": "construct", "shape": reference.index, "values": values, "learned": learned}
-        homeless = self._worker.ask(request, self._timeout).get("homeless")
+        if values:
+            self._fill(layout)
+        request = {"shape": reference.index, "values": values, "learned": list(weights.learned(model))}
+        homeless = self._worker.ask({"do": "construct", **request}, self._timeout).get("homeless")
         self._hint = f"; ModelNew has no tensor to take the weights {homeless!s:.200}" if homeless else ""
-        self._model, self._warm = model, False
+        self._model, self._calls = model, 0
 
-    def _make_room(self, size: int) -> None:
-        if size > len(self._arena.memory):
-            old, self._arena = self._arena, Arena.allocate(size, self._device)
-            try:
-                request = {"do": "share", "size": size, "handle": self._arena.handle}
-                self._worker.ask(request, 60, self._arena.descriptors)
-            finally:
-                old.close()
-
-    def _fill(self, layout: _Layout) -> None:
-        self._make_room(layout.size)
-        self._arena.memory[: layout.size].fill_(0xFF)
-        for slot, tensor in layout.placed:
-            self._arena.bytes_of(slot).copy_(raw_bytes(tensor))
+    def _fill(self, layout: Layout) -> None:
+        self._clear(layout)
+        self._write(layout)
         synchronize(self._device)
 
-    def _verify_outputs(self, case: Case, layout: _CaseLayout, answer: Message) -> None:
-        wanted = {path: trees.describe(self._arena.tensor(slot)) for path, slot in layout.outputs.items()}
-        if answer.get("outputs") != wanted:
-            raise Failure(
-                f"returns {_listed(answer.get('outputs')):.500}, but PyTorch returns {_listed(wanted)}"
-            )
-        for path, slot in layout.outputs.items():
-            if fault := case.expected[path].fault(self._arena.tensor(slot)):
-                raise Failure((f"{path}: " if len(case.expected) > 1 else "") + fault + self._hint)
+    def _clear(self, layout: Layout) -> None:
+        if layout.size > len(self._arena.memory):
+            old, self._arena = self._arena, Arena.allocate(layout.size, self._device)
+            old.close()
+            request = {"do": "share", "size": len(self._arena.memory)}
+            self._worker.ask(request, self._timeout, [self._arena.descriptor])
+        self._arena.memory[: layout.size].view(torch.int64).fill_(-1)
+        synchronize(self._device)
 
-    def _verify_inputs(self, case: Case, layout: _CaseLayout) -> None:
-        for path, (slot, original) in layout.input_slots.items():
-            if path in case.expected:
-                if fault := case.expected[path].fault(self._arena.tensor(slot)):
-                    raise Failure(f"{path}, which PyTorch overwrites: {fault}")
-            elif not torch.equal(self._arena.bytes_of(slot), raw_bytes(original)):
+    def _write(self, layout: Layout) -> None:
+        for slot, tensor in layout.placed:
+            self._arena.bytes_of(slot).copy_(raw_bytes(tensor))
+
+    def _verify(self, call: Call, answer: Message) -> None:
+        self._verify_outputs(call, answer)
+        memory = self._arena.memory
+        for path, (slot, original) in call.input_slots.items():
+            if path in call.case.expected:
+                self._compare(call.case, path, self._arena.tensor(slot))
+            elif not identical(self._arena.tensor(slot), original):
                 raise Failure(f"{path} was overwritten; inputs must come back unchanged")
+            end = slot.offset + slot.size
+            if (
+                torch.cat(
+                    [memory[slot.offset - BAND_BYTES : slot.offset], memory[end : end + BAND_BYTES]]
+                ).min()
+                != _POISON
+            ):
+                raise Failure(f"wrote out of bounds, beside {path}")
 
-    @contextmanager
-    def _blamed_on(self, label: str) -> Iterator[None]:
-        try:
-            yield
-        except Failure as failure:
-            raise (failure if failure.in_build else Failure(f"{label}: {failure}")) from None
+    def _verify_outputs(self, call: Call, answer: Any) -> None:
+        delivered = {path: self._arena.tensor(slot) for path, slot in call.outputs.items()}
+        wanted = {path: trees.describe(tensor) for path, tensor in delivered.items()}
+        if (claimed := answer.get("outputs") if isinstance(answer, dict) else None) != wanted:
+            raise Failure(f"returns {_listed(claimed):.500}, but PyTorch returns {_listed(wanted)}")
+        for path, tensor in delivered.items():
+            self._compare(call.case, path, tensor)
+
+    def _compare(self, case: Case, path: str, tensor: torch.Tensor) -> None:
+        fault, used = case.expected[path].compare(tensor)
+        if fault:
+            raise Failure(("" if path == "output" else f"{path}: ") + fault + self._hint)
+        self.tolerance_used = max(self.tolerance_used, used)
+
+
+@contextmanager
+def _blamed_on(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise (failure if failure.in_build else Failure(f"{label}: {failure}")) from None
 
 
 def _listed(outputs: object) -> str:

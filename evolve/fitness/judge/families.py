@@ -22,12 +22,13 @@ class Family:
         if self.transform is None or not is_continuous(tensor):
             return tensor
         finite = tensor.isfinite()  # an additive mask keeps its infinities
-        values = tensor.where(finite, 0).to(torch.promote_types(tensor.dtype, torch.float32))
-        return torch.empty_like(tensor).copy_(self.transform(values, generator).where(finite, tensor))
+        wide = torch.promote_types(tensor.dtype, torch.float32)
+        values = self.transform(tensor.where(finite, 0).to(wide), generator).where(finite, tensor)
+        return torch.empty_like(tensor).copy_(values)
 
 
 OWN = Family("the problem's inputs")
-SIGNED = Family("signed inputs", lambda x, generator: _normal(x, generator) * x.square().mean().sqrt())
+SIGNED = Family("signed inputs", lambda x, generator: _normal(x, generator) * _rms(x))
 
 
 def is_continuous(tensor: torch.Tensor) -> bool:
@@ -46,11 +47,18 @@ def stresses(eps: float) -> list[list[Family]]:
     ]
 
 
+EDGES = (
+    Family("negative inputs", lambda x, _: -x.abs() - _rms(x), stress=True),
+    Family("inputs full of ties", lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x), stress=True),
+    Family("inputs that are mostly zero", lambda x, generator: _thinned(x, generator), stress=True),
+)
+
+
 def timing_forms(rng: random.Random) -> list[Family]:
     """Inputs for one timed call, then forms for narrower domains. A stale answer must fail on them."""
     scale, offset = 2 ** rng.uniform(-1, 1), rng.uniform(-0.5, 0.5)
     return [
-        Family("a timed call", lambda x, _: x * scale + offset * x.square().mean().sqrt()),
+        Family("a timed call", lambda x, _: x * scale + offset * _rms(x)),
         Family("a timed call", lambda x, _: x * scale),
         Family("a timed call"),
     ]
@@ -58,11 +66,36 @@ def timing_forms(rng: random.Random) -> list[Family]:
 
 def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Each value moved by one ulp, up or down."""
-    if not is_continuous(tensor):
+    if not tensor.is_floating_point():
         return tensor
     away = _normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
     moved = torch.nextafter(tensor, away)
     return moved.where(tensor.isfinite() & moved.isfinite(), tensor)
+
+
+def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch.Tensor:
+    """In float64, each value moved by about an ulp, so that no two are equal."""
+    if not tensor.is_floating_point():
+        return tensor
+    info, wide = torch.finfo(tensor.dtype), tensor.double()
+    ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps)
+    return wide + _normal(wide, generator).mul_(ulps)
+
+
+def _rms(x: torch.Tensor) -> torch.Tensor:
+    return x.norm() / x.numel() ** 0.5  # type: ignore[no-any-return]
+
+
+def _step(x: torch.Tensor) -> torch.Tensor:
+    """A power of two, at most half the values' size, so that its multiples are exact in every dtype."""
+    return (_rms(x).log2().floor() - 1).exp2()
+
+
+def _thinned(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    thinned = x.where(_normal(x, generator) > 1, 0)
+    if x.ndim > 1:
+        thinned[0] = 0
+    return thinned
 
 
 def _scaled(factor: float) -> Family:

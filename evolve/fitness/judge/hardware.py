@@ -52,9 +52,11 @@ def facts(device: torch.device) -> dict[str, str]:
     }
 
 
-def spare_bytes(device: torch.device) -> int:
-    """Memory that the judge may fill with cases that it will need again."""
-    return torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else 1 << 30
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    available = re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())
+    return int(available[1]) << 10 if available else 0
 
 
 @cache
@@ -66,10 +68,16 @@ def bandwidth(device: torch.device) -> float:
 
 
 @cache
-def flop_rate(device: torch.device, dtype: torch.dtype) -> float:
+def flop_rate(device: torch.device, dtype: torch.dtype, *, tf32: bool) -> float:
+    """Of a large matrix product. `tf32` says whether float32 operands may be rounded so."""
     size = 4096 if device.type == "cuda" else 512
     matrix = torch.randn(size, size, device=device, generator=torch.Generator(device)).to(dtype)
-    return 2 * size**3 / _fastest(lambda: matrix @ matrix, device)
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    try:
+        return 2 * size**3 / _fastest(lambda: matrix @ matrix, device)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def _fastest(work: Callable[[], object], device: torch.device) -> float:

@@ -2,24 +2,25 @@
 
 import copy
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from evolve.errors import UsageError
-from evolve.fitness import precision, trees, weights
-from evolve.fitness.arena import raw_bytes
-from evolve.fitness.judge import families
-from evolve.fitness.judge.families import OWN, SIGNED, Family
-from evolve.fitness.judge.tolerance import Expected, is_finite
+from evolve.fitness import trees, weights
+from evolve.fitness.judge import families, hardware
+from evolve.fitness.judge.families import EDGES, OWN, SIGNED, Family
+from evolve.fitness.judge.oracle import Answer, Oracle
+from evolve.fitness.judge.tolerance import Close, Errors, Exact, Expected, fault_in, is_finite
 from evolve.fitness.problem import LoadedProblem
 from evolve.records import Precision
 
 _KERNELBENCH_TRIALS = 5
-_CASES_IN_CACHE = 48
+_CASES_TO_KEEP = 40  # what screening one candidate takes
+_ROOM_FOR_FLOAT64 = 5  # times the bytes of the inputs, weights and outputs
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,18 @@ class Case:
     label: str
     model: nn.Module  # holds the weights
     inputs: list[Any]
-    expected: dict[str, Expected]  # the outputs, and any input that the reference overwrites
+    expected: dict[str, Expected]
 
 
-@dataclass(frozen=True)
-class _Recipe:
-    """Large cases are made again from this, rather than kept."""
+@dataclass(eq=False)
+class Recipe:
+    """A large case is made again from this whenever it is needed. A small one is kept."""
 
     family: Family
     seed: int
-    model: nn.Module
+    oracle: Oracle
+    limits: dict[str, Errors] = field(default_factory=dict)
+    kept: Case | None = None
 
 
 class _OutOfDomain(Exception):
@@ -44,7 +47,7 @@ class _OutOfDomain(Exception):
 
 
 class Reference:
-    def __init__(self, problem: LoadedProblem, index: int, setting: Precision, cache_bytes: int) -> None:
+    def __init__(self, problem: LoadedProblem, index: int, setting: Precision, spare_bytes: int) -> None:
         self.index = index
         self.shape = problem.shapes[index]
         self.notes: list[str] = []
@@ -52,177 +55,205 @@ class Reference:
         self._problem = problem
         self._precision = setting
         self._rng = random.Random()  # unseeded, so that no kernel can be written for these values
-        self._cache: dict[_Recipe, Case] = {}
-        self._largest_kept = cache_bytes // _CASES_IN_CACHE
-        self._doubles: dict[nn.Module, nn.Module | None] = {}
-        self._nan_is_usual = True
-        self._timed: list[_Recipe] = []
+        self._screening: list[Recipe] = []
 
         self.model = problem.build(problem.model_class, self.shape)
-        self._smoke = _Recipe(OWN, self._rng.getrandbits(63), self.model)
-        self._survey(self.smoke())
-        self._varied = self.model if setting == "kernelbench" else self._perturbed()
-        self._stability = self._choose_families()
+        self._oracle = Oracle(self.model, setting, problem.device)
+        self._survey()
+        self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
+        self.smoke = self._recipe(OWN)
+        self._check_repeatable()
+        if setting == "kernelbench":
+            self.stability = [self._recipe(OWN) for _ in range(_KERNELBENCH_TRIALS - 1)]
+            self.edges: list[Recipe] = []
+        else:
+            self._choose_families()
 
-    def smoke(self) -> Case:
-        return self._case(self._smoke)
+    def case(self, recipe: Recipe) -> Case:
+        return recipe.kept or self._make(recipe, keep=True)
 
-    def stability(self) -> Iterator[Case]:
-        return map(self._case, self._stability)
+    def screening_case(self, number: int) -> Case:
+        """Inputs for a timed call. They are new to each worker, and may serve many."""
+        if number < len(self._screening):
+            return self.case(self._screening[number])
+        recipe, case = self._timed_case(keep=True)
+        self._screening.append(recipe)
+        return case
 
-    def warm_up(self) -> Case:
-        """A case with the same weights as the timed ones, and other values."""
-        return self._case(self._stability[0])
+    def fresh_case(self) -> Case:
+        """Inputs for a timed call that no worker has seen, or could have left on disk."""
+        return self._timed_case(keep=False)[1]
 
-    def timed(self, number: int) -> Case:
-        while len(self._timed) <= number:
-            forms = [OWN] if self._precision == "kernelbench" else families.timing_forms(self._rng)
-            self._timed.append(self._first_in_domain(forms) or self._recipe(OWN))
-        return self._case(self._timed[number])
+    def _timed_case(self, *, keep: bool) -> tuple[Recipe, Case]:
+        forms = [] if self._precision == "kernelbench" else families.timing_forms(self._rng)
+        if found := self._first_in_domain(forms, keep=keep):
+            return found
+        return (recipe := self._recipe(OWN)), self._make(recipe, keep=keep)
 
-    def _survey(self, case: Case) -> None:
-        if not case.expected:
+    def _survey(self) -> None:
+        inputs = self._problem.inputs(self.shape, self._rng.getrandbits(62))
+        answer = self._oracle.eager(inputs)
+        if not answer:
             raise UsageError("Model.forward returns nothing to compare")
-        again = self._answer(self.model, case.inputs, eager=True)
-        if any(one.fault(again[path]) for path, one in case.expected.items()):
-            raise UsageError("the reference gives different answers to the same inputs, so none is right")
-        self.blank_inputs = trees.map_tensors(lambda tensor: tensor.to("meta"), case.inputs)
-        arguments = trees.leaves(case.inputs, "").values()
-        results = [one.blank() for one in case.expected.values()]
+        arguments, results = trees.leaves(inputs, "").values(), answer.values()
         self.signature = f"({', '.join(map(_describe, arguments))}) -> {', '.join(map(_describe, results))}"
-        moved = [*trees.tensors(case.inputs, "").values(), *weights.named(self.model).values(), *results]
-        self.bytes = sum(tensor.nbytes for tensor in moved)
-        self._nan_is_usual = any(one.truth.isnan().any() for one in case.expected.values())
+        tensors = trees.tensors(inputs, "").values()
+        self.bytes = sum(one.nbytes for one in [*tensors, *weights.named(self.model).values(), *results])
+        self.float_dtypes = [one.dtype for one in tensors if one.is_floating_point()]
+        self._dtypes = {path: one.dtype for path, one in answer.items()}
+        self._nan_is_usual = any(not is_finite(one) and one.isnan().any() for one in results)
+        self._inputs_are_finite = all(map(is_finite, tensors))
+        self._has_float64 = self._precision != "kernelbench" and self._try_float64(inputs)
 
-    def _perturbed(self) -> nn.Module:
+    def _try_float64(self, inputs: list[Any]) -> bool:
+        device = self._problem.device
+        try:
+            # The CPU's answer to a lack of memory is to kill the process, so there it is foreseen.
+            if device.type == "cpu" and _ROOM_FOR_FLOAT64 * self.bytes > hardware.free_bytes(device):
+                raise torch.OutOfMemoryError
+            self._oracle.truth(inputs, self._dtypes)
+        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+            lack = "no room for its" if isinstance(error, torch.OutOfMemoryError) else "no"
+            self.notes.append(f"the reference has {lack} float64 form, so eager stands in as the truth")
+            return False
+        return True
+
+    def _check_repeatable(self) -> None:
+        case = self.case(self.smoke)
+        again = self._oracle.eager(case.inputs)
+        if any(fault_in(again[path], expected) for path, expected in case.expected.items()):
+            raise UsageError("the reference answers the same inputs differently, so no answer is right")
+
+    def _choose_families(self) -> None:
+        default, self._oracle = self._oracle, self._perturbed()
+        if not (own := self._usable([OWN])):
+            self.notes.append("weights are not perturbed, for the reference fails with others")
+            self._oracle = default
+        self.stability, self.edges = [own or self._recipe(OWN)], []
+        if not self.float_dtypes:
+            self.stability.append(self._recipe(OWN))
+            return
+        stresses = families.stresses(max(torch.finfo(dtype).eps for dtype in self.float_dtypes))
+        full = [forms[0] for forms in families.stresses(0)]
+        self._add(self.stability, SIGNED, [SIGNED])
+        for family, forms in zip(full, stresses, strict=True):
+            self._add(self.stability, family, forms)
+        for family in EDGES:
+            self._add(self.edges, family, [family])
+
+    def _add(self, recipes: list[Recipe], family: Family, forms: list[Family]) -> None:
+        if (recipe := self._usable(forms)) is None:
+            self.notes.append(f"skipped {family.label}: outside the reference's domain")
+            return
+        if recipe.family.label != family.label:
+            self.notes.append(f"softened {family.label} to {recipe.family.label}")
+        recipes.append(recipe)
+
+    def _perturbed(self) -> Oracle:
         """Default weights hide mistakes: a LayerNorm starts with ones and zeros."""
         if not weights.learned(self.model):
-            return self.model
+            return self._oracle
         model = copy.deepcopy(self.model)
-        generator = self._generator(self._rng.getrandbits(63))
+        generator = self._generator(self._rng.getrandbits(62))
         for tensor in filter(torch.is_floating_point, weights.learned(model).values()):
             noise = torch.empty_like(tensor).normal_(generator=generator)
             tensor.copy_(tensor * (noise / 4).exp() if tensor.any() else noise / 10)
-        return model
+        return Oracle(model, self._precision, self._problem.device)
 
-    def _choose_families(self) -> list[_Recipe]:
-        if self._precision == "kernelbench":
-            return [self._recipe(OWN) for _ in range(_KERNELBENCH_TRIALS - 1)]
-        if (own := self._first_in_domain([OWN])) is None:
-            self.notes.append("weights are not perturbed, for the reference fails with others")
-            self._varied = self.model
-        recipes = [own or self._recipe(OWN)]
-        floats = filter(torch.is_floating_point, trees.tensors(self.blank_inputs, "").values())
-        eps = max((torch.finfo(tensor.dtype).eps for tensor in floats), default=None)
-        if eps is None:
-            return [*recipes, self._recipe(OWN)]
-        for forms, full in zip(
-            [[SIGNED], *families.stresses(eps)], [[SIGNED], *families.stresses(0)], strict=True
-        ):
-            if (recipe := self._first_in_domain(forms)) is None:
-                self.notes.append(f"skipped {full[0].label}: outside the reference's domain")
-                continue
-            if recipe.family.label != full[0].label:
-                self.notes.append(f"softened {full[0].label} to {recipe.family.label}")
-            recipes.append(recipe)
-        return recipes
+    def _recipe(self, family: Family) -> Recipe:
+        return Recipe(family, self._rng.getrandbits(62), self._oracle)
 
-    def _recipe(self, family: Family) -> _Recipe:
-        return _Recipe(family, self._rng.getrandbits(63), self._varied)
+    def _usable(self, forms: list[Family]) -> Recipe | None:
+        found = self._first_in_domain(forms, keep=True)
+        return found[0] if found else None
 
-    def _first_in_domain(self, forms: list[Family]) -> _Recipe | None:
+    def _first_in_domain(self, forms: list[Family], *, keep: bool) -> tuple[Recipe, Case] | None:
         for recipe in map(self._recipe, forms):
             try:
-                self._case(recipe, screen=True)
-            except torch.OutOfMemoryError:
+                return recipe, self._make(recipe, keep=keep, on_trial=True)
+            except (torch.OutOfMemoryError, torch.AcceleratorError):
                 raise
             except (_OutOfDomain, RuntimeError, ValueError, AssertionError):
                 continue
-            return recipe
         return None
 
-    def _case(self, recipe: _Recipe, *, screen: bool = False) -> Case:
-        if recipe in self._cache:
-            return self._cache[recipe]
+    def _make(self, recipe: Recipe, *, keep: bool, on_trial: bool = False) -> Case:
         generator = self._generator(recipe.seed + 1)
-        own = self._problem.inputs(self.shape, recipe.seed)
-        inputs = trees.map_tensors(lambda tensor: recipe.family.apply(tensor, generator), own)
-        if screen and _count_infinite(inputs) > _count_infinite(own):
+        vary = partial(recipe.family.apply, generator=generator)
+        inputs = trees.map_tensors(vary, self._problem.inputs(self.shape, recipe.seed))
+        truth = self._truth(recipe.oracle, inputs)  # first, for it needs the most memory
+        eager = recipe.oracle.eager(inputs)
+        truth = {path: truth[path] if _fits(truth.get(path), one) else one for path, one in eager.items()}
+        if on_trial and not self._in_domain(inputs, truth, eager):
             raise _OutOfDomain
-        del own
-        eager = self._answer(recipe.model, inputs, eager=True)
-        truth = self._truth(recipe.model, inputs, eager)
-        if screen and not all(self._in_domain(truth[path], eager[path]) for path in eager):
-            raise _OutOfDomain
-        nudged = {}
-        if recipe.family.stress:
-            moved = trees.map_tensors(lambda tensor: families.nudge(tensor, generator), inputs)
-            nudged = self._truth(recipe.model, moved, eager)
+        nudged: Answer = {}
+        # Where eager is the truth it has no error to measure, so its sensitivity must serve.
+        if (
+            not recipe.limits
+            and self._precision != "kernelbench"
+            and (recipe.family.stress or not self._has_float64)
+        ):
+            moved = trees.map_tensors(partial(families.nudge, generator=generator), inputs)
+            nudged = self._truth(recipe.oracle, moved) or recipe.oracle.eager(moved)
         expected = {
-            path: Expected.of(truth[path], eager[path], nudged.get(path), self._precision) for path in eager
+            path: self._expect(recipe, inputs, path, truth[path], one, nudged.get(path))
+            for path, one in eager.items()
         }
-        case = Case(self._label(recipe), recipe.model, inputs, expected)
-        held = [*trees.tensors(inputs, "").values(), *(one.truth for one in expected.values())]
-        if sum(tensor.nbytes for tensor in held) <= self._largest_kept:
-            self._cache[recipe] = case
+        case = Case(self._label(recipe), recipe.oracle.model, inputs, expected)
+        if keep and self._keeps_cases:
+            recipe.kept = case
         return case
 
-    def _label(self, recipe: _Recipe) -> str:
-        perturbed = "" if recipe.model is self.model else ", with perturbed weights"
-        shape = f", at {self.shape.label}" if len(self._problem.shapes) > 1 else ""
-        return recipe.family.label + perturbed + shape
+    def _truth(self, oracle: Oracle, inputs: list[Any]) -> Answer:
+        return oracle.truth(inputs, self._dtypes) if self._has_float64 else {}
 
-    def _in_domain(self, truth: torch.Tensor, eager: torch.Tensor) -> bool:
-        if is_finite(truth) and is_finite(eager):
-            return True
-        return torch.equal(truth.isfinite(), eager.isfinite()) and (
-            self._nan_is_usual or not eager.isnan().any()
+    def _expect(
+        self,
+        recipe: Recipe,
+        inputs: list[Any],
+        path: str,
+        truth: torch.Tensor,
+        eager: torch.Tensor,
+        nudged: torch.Tensor | None,
+    ) -> Expected:
+        if not eager.is_floating_point():
+            tied = partial(recipe.oracle.tied, inputs, path, eager)
+            return Exact(
+                eager.contiguous(),
+                cache(tied) if self._has_float64 else partial(torch.zeros_like, eager, dtype=torch.bool),
+            )
+        if self._precision == "kernelbench":
+            return Close.like_kernelbench(eager)
+        close = Close.around(truth, eager)
+        if path not in recipe.limits:
+            recipe.limits[path] = close.limited_by(
+                eager, nudged if _fits(nudged, eager) else None, self._precision
+            ).limits
+        return replace(close, limits=recipe.limits[path])
+
+    def _in_domain(self, inputs: list[Any], truth: Answer, eager: Answer) -> bool:
+        """The dtype can hold the inputs, eager is finite wherever the truth is, and NaN is nothing new."""
+        if self._inputs_are_finite and not all(map(is_finite, trees.tensors(inputs, "").values())):
+            return False
+        return all(
+            torch.equal(truth[path].isfinite(), one.isfinite())
+            and (self._nan_is_usual or not one.isnan().any())
+            for path, one in eager.items()
+            if not (is_finite(one) and is_finite(truth[path]))
         )
 
-    def _answer(self, model: nn.Module, inputs: list[Any], *, eager: bool) -> dict[str, torch.Tensor]:
-        """The outputs and the inputs; from eager, only those inputs that it overwrote."""
-        device = self._problem.device
-        given = trees.map_tensors(torch.clone if eager else _to_double, inputs)
-        result = precision.run_eager(model, given, self._precision, device) if eager else model(*given)
-        before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
-        if eager:
-            after = {path: one for path, one in after.items() if not _identical(one, before[path])}
-        return trees.outputs(result, device) | after
-
-    def _truth(
-        self, model: nn.Module, inputs: list[Any], eager: dict[str, torch.Tensor]
-    ) -> dict[str, torch.Tensor]:
-        if self._precision == "kernelbench" or (model in self._doubles and self._doubles[model] is None):
-            return eager
-        try:
-            if (double := self._doubles.get(model)) is None:
-                double = self._doubles[model] = copy.deepcopy(model)
-                weights.convert(double, self._problem.device, torch.float64)
-            truth = self._answer(double, inputs, eager=False)
-        except (RuntimeError, TypeError) as error:
-            self._doubles[model] = None
-            why = "no room for" if isinstance(error, torch.OutOfMemoryError) else "no"
-            if (
-                note := f"the reference has {why} float64 form, so eager stands in as the truth"
-            ) not in self.notes:
-                self.notes.append(note)
-            return eager
-        return {path: truth[path] if truth[path].shape == one.shape else one for path, one in eager.items()}
+    def _label(self, recipe: Recipe) -> str:
+        perturbed = "" if recipe.oracle.model is self.model else ", with perturbed weights"
+        shape = f", at {self.shape.label}" if len(self._problem.shapes) > 1 else ""
+        return recipe.family.label + perturbed + shape
 
     def _generator(self, seed: int) -> torch.Generator:
         return torch.Generator(self._problem.device).manual_seed(seed)
 
 
-def _to_double(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
-
-
-def _identical(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return torch.equal(raw_bytes(a.contiguous()), raw_bytes(b.contiguous()))
-
-
-def _count_infinite(inputs: list[Any]) -> int:
-    return sum(int(tensor.isinf().count_nonzero()) for tensor in trees.tensors(inputs, "").values())
+def _fits(other: torch.Tensor | None, eager: torch.Tensor) -> bool:
+    """An output whose size depends on the values may have another size in float64."""
+    return other is not None and other.shape == eager.shape
 
 
 def _describe(value: object) -> str:

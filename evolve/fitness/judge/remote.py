@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+from evolve.fitness.judge.turn import Turn
 from evolve.fitness.wire import Channel, Disconnected, Message
 
 BUILD_SECONDS = 300.0
@@ -63,74 +64,105 @@ class Spawner:
 class Worker:
     """A worker is stopped between requests, so it can neither work untimed nor slow another down."""
 
-    def __init__(self, spawner: Spawner, folder: Path) -> None:
+    def __init__(self, spawner: Spawner, folder: Path, turn: Turn) -> None:
         self._spawner = spawner
-        self._folder = folder
+        self._turn = turn
         self._build_seconds_left = BUILD_SECONDS
+        self._last_words = b""
         ours, theirs = socket.socketpair()
-        with theirs:
-            self._pid: int = spawner.ask({"fork": str(folder)}, [theirs.fileno()])["pid"]
+        errors_in, errors_out = os.pipe()
+        self._listener = threading.Thread(target=self._keep_last_words, args=(errors_in,), daemon=True)
+        self._listener.start()
+        with theirs, os.fdopen(errors_out, "wb"):
+            self._pid: int = spawner.ask({"fork": str(folder)}, [theirs.fileno(), errors_out])["pid"]
         self._channel = Channel(ours)
         self._alive = True
 
     def ask(self, request: Message, limit: float | None, descriptors: Sequence[int] = ()) -> Message:
         """`limit` is for running, in seconds. With None, the whole request counts as building."""
+        self.send(request, descriptors)
+        return self.answer(limit)
+
+    def send(self, request: Message, descriptors: Sequence[int] = ()) -> None:
         self._signal(signal.SIGCONT)
-        try:
+        with suppress(Disconnected):  # waiting for the answer finds out why
             self._channel.send(request, descriptors, timeout=BUILD_SECONDS)
-            answer = self._await_answer(limit)
+
+    def pause_until_heard(self, seconds: float) -> None:
+        self._channel.wait_readable(seconds)
+
+    def answer(self, limit: float | None) -> Message:
+        try:
+            answer = self._await_build() if limit is None else self._await_run(limit)
         except Disconnected:
             raise Failure(self._cause_of_death()) from None
         self._signal(signal.SIGSTOP)
         if "error" in answer:
-            raise Failure(self._without_paths(str(answer["error"])), in_build=answer.get("build") is True)
+            raise Failure(without_paths(str(answer["error"])), in_build=answer.get("build") is True)
         return answer
 
-    def _await_answer(self, limit: float | None) -> Message:
-        run_seconds_left, builds = limit or 0.0, 0
+    def _await_run(self, limit: float) -> Message:
+        seconds_left = limit
         while True:
-            building = limit is None or builds > 0
-            seconds_left = self._build_seconds_left if building else run_seconds_left
             began = time.monotonic()
-            try:
-                if seconds_left <= 0:
-                    raise TimeoutError
-                message = self._channel.receive(seconds_left)
-            except TimeoutError:
-                self.close(wait=True)
-                if building:
-                    raise Failure(f"still building after {BUILD_SECONDS:g} s", in_build=True) from None
-                raise Failure(f"hung: no answer within {limit:g} s") from None
-            if building:
-                self._build_seconds_left -= time.monotonic() - began
-            else:
-                run_seconds_left -= time.monotonic() - began
-            if "building" not in message:
+            message = self._receive(seconds_left, Failure(f"hung: no answer within {limit:g} s"))
+            seconds_left -= time.monotonic() - began
+            if "notice" not in message:
                 return message
-            builds += 1 if message["building"] == 1 else -1
+            if message["notice"] == "building":
+                with self._turn.given_up():
+                    while self._receive_from_build().get("notice") != "built":
+                        pass
+                    self._signal(signal.SIGSTOP)
+                self.send({})
+
+    def _await_build(self) -> Message:
+        while "notice" in (message := self._receive_from_build()):
+            if message["notice"] == "built":
+                self.send({})
+        return message
+
+    def _receive_from_build(self) -> Message:
+        began = time.monotonic()
+        overdue = Failure(f"still building after {BUILD_SECONDS:g} s", in_build=True)
+        message = self._receive(self._build_seconds_left, overdue)
+        self._build_seconds_left -= time.monotonic() - began
+        return message
+
+    def _receive(self, seconds: float, overdue: Failure) -> Message:
+        if seconds > 0:
+            with suppress(TimeoutError):
+                return self._channel.receive(seconds)
+        self.close(wait=True)
+        raise overdue
 
     def close(self, *, wait: bool = False) -> int | None:
-        """Kill the worker and its children. With `wait`, return its exit status."""
+        """Kill the worker and its children. With `wait`, return its exit status once it is gone."""
         if not self._alive:
             return None
         self._alive = False
-        self._channel.close()
         status: int | None = self._spawner.ask({"kill": self._pid, "wait": wait})["status"]
+        self._channel.close()
         return status
 
     def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._pid, number)
+        if self._alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self._pid, number)
+
+    def _keep_last_words(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb", buffering=0) as errors:
+            while part := errors.read(1 << 16):
+                self._last_words = (self._last_words + part)[-600:]
 
     def _cause_of_death(self) -> str:
         status = self.close(wait=True) or 0
         how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
-        with suppress(OSError), (self._folder / f"{self._pid}.log").open("rb") as log:
-            log.seek(max(0, os.fstat(log.fileno()).st_size - 600))
-            if last_words := log.read(600).decode(errors="replace").strip():
-                return f"{how}; its last output was: {self._without_paths(last_words)}"
-        return how
+        self._listener.join(1)
+        last_words = without_paths(self._last_words.decode(errors="replace").strip())
+        return f"{how}; its last output was: {last_words}" if last_words else how
 
-    def _without_paths(self, text: str) -> str:
-        """A verdict is stored, shared and shown to an LLM, so it keeps file names but not their folders."""
-        return re.sub(r"(?<![\w)\]/:.])/(?:[\w.+-]+/){2,}", "", text[:4000])
+
+def without_paths(text: str) -> str:
+    """A verdict is stored, shared and shown to an LLM, so it keeps file names but not their folders."""
+    return re.sub(r"(?<![\w)\]/:.])/(?:[\w.+-]+/){2,}", "", text[:4000])

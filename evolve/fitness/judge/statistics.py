@@ -1,19 +1,10 @@
-"""From timed calls to medians, intervals and the winner of a duel."""
+"""The interval of a median, and the winner of a duel."""
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import fmean
 
 from evolve.fitness.judge.contestant import Sample
-from evolve.records import Timing
-
-
-def summarize(shape: str, samples: Sequence[Sample]) -> Timing:
-    times = [sample.time_us for sample in samples]
-    low, high = median_interval(times, 0.95)
-    return Timing(
-        shape, median(times), low, high, median(sample.launch_us for sample in samples), len(samples)
-    )
 
 
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:

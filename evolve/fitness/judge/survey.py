@@ -7,30 +7,34 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from evolve.errors import UsageError
-from evolve.fitness import trees
 from evolve.fitness.judge import hardware
 from evolve.fitness.judge.reference import Reference
+from evolve.fitness.judge.tolerance import fault_in
 from evolve.records import Bench, Precision, Shape
 from evolve.source import digest
+
+_TF32_PRODUCTS_FOR_FLOAT32 = 3
 
 
 def refuse_if_void(references: Sequence[Reference]) -> None:
     """Zeros, and the answer to other inputs, must each fail somewhere. Otherwise any kernel would pass."""
     zeros_fail = stale_fails = False
     for reference in references:
-        first = reference.warm_up().expected
-        for case in reference.stability():
-            for path, expected in case.expected.items():
-                zeros_fail |= bool(expected.fault(torch.zeros_like(expected.truth, dtype=expected.dtype)))
-                stale_fails |= path not in first or bool(expected.fault(first[path].truth.to(expected.dtype)))
+        stale = {path: one.truth for path, one in reference.case(reference.stability[0]).expected.items()}
+        for recipe in reference.stability:
+            for path, expected in reference.case(recipe).expected.items():
+                zeros_fail = zeros_fail or bool(fault_in(torch.zeros_like(expected.truth), expected))
+                stale_fails = stale_fails or path not in stale or bool(fault_in(stale[path], expected))
             if zeros_fail and stale_fails:
                 return
     what = "does not depend on its inputs" if zeros_fail else "is zero for every input"
-    raise UsageError(f"its output {what}, so no test can tell a right kernel from a wrong one")
+    raise UsageError(
+        f"its output {what}, within rounding, so no test can tell a right kernel from a wrong one"
+    )
 
 
 def describe(references: Sequence[Reference], device: torch.device, precision: Precision) -> Bench:
-    shapes = tuple(_describe_shape(reference, device) for reference in references)
+    shapes = tuple(_describe_shape(reference, device, precision) for reference in references)
     name, facts = hardware.name(device), hardware.facts(device)
     return Bench(
         key=digest(name, precision, facts["PyTorch"], facts.get("Triton")),
@@ -43,22 +47,34 @@ def describe(references: Sequence[Reference], device: torch.device, precision: P
     )
 
 
-def _describe_shape(reference: Reference, device: torch.device) -> Shape:
+def _describe_shape(reference: Reference, device: torch.device, precision: Precision) -> Shape:
     assert reference.eager_us
-    inputs = trees.map_tensors(torch.clone, reference.smoke().inputs)
+    inputs = reference.case(reference.smoke).inputs
     with FlopCounterMode(display=False) as counter:
-        reference.model(*inputs)
-    seconds = reference.bytes / hardware.bandwidth(device)
-    if flops := counter.get_total_flops():
-        floats = (one.dtype for one in trees.tensors(inputs, "").values() if one.is_floating_point())
-        seconds = max(seconds, flops / hardware.flop_rate(device, next(floats, torch.float32)))
-    spec = reference.shape
+        reference.smoke.oracle.eager(inputs)
+    counts = counter.get_flop_counts().get("Global", {})
+    dtype = next(iter(reference.float_dtypes), torch.float32)
+    moving = reference.bytes / hardware.bandwidth(device)
+    computing = sum(flops / _flop_rate(str(op), dtype, device, precision) for op, flops in counts.items())
     return Shape(
-        spec.label,
-        reference.signature,
-        spec.weight,
-        reference.eager_us,
-        reference.bytes,
-        flops,
-        seconds * 1e6,
+        label=reference.shape.label,
+        signature=reference.signature,
+        weight=reference.shape.weight,
+        eager_us=reference.eager_us,
+        bytes=reference.bytes,
+        flops=sum(counts.values()),
+        floor_us=1e6 * max(moving, computing),
+        bound="memory" if moving >= computing else "compute",
     )
+
+
+def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precision: Precision) -> float:
+    """The best that the precision setting allows. PyTorch's convolutions use TF32 by default."""
+    if dtype != torch.float32 or device.type == "cpu":
+        return hardware.flop_rate(device, dtype, tf32=False)
+    if precision == "half":
+        return hardware.flop_rate(device, torch.float16, tf32=False)
+    tf32 = hardware.flop_rate(device, dtype, tf32=True)
+    if precision == "tf32" or "convolution" in operator:
+        return tf32
+    return max(hardware.flop_rate(device, dtype, tf32=False), tf32 / _TF32_PRODUCTS_FOR_FLOAT32)

@@ -1,9 +1,9 @@
 """When an output counts as right: when it is about as close to the float64 answer as PyTorch's own."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 
@@ -16,120 +16,154 @@ _HALF_SLACK = (1, 4)
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
 
 
+class Errors(NamedTuple):
+    rms: float
+    largest: float
+
+
+class Finding(NamedTuple):
+    fault: str | None
+    tolerance_used: float = 0.0
+
+
 @dataclass(frozen=True)
-class Expected:
-    """The right answer for one output, and how far from it a candidate may be.
+class Exact:
+    """The right answer for an output of integers or bools."""
+
+    truth: torch.Tensor
+    tied: Callable[[], torch.Tensor]  # the elements that a rounding of the inputs would change
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.truth.dtype
+
+    def compare(self, output: torch.Tensor) -> Finding:
+        if torch.equal(output, self.truth) or not (wrong := (output != self.truth) & ~self.tied()).any():
+            return Finding(None)
+        return Finding(_count(output, self.truth, wrong, "differ"))
+
+
+@dataclass(frozen=True)
+class Close:
+    """The right answer for an output of floats, and how far from it a candidate may be.
 
     The error of y is |y − g| / (|g| + scale), for the truth g and its root mean square `scale`.
     """
 
     truth: torch.Tensor
     dtype: torch.dtype
-    finite: bool = True
-    scale: float = 1.0
-    rms_limit: float = 0.0
-    max_limit: float = 0.0
+    finite: bool
+    scale: float
+    limits: Errors
 
     @classmethod
-    def of(
-        cls, truth: torch.Tensor, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision
-    ) -> Self:
-        """`nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these."""
-        if not eager.is_floating_point():
-            return cls(eager.contiguous(), eager.dtype)
+    def around(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
+        """Still without limits."""
         finite = is_finite(eager) and is_finite(truth)
-        if precision == "kernelbench":
-            # With a scale of 1, the bound on the error is allclose with rtol = atol.
-            return cls(
-                eager.contiguous(), eager.dtype, finite, 1.0, math.inf, 1e-2 if eager.itemsize < 4 else 1e-4
-            )
         if not finite:
             truth = torch.where(eager.isfinite() & truth.isfinite(), truth, eager)
-        truth = truth.to(torch.float32 if eager.itemsize < 4 else torch.float64).contiguous()
         scale = max(_rms(truth, finite), torch.finfo(eager.dtype).tiny)
-        exact = cls(truth, eager.dtype, finite, scale)
-        rms, largest = exact._errors(eager, nudged)
-        lowered = precision != "strict" and eager.dtype == torch.float32
-        eps = torch.finfo(torch.float16 if lowered else eager.dtype).eps
-        a, b = _HALF_SLACK if lowered or eager.itemsize < 4 else _FULL_SLACK
-        return replace(
-            exact, rms_limit=_TIMES_EAGER * rms + a * eps, max_limit=_TIMES_EAGER * largest + b * eps
-        )
+        return cls(truth.contiguous(), eager.dtype, finite, scale, Errors(0, 0))
 
-    def blank(self) -> torch.Tensor:
-        return torch.empty(self.truth.shape, dtype=self.dtype, device="meta")
+    @classmethod
+    def like_kernelbench(cls, eager: torch.Tensor) -> Self:
+        """With a scale of 1, the bound on the largest error is `allclose` with rtol = atol."""
+        limits = Errors(math.inf, 1e-2 if eager.itemsize < 4 else 1e-4)
+        return cls(eager.contiguous(), eager.dtype, is_finite(eager), 1.0, limits)
 
-    def fault(self, output: torch.Tensor) -> str | None:
-        """What is wrong with an output, if anything."""
-        if output.shape != self.truth.shape:
-            return f"is {trees.describe(output)}, but PyTorch gives {trees.describe(self.blank())}"
-        if not self.dtype.is_floating_point:
-            return (
-                None
-                if torch.equal(output, self.truth)
-                else self._count(output, output != self.truth, "differ")
-            )
-        rms, largest = self._errors(output)
-        if rms <= self.rms_limit and largest <= self.max_limit:
-            return None
-        if not math.isfinite(largest):
+    def limited_by(self, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision) -> Self:
+        """`nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these."""
+        lowered = precision != "strict" and self.dtype == torch.float32
+        eps = torch.finfo(torch.float16 if lowered else self.dtype).eps
+        slack = _HALF_SLACK if lowered or eager.itemsize < 4 else _FULL_SLACK
+        pairs = zip(self._errors(eager, nudged), slack, strict=True)
+        return replace(self, limits=Errors(*(_TIMES_EAGER * error + units * eps for error, units in pairs)))
+
+    def compare(self, output: torch.Tensor) -> Finding:
+        errors = self._errors(output)
+        if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
+            return Finding(None, max(errors.rms / self.limits.rms, errors.largest / self.limits.largest))
+        return Finding(self._explain(output, errors))
+
+    def _explain(self, output: torch.Tensor, errors: Errors) -> str:
+        if not math.isfinite(errors.largest):
             odd = ~(output.isfinite() & self.truth.isfinite()) & ~_same(output, self.truth)
             if odd.any():
-                return self._count(output, odd, "are NaN or infinite where PyTorch's are not, or the reverse")
-        sizes = f"largest relative error {largest:.2g} (limit {self.max_limit:.2g})"
-        if math.isfinite(self.rms_limit):
-            sizes += f", rms {rms:.2g} (limit {self.rms_limit:.2g})"
-        if largest <= self.max_limit:
+                return _count(output, self.truth, odd, "disagree about being NaN or infinite") + (
+                    " (memory that was never written reads as NaN)" if output.isnan().any() else ""
+                )
+        sizes = f"largest relative error {errors.largest:.2g} (limit {self.limits.largest:.2g})"
+        if math.isfinite(self.limits.rms):
+            sizes += f", rms {errors.rms:.2g} (limit {self.limits.rms:.2g})"
+        if errors.largest <= self.limits.largest:
             return f"less accurate than PyTorch: {sizes}"
-        wrong = torch.cat([self._error(*pair) > self.max_limit for pair in _chunks(output, self.truth)])
-        return f"{self._count(output, wrong.view(output.shape), 'are wrong')}; {sizes}"
-
-    def _count(self, output: torch.Tensor, wrong: torch.Tensor, how: str) -> str:
-        first = wrong.flatten().byte().argmax().cpu()
-        index = tuple(int(one) for one in torch.unravel_index(first, wrong.shape)) if wrong.ndim else ()
-        values = f"{output[index].item():.6g} instead of {self.truth[index].item():.6g}"
-        share = f"{int(wrong.count_nonzero()):,} of {wrong.numel():,}"
-        return f"{share} outputs {how}, first at {list(index)}: {values}"
+        wrong = torch.cat([self._error(*pair) > self.limits.largest for pair in chunks(output, self.truth)])
+        return f"{_count(output, self.truth, wrong.view(output.shape), 'are wrong')}; {sizes}"
 
     def _error(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
         """NaN or infinite wherever the two disagree about being finite."""
-        if truth.itemsize < 4:
-            truth = truth.float()
+        truth = truth.float() if truth.itemsize < 4 else truth
         error = (output.to(truth.dtype) - truth).abs_().div_(truth.abs().add_(self.scale))
         return error if self.finite else error.masked_fill_(_same(output, truth), 0)
 
-    def _errors(self, output: torch.Tensor, alternative: torch.Tensor | None = None) -> tuple[float, float]:
-        """The rms and the largest error; of the worse at each element, if there is an alternative."""
+    def _errors(self, output: torch.Tensor, alternative: torch.Tensor | None = None) -> Errors:
+        """Of the worse at each element, if there is an alternative."""
         if not self.truth.numel():
-            return 0.0, 0.0
-        norms, peaks = [], []
-        for truth, chunk, *other in _chunks(
+            return Errors(0, 0)
+        figures = []
+        for truth, chunk, *other in chunks(
             self.truth, output, *([] if alternative is None else [alternative])
         ):
             error = self._error(chunk, truth)
             if other:
                 error = torch.maximum(error, self._error(other[0], truth).nan_to_num_(0, 0, 0))
-            norms.append(torch.linalg.vector_norm(error))
-            peaks.append(error.max())
-        norm, peak = torch.stack([torch.stack(norms).norm(), torch.stack(peaks).max()]).tolist()
+            # Where the truth is all zeros, errors are too large to square in float32.
+            figures += [torch.linalg.vector_norm(error.clamp(max=1e12)), error.max()]
+        found = torch.stack(figures).cpu()
         count = self.truth.numel() if self.finite else max(1, int(self.truth.isfinite().count_nonzero()))
-        return norm / math.sqrt(count), peak
+        return Errors(float(found[::2].norm()) / math.sqrt(count), float(found[1::2].max()))
+
+
+Expected = Exact | Close
+
+
+def blank(expected: Expected) -> torch.Tensor:
+    """The output's shape and dtype."""
+    return torch.empty(expected.truth.shape, dtype=expected.dtype, device="meta")
+
+
+def fault_in(output: torch.Tensor, expected: Expected) -> str | None:
+    if output.shape != expected.truth.shape:
+        return f"is {trees.describe(output)}, but should be {trees.describe(blank(expected))}"
+    return expected.compare(output).fault
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
-    return all(bool(chunk.isfinite().all()) for [chunk] in _chunks(tensor))
+    return (
+        not tensor.is_floating_point()
+        or not tensor.numel()
+        or bool(torch.stack(tensor.aminmax()).isfinite().all())
+    )
+
+
+def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Outputs reach gigabytes, so they are compared piece by piece."""
+    return zip(*(one.reshape(-1).split(_CHUNK[one.device.type]) for one in tensors), strict=True)
+
+
+def _count(output: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, how: str) -> str:
+    first = wrong.flatten().byte().argmax().cpu()
+    index = tuple(int(one) for one in torch.unravel_index(first, wrong.shape)) if wrong.ndim else ()
+    share = f"{sum(int(chunk.count_nonzero()) for [chunk] in chunks(wrong)):,} of {wrong.numel():,}"
+    values = f"{output[index].item():.6g} instead of {truth[index].item():.6g}"
+    return f"{share} outputs {how}, first at {list(index)}: {values}"
 
 
 def _rms(truth: torch.Tensor, finite: bool) -> float:
-    chunks = (chunk if finite else chunk[chunk.isfinite()] for [chunk] in _chunks(truth))
-    parts = [(float(torch.linalg.vector_norm(one, dtype=torch.float64)), one.numel()) for one in chunks]
+    pieces = (chunk if finite else chunk[chunk.isfinite()] for [chunk] in chunks(truth))
+    parts = [(float(torch.linalg.vector_norm(one, dtype=torch.float64)), one.numel()) for one in pieces]
     return math.hypot(*(norm for norm, _ in parts)) / math.sqrt(max(1, sum(count for _, count in parts)))
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return (a == b) | (a.isnan() & b.isnan())
-
-
-def _chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
-    """Outputs reach gigabytes, so they are compared piece by piece."""
-    return zip(*(one.reshape(-1).split(_CHUNK[one.device.type]) for one in tensors), strict=True)

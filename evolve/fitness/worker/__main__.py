@@ -7,10 +7,12 @@ import shutil
 import signal
 import sys
 import tempfile
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from evolve.fitness import confinement
 from evolve.fitness.wire import Channel, Disconnected
 from evolve.fitness.worker.session import serve
 
@@ -25,7 +27,9 @@ class Spawner:
         root = tempfile.mkdtemp(prefix="evolve-")
         try:
             self._judge.send({"root": root})
-            _import_ahead(self._judge.receive()["device"])
+            self._gpu = self._judge.receive()["device"] == "cuda"
+            _import_ahead(gpu=self._gpu)
+            self._readable = confinement.paths.readable()
             while True:
                 self._answer()
         except Disconnected:
@@ -42,10 +46,10 @@ class Spawner:
             case {"fork": folder}:
                 pid = os.fork()
                 if pid == 0:
-                    self._judge.close()
-                    _become_worker(descriptors[0], Path(folder))
+                    self._become_worker(Path(folder), *descriptors)
                 os.setpgid(pid, pid)
-                os.close(descriptors[0])
+                for descriptor in descriptors:
+                    os.close(descriptor)
                 self._workers.add(pid)
                 self._judge.send({"pid": pid})
             case {"kill": pid, "wait": wait}:
@@ -53,39 +57,40 @@ class Spawner:
                 self._workers.remove(pid)
                 if not wait:
                     self._dying.add(pid)
-                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if wait else None
-                self._judge.send({"status": status})
+                self._judge.send(
+                    {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if wait else None}
+                )
         self._dying = {pid for pid in self._dying if os.waitpid(pid, os.WNOHANG)[0] == 0}
 
+    def _become_worker(self, folder: Path, connection: int, errors: int) -> NoReturn:
+        try:
+            self._judge.close()
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            os.dup2(errors, 2)
+            confinement.move_into(folder)
+            confinement.confine(folder, self._readable, gpu=self._gpu)
+            serve(Channel(connection), folder)
+        except Exception:  # noqa: BLE001 - the judge reads this as the worker's last words
+            traceback.print_exc()
+        finally:
+            os._exit(1)
 
-def _import_ahead(device: str) -> None:
-    if device == "cpu":
+
+def _import_ahead(*, gpu: bool) -> None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool of processes needs /dev/shm
+    if not gpu:
         os.environ["TRITON_INTERPRET"] = "1"
-    else:
-        for name in ("cuda.bindings.driver", "torch._dynamo", "triton"):
-            with suppress(ImportError):
-                importlib.import_module(name)
+    importlib.import_module("torch._dynamo")  # dispatch modes and the profiler would, in every worker
+    if gpu:
+        importlib.import_module("cuda.bindings.driver")
+        importlib.import_module("torch._inductor.config")
         with suppress(ImportError, AttributeError):
             importlib.import_module("triton.runtime.cache").triton_key()  # hashes the whole compiler
     gc.freeze()
 
 
-def _become_worker(descriptor: int, folder: Path) -> NoReturn:
-    try:
-        os.chdir(folder)
-        log = os.open(f"{os.getpid()}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        for name in ("TMPDIR", "XDG_CACHE_HOME", "TRITON_HOME", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH"):
-            os.environ[name] = str(folder)
-        tempfile.tempdir = None
-        serve(Channel(descriptor), folder)
-    finally:
-        os._exit(1)
-
-
 def _kill(pid: int) -> None:
-    for kill in (os.killpg, os.kill):  # a worker may have left its group
+    for kill in (os.killpg, os.kill):  # without seccomp, a worker can leave its group
         with suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
 

@@ -1,17 +1,17 @@
-"""Keeps compiling apart from running: it has its own time limit, and needs no turn on the GPU."""
+"""Keeps compiling apart from running: it has its own time limit, and gives up the turn on the device."""
 
 import subprocess
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from evolve.fitness import modules, trees
+from evolve.fitness import modules
 from evolve.fitness.wire import Channel
+from evolve.native import _cubin
 
 _BUILD_ERRORS = {"BuildError", "CompilationError", "OutOfResources", "PTXASError"}
 
@@ -20,65 +20,57 @@ def is_build_error(error: BaseException) -> bool:
     return any(kind.__name__ in _BUILD_ERRORS for one in modules.causes(error) for kind in type(one).__mro__)
 
 
-def announce_builds(judge: Channel, *, triton: bool) -> None:
-    """Tell the judge whenever a compiler starts or ends, for kernels are often built inside `forward`."""
+class Builds:
+    """Tells the judge whenever a compiler starts or ends, for kernels are often built inside `forward`."""
 
-    def announced(function: Callable[..., Any]) -> Callable[..., Any]:
+    def __init__(self, judge: Channel, *, gpu: bool) -> None:
+        self.triton_kernels: list[Any] = []
+        self._judge = judge
+        self._gpu = gpu
+        self._under_way = False
+        subprocess.run = self._announcing(subprocess.run)
+        subprocess.call = self._announcing(subprocess.call)
+        _cubin.compile_cubin = self._announcing(_cubin.compile_cubin)
+        if gpu:
+            with suppress(ImportError):
+                self._watch_triton()
+
+    @contextmanager
+    def announced(self) -> Iterator[None]:
+        if self._under_way or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        if self._gpu and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.synchronize()  # the next to have the turn finds the GPU idle
+        self._under_way = True
+        self._judge.send({"notice": "building"})
+        try:
+            yield
+        finally:
+            self._judge.send({"notice": "built"})
+            self._judge.receive()  # the turn is ours again
+            self._under_way = False
+
+    def _announcing(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            judge.send({"building": 1})
-            try:
+            with self.announced():
                 return function(*args, **kwargs)
-            finally:
-                judge.send({"building": -1})
 
         return call
 
-    subprocess.run = announced(subprocess.run)
-    if triton:
-        with suppress(ImportError):
-            from triton import compiler
+    def _watch_triton(self) -> None:
+        from triton import compiler
+        from triton.runtime import driver
 
-            compiler.compile = announced(compiler.compile)
+        original = compiler.compile
 
+        def compile_with_launcher(*args: Any, **kwargs: Any) -> Any:
+            kernel = original(*args, **kwargs)
+            self.triton_kernels.append(kernel)
+            # Built now, the launcher does not cost a second wait for the turn. Launching reports its errors.
+            with suppress(Exception):
+                driver.active.launcher_cls(kernel.src, kernel.metadata)
+            return kernel
 
-@contextmanager
-def work_held_back() -> Iterator[None]:
-    """Inside, Triton kernels compile but do not launch, and PyTorch allocates but does not compute."""
-    from triton.runtime import Autotuner, JITFunction
-
-    launch = JITFunction.run
-
-    def compile_only(function: Any, *args: Any, **kwargs: Any) -> Any:
-        kernel = launch(function, *args, **kwargs | {"warmup": True})
-        _ = kernel.run  # builds the launcher
-        return kernel
-
-    def compile_every_config(tuner: Any, *args: Any, **kwargs: Any) -> None:
-        for config in tuner.configs:
-            with suppress(Exception):  # the autotuner, too, passes over a config that does not build
-                tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-
-    with (
-        patch.object(JITFunction, "run", compile_only),
-        patch.object(Autotuner, "run", compile_every_config),
-        _ShapesOnly(),  # type: ignore[no-untyped-call]
-    ):
-        yield
-
-
-class _ShapesOnly(TorchDispatchMode):
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        given = list(trees.tensors((args, kwargs), "").values())
-        if op.is_view or not any(tensor.is_cuda for tensor in given):
-            return op(*args, **kwargs)
-        if op._schema.is_mutable:
-            return kwargs.get("out", args[0])
-        args, kwargs = trees.map_tensors(lambda tensor: _blank(tensor, "meta"), (args, kwargs))
-        result = op(*args, **kwargs | ({"device": "meta"} if "device" in kwargs else {}))
-        return trees.map_tensors(lambda tensor: _blank(tensor, "cuda"), result)
-
-
-def _blank(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+        compiler.compile = self._announcing(compile_with_launcher)

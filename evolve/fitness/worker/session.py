@@ -1,75 +1,72 @@
 """A worker: holds one candidate, and does what the judge asks with it."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from evolve.fitness import modules, precision, trees, weights
-from evolve.fitness.arena import Arena, Slot, synchronize
+from evolve.fitness import gpu_memory, modules, precision, trees, weights
+from evolve.fitness.arena import Arena, Slot, raw_bytes, synchronize
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Channel, Message
-from evolve.fitness.worker import building
+from evolve.fitness.worker import profiling
+from evolve.fitness.worker.building import Builds, is_build_error
+from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.stopwatch import CpuStopwatch, GpuStopwatch
-from evolve.records import Precision
+from evolve.records import Backend, Precision
 
 FILE_NAME = "candidate.py"
+Slots = dict[str, list[Any]]
 
 
 def serve(judge: Channel, folder: Path) -> None:
-    """Each request names a method of `Session`. The first is for its constructor."""
-    opening = judge.receive()
-    try:
-        session = Session(folder, **opening)
-    except Exception as error:  # noqa: BLE001 - no candidate has run yet, so the judge must hear of it
-        judge.send({"error": modules.explain(error, FILE_NAME)})
-        return
-    building.announce_builds(judge, triton=opening["device"] != "cpu")
+    """The first request holds the arguments of `Session`, and each later one names a method of it."""
+    session = Session(judge, folder, **judge.receive())
     judge.send({})
     while True:
         descriptors: list[int] = []
         request = judge.receive(descriptors=descriptors)
-        if descriptors:
-            request["descriptors"] = descriptors
         try:
-            answer = getattr(session, request.pop("do"))(**request) or {}
+            answer = getattr(session, request.pop("do"))(*descriptors, **request) or {}
         except BaseException as error:  # noqa: BLE001 - whatever a candidate raises is its verdict
-            answer = {"error": modules.explain(error, FILE_NAME), "build": building.is_build_error(error)}
+            answer = {"error": modules.explain(error, FILE_NAME), "build": is_build_error(error)}
         judge.send(answer)
 
 
 class Session:
-    def __init__(self, folder: Path, problem: str, device: str, precision_name: Precision) -> None:
+    def __init__(
+        self, judge: Channel, folder: Path, problem: str, device: str, setting: Precision, memory_share: float
+    ) -> None:
+        self._judge = judge
         self._folder = folder
         self._device = torch.device(device)
-        self._precision = precision_name
-        precision.configure(precision_name, self._device)
-        self._stopwatch = GpuStopwatch(self._device) if self._device.type == "cuda" else CpuStopwatch()
+        self._gpu = self._device.type == "cuda"
+        self._precision = setting
+        precision.configure(setting, self._device)
+        if self._gpu:
+            torch.cuda.set_per_process_memory_fraction(memory_share)
+        self._stopwatch = GpuStopwatch(self._device) if self._gpu else CpuStopwatch()
         self._problem = LoadedProblem(problem, folder, self._device)
-        self._arena = Arena(torch.empty(0, dtype=torch.uint8))
+        self._builds = Builds(judge, gpu=self._gpu)
+        self._arena = Arena.allocate(1, torch.device("cpu"))  # until the judge shares one
         self._candidate: type[torch.nn.Module] | None = None  # None: this worker runs the reference
         self._kept: dict[str, torch.Tensor] = {}
 
-    def share(self, size: int, handle: bytes, descriptors: list[int] | None = None) -> None:
+    def share(self, descriptor: int, size: int) -> None:
         self._arena.close()
-        self._arena = Arena.open(size, self._device, handle, descriptors or [])
+        self._arena = Arena(descriptor, size, self._device)
 
-    def rehearse(self, source: str, shape: int, inputs: Message) -> None:
-        """Compile Triton kernels without the GPU. The module is thrown away, for its state is garbage."""
-        candidate = modules.load(source, self._folder / FILE_NAME).ModelNew
-        # Whatever is really wrong comes up again in the first true call.
-        with suppress(Exception):
-            model = self._problem.build(candidate, self._problem.shapes[shape])
-            arguments = self._decode(inputs)
-            with building.work_held_back():
-                model(*arguments)
+    def load(self, source: str, backend: Backend) -> None:
+        self._backend = backend
+        if backend == "triton" and self._gpu:
+            from triton.runtime import driver
 
-    def load(self, source: str) -> None:
+            driver.active.get_current_target()  # builds Triton's own helpers, before our turn
         self._candidate = modules.load(source, self._folder / FILE_NAME).ModelNew
 
-    def construct(self, shape: int, values: dict[str, list[Any]], learned: list[str]) -> Message:
+    def construct(self, shape: int, values: Slots, learned: list[str]) -> Message:
         self._model = self._problem.build(
             self._candidate or self._problem.model_class, self._problem.shapes[shape]
         )
@@ -79,13 +76,26 @@ class Session:
         synchronize(self._device)
         return {"homeless": homeless}
 
-    def call(
-        self, inputs: Message, span: int, outputs: dict[str, list[Any]], timed: bool, keep: bool
-    ) -> Message:
-        """Run the model on inputs that lie in the arena's first `span` bytes."""
-        run = self._bind(self._decode(inputs))
-        result = self._stopwatch.run(run, self._arena.memory[:span]) if timed else run()
-        found = trees.outputs(result, self._device)
+    def compile(self, inputs: Message) -> None:
+        """Turn the reference into the torch.compile baseline."""
+        with self._builds.announced():
+            self._model.compile(dynamic=False)
+            self._bind(inputs)()
+            synchronize(self._device)
+
+    def build_only(self, inputs: Message) -> None:
+        """With no GPU a CUDA kernel cannot run, but `forward` may be where it is built."""
+        try:
+            self._bind(inputs)()
+        except Exception as error:
+            if is_build_error(error):
+                raise
+
+    def call(self, inputs: Message, span: int, outputs: Slots, keep: bool) -> Message:
+        """Run the model on inputs that lie in the arena's first `span` bytes. Every call is timed."""
+        found = trees.outputs(
+            self._stopwatch.run(self._bind(inputs), self._arena.memory[:span]), self._device
+        )
         # No wait comes first, so work that was left on another stream or thread is caught unfinished.
         answer = self._deliver(found, outputs)
         if keep:
@@ -93,20 +103,59 @@ class Session:
         else:
             self._poison(found)
         synchronize(self._device)
-        return answer | (self._stopwatch.read() if timed else {})
+        return answer | self._stopwatch.read()
 
-    def recall(self, outputs: dict[str, list[Any]]) -> Message:
+    def call_guarded(self, inputs: Message, outputs: Slots) -> Message:
+        run = self._bind(inputs)
+        self._release_memory()
+        with GuardBands() as bands:
+            result = run()
+        answer = self._deliver(trees.outputs(result, self._device), outputs)
+        synchronize(self._device)
+        breach = bands.breach()
+        del result, bands
+        self._release_memory()
+        return {"error": breach} if breach else answer
+
+    def recall(self, outputs: Slots) -> Message:
         """Deliver the outputs of the last kept call again, as they are now."""
         answer = self._deliver(self._kept, outputs)
         self._poison(self._kept)
         self._kept = {}
-        synchronize(self._device)
+        self._release_memory()
         return answer
 
-    def _bind(self, arguments: list[Any]) -> Callable[[], Any]:
+    def burst(self, calls: list[Message], idle: bool) -> Message:
+        """Calls back to back, for the judge's clock. `idle` leaves out the model, to time all the rest."""
+        runs = [
+            self._blanks(call["outputs"]) if idle else partial(self._outputs, self._bind(call["inputs"]))
+            for call in calls
+        ]
+        if self._gpu:
+            gpu_memory.hold_stream_until_set(self._arena.memory)
+        answers = [self._deliver(run(), call["outputs"]) for run, call in zip(runs, calls, strict=True)]
+        self._judge.send({"notice": "queued"})
+        synchronize(self._device)
+        return {"answers": answers}
+
+    def profile(self, inputs: Message) -> Message:
+        if self._gpu:
+            return profiling.on_gpu(self._bind(inputs), self._stopwatch.chill, self._builds)
+        return profiling.on_cpu(self._bind(inputs), has_own_code=self._backend != "torch")
+
+    def _bind(self, inputs: Message) -> Callable[[], Any]:
+        arguments = self._decode(inputs)
         if self._candidate:
             return lambda: self._model(*arguments)
         return lambda: precision.run_eager(self._model, arguments, self._precision, self._device)
+
+    def _outputs(self, run: Callable[[], Any]) -> dict[str, torch.Tensor]:
+        return trees.outputs(run(), self._device)
+
+    def _blanks(self, slots: Slots) -> Callable[[], dict[str, torch.Tensor]]:
+        return lambda: {
+            path: torch.empty_like(self._arena.tensor(Slot(*slot))) for path, slot in slots.items()
+        }
 
     def _decode(self, node: Message) -> Any:
         [(kind, value)] = node.items()
@@ -120,7 +169,7 @@ class Session:
                 return {key: self._decode(item) for key, item in value}
         return value
 
-    def _deliver(self, found: dict[str, torch.Tensor], slots: dict[str, list[Any]]) -> Message:
+    def _deliver(self, found: dict[str, torch.Tensor], slots: Slots) -> Message:
         for path in found.keys() & slots.keys():
             target = self._arena.tensor(Slot(*slots[path]))
             if trees.describe(target) == trees.describe(found[path]):
@@ -130,6 +179,10 @@ class Session:
     def _poison(self, found: dict[str, torch.Tensor]) -> None:
         """The allocator hands this memory out again, and an old answer in it could pass for a new one."""
         for tensor in found.values():
-            storage = tensor.untyped_storage()
-            if not self._arena.holds(tensor) and storage.data_ptr() not in self._weights:
-                tensor.new_empty(0, dtype=torch.uint8).set_(storage).fill_(0xFF)  # NaN in every float type
+            if not self._arena.holds(tensor) and tensor.untyped_storage().data_ptr() not in self._weights:
+                raw_bytes(tensor).fill_(0xFF)  # NaN in every float type
+
+    def _release_memory(self) -> None:
+        synchronize(self._device)
+        if self._gpu and torch.cuda.memory_reserved() > 1 << 30:
+            torch.cuda.empty_cache()

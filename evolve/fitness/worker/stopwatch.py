@@ -1,7 +1,8 @@
-"""Times one call from a cold cache."""
+"""Times one call from a cold cache. The clocks are bound before a candidate could patch them."""
 
+import time
+from collections import deque
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -14,13 +15,17 @@ class CpuStopwatch:
 
     def __init__(self) -> None:
         self._flush = torch.empty(self._FLUSH_BYTES_PER_THREAD * torch.get_num_threads(), dtype=torch.uint8)
+        self._clock = time.perf_counter
         self._seconds = 0.0
 
-    def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
+    def chill(self) -> None:
         self._flush.add_(1)  # empties each core's L2, and wakes the OpenMP threads
-        start = perf_counter()
+
+    def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
+        self.chill()
+        start = self._clock()
         result = call()
-        self._seconds = perf_counter() - start
+        self._seconds = self._clock() - start
         return result
 
     def read(self) -> Message:
@@ -31,32 +36,44 @@ class GpuStopwatch:
     """Events, queued behind enough other work that the host has launched everything before they fire."""
 
     _FLUSH_BYTES = 256 << 20
-    _FLUSH_SECONDS = 40e-6  # no GPU writes that many bytes faster
+    _FLUSH_SECONDS = 30e-6  # no GPU writes that many bytes faster
     _MOST_FLUSHES = 500
 
     def __init__(self, device: torch.device) -> None:
-        self._flush = torch.empty(self._FLUSH_BYTES // 4, dtype=torch.int32, device=device)
-        self._start = torch.cuda.Event(enable_timing=True)
-        self._end = torch.cuda.Event(enable_timing=True)
-        self._launch_seconds = 0.0
+        self._stream = torch.cuda.current_stream()
+        start, self._end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        self._record_start, self._record_end, self._elapsed_ms = (
+            start.record,
+            self._end.record,
+            start.elapsed_time,
+        )
+        self._clock, self._synchronize, self._invert = (
+            time.perf_counter,
+            torch.cuda.synchronize,
+            torch.bitwise_not,
+        )
+        self._launches = deque([0.0], maxlen=2)  # the lesser of two is not a call that compiled
+        self.chill = torch.empty(self._FLUSH_BYTES // 4, dtype=torch.int32, device=device).zero_
+        # PyTorch loads each kernel on first use, which is slow, and is better done before our turn.
+        scrap = torch.empty(1024, dtype=torch.uint8, device=device).fill_(0)
+        scrap.view(torch.int32).zero_().view(torch.int64).bitwise_not_()
 
     def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
         # The inputs are scrambled during the wait. A stream that ignores ours would run ahead of the
         # start event, untimed; this way it also computes the wrong answer.
         words = inputs.view(torch.int64)
-        words.bitwise_not_()
-        torch.cuda.synchronize()
-        for _ in range(min(4 + int(self._launch_seconds / self._FLUSH_SECONDS), self._MOST_FLUSHES)):
-            self._flush.zero_()
-        words.bitwise_not_()
-        self._flush.zero_()
-        stream = torch.cuda.current_stream()
-        self._start.record(stream)
-        began = perf_counter()
+        self._invert(words, out=words)
+        self._synchronize()
+        for _ in range(min(2 + int(min(self._launches) / self._FLUSH_SECONDS), self._MOST_FLUSHES)):
+            self.chill()
+        self._invert(words, out=words)
+        self.chill()
+        self._record_start(self._stream)
+        began = self._clock()
         result = call()
-        self._launch_seconds = perf_counter() - began
-        self._end.record(stream)
+        self._launches.append(self._clock() - began)
+        self._record_end(self._stream)
         return result
 
     def read(self) -> Message:
-        return {"time_us": self._start.elapsed_time(self._end) * 1e3, "launch_us": self._launch_seconds * 1e6}
+        return {"time_us": self._elapsed_ms(self._end) * 1e3, "launch_us": self._launches[-1] * 1e6}

@@ -1,0 +1,60 @@
+"""Gives tensors their places in an arena, with a guard band around each input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from evolve.errors import UsageError
+from evolve.fitness import trees
+from evolve.fitness.arena import Slot
+from evolve.fitness.judge.reference import Case
+from evolve.fitness.judge.tolerance import blank
+from evolve.fitness.wire import Message
+
+BAND_BYTES = 64 << 10
+_ALIGNMENT = 512  # what PyTorch's allocators give
+
+
+class Layout:
+    def __init__(self) -> None:
+        self.size = BAND_BYTES
+        self.placed: list[tuple[Slot, torch.Tensor]] = []
+
+    def reserve(self, like: torch.Tensor) -> Slot:
+        slot = Slot.like(like, self.size)
+        self.size += slot.size + -slot.size % _ALIGNMENT + BAND_BYTES
+        return slot
+
+    def place(self, tensor: torch.Tensor) -> Slot:
+        self.placed.append((self.reserve(tensor), tensor))
+        return self.placed[-1][0]
+
+    def encode(self, tree: Any) -> Message:
+        """Place the tensors of a tree, and describe it for the worker."""
+        if isinstance(tree, torch.Tensor):
+            return {"tensor": self.place(tree)}
+        if isinstance(tree, Mapping):
+            return {"dict": [(key, self.encode(value)) for key, value in tree.items()]}
+        if isinstance(tree, list | tuple):
+            return {"list" if isinstance(tree, list) else "tuple": [self.encode(item) for item in tree]}
+        if not isinstance(tree, bool | int | float | str | None):
+            raise UsageError(f"get_inputs returns a {type(tree).__name__}; use tensors, numbers and strings")
+        return {"value": tree}
+
+
+class Call:
+    """The places of one case's inputs and outputs."""
+
+    def __init__(self, case: Case, layout: Layout) -> None:
+        self.case = case
+        first = len(layout.placed)
+        self.inputs = layout.encode(case.inputs)
+        self.inputs_end = layout.size
+        self.input_slots = dict(zip(trees.tensors(case.inputs, "input"), layout.placed[first:], strict=True))
+        returned = {path: one for path, one in case.expected.items() if path not in self.input_slots}
+        self.outputs = {path: layout.reserve(blank(expected)) for path, expected in returned.items()}
+
+    @property
+    def message(self) -> Message:
+        return {"inputs": self.inputs, "outputs": self.outputs}

@@ -1,0 +1,80 @@
+"""Timed calls by the worker's clock, and the audit of that clock by the judge's own."""
+
+import random
+import time
+from collections.abc import Sequence
+from statistics import median
+
+from evolve.fitness.judge.contestant import Contestant, Sample
+from evolve.fitness.judge.reference import Case, Reference
+
+SCREEN_CALLS = 20
+_CONFIRM_CALLS = 30
+_FEWEST_CALLS = 8  # fewer give no 99% interval
+_SECONDS = 10  # a slow kernel is timed for this long, not for all of its calls
+_BURST_US = 2000  # of eager's time; a longer burst could overflow the GPU's launch queue
+_LONGEST_BURST = 32
+_BURST_TRIES = 3
+# A burst may exceed the worker's claim by this share of the claim, and of the burst's own overhead.
+_SLACK = 0.1
+_CPU_SLACK = 0.3
+
+
+class Timer:
+    """For one timed shape."""
+
+    def __init__(self, reference: Reference, *, gpu: bool, spare_bytes: int) -> None:
+        self.reference = reference
+        self._slack = _SLACK if gpu else _CPU_SLACK
+        self._longest_burst = max(1, min(_LONGEST_BURST, spare_bytes // (3 * reference.bytes)))
+        self._rng = random.Random()
+
+    def calibrate(self, eager: Contestant) -> None:
+        """Time eager, and a burst that calls no model: the moving of inputs and outputs."""
+        self.reference.eager_us = median(sample.time_us for sample in self.screen(eager, _CONFIRM_CALLS))
+        self._burst_calls = max(1, min(self._longest_burst, int(_BURST_US / self.reference.eager_us)))
+        cases = [self.reference.screening_case(number % SCREEN_CALLS) for number in range(self._burst_calls)]
+        self._overhead_us = median(eager.burst(cases, idle=True) for _ in range(5))
+
+    def screen(self, contestant: Contestant, calls: int = SCREEN_CALLS) -> list[Sample]:
+        self._warm([contestant])
+        samples: list[Sample] = []
+        deadline = time.monotonic() + _SECONDS
+        while len(samples) < calls and (len(samples) < _FEWEST_CALLS or time.monotonic() < deadline):
+            samples.append(
+                contestant.call(self.reference, self.reference.screening_case(len(samples) % SCREEN_CALLS))
+            )
+        return samples
+
+    def confirm(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
+        """Turn about, on new inputs. Hard cases are slipped in, for a kernel that is careful only at first."""
+        self._warm(contestants)
+        hard = self.reference.stability[1:] + self.reference.edges
+        slipped_in = dict(zip(self._rng.sample(range(_CONFIRM_CALLS), len(hard)), hard, strict=True))
+        rounds: list[list[Sample]] = []
+        deadline = time.monotonic() + _SECONDS
+        while len(rounds) < _CONFIRM_CALLS and (len(rounds) < _FEWEST_CALLS or time.monotonic() < deadline):
+            if recipe := slipped_in.get(len(rounds)):
+                contestants[0].call(self.reference, self.reference.case(recipe))
+            rounds.append(self._round(contestants, self.reference.fresh_case(), reverse=len(rounds) % 2 == 1))
+        return [list(samples) for samples in zip(*rounds, strict=True)]
+
+    def audit(self, contestant: Contestant, claimed_us: float) -> float | None:
+        """The time of a call by the judge's clock, if that refutes the claim. Noise only ever adds, so it retries."""
+        self._warm([contestant])
+        allowed_us = (1 + self._slack) * (claimed_us * self._burst_calls + self._overhead_us)
+        bursts = []
+        for _ in range(_BURST_TRIES):
+            bursts.append(contestant.burst([self.reference.fresh_case() for _ in range(self._burst_calls)]))
+            if bursts[-1] <= allowed_us:
+                return None
+        return (min(bursts) - self._overhead_us) / self._burst_calls
+
+    def _warm(self, contestants: Sequence[Contestant]) -> None:
+        for contestant in contestants:
+            while not contestant.is_warm(self.reference.stability[0].oracle.model):
+                contestant.call(self.reference, self.reference.case(self.reference.stability[0]))
+
+    def _round(self, contestants: Sequence[Contestant], case: Case, *, reverse: bool) -> list[Sample]:
+        step = -1 if reverse else 1
+        return [contestant.call(self.reference, case) for contestant in contestants[::step]][::step]

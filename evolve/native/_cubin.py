@@ -1,0 +1,123 @@
+"""CUDA C++ to machine code: with NVRTC, which comes with PyTorch and is ten times faster, else with nvcc."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from importlib import util
+from pathlib import Path
+
+from evolve.native._toolchain import BuildError
+
+# NVRTC has no C library. These stand in for the headers that kernels include out of habit.
+_PRELUDE = """
+typedef signed char int8_t; typedef unsigned char uint8_t; typedef short int16_t;
+typedef unsigned short uint16_t; typedef int int32_t; typedef unsigned uint32_t;
+typedef long int64_t; typedef unsigned long uint64_t; typedef unsigned long uintptr_t;
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+#define FLT_MAX 3.402823466e+38F
+#define FLT_MIN 1.175494351e-38F
+#define FLT_EPSILON 1.192092896e-07F
+#line 1 "kernel.cu"
+"""
+_COVERED = [b"stdint.h", b"cstdint", b"math.h", b"cmath", b"float.h", b"cfloat", b"stdlib.h", b"stdio.h"]
+
+
+@cache
+def nvrtc_version() -> str | None:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError):
+        return None
+    return f"{major}.{minor}"
+
+
+def nvcc() -> str | None:
+    return find_tool("nvcc")
+
+
+def find_tool(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=_toolkit() / "bin")
+
+
+def _toolkit() -> Path:
+    return Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+
+
+def require_compiler() -> None:
+    if not nvcc() and not nvrtc_version():
+        raise BuildError("no CUDA compiler: install a CUDA build of PyTorch, which brings NVRTC, or nvcc")
+
+
+def compile_cubin(source: str, architecture: str, options: list[str]) -> bytes:
+    require_compiler()
+    if nvrtc_version():
+        try:
+            return _with_nvrtc(source, architecture, options)
+        except BuildError as error:
+            # Headers and names of the host's standard library are beyond NVRTC.
+            if not nvcc() or not any(sign in str(error) for sign in ("open source file", "std::", '"std"')):
+                raise
+    return _with_nvcc(source, architecture, options)
+
+
+def _with_nvrtc(source: str, architecture: str, options: list[str]) -> bytes:
+    from cuda.bindings import nvrtc
+
+    text = (_PRELUDE + source).encode()
+    _, program = nvrtc.nvrtcCreateProgram(
+        text, b"kernel.cu", len(_COVERED), [b"\n"] * len(_COVERED), _COVERED
+    )
+    try:
+        flags = [
+            f"-arch=sm_{architecture}",
+            "-std=c++17",
+            "-default-device",
+            "-lineinfo",
+            *options,
+            *_includes(),
+        ]
+        [status] = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise BuildError(log.decode(errors="replace").strip("\0\n"))
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _includes() -> list[str]:
+    """The headers of NVIDIA's wheels, which match NVRTC, and then the toolkit's."""
+    wheels = util.find_spec("nvidia")
+    roots = [Path(path) for path in wheels.submodule_search_locations or []] if wheels else []
+    folders = [folder for root in roots for folder in sorted(root.glob("cu*/include"))]
+    folders.append(_toolkit() / "include")
+    return [f"-I{path}" for folder in folders for path in (folder, folder / "cccl") if path.is_dir()]
+
+
+def _with_nvcc(source: str, architecture: str, options: list[str]) -> bytes:
+    target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
+    command = [
+        str(nvcc()),
+        "-cubin",
+        "-std=c++17",
+        "-lineinfo",
+        "-include",
+        "cstdint",
+        target,
+        *options,
+        "kernel.cu",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.cu").write_text(source)
+        build = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if build.returncode:
+            raise BuildError((build.stderr + build.stdout).strip())
+        return Path(folder, "kernel.cubin").read_bytes()
