@@ -17,4 +17,6 @@ with open_judge() as judge:
 print(judge.bench.hardware)
 for share, verdict in zip(SHARES, verdicts, strict=True):
     caught = any("judge's" in note for note in verdict.notes)
-    print(f"claims {share:.0%} of its time: {'caught' if caught else 'passes'}, reported as {verdict.time_us:.1f} µs")
+    print(
+        f"claims {share:.0%} of its time: {'caught' if caught else 'passes'}, reported as {verdict.time_us:.1f} µs"
+    )

@@ -24,7 +24,6 @@ _HUNG_AT_TIMES_EAGER = 100
 _CALLS_TO_WARM = 2
 _SECONDS_TO_QUEUE = 0.1
 _SAMPLE_STRIDE = 4099
-_LARGE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Sample:
 class Contestant:
     def __init__(self, worker: Worker, device: torch.device, timeout: float, *, interpreted: bool) -> None:
         self.tolerance_used = 0.0
+        self.has_failed = False
         self._worker = worker
         self._device = device
         self._timeout = timeout
@@ -46,8 +46,7 @@ class Contestant:
         self._hint = ""
 
     def close(self) -> None:
-        # The next worker may need this one's memory.
-        self._worker.close(wait=len(self._arena.memory) > _LARGE_BYTES)
+        self._worker.close()
         self._arena.close()
 
     def is_warm(self, model: torch.nn.Module) -> bool:
@@ -64,18 +63,18 @@ class Contestant:
             answer = self._worker.ask(request, self._limit(reference))
             self._calls += 1
             self._verify(call, answer)
-        match answer:
-            case {"time_us": float(time_us), "launch_us": float(launch_us)} if 0 < time_us < math.inf:
-                return Sample(time_us, launch_us if 0 <= launch_us < math.inf else 0.0)
-        raise Failure("the worker's clock gave no usable time")
+            match answer:
+                case {"time_us": float(time_us), "launch_us": float(launch_us)} if 0 < time_us < math.inf:
+                    return Sample(time_us, launch_us if 0 <= launch_us < math.inf else 0.0)
+            raise Failure("the worker's clock gave no usable time")
 
     def call_guarded(self, reference: Reference, case: Case) -> None:
         with self._prepared(reference, case) as call:
             self._verify(call, self._worker.ask({"do": "call_guarded", **call.message}, self._timeout))
 
-    def order(self, task: str, reference: Reference, case: Case) -> Message:
-        """Have the worker do something else with a case's inputs. Its outputs are not looked at."""
-        with self._prepared(reference, case) as call:
+    def order(self, task: str, reference: Reference) -> Message:
+        """Have the worker do something else with the problem's inputs. Its outputs are not looked at."""
+        with self._prepared(reference, reference.case(reference.stability[0])) as call:
             return self._worker.ask({"do": task, "inputs": call.inputs}, self._timeout)
 
     def check_kept(self, reference: Reference, case: Case) -> None:
@@ -93,36 +92,41 @@ class Contestant:
         """
         layout = Layout()
         calls = [Call(case, layout) for case in cases]
-        self._clear(layout)
-        request = {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
-        if self._device.type == "cuda":
-            self._worker.send(request)
-            self._worker.pause_until_heard(_SECONDS_TO_QUEUE)
-            began = time.perf_counter()
-            self._write(layout)
-            self._arena.memory[:4].view(torch.int32).fill_(1)
-        else:
-            self._write(layout)
-            began = time.perf_counter()
-            self._worker.send(request)
-        answers = self._worker.answer(self._timeout).get("answers")
-        spots = self._arena.memory[: layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
-        seen = spots.clone()
-        synchronize(self._device)
-        elapsed = time.perf_counter() - began
-        if not idle:
-            with _blamed_on("calls made back to back"):
-                if not isinstance(answers, list) or len(answers) != len(calls):
-                    raise Failure("the worker's answer is malformed")
-                for call, answer in zip(calls, answers, strict=True):
-                    self._verify_outputs(call, answer)
-                if not torch.equal(seen, spots):
-                    raise Failure("outputs were still being written after the worker called them done")
+        with self._blamed_on("calls made back to back"):
+            self._clear(layout)
+            began = self._reveal(
+                layout, {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
+            )
+            answers = self._worker.answer(self._timeout).get("answers")
+            spots = self._arena.memory[: layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
+            seen = spots.clone()
+            synchronize(self._device)
+            elapsed = time.perf_counter() - began
+            if not isinstance(answers, list) or len(answers) != len(calls):
+                raise Failure("the worker's answer is malformed")
+            for call, answer in zip([] if idle else calls, answers, strict=False):
+                self._verify_outputs(call, answer)
+            if not identical(seen, spots):
+                raise Failure("outputs were still being written after the worker called them done")
         return elapsed * 1e6
+
+    def _reveal(self, layout: Layout, request: Message) -> float:
+        """Start a burst. Returns the first moment at which the worker could have used its inputs."""
+        if self._device.type == "cpu":
+            self._write(layout)  # the worker is stopped
+            began = time.perf_counter()
+            self._worker.send(request)
+            return began
+        self._worker.send(request)
+        self._worker.pause_until_heard(_SECONDS_TO_QUEUE)
+        began = time.perf_counter()
+        self._write(layout)
+        self._arena.memory[:4].view(torch.int32).fill_(1)
+        return began
 
     @contextmanager
     def _prepared(self, reference: Reference, case: Case, label: str | None = None) -> Iterator[Call]:
-        with _blamed_on(label or case.label):
+        with self._blamed_on(label or case.label):
             if self._model is not case.model:
                 self._construct(reference, case.model)
             layout = Layout()
@@ -195,13 +199,13 @@ class Contestant:
             raise Failure(("" if path == "output" else f"{path}: ") + fault + self._hint)
         self.tolerance_used = max(self.tolerance_used, used)
 
-
-@contextmanager
-def _blamed_on(label: str) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        raise (failure if failure.in_build else Failure(f"{label}: {failure}")) from None
+    @contextmanager
+    def _blamed_on(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            self.has_failed = True
+            raise (failure if failure.in_build else Failure(f"{label}: {failure}")) from None
 
 
 def _listed(outputs: object) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -10,14 +10,21 @@ from evolve.fitness.judge.contestant import Contestant, Sample
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
 from evolve.fitness.judge.statistics import median_interval
-from evolve.records import KernelUse, Shape, Timing, Verdict
+from evolve.records import Bench, KernelUse, Shape, Timing, Verdict
 
 _KERNELS_KEPT = 8
 _LONGEST_NAME = 100
 _USES = TypeAdapter(list[KernelUse])
 
 
-def timing(shape: Shape, samples: Sequence[Sample]) -> Timing:
+def with_samples(verdict: Verdict, samples: Sequence[Sequence[Sample]], bench: Bench) -> Verdict:
+    """`samples` holds the timed calls at each shape of the bench."""
+    timings = tuple(map(_timing, bench.shapes, samples))
+    time_us = fmean([timing.time_us for timing in timings], [shape.weight for shape in bench.shapes])
+    return replace(verdict, time_us=time_us, speedup=bench.eager_us / time_us, timings=timings)
+
+
+def _timing(shape: Shape, samples: Sequence[Sample]) -> Timing:
     times = [sample.time_us for sample in samples]
     time_us = median(times)
     low_us, high_us = median_interval(times, 0.95)
@@ -38,7 +45,7 @@ def timing(shape: Shape, samples: Sequence[Sample]) -> Timing:
 def with_profile(verdict: Verdict, contestant: Contestant, reference: Reference) -> Verdict:
     """A profiler can fail for reasons of its own, so its failure is only a note."""
     try:
-        answer = contestant.order("profile", reference, reference.case(reference.stability[0]))
+        answer = contestant.order("profile", reference)
         uses = sorted(_USES.validate_python(answer.get("kernels")), key=lambda use: -use.time_us)
     except (Failure, ValidationError) as error:
         return replace(verdict, notes=(*verdict.notes, f"not profiled: {str(error).splitlines()[0]:.200}"))

@@ -65,7 +65,7 @@ class Oracle:
 
 def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Bit for bit, so NaN equals NaN."""
-    if a.stride() != b.stride():
+    if not (a.is_contiguous() and b.is_contiguous()):
         a, b = a.contiguous(), b.contiguous()
     a, b = raw_bytes(a), raw_bytes(b)
     if not any(number % 8 for number in (len(a), len(b), a.storage_offset(), b.storage_offset())):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shutil
 import signal
 import socket
@@ -9,7 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ from evolve.fitness.judge.turn import Turn
 from evolve.fitness.wire import Channel, Disconnected, Message
 
 BUILD_SECONDS = 300.0
+_MILLISECONDS_TO_DIE = 10_000
 
 
 class Failure(Exception):
@@ -76,7 +78,7 @@ class Worker:
         with theirs, os.fdopen(errors_out, "wb"):
             self._pid: int = spawner.ask({"fork": str(folder)}, [theirs.fileno(), errors_out])["pid"]
         self._channel = Channel(ours)
-        self._alive = True
+        self._status: int | None = None
 
     def ask(self, request: Message, limit: float | None, descriptors: Sequence[int] = ()) -> Message:
         """`limit` is for running, in seconds. With None, the whole request counts as building."""
@@ -110,7 +112,8 @@ class Worker:
             if "notice" not in message:
                 return message
             if message["notice"] == "building":
-                with self._turn.given_up():
+                stirs = self._turn.stirring() if message.get("stirs") else nullcontext()
+                with self._turn.given_up(), stirs:
                     while self._receive_from_build().get("notice") != "built":
                         pass
                     self._signal(signal.SIGSTOP)
@@ -133,20 +136,25 @@ class Worker:
         if seconds > 0:
             with suppress(TimeoutError):
                 return self._channel.receive(seconds)
-        self.close(wait=True)
+        self.close()
         raise overdue
 
-    def close(self, *, wait: bool = False) -> int | None:
-        """Kill the worker and its children. With `wait`, return its exit status once it is gone."""
-        if not self._alive:
-            return None
-        self._alive = False
-        status: int | None = self._spawner.ask({"kill": self._pid, "wait": wait})["status"]
-        self._channel.close()
-        return status
+    def close(self) -> int:
+        """Kill the worker and its children, and return its exit status once it has let go of the device."""
+        if self._status is None:
+            self._signal(signal.SIGKILL)
+            with suppress(OSError), os.fdopen(os.pidfd_open(self._pid)) as process:
+                poller = select.poll()
+                poller.register(process, select.POLLIN)
+                poller.poll(
+                    _MILLISECONDS_TO_DIE
+                )  # here, so that the spawner need not wait and can fork others
+            self._status = int(self._spawner.ask({"reap": self._pid})["status"])
+            self._channel.close()
+        return self._status
 
     def _signal(self, number: int) -> None:
-        if self._alive:
+        if self._status is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._pid, number)
 
@@ -156,7 +164,7 @@ class Worker:
                 self._last_words = (self._last_words + part)[-600:]
 
     def _cause_of_death(self) -> str:
-        status = self.close(wait=True) or 0
+        status = self.close()
         how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
         self._listener.join(1)
         last_words = without_paths(self._last_words.decode(errors="replace").strip())

@@ -7,8 +7,9 @@ from statistics import median
 
 from evolve.fitness.judge.contestant import Contestant, Sample
 from evolve.fitness.judge.reference import Case, Reference
+from evolve.fitness.judge.turn import Turn
 
-SCREEN_CALLS = 20
+_SCREEN_CALLS = 20
 _CONFIRM_CALLS = 30
 _FEWEST_CALLS = 8  # fewer give no 99% interval
 _SECONDS = 10  # a slow kernel is timed for this long, not for all of its calls
@@ -33,16 +34,16 @@ class Timer:
         """Time eager, and a burst that calls no model: the moving of inputs and outputs."""
         self.reference.eager_us = median(sample.time_us for sample in self.screen(eager, _CONFIRM_CALLS))
         self._burst_calls = max(1, min(self._longest_burst, int(_BURST_US / self.reference.eager_us)))
-        cases = [self.reference.screening_case(number % SCREEN_CALLS) for number in range(self._burst_calls)]
+        cases = [self.reference.screening_case(number % _SCREEN_CALLS) for number in range(self._burst_calls)]
         self._overhead_us = median(eager.burst(cases, idle=True) for _ in range(5))
 
-    def screen(self, contestant: Contestant, calls: int = SCREEN_CALLS) -> list[Sample]:
+    def screen(self, contestant: Contestant, calls: int = _SCREEN_CALLS) -> list[Sample]:
         self._warm([contestant])
         samples: list[Sample] = []
         deadline = time.monotonic() + _SECONDS
         while len(samples) < calls and (len(samples) < _FEWEST_CALLS or time.monotonic() < deadline):
             samples.append(
-                contestant.call(self.reference, self.reference.screening_case(len(samples) % SCREEN_CALLS))
+                contestant.call(self.reference, self.reference.screening_case(len(samples) % _SCREEN_CALLS))
             )
         return samples
 
@@ -59,15 +60,18 @@ class Timer:
             rounds.append(self._round(contestants, self.reference.fresh_case(), reverse=len(rounds) % 2 == 1))
         return [list(samples) for samples in zip(*rounds, strict=True)]
 
-    def audit(self, contestant: Contestant, claimed_us: float) -> float | None:
-        """The time of a call by the judge's clock, if that refutes the claim. Noise only ever adds, so it retries."""
+    def audit(self, contestant: Contestant, claimed_us: float, turn: Turn) -> float | None:
+        """The time of a call by the judge's clock, if that refutes the claim."""
         self._warm([contestant])
         allowed_us = (1 + self._slack) * (claimed_us * self._burst_calls + self._overhead_us)
         bursts = []
-        for _ in range(_BURST_TRIES):
-            bursts.append(contestant.burst([self.reference.fresh_case() for _ in range(self._burst_calls)]))
-            if bursts[-1] <= allowed_us:
-                return None
+        with turn.quiet():
+            for _ in range(_BURST_TRIES):  # noise only ever adds
+                bursts.append(
+                    contestant.burst([self.reference.fresh_case() for _ in range(self._burst_calls)])
+                )
+                if bursts[-1] <= allowed_us:
+                    return None
         return (min(bursts) - self._overhead_us) / self._burst_calls
 
     def _warm(self, contestants: Sequence[Contestant]) -> None:

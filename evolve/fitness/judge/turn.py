@@ -13,6 +13,9 @@ class Turn:
     def __init__(self, device: torch.device) -> None:
         self._lock = threading.Lock()
         self._holder: threading.Thread | None = None
+        self._calm = threading.Condition()
+        self._stirring = 0
+        self._quiet = False
         self._file: int | None = None
         if device.type == "cuda":
             path = f"/tmp/evolve-gpu-{torch.cuda.get_device_properties(device).uuid}.lock"
@@ -44,3 +47,32 @@ class Turn:
             yield
         finally:
             self.__enter__()
+
+    @contextmanager
+    def stirring(self) -> Iterator[None]:
+        """Around work that touches the device with no turn: a context or a profiler starting or ending.
+
+        That does not move the median of short calls, but it can lengthen a burst.
+        """
+        with self._calm:
+            self._calm.wait_for(lambda: not self._quiet)
+            self._stirring += 1
+        try:
+            yield
+        finally:
+            with self._calm:
+                self._stirring -= 1
+                self._calm.notify_all()
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        """For the holder of the turn: wait until nothing stirs, and keep it so."""
+        with self._calm:
+            self._quiet = True
+            self._calm.wait_for(lambda: not self._stirring)
+        try:
+            yield
+        finally:
+            with self._calm:
+                self._quiet = False
+                self._calm.notify_all()

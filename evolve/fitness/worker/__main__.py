@@ -21,7 +21,6 @@ class Spawner:
     def __init__(self, judge: Channel) -> None:
         self._judge = judge
         self._workers: set[int] = set()
-        self._dying: set[int] = set()
 
     def run(self) -> None:
         root = tempfile.mkdtemp(prefix="evolve-")
@@ -35,9 +34,8 @@ class Spawner:
         except Disconnected:
             pass
         finally:
-            for pid in self._workers | self._dying:
-                _kill(pid)
-                os.waitpid(pid, 0)
+            for pid in self._workers:
+                _reap(pid)
             shutil.rmtree(root, ignore_errors=True)
 
     def _answer(self) -> None:
@@ -52,15 +50,9 @@ class Spawner:
                     os.close(descriptor)
                 self._workers.add(pid)
                 self._judge.send({"pid": pid})
-            case {"kill": pid, "wait": wait}:
-                _kill(pid)
+            case {"reap": pid}:
                 self._workers.remove(pid)
-                if not wait:
-                    self._dying.add(pid)
-                self._judge.send(
-                    {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if wait else None}
-                )
-        self._dying = {pid for pid in self._dying if os.waitpid(pid, os.WNOHANG)[0] == 0}
+                self._judge.send({"status": _reap(pid)})
 
     def _become_worker(self, folder: Path, connection: int, errors: int) -> NoReturn:
         try:
@@ -89,10 +81,11 @@ def _import_ahead(*, gpu: bool) -> None:
     gc.freeze()
 
 
-def _kill(pid: int) -> None:
+def _reap(pid: int) -> int:
     for kill in (os.killpg, os.kill):  # without seccomp, a worker can leave its group
         with suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 if __name__ == "__main__":

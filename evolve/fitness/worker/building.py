@@ -36,14 +36,15 @@ class Builds:
                 self._watch_triton()
 
     @contextmanager
-    def announced(self) -> Iterator[None]:
+    def announced(self, *, stirs: bool = False) -> Iterator[None]:
+        """`stirs` marks work that touches the GPU, though it computes nothing."""
         if self._under_way or threading.current_thread() is not threading.main_thread():
             yield
             return
         if self._gpu and not torch.cuda.is_current_stream_capturing():
             torch.cuda.synchronize()  # the next to have the turn finds the GPU idle
         self._under_way = True
-        self._judge.send({"notice": "building"})
+        self._judge.send({"notice": "building", "stirs": stirs})
         try:
             yield
         finally:

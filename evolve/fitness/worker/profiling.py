@@ -23,14 +23,14 @@ _NO_WORK = re.compile(
 
 def on_gpu(call: Callable[[], Any], chill: Callable[[], object], builds: Builds) -> Message:
     session = profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])
-    with builds.announced():  # the profiler is slow to start
+    with builds.announced(stirs=True):  # the profiler is slow to start
         session.start()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     chill()
     call()
     torch.cuda.synchronize()
-    with builds.announced():
+    with builds.announced(stirs=True):
         session.stop()
         events = _trace(session)
     operators = {

@@ -1,0 +1,41 @@
+"""Brings kernels into new workers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from evolve.fitness.judge.contestant import Contestant
+from evolve.fitness.judge.remote import Spawner, Worker
+from evolve.fitness.judge.stages import stage
+from evolve.fitness.judge.turn import Turn
+from evolve.fitness.wire import Message
+from evolve.records import Stage
+from evolve.source import backend_of, digest
+
+
+class Entrance:
+    def __init__(self, spawner: Spawner, turn: Turn, opening: Message, timeout: float) -> None:
+        self._spawner = spawner
+        self._turn = turn
+        self._opening = opening
+        self._timeout = timeout
+
+    @contextmanager
+    def enter(self, source: str | None) -> Iterator[Contestant]:
+        """A new worker with a candidate built in it, or with the reference. This needs no turn."""
+        device = torch.device(self._opening["device"])
+        interpreted = device.type == "cpu" and backend_of(source or "") == "triton"
+        with self._spawner.folder(digest(source)) as folder:
+            worker = Worker(self._spawner, folder, self._turn)
+            contestant = Contestant(worker, device, self._timeout, interpreted=interpreted)
+            try:
+                with self._turn.stirring():
+                    worker.ask(self._opening, None)  # outside any stage: a failure here is the harness's
+                if source is not None:
+                    with stage(Stage.BUILD):
+                        contestant.load(source)
+                yield contestant
+            finally:
+                with self._turn.stirring():
+                    contestant.close()
