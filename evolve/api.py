@@ -1,6 +1,7 @@
 """The Python interface. Each call mirrors a command, and returns what its `--json` prints, as objects."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from evolve import campaign, config, genealogy, library
 from evolve.errors import read_text
 from evolve.fitness import Judge
-from evolve.records import Verdict
+from evolve.records import Stage, Verdict
 from evolve.store import History, Store
 
 StrPath = str | PathLike[str]
@@ -90,10 +91,19 @@ def check(
     device: str | None = None,
     precision: str | None = None,
     timeout: float | None = None,
+    compile: bool = False,
+    sanitize: bool = False,
 ) -> Verdict:
-    """Judge one candidate file."""
+    """Judge one candidate file. `compile` also times torch.compile, and `sanitize` runs compute-sanitizer."""
     subject = library.read_problem(library.locate(problem if isinstance(problem, str) else Path(problem)))
     source = read_text(Path(candidate), "candidate file")
     settings = config.validate({"fitness": {"precision": precision, "timeout": timeout, "workers": 1}}, "")
     with Judge(subject, settings.fitness, device) as judge:
-        return judge.evaluate(source)
+        verdict = judge.evaluate(source)
+        if sanitize and verdict.ok:
+            inspection = judge.sanitize(source)
+            if inspection.fault:
+                return Verdict(False, Stage.SANITIZER, inspection.fault)
+            note = inspection.skipped or "compute-sanitizer finds no fault"
+            verdict = replace(verdict, notes=(*verdict.notes, note))
+        return replace(verdict, baselines=(judge.time_compiled(),)) if compile and verdict.ok else verdict

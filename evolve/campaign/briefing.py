@@ -6,7 +6,8 @@ from evolve.campaign.state import State
 from evolve.config import MutatorSettings
 from evolve.mutators import Brief, Failure, Kernel, Trial
 from evolve.population import TAGS, Island
-from evolve.records import Idea, Outcome, Plan
+from evolve.records import Backend, Idea, Outcome, Plan, Verdict
+from evolve.source import DEVICE_BACKENDS
 from evolve.store import History
 
 _IDEAS_SHOWN = 5
@@ -19,7 +20,7 @@ def brief(state: State, island: Island, plan: Plan) -> Brief:
     return Brief(
         problem=state.history.problem,
         bench=state.history.bench,
-        backend=island.backend,
+        backend=_backend(state.history, island, plan),
         tags=island.settings.tags,
         known_tags=tuple(dict.fromkeys(TAGS + island.settings.tags)),
         count=island.mutators.get("ideate", MutatorSettings()).ideas,
@@ -31,16 +32,28 @@ def brief(state: State, island: Island, plan: Plan) -> Brief:
     )
 
 
+def _backend(history: History, island: Island, plan: Plan) -> Backend:
+    """The island's, if it names one. Otherwise a kernel stays in the language that it is in."""
+    written_in = history.candidates[plan.parents[0]].backend if plan.parents else None
+    follows = island.settings.backend is None and written_in in DEVICE_BACKENDS[history.bench.device]
+    return written_in if written_in and follows else island.backend
+
+
 def _kernel(state: State, candidate: str) -> Kernel:
     history = state.history
-    verdict = history.verdict(candidate)
+    verdict = history.verdict(candidate) or Verdict(ok=False)
     plans = (
         one.plan for one in history.ancestry(candidate) if one.plan.mutator not in ("seed", "tune", "repair")
     )
     ideas = list(islice((plan.idea for plan in plans if plan.idea), _IDEAS_SHOWN))
-    timings = verdict.timings if verdict else ()
     return Kernel(
-        candidate, state.source_of(candidate), history.time_us(candidate), timings, tuple(reversed(ideas))
+        id=candidate,
+        source=state.source_of(candidate),
+        time_us=verdict.time_us,
+        timings=verdict.timings,
+        ideas=tuple(reversed(ideas)),
+        kernels=verdict.kernels,
+        peak_bytes=verdict.peak_bytes,
     )
 
 

@@ -22,6 +22,9 @@ from evolve.records import Candidate, Elapsed, Plan
 _POLL_SECONDS = 0.25
 _ELAPSED_EVERY = 10  # seconds; at most this much running time goes uncounted after a kill
 _ELITES_MEASURED_AGAIN = 4
+_BASELINE = "torch.compile"
+# On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
+_COMPILE_AFTER_SECONDS = {"cuda": 0, "cpu": 120}
 
 
 class Loop:
@@ -62,7 +65,9 @@ class Loop:
                 await self._wait()
             if self._error:
                 raise self._error
-            return self._limit() or self._why_idle()
+            reason = self._limit() or self._why_idle()
+            await self._inspect_winner()
+            return reason
         finally:
             for task in [*self._asking.values(), *self._judging.values()]:
                 task.cancel()
@@ -70,6 +75,8 @@ class Loop:
             self._state.record(Elapsed(self._budget.seconds))
 
     def _advance_all(self) -> None:
+        if self._compiled_is_due() and len(self._judging) < self._judge.workers:
+            self._judging[_BASELINE] = asyncio.create_task(self._time_compiled())
         for plan in list(self._history.unfinished.values()):
             self._advance(plan)
         while self._has_room() and (started := self._start()):
@@ -81,7 +88,10 @@ class Loop:
         if plan.id in self._history.replies and plan.id not in self._history.products:
             self._workshop.take_reply(plan.id)
         if candidate := self._history.products.get(plan.id):
-            if len(self._judging) < min(self._judge.workers, self._budget.evaluations_left(self._history)):
+            evaluating = len(self._judging.keys() - {_BASELINE})
+            if len(self._judging) < self._judge.workers and evaluating < self._budget.evaluations_left(
+                self._history
+            ):
                 self._judging[plan.id] = asyncio.create_task(self._evaluate(candidate))
         elif plan.id not in self._history.replies and (
             model := self._ready(self._history.prompts[plan.id].llm)
@@ -112,6 +122,27 @@ class Loop:
             now = members.elite
             if not (verdict.confirmed and now and now is not elite and (verdict.time_us or 0) < now.time_us):
                 return self._workshop.settle(candidate, verdict)
+
+    def _compiled_is_due(self) -> bool:
+        waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]
+        return waited and _BASELINE not in self._judging and self._history.compiled() is None
+
+    async def _time_compiled(self) -> None:
+        self._state.record(await asyncio.wrap_future(self._threads.submit(self._judge.time_compiled)))
+
+    async def _inspect_winner(self) -> None:
+        """A winner that the sanitizer faults is deposed, and the next one is inspected."""
+        bench = self._history.bench
+        while bench.device == "cuda" and not self._stop.is_set() and (best := self._history.best()):
+            known = self._history.inspections.get((bench.key, best.id))
+            if known and not known.skipped:
+                return
+            source = self._state.source_of(best.id)
+            inspection = await asyncio.wrap_future(self._threads.submit(self._judge.sanitize, source))
+            self._state.record(inspection)
+            self._reporter.report_inspection(inspection)
+            if not inspection.fault:
+                return
 
     async def _measure_elites_again(self) -> None:
         """Times from another bench do not compare, so its elites must earn their places on this one."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from evolve.campaign.budget import Budget
 from evolve.campaign.state import State
 from evolve.errors import UsageError
-from evolve.records import Attempt, Idea
+from evolve.records import Attempt, Idea, Inspection
 from evolve.units import format_time
 
 WINNER_FILE = "best.py"
@@ -68,6 +68,14 @@ class Reporter:
         self._write_winner()
         if self._watch:
             self._watch(self._snapshot())
+
+    def report_inspection(self, inspection: Inspection) -> None:
+        if inspection.fault:
+            _log.warning(f"compute-sanitizer rejects {inspection.candidate}: {inspection.fault}")
+            (self._folder / WINNER_FILE).unlink(missing_ok=True)
+        else:
+            _log.info(inspection.skipped or f"compute-sanitizer finds no fault in {inspection.candidate}")
+        self.report()
 
     def _line(self, attempt: Attempt) -> str:
         plan = self._history.plans[attempt.id]

@@ -72,10 +72,20 @@ def check(
     timeout: Annotated[
         float | None, typer.Option(help="Seconds that one call may take; 60 if left out.")
     ] = None,
+    compile: Annotated[bool, typer.Option("--compile", help="Time torch.compile as well.")] = False,
+    sanitize: Annotated[bool, typer.Option("--sanitize", help="Run compute-sanitizer as well.")] = False,
     as_json: Json = False,
 ) -> None:
     """Judge one kernel. Exits with 1 if it is rejected."""
-    verdict = evolve.check(problem, candidate, device=device, precision=precision, timeout=timeout)
+    verdict = evolve.check(
+        problem,
+        candidate,
+        device=device,
+        precision=precision,
+        timeout=timeout,
+        compile=compile,
+        sanitize=sanitize,
+    )
     (output.as_json if as_json else output.verdict)(verdict)
     raise typer.Exit(0 if verdict.ok else 1)
 
@@ -135,3 +145,13 @@ def tell(
     receipt = evolve.Campaign(folder).tell(id, reply)
     (output.as_json if as_json else output.receipt)(receipt)
     raise typer.Exit(1 if receipt.reason else 0)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Show the GPUs, compilers, keys and protections that this machine has."""
+    from evolve.fitness.doctor import examine
+    from evolve.llm import keys_found
+
+    findings = examine() | {"keys": keys_found()}
+    (output.as_json if as_json else output.findings)(findings)

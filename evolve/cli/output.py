@@ -38,9 +38,34 @@ def verdict(result: Verdict) -> None:
         _say(f"correct: {format_time(result.time_us)}, {result.speedup:.2f}× the speed of eager PyTorch")
     for one in result.timings:
         interval = f"{format_time(one.low_us)} to {format_time(one.high_us)}"
+        rate = f"{one.tflop_per_s:.3g} TFLOP/s" if one.bound == "compute" else f"{one.gb_per_s:,.1f} GB/s"
+        launch = f"; launching takes the host {format_time(one.launch_us)}" if one.launch_us else ""
         _say(f"  {one.shape}: {format_time(one.time_us)} (95% interval {interval}, {one.calls} calls)")
+        _say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
+    for baseline in result.baselines:
+        _say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}")
+    if result.own_share is not None:
+        memory = f"; it allocates {result.peak_bytes / 1e6:,.1f} MB" if result.peak_bytes else ""
+        _say(f"  one profiled call, {result.own_share:.0%} in its own kernels{memory}:")
+    for kernel in result.kernels:
+        uses = {
+            "registers": kernel.registers,
+            "B spilled": kernel.spilled_bytes,
+            "B shared": kernel.shared_bytes,
+        }
+        resources = "".join(f", {amount} {what}" for what, amount in uses.items() if amount is not None)
+        _say(f"    {format_time(kernel.time_us):>9}  {kernel.name} ×{kernel.launches}{resources}")
+    if result.tolerance_used is not None:
+        _say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
     for note in result.notes:
         _say(f"  note: {note}")
+
+
+def findings(sections: dict[str, dict[str, Any]]) -> None:
+    for title, found in sections.items():
+        _say(title)
+        for name, value in found.items():
+            _say(f"  {name:<40} {'yes' if value is True else value or 'no'}")
 
 
 def status(summary: Status) -> None:
@@ -48,6 +73,9 @@ def status(summary: Status) -> None:
     unpriced = f", and {summary.unpriced_replies} of unknown price" if summary.unpriced_replies else ""
     _say(f"{summary.problem} on {summary.hardware}")
     _say(f"  best         {_best(summary)}")
+    if summary.best and summary.compiled_us:
+        ratio = summary.compiled_us / summary.best.time_us
+        _say(f"               {ratio:.2f}× torch.compile's ({format_time(summary.compiled_us)})")
     _say(f"  attempts     {summary.attempts}" + (f": {outcomes}" if outcomes else ""))
     _say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
     _say(f"  migrations   {summary.migrations}")

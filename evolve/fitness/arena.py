@@ -41,6 +41,8 @@ class Arena:
         else:
             mapping = mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
             self.memory = torch.frombuffer(mapping, dtype=torch.uint8)
+        # Flags for a burst. They lie in the first guard band, which a burst does not check.
+        self.go, self.done = self.memory[:8].view(torch.int32)
 
     @classmethod
     def allocate(cls, size: int, device: torch.device) -> Self:

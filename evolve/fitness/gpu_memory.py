@@ -49,7 +49,7 @@ def detach(memory: torch.Tensor) -> None:
 
 
 def hold_stream_until_set(flag: torch.Tensor) -> None:
-    """Work that is queued after this waits until the flag's first 32 bits are 1."""
+    """Work that is queued after this waits until the flag, an int32, is 1."""
     equal = driver().CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_EQ
     call("cuStreamWaitValue32", torch.cuda.current_stream().cuda_stream, flag.data_ptr(), 1, int(equal))
 

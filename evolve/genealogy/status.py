@@ -14,6 +14,8 @@ class Best:
     speedup: float  # over eager PyTorch
     speedup_over_seed: float | None
     timings: tuple[Timing, ...]
+    own_share: float | None
+    sanitized: bool  # compute-sanitizer ran it, and found no fault
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Status:
     minutes: float
     outcomes: dict[str, int]
     eager_us: float
+    compiled_us: float | None  # torch.compile, once it has been timed
     seed_us: float | None
     best: Best | None
 
@@ -58,6 +61,7 @@ def status(history: History) -> Status:
         minutes=history.seconds / 60,
         outcomes=dict(Counter(history.outcome(plan).outcome.value for plan in history.plans).most_common()),
         eager_us=history.bench.eager_us,
+        compiled_us=compiled.time_us if (compiled := history.compiled()) else None,
         seed_us=history.seed_us(),
         best=_best(history),
     )
@@ -74,9 +78,15 @@ def _best(history: History) -> Best | None:
     if not candidate or not verdict or not verdict.time_us:
         return None
     seed_us = history.seed_us()
-    over_seed = seed_us / verdict.time_us if seed_us else None
+    inspection = history.inspections.get((history.bench.key, candidate.id))
     return Best(
-        candidate.id, verdict.time_us, history.bench.eager_us / verdict.time_us, over_seed, verdict.timings
+        id=candidate.id,
+        time_us=verdict.time_us,
+        speedup=history.bench.eager_us / verdict.time_us,
+        speedup_over_seed=seed_us / verdict.time_us if seed_us else None,
+        timings=verdict.timings,
+        own_share=verdict.own_share,
+        sanitized=inspection is not None and not inspection.skipped,
     )
 
 

@@ -20,6 +20,10 @@ def default_models() -> dict[str, LLMSettings]:
     return {"main": LLMSettings(provider="gemini")} if _first_set(_GEMINI_KEYS) or _uses_vertex() else {}
 
 
+def keys_found() -> dict[str, bool]:
+    return {name: bool(_first_set((name,))) for name in (*_GEMINI_KEYS, "OPENAI_API_KEY")}
+
+
 class Model:
     def __init__(self, name: str, settings: LLMSettings) -> None:
         self.name = name

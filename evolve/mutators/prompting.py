@@ -11,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from evolve.config import MutatorSettings
 from evolve.errors import UsageError, suggest
-from evolve.records import Backend, Bench, Idea, Problem, Shape, Timing
+from evolve.records import Backend, Bench, Idea, KernelUse, Problem, Shape, Timing
 from evolve.source import digest
 
 
@@ -22,6 +22,8 @@ class Kernel:
     time_us: float | None  # None if the judge rejected it
     timings: tuple[Timing, ...]
     ideas: tuple[Idea, ...]  # the latest that went into it, oldest first
+    kernels: tuple[KernelUse, ...]
+    peak_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,15 @@ def _plain(error: Exception) -> str:
 
 def _sample_brief(mutator: str) -> Brief:
     idea = Idea("An idea.", ("tag",))
-    timed = Kernel("0" * 12, "", 2.0, (Timing("default", 2.0, 1.0, 3.0, 1.0, 20),), (idea,))
+    timed = Kernel(
+        "0" * 12,
+        "",
+        2.0,
+        (Timing("default", 2.0, 1.0, 3.0, 1.0, 20, 1.0, 1.0, 0.5, "memory"),),
+        (idea,),
+        (KernelUse("kernel", 2.0, 1, True, 32, 0, 0),),
+        1,
+    )
     bench = Bench("", "cuda", "a GPU", {}, "strict", (Shape("default", "", 1, 3.0, 1, 1, 1.0),), 3.0)
     return Brief(
         Problem("sample", ""),

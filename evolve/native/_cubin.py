@@ -14,7 +14,7 @@ from evolve.native._toolchain import BuildError
 _PRELUDE = """
 typedef signed char int8_t; typedef unsigned char uint8_t; typedef short int16_t;
 typedef unsigned short uint16_t; typedef int int32_t; typedef unsigned uint32_t;
-typedef long int64_t; typedef unsigned long uint64_t; typedef unsigned long uintptr_t;
+typedef long long int64_t; typedef unsigned long long uint64_t; typedef uint64_t uintptr_t;
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
 #define FLT_MAX 3.402823466e+38F

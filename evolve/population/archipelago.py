@@ -10,6 +10,7 @@ from evolve.records import (
     Bench,
     Candidate,
     Evaluation,
+    Inspection,
     Migration,
     Outcome,
     Plan,
@@ -57,6 +58,10 @@ class Archipelago:
             case Attempt() if plan := self._plans.pop(record.id, None):
                 failed = record.outcome in (Outcome.REJECTED, Outcome.UNUSABLE)
                 self.home_of(plan).finished(plan, record, mendable=failed and record.id not in self._faulty)
+            case Inspection(fault=str()) if record.bench == self._bench:
+                self._timed.pop(record.candidate, None)
+                for island in self.islands.values():
+                    island.members.expel(record.candidate)
             case Migration():
                 self._since_migration[record.origin] = 0
                 if record.destination in self.islands and record.candidate in self._timed:
@@ -65,7 +70,7 @@ class Archipelago:
     def _observe_evaluation(self, evaluation: Evaluation) -> None:
         candidate, verdict = self._candidates[evaluation.candidate], evaluation.verdict
         if candidate.plan.island is None:
-            homes = list(self.islands.values())
+            homes = [island for island in self.islands.values() if island.speaks(candidate.backend)]
         else:
             homes = [self.home_of(candidate.plan)]
             homes[0].evaluations += 1
@@ -91,6 +96,7 @@ class Archipelago:
                     for destination in self._neighbours(name)
                     for elite in elites
                     if elite.id not in self._arrived[destination]
+                    and self.islands[destination].speaks(elite.candidate.backend)
                 ]
         return due
 

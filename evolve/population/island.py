@@ -49,6 +49,10 @@ class Island:
     def has_ideas_waiting(self) -> bool:
         return bool(self._branches)
 
+    def speaks(self, backend: Backend) -> bool:
+        """An island that names its back end takes no seed or migrant of another."""
+        return self.settings.backend in (None, backend) or backend == "torch"
+
     def plan(self, rng: random.Random, *, llm: bool, tune: bool) -> Plan | None:
         """A plan, still without its id, for the permitted mutator that is furthest behind its share."""
         if not self.members:

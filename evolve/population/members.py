@@ -47,6 +47,9 @@ class Members:
         first = {member.structure: member for member in reversed(self._members)}
         return [member for member in self._members if first[member.structure] is member]
 
+    def expel(self, candidate: str) -> None:
+        self._members = [member for member in self._members if member.id != candidate]
+
     def admit(self, newcomer: Member) -> None:
         """The elite stays, then the best of each tag niche, then the fastest others."""
         others = (member for member in self._members if member.id != newcomer.id)

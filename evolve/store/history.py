@@ -6,10 +6,12 @@ from typing import Self
 from evolve.errors import UsageError
 from evolve.records import (
     Attempt,
+    Baseline,
     Bench,
     Candidate,
     Elapsed,
     Evaluation,
+    Inspection,
     Migration,
     Outcome,
     Plan,
@@ -18,6 +20,7 @@ from evolve.records import (
     Record,
     Reply,
     Setup,
+    Stage,
     Verdict,
 )
 from evolve.store.database import Store
@@ -41,10 +44,12 @@ class History:
         self.children: dict[str, list[Plan]] = {}
         self.migrations: list[Migration] = []
         self.verdicts: dict[str, dict[str, Verdict]] = {}  # by bench, then by candidate
+        self.baselines: dict[tuple[str, str], Baseline] = {}  # by bench and name
+        self.inspections: dict[tuple[str, str], Inspection] = {}  # by bench and candidate
         self.evaluations = 0
         self.usd = 0.0
         self.seconds = 0.0
-        self._best: dict[str, tuple[float, str]] = {}
+        self._elites: dict[str, dict[str, float]] = {}  # confirmed times, by bench and then by candidate
 
     @classmethod
     def of(cls, store: Store) -> Self:
@@ -77,6 +82,10 @@ class History:
                     self.seeds.append(record)
             case Evaluation():
                 self._observe_evaluation(record)
+            case Baseline():
+                self.baselines[record.bench, record.name] = record
+            case Inspection():
+                self._observe_inspection(record)
             case Attempt():
                 self.attempts[record.id] = record
                 del self.unfinished[record.id]
@@ -89,8 +98,17 @@ class History:
         self.evaluations += 1
         self.verdicts[record.bench][record.candidate] = record.verdict
         if record.verdict.confirmed and record.verdict.time_us:
-            entry = (record.verdict.time_us, record.candidate)
-            self._best[record.bench] = min(entry, self._best.get(record.bench, entry))
+            self._elites.setdefault(record.bench, {})[record.candidate] = record.verdict.time_us
+
+    def _observe_inspection(self, record: Inspection) -> None:
+        self.inspections[record.bench, record.candidate] = record
+        if record.fault:
+            self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)
+            del self._elites[record.bench][record.candidate]
+            attempt = self.candidates[record.candidate].plan.id
+            self.attempts[attempt] = Attempt(
+                attempt, Outcome.REJECTED, f"{Stage.SANITIZER}: {record.fault}", record.candidate
+            )
 
     def verdict(self, candidate: str) -> Verdict | None:
         """A candidate's verdict on the current bench. Times from other benches do not compare."""
@@ -102,8 +120,11 @@ class History:
 
     def best(self) -> Candidate | None:
         """The fastest confirmed candidate on the current bench."""
-        entry = self._best.get(self.bench.key)
-        return self.candidates[entry[1]] if entry else None
+        elites = self._elites.get(self.bench.key)
+        return self.candidates[min(elites, key=elites.__getitem__)] if elites else None
+
+    def compiled(self) -> Baseline | None:
+        return self.baselines.get((self.bench.key, "torch.compile"))
 
     def seed_us(self) -> float | None:
         """The time of the fastest seed."""
@@ -111,12 +132,10 @@ class History:
 
     def elites_elsewhere(self, count: int) -> list[Candidate]:
         """The fastest confirmed candidates of each other bench."""
-        elites = []
-        for key, verdicts in self.verdicts.items():
-            if key != self.bench.key:
-                ranked = sorted((one.time_us or 0, id_) for id_, one in verdicts.items() if one.confirmed)
-                elites += [self.candidates[id_] for _, id_ in ranked[:count]]
-        return elites
+        others = (times for key, times in self._elites.items() if key != self.bench.key)
+        return [
+            self.candidates[one] for times in others for one in sorted(times, key=times.__getitem__)[:count]
+        ]
 
     def ancestry(self, candidate: str) -> Iterator[Candidate]:
         """A candidate, then its first parent, and so on back to a seed."""

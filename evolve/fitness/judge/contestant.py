@@ -1,16 +1,17 @@
 """One kernel in one worker: hands it cases through the arena, and checks what comes back."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from evolve.fitness import trees, weights
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
+from evolve.fitness.judge import burst
 from evolve.fitness.judge.layout import BAND_BYTES, Call, Layout
 from evolve.fitness.judge.oracle import identical
 from evolve.fitness.judge.reference import Case, Reference
@@ -22,7 +23,6 @@ _POISON = 0xFF
 _SHORTEST_LIMIT = 2.0
 _HUNG_AT_TIMES_EAGER = 100
 _CALLS_TO_WARM = 2
-_SECONDS_TO_QUEUE = 0.1
 _SAMPLE_STRIDE = 4099
 
 
@@ -40,7 +40,7 @@ class Contestant:
         self._device = device
         self._timeout = timeout
         self._interpreted = interpreted
-        self._arena = Arena.allocate(1, torch.device("cpu"))  # until a case needs one
+        self._arena = Arena.allocate(8, torch.device("cpu"))  # until a case needs one
         self._model: torch.nn.Module | None = None  # the reference whose weights the worker holds
         self._calls = 0  # since it was constructed
         self._hint = ""
@@ -48,6 +48,14 @@ class Contestant:
     def close(self) -> None:
         self._worker.close()
         self._arena.close()
+
+    def make_room(self, size: int, *, output_bytes: int = 0) -> None:
+        """Allocating on a GPU is slow, so this is best done before the turn, for the outputs too."""
+        if size > len(self._arena.memory):
+            old, self._arena = self._arena, Arena.allocate(size, self._device)
+            old.close()
+            request = {"do": "share", "size": len(self._arena.memory), "output_bytes": output_bytes}
+            self._worker.ask(request, None, [self._arena.descriptor])
 
     def is_warm(self, model: torch.nn.Module) -> bool:
         """The first calls with new weights may repack them, autotune or capture a graph."""
@@ -86,43 +94,24 @@ class Contestant:
             )
 
     def burst(self, cases: Sequence[Case], *, idle: bool = False) -> float:
-        """Microseconds by the judge's own clock, from revealing the inputs to holding every output.
-
-        On a GPU the worker first queues its calls behind a flag, so that launching them takes no time.
-        """
+        """Microseconds for calls made back to back, by the judge's own clock."""
         layout = Layout()
         calls = [Call(case, layout) for case in cases]
+        request = {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
         with self._blamed_on("calls made back to back"):
             self._clear(layout)
-            began = self._reveal(
-                layout, {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
+            spots = self._arena.memory[BAND_BYTES : layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
+            run = partial(burst.on_gpu, arena=self._arena) if self._device.type == "cuda" else burst.on_cpu
+            elapsed_us, answer, seen = run(
+                self._worker, request, partial(self._write, layout), spots, self._timeout
             )
-            answers = self._worker.answer(self._timeout).get("answers")
-            spots = self._arena.memory[: layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
-            seen = spots.clone()
-            synchronize(self._device)
-            elapsed = time.perf_counter() - began
-            if not isinstance(answers, list) or len(answers) != len(calls):
+            if not isinstance(answers := answer.get("answers"), list) or len(answers) != len(calls):
                 raise Failure("the worker's answer is malformed")
-            for call, answer in zip([] if idle else calls, answers, strict=False):
-                self._verify_outputs(call, answer)
+            for call, delivered in zip([] if idle else calls, answers, strict=False):
+                self._verify_outputs(call, delivered)
             if not identical(seen, spots):
                 raise Failure("outputs were still being written after the worker called them done")
-        return elapsed * 1e6
-
-    def _reveal(self, layout: Layout, request: Message) -> float:
-        """Start a burst. Returns the first moment at which the worker could have used its inputs."""
-        if self._device.type == "cpu":
-            self._write(layout)  # the worker is stopped
-            began = time.perf_counter()
-            self._worker.send(request)
-            return began
-        self._worker.send(request)
-        self._worker.pause_until_heard(_SECONDS_TO_QUEUE)
-        began = time.perf_counter()
-        self._write(layout)
-        self._arena.memory[:4].view(torch.int32).fill_(1)
-        return began
+        return elapsed_us
 
     @contextmanager
     def _prepared(self, reference: Reference, case: Case, label: str | None = None) -> Iterator[Call]:
@@ -156,11 +145,7 @@ class Contestant:
         synchronize(self._device)
 
     def _clear(self, layout: Layout) -> None:
-        if layout.size > len(self._arena.memory):
-            old, self._arena = self._arena, Arena.allocate(layout.size, self._device)
-            old.close()
-            request = {"do": "share", "size": len(self._arena.memory)}
-            self._worker.ask(request, self._timeout, [self._arena.descriptor])
+        self.make_room(layout.size)
         self._arena.memory[: layout.size].view(torch.int64).fill_(-1)
         synchronize(self._device)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from evolve.fitness.judge.contestant import Contestant
+from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Spawner, Worker
 from evolve.fitness.judge.stages import stage
 from evolve.fitness.judge.turn import Turn
@@ -13,9 +14,14 @@ from evolve.fitness.wire import Message
 from evolve.records import Stage
 from evolve.source import backend_of, digest
 
+_ROOM_FOR_BANDS = 2 << 20
+
 
 class Entrance:
-    def __init__(self, spawner: Spawner, turn: Turn, opening: Message, timeout: float) -> None:
+    def __init__(
+        self, spawner: Spawner, turn: Turn, opening: Message, timeout: float, first: Reference
+    ) -> None:
+        self._first = first
         self._spawner = spawner
         self._turn = turn
         self._opening = opening
@@ -32,6 +38,9 @@ class Entrance:
             try:
                 with self._turn.stirring():
                     worker.ask(self._opening, None)  # outside any stage: a failure here is the harness's
+                    contestant.make_room(
+                        self._first.bytes + _ROOM_FOR_BANDS, output_bytes=self._first.output_bytes
+                    )
                 if source is not None:
                     with stage(Stage.BUILD):
                         contestant.load(source)

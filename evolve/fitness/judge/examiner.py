@@ -45,7 +45,7 @@ class Examiner:
                 survey.refuse_if_void(timed)
             self.capacity = capacity.plan(device, self._references, settings.workers)
         opening = self._subject | {"memory_share": self.capacity.memory_share}
-        self._entrance = Entrance(spawner, self._turn, opening, settings.timeout)
+        self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
         self._timers = [Timer(reference, gpu=self._gpu, spare_bytes=spare) for reference in timed]
         self._time_eager()
         with self._turn:

@@ -19,6 +19,7 @@ from evolve.fitness.problem import LoadedProblem
 from evolve.records import Precision
 
 _KERNELBENCH_TRIALS = 5
+_LARGE_BYTES = 1 << 30
 _CASES_TO_KEEP = 40  # what screening one candidate takes
 _ROOM_FOR_FLOAT64 = 5  # times the bytes of the inputs, weights and outputs
 
@@ -99,6 +100,7 @@ class Reference:
         self.signature = f"({', '.join(map(_describe, arguments))}) -> {', '.join(map(_describe, results))}"
         tensors = trees.tensors(inputs, "").values()
         self.bytes = sum(one.nbytes for one in [*tensors, *weights.named(self.model).values(), *results])
+        self.output_bytes = sum(one.nbytes for one in results)
         self.float_dtypes = [one.dtype for one in tensors if one.is_floating_point()]
         self._dtypes = {path: one.dtype for path, one in answer.items()}
         self._nan_is_usual = any(not is_finite(one) and one.isnan().any() for one in results)
@@ -181,6 +183,7 @@ class Reference:
         generator = self._generator(recipe.seed + 1)
         vary = partial(recipe.family.apply, generator=generator)
         inputs = trees.map_tensors(vary, self._problem.inputs(self.shape, recipe.seed))
+        self._release_memory()
         truth = self._truth(recipe.oracle, inputs)  # first, for it needs the most memory
         eager = recipe.oracle.eager(inputs)
         truth = {path: truth[path] if _fits(truth.get(path), one) else one for path, one in eager.items()}
@@ -202,7 +205,14 @@ class Reference:
         case = Case(self._label(recipe), recipe.oracle.model, inputs, expected)
         if keep and self._keeps_cases:
             recipe.kept = case
+        del truth, eager
+        self._release_memory()
         return case
+
+    def _release_memory(self) -> None:
+        """With large cases, the judge's peak must not last into the worker's."""
+        if self._problem.device.type == "cuda" and self.bytes >= _LARGE_BYTES:
+            torch.cuda.empty_cache()
 
     def _truth(self, oracle: Oracle, inputs: list[Any]) -> Answer:
         return oracle.truth(inputs, self._dtypes) if self._has_float64 else {}

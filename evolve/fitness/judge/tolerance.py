@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 
 from evolve.fitness import trees
@@ -152,8 +153,8 @@ def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
 
 
 def _count(output: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, how: str) -> str:
-    first = wrong.flatten().byte().argmax().cpu()
-    index = tuple(int(one) for one in torch.unravel_index(first, wrong.shape)) if wrong.ndim else ()
+    first = int(wrong.flatten().byte().argmax())
+    index = tuple(int(one) for one in np.unravel_index(first, wrong.shape))
     share = f"{sum(int(chunk.count_nonzero()) for [chunk] in chunks(wrong)):,} of {wrong.numel():,}"
     values = f"{output[index].item():.6g} instead of {truth[index].item():.6g}"
     return f"{share} outputs {how}, first at {list(index)}: {values}"

@@ -12,8 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import torch
+
 from evolve.fitness import confinement
 from evolve.fitness.wire import Channel, Disconnected
+from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.session import serve
 
 
@@ -78,6 +81,8 @@ def _import_ahead(*, gpu: bool) -> None:
         importlib.import_module("torch._inductor.config")
         with suppress(ImportError, AttributeError):
             importlib.import_module("triton.runtime.cache").triton_key()  # hashes the whole compiler
+    with GuardBands():
+        torch.empty(1)  # a first dispatch mode is slow to set up
     gc.freeze()
 
 

@@ -62,16 +62,24 @@ class Builds:
 
     def _watch_triton(self) -> None:
         from triton import compiler
-        from triton.runtime import driver
+        from triton.runtime import JITFunction
 
-        original = compiler.compile
+        compile_kernel, launch = compiler.compile, JITFunction.run
+        launched: set[int] = set()
 
-        def compile_with_launcher(*args: Any, **kwargs: Any) -> Any:
-            kernel = original(*args, **kwargs)
+        def compile_and_load(*args: Any, **kwargs: Any) -> Any:
+            kernel = compile_kernel(*args, **kwargs)
             self.triton_kernels.append(kernel)
-            # Built now, the launcher does not cost a second wait for the turn. Launching reports its errors.
+            # Loaded now, it does not cost a second wait for the turn. Launching it reports any error again.
             with suppress(Exception):
-                driver.active.launcher_cls(kernel.src, kernel.metadata)
+                _ = kernel.run
             return kernel
 
-        compiler.compile = self._announcing(compile_with_launcher)
+        def prepare_and_launch(function: Any, *args: Any, **kwargs: Any) -> Any:
+            if id(function) not in launched:  # the first launch parses and hashes the function, which is slow
+                launched.add(id(function))
+                with self.announced():
+                    launch(function, *args, **kwargs | {"warmup": True})
+            return launch(function, *args, **kwargs)
+
+        compiler.compile, JITFunction.run = self._announcing(compile_and_load), prepare_and_launch

@@ -50,13 +50,17 @@ class Session:
         self._stopwatch = GpuStopwatch(self._device) if self._gpu else CpuStopwatch()
         self._problem = LoadedProblem(problem, folder, self._device)
         self._builds = Builds(judge, gpu=self._gpu)
-        self._arena = Arena.allocate(1, torch.device("cpu"))  # until the judge shares one
+        self._arena = Arena.allocate(8, torch.device("cpu"))  # until the judge shares one
         self._candidate: type[torch.nn.Module] | None = None  # None: this worker runs the reference
         self._kept: dict[str, torch.Tensor] = {}
 
-    def share(self, descriptor: int, size: int) -> None:
+    def share(self, descriptor: int, size: int, output_bytes: int) -> None:
         self._arena.close()
         self._arena = Arena(descriptor, size, self._device)
+        if self._gpu and output_bytes:
+            torch.empty(
+                output_bytes + (1 << 20), dtype=torch.uint8, device=self._device
+            )  # stays in the cache
 
     def load(self, source: str, backend: Backend) -> None:
         self._backend = backend
@@ -132,8 +136,9 @@ class Session:
             for call in calls
         ]
         if self._gpu:
-            gpu_memory.hold_stream_until_set(self._arena.memory)
+            gpu_memory.hold_stream_until_set(self._arena.go)
         answers = [self._deliver(run(), call["outputs"]) for run, call in zip(runs, calls, strict=True)]
+        self._arena.done.fill_(1)
         self._judge.send({"notice": "queued"})
         synchronize(self._device)
         return {"answers": answers}

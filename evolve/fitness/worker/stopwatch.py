@@ -56,7 +56,7 @@ class GpuStopwatch:
         self.chill = torch.empty(self._FLUSH_BYTES // 4, dtype=torch.int32, device=device).zero_
         # PyTorch loads each kernel on first use, which is slow, and is better done before our turn.
         scrap = torch.empty(1024, dtype=torch.uint8, device=device).fill_(0)
-        scrap.view(torch.int32).zero_().view(torch.int64).bitwise_not_()
+        scrap.view(torch.int32).fill_(1).zero_().view(torch.int64).bitwise_not_()
 
     def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
         # The inputs are scrambled during the wait. A stream that ignores ours would run ahead of the

@@ -1,0 +1,38 @@
+"""What this machine offers the judge."""
+
+import shutil
+import subprocess
+from importlib import metadata
+from typing import Any
+
+from evolve.fitness.confinement import protections
+from evolve.native import _cubin
+from evolve.native._toolchain import BuildError, cpp_compiler
+
+
+def examine() -> dict[str, dict[str, Any]]:
+    """Findings by section. What is missing is None or False."""
+    import torch
+
+    gpus = {f"cuda:{index}": torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())}
+    return {
+        "devices": {"cpu": f"{torch.get_num_threads()} threads", **(gpus or {"cuda": None})},
+        "compilers": {
+            "PyTorch": str(torch.__version__),
+            "Triton": next((one.version for one in metadata.distributions(name="triton")), None),
+            "C++": _cpp_version(),
+            "NVRTC": _cubin.nvrtc_version(),
+            "nvcc": _cubin.nvcc(),
+            "ninja (for load_inline)": shutil.which("ninja"),
+            "compute-sanitizer": _cubin.find_tool("compute-sanitizer"),
+        },
+        "protections": protections(),
+    }
+
+
+def _cpp_version() -> str | None:
+    try:
+        command = [*cpp_compiler(), "--version"]
+    except BuildError:
+        return None
+    return subprocess.run(command, capture_output=True, text=True).stdout.partition("\n")[0]
