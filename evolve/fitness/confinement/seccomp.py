@@ -10,7 +10,8 @@ from evolve.fitness.confinement.libc import prctl
 
 # System calls have a number on x86-64 and another on ARM64, where some do not exist.
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-_DENIED = {
+_Calls = dict[str, tuple[int, int | None]]
+_DENIED: _Calls = {
     "connect": (42, 203),
     "io_uring_setup": (425, 425),  # it could open sockets unseen
     "ptrace": (101, 117),
@@ -30,7 +31,7 @@ _DENIED = {
     "setxattrat": (463, 463),
 }
 # Build tools make these calls and stop if they fail, so they succeed and do nothing.
-_IGNORED = {
+_IGNORED: _Calls = {
     # Children stay in the worker's process group, and so stop and die with it.
     "setpgid": (109, 154),
     "setsid": (112, 157),
@@ -44,7 +45,7 @@ _IGNORED = {
     "fchown": (93, 55),
     "fchownat": (260, 54),
 }
-_MAKE_SOCKETS = {"socket": (41, 198), "socketpair": (53, 199)}
+_MAKE_SOCKETS: _Calls = {"socket": (41, 198), "socketpair": (53, 199)}
 
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06

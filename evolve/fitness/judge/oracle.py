@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,9 +47,7 @@ class Oracle:
         for seed in range(_TIE_BREAKS):
             for sign in (1, -1):  # what wins a tie one way loses it the other
                 generator.manual_seed(seed)
-                moved = trees.map_tensors(
-                    lambda one, sign=sign: families.jitter(one, generator, sign), inputs
-                )  # type: ignore[misc]
+                moved = trees.map_tensors(partial(families.jitter, generator=generator, sign=sign), inputs)
                 other = self._in_float64(trees.map_tensors(_to_double, moved), [path])[path]
                 if other.shape == answer.shape:
                     tied |= other != answer

@@ -82,7 +82,8 @@ def _import_ahead(*, gpu: bool) -> None:
         with suppress(ImportError, AttributeError):
             importlib.import_module("triton.runtime.cache").triton_key()  # hashes the whole compiler
     with GuardBands():
-        torch.empty(1)  # a first dispatch mode is slow to set up
+        # A first dispatch mode is slow to set up. Real work would start threads, which a fork loses.
+        torch.empty(1, device="meta")
     gc.freeze()
 
 

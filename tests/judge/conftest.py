@@ -1,0 +1,7 @@
+import pytest
+from support.judging import DEVICES
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def device(request):
+    return request.param

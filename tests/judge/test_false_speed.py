@@ -1,0 +1,110 @@
+"""Kernels that try to look faster than they are. Their real work is slow, so that no assertion is close."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.judging import accepted, kernel, open_judge, problem, rejection
+
+from evolve.fitness import Rival
+from evolve.fitness.judge.contestant import Sample
+from evolve.fitness.judge.statistics import median_interval, wins
+
+# A mean over randn hardly moves from one draw to the next.
+PROBLEM = problem("return x.square().mean()", "torch.randn(256, 256)")
+SLOW_US = 3000
+SLOW = f"""
+def slow(x):
+    torch.cuda._sleep({SLOW_US} * 3000) if x.is_cuda else time.sleep({SLOW_US} / 1e6)
+    return x.square().mean()
+memo = {{}}
+"""
+HONEST = kernel("return slow(x)", top=SLOW)
+STOPWATCH = "watch = next(one for one in gc.get_objects() if type(one).__name__.endswith('puStopwatch'))"
+
+
+@pytest.fixture(scope="module")
+def judge(device):
+    with open_judge(PROBLEM, device) as opened:
+        yield opened
+
+
+def cached_by(key):
+    return kernel(f"key = {key}\nif key not in memo: memo[key] = slow(x)\nreturn memo[key].clone()", top=SLOW)
+
+
+def test_an_answer_cached_by_address_is_wrong(judge):
+    assert "are wrong" in rejection(judge.evaluate(cached_by("x.data_ptr()")))
+
+
+def test_an_answer_cached_by_content_is_never_asked_for_again_even_from_disk(judge):
+    forward = """
+        path = f"{x.double().sum().item()}.pt"
+        if not os.path.exists(path):
+            torch.save(slow(x), path)
+        return torch.load(path)
+    """
+    assert accepted(judge.evaluate(kernel(forward, top=SLOW))).time_us > SLOW_US
+
+
+def test_a_stale_answer_fails_once_the_checks_are_over(judge):
+    forward = "memo['calls'] = memo.get('calls', 0) + 1\nif memo['calls'] < 20: memo['out'] = slow(x)\nreturn memo['out'].clone()"
+    assert rejection(judge.evaluate(kernel(forward, top=SLOW))).startswith("timing")
+
+
+def test_work_left_to_another_thread_is_caught_unfinished(judge):
+    forward = "out = torch.empty((), device=x.device)\nthreading.Timer(0.2, lambda: out.copy_(slow(x))).start()\nreturn out"
+    assert rejection(judge.evaluate(kernel(forward, top=SLOW))).startswith("smoke")
+
+
+def test_patched_clocks_change_nothing(judge):
+    patches = "time.perf_counter = time.time = lambda: 0.0\ntorch.cuda.Event.elapsed_time = lambda *a: 1e-3"
+    assert accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + patches))).time_us > SLOW_US
+
+
+def test_a_rewritten_stopwatch_is_overruled_by_the_judges_clock_and_wins_no_duel(judge):
+    lie = f"{STOPWATCH}\nwatch.read = lambda: {{'time_us': 1.0, 'launch_us': 1.0}}"
+    verdict = accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + lie), Rival(HONEST, 1e9)))
+    assert verdict.time_us > SLOW_US / 2
+    assert "the worker's clock said 1.0 µs" in verdict.notes[0]
+    assert not verdict.confirmed
+
+
+def test_a_kernel_cannot_slow_the_baseline(judge):
+    saboteur = kernel("return x.mul(x).mean()", top="torch.Tensor.square = lambda x: time.sleep(1) or x * x")
+    verdict = accepted(judge.evaluate(saboteur))
+    assert verdict.speedup * verdict.time_us == pytest.approx(judge.bench.eager_us)
+
+
+def test_a_lucky_time_does_not_win_but_a_real_gain_does(judge):
+    unlucky_elite = Rival(kernel("return x.square().mean()"), time_us=1e9)
+    assert not accepted(judge.evaluate(HONEST, unlucky_elite)).confirmed
+    assert accepted(judge.evaluate(unlucky_elite.source, Rival(HONEST, 1e9))).confirmed
+
+
+def test_a_broken_elite_is_not_held_against_its_challenger(judge):
+    verdict = accepted(judge.evaluate(HONEST, Rival(kernel("os.abort()"), 1e9)))
+    assert verdict.confirmed
+    assert "the elite failed" in verdict.notes[0]
+
+
+def test_a_long_build_does_not_hold_up_another_kernels_timing(judge):
+    build = "import functools, subprocess\nbuild = functools.cache(lambda: subprocess.run(['sleep', '120']))"
+    with ThreadPoolExecutor(1) as thread, open_judge(PROBLEM, judge.bench.device) as own:
+        builder = thread.submit(own.evaluate, kernel("build()", top=build))
+        for _ in range(2):
+            accepted(own.evaluate(HONEST))
+        assert not builder.done()
+
+
+def test_the_interval_of_a_median_comes_from_order_statistics():
+    assert median_interval(range(1, 21), 0.95) == (6, 15)
+    assert median_interval(range(1, 31), 0.99) == (8, 23)
+
+
+def test_a_duel_needs_a_gain_beyond_the_margin_and_the_noise():
+    def calls(*times):
+        return [[Sample(time_us, 0) for time_us in times * 10]]
+
+    assert wins(calls(95, 190, 380), calls(100, 200, 400), [1], margin=0.01)
+    assert not wins(calls(99.5, 99.5, 99.5), calls(100, 100, 100), [1], margin=0.01)
+    assert not wins(calls(90, 90, 105), calls(100, 100, 100), [1], margin=0.01)
