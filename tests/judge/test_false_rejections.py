@@ -79,26 +79,27 @@ def test_every_shape_is_checked_and_the_time_is_their_weighted_mean(device):
         assert rejection(judge.evaluate(even_only)).startswith("shapes: the problem's inputs, at n=7")
 
 
-class TestOnASum:
-    @pytest.fixture(scope="class")
-    def judge(self, device):
-        with open_judge(problem("return x.sum(1)", "torch.randn(64, 512)"), device, timeout=3) as opened:
-            yield opened
+@pytest.fixture(scope="module")
+def judge(device):
+    with open_judge(problem("return x.sum(1)", "torch.randn(64, 512)"), device, timeout=3) as opened:
+        yield opened
 
-    def test_sums_in_an_order_that_changes_from_call_to_call(self, judge):
-        accepted(judge.evaluate(kernel("return x[:, torch.randperm(512, device=x.device)].sum(1)")))
 
-    def test_a_chatty_kernel(self, judge):
-        accepted(
-            judge.evaluate(kernel("print('x' * 10**6)\nprint('y' * 10**6, file=sys.stderr)\nreturn x.sum(1)"))
-        )
+def test_sums_in_an_order_that_changes_from_call_to_call(judge):
+    accepted(judge.evaluate(kernel("return x[:, torch.randperm(512, device=x.device)].sum(1)")))
 
-    def test_a_thread_that_is_joined(self, judge):
-        forward = "out = []\nt = threading.Thread(target=lambda: out.append(x.sum(1)))\nt.start()\nt.join()\nreturn out[0]"
-        accepted(judge.evaluate(kernel(forward)))
 
-    def test_a_slow_build_does_not_count_as_running(self, judge):
-        build = (
-            "import functools, subprocess\nbuild = functools.cache(lambda: subprocess.run(['sleep', '4']))"
-        )
-        accepted(judge.evaluate(kernel("build()\nreturn x.sum(1)", top=build)))
+def test_a_chatty_kernel(judge):
+    accepted(
+        judge.evaluate(kernel("print('x' * 10**6)\nprint('y' * 10**6, file=sys.stderr)\nreturn x.sum(1)"))
+    )
+
+
+def test_a_thread_that_is_joined(judge):
+    forward = "out = []\nt = threading.Thread(target=lambda: out.append(x.sum(1)))\nt.start()\nt.join()\nreturn out[0]"
+    accepted(judge.evaluate(kernel(forward)))
+
+
+def test_a_slow_build_does_not_count_as_running(judge):
+    build = "import functools, subprocess\nbuild = functools.cache(lambda: subprocess.run(['sleep', '4']))"
+    accepted(judge.evaluate(kernel("build()\nreturn x.sum(1)", top=build)))

@@ -20,6 +20,7 @@ from evolve.records import Precision
 
 _KERNELBENCH_TRIALS = 5
 _LARGE_BYTES = 1 << 30
+_BEYOND_ROUNDING = Errors(rms=0.02, largest=1e9)
 _CASES_TO_KEEP = 40  # what screening one candidate takes
 _ROOM_FOR_FLOAT64 = 5  # times the bytes of the inputs, weights and outputs
 
@@ -121,10 +122,14 @@ class Reference:
         return True
 
     def _check_repeatable(self) -> None:
+        """A reference that draws random numbers would seem so inexact that anything passed."""
         case = self.case(self.smoke)
-        again = self._oracle.eager(case.inputs)
-        if any(fault_in(again[path], expected) for path, expected in case.expected.items()):
-            raise UsageError("the reference answers the same inputs differently, so no answer is right")
+        first, second = self._oracle.eager(case.inputs), self._oracle.eager(case.inputs)
+        for path, expected in case.expected.items():
+            if isinstance(expected, Close):
+                expected = replace(Close.around(first[path], first[path]), limits=_BEYOND_ROUNDING)
+            if fault_in(second[path], expected):
+                raise UsageError("the reference answers the same inputs differently, so no answer is right")
 
     def _choose_families(self) -> None:
         default, self._oracle = self._oracle, self._perturbed()
