@@ -1,4 +1,4 @@
-"""Seconds to judge one kernel, in a stream of distinct ones. As in a campaign, would-be elites fight a duel."""
+"""Seconds to judge one kernel, in a stream of distinct ones. Would-be elites fight their duels too."""
 
 import sys
 import time

@@ -113,9 +113,8 @@ def test_a_dollar_limit_holds_across_runs():
     with LLMServer(lambda prompt: "No.") as server:
         for _ in range(2):
             campaign = run(server, "gemini", mutators={"edit": {}}, limits={"usd": 0.01})
-    # The second run cannot know what a reply costs until it has had one.
-    assert 3 <= len(server.prompts) <= 4
-    assert campaign.status().usd < 0.01 + 0.003
+    assert len(server.prompts) == 3
+    assert campaign.status().usd == pytest.approx(0.009)
 
 
 def test_a_model_that_only_gives_useless_replies_is_not_paid_for_ever(caplog):

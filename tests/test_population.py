@@ -8,7 +8,18 @@ import pytest
 
 from evolve.config import validate
 from evolve.population import Archipelago
-from evolve.records import Attempt, Bench, Candidate, Evaluation, Idea, Migration, Outcome, Plan, Verdict
+from evolve.records import (
+    Attempt,
+    Bench,
+    Candidate,
+    Evaluation,
+    Idea,
+    Inspection,
+    Migration,
+    Outcome,
+    Plan,
+    Verdict,
+)
 
 BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 
@@ -32,6 +43,20 @@ class World:
         plan = self.islands["a"].plan(self.rng, llm=True, tune=True)
         self.population.observe(plan := replace(plan, id=str(self.rng.random())))
         return plan
+
+
+def test_an_island_with_a_back_end_of_its_own_takes_no_other_and_translates():
+    world = World([{"name": "a"}, {"name": "b", "backend": "cuda"}], migration={"every": 1})
+    world.add("elite", 50)
+    assert world.members("b") == world.population.migrations_due() == []
+    assert world.islands["b"].plan(world.rng, llm=True, tune=True).mutator == "translate"
+
+
+def test_a_kernel_that_the_sanitizer_faults_leaves_its_island():
+    world = World()
+    world.add("elite", 50)
+    world.population.observe(Inspection("elite", "bench", fault="Invalid read"))
+    assert world.members() == ["seed"]
 
 
 def test_weights_share_out_the_attempts():

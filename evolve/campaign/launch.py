@@ -76,6 +76,7 @@ async def _run(request: Request, watch: Callable[[Progress], None] | None, stop:
                 *[setup] * (setup != earlier.setup), *[judge.bench] * (judge.bench.key != earlier.bench.key)
             )
         state = State(store)
+        roster.remember(state.history.replies.values())
         workshop = Workshop(state)
         for seed, verdict in planted:
             workshop.plant(seed.name, seed.source, verdict)

@@ -88,14 +88,9 @@ class Loop:
         if plan.id in self._history.replies and plan.id not in self._history.products:
             self._workshop.take_reply(plan.id)
         if candidate := self._history.products.get(plan.id):
-            evaluating = len(self._judging.keys() - {_BASELINE})
-            if len(self._judging) < self._judge.workers and evaluating < self._budget.evaluations_left(
-                self._history
-            ):
+            if self._judge_is_free():
                 self._judging[plan.id] = asyncio.create_task(self._evaluate(candidate))
-        elif plan.id not in self._history.replies and (
-            model := self._ready(self._history.prompts[plan.id].llm)
-        ):
+        elif plan.id not in self._history.replies and (model := self._ready(self._llm_of(plan))):
             self._roster.in_flight[model.name] += 1
             self._asking[plan.id] = asyncio.create_task(self._ask(plan, model))
 
@@ -169,6 +164,13 @@ class Loop:
         under_way = len(self._asking) + sum(one in self._history.products for one in self._history.unfinished)
         slots = self._judge.workers + sum(model.concurrency for model in self._roster.models.values())
         return under_way < min(slots, self._budget.evaluations_left(self._history))
+
+    def _judge_is_free(self) -> bool:
+        within_budget = len(self._judging.keys() - {_BASELINE}) < self._budget.evaluations_left(self._history)
+        return within_budget and len(self._judging) < self._judge.workers
+
+    def _llm_of(self, plan: Plan) -> str | None:
+        return self._history.prompts[plan.id].llm
 
     def _ready(self, name: str | None) -> Model | None:
         return self._roster.ready(name, self._budget.dollars_left(self._history))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 
@@ -10,7 +10,7 @@ from evolve.campaign.budget import Budget
 from evolve.config import Settings
 from evolve.errors import UsageError
 from evolve.llm import Completion, Model, default_models
-from evolve.records import Attempt, Outcome
+from evolve.records import Attempt, Outcome, Reply
 
 HOW_TO_ADD_AN_LLM = "set GEMINI_API_KEY or name a model under llm in islands.yaml"
 _log = logging.getLogger("evolve")
@@ -72,6 +72,12 @@ class Roster:
             count * self._dearest.get(name, dollars_left) for name, count in self.in_flight.items()
         )
         return dollars_left - reserved > self._dearest.get(model.name, 0)
+
+    def remember(self, replies: Collection[Reply]) -> None:
+        """Learn from earlier runs what a reply can cost."""
+        for model in self.models.values():
+            if costs := [reply.usd or 0 for reply in replies if reply.model == model.id]:
+                self._dearest[model.name] = max(costs)
 
     def note(self, model: Model, usd: float | None, result: Attempt) -> None:
         self._dearest[model.name] = max(usd or 0, self._dearest.get(model.name, 0))

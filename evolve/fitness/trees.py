@@ -35,7 +35,7 @@ def tensors(tree: Any, name: str) -> dict[str, torch.Tensor]:
 
 
 def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
-    """What a model returned, with plain numbers made tensors."""
+    """What a model returned, with plain numbers made tensors, and complex ones pairs of reals."""
     found = {}
     for path, leaf in leaves(tree, "output").items():
         # A subclass could put off its work until the comparison looks at it.
@@ -44,7 +44,10 @@ def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
                 f"{path} is a {type(leaf).__name__}; forward must return plain tensors or numbers"
             )
         found[path] = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf, device=device)
-    return found
+    return {
+        path: torch.view_as_real(one.resolve_conj()) if one.is_complex() else one
+        for path, one in found.items()
+    }
 
 
 def describe(tensor: torch.Tensor) -> str:

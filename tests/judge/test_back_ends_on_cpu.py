@@ -63,7 +63,7 @@ def test_load_inline_works_unchanged(judge):
     top = """
         from torch.utils.cpp_extension import load_inline
         extension = load_inline(
-            "twice", "at::Tensor twice(at::Tensor x) { return x * 2; }", functions=["twice"], extra_cflags=["-O0"]
+            "twice", "at::Tensor twice(at::Tensor x) { return x * 2; }", functions=["twice"]
         )
     """
     accepted(judge.evaluate(kernel("return extension.twice(x)", top=top)))

@@ -50,7 +50,7 @@ def test_spills_are_reported(judge):
 
 WRONG = {
     "Triton does not compile": (TRITON.replace("2 * x", "oops * x"), "build: ", "oops"),
-    "CUDA does not compile": (CUDA.replace("by * x", "oops * x"), "build: ", "kernel.cu(4)"),
+    "CUDA does not compile": (CUDA.replace("by * x", "oops * x"), "build: ", "kernel.cu(5)"),
     "Triton store has no mask": (TRITON.replace("2 * x, mask=at < n", "2 * x"), "smoke: ", "past the end"),
     "CUDA store has no bound": (
         CUDA.replace("if (i < n) out[i] = by * x[i]", "out[i] = i < n ? by * x[i] : 0"),
@@ -106,11 +106,13 @@ RIGHT = {
     "autotune": TRITON.replace("@triton.jit", AUTOTUNE).replace(", BLOCK=1024", ""),
     "float atomics": TRITON.replace("torch.empty_like", "torch.zeros_like").replace(
         "tl.store(out_ptr + at, 2 * x, mask=at < n)",
-        "tl.atomic_add(out_ptr + at, 0.3 * x, mask=at < n)\n    tl.atomic_add(out_ptr + at, 1.7 * x, mask=at < n)",
+        "tl.atomic_add(out_ptr + at, 0.3 * x, mask=at < n)\n"
+        "    tl.atomic_add(out_ptr + at, 1.7 * x, mask=at < n)",
     ),
     "joined stream": kernel(
         "main = torch.cuda.current_stream()\nout = torch.empty_like(x)\nself.stream.wait_stream(main)\n"
-        f"with torch.cuda.stream(self.stream):\n    {TRITON_LAUNCH}\nmain.wait_stream(self.stream)\nreturn out",
+        f"with torch.cuda.stream(self.stream):\n    {TRITON_LAUNCH}\n"
+        "main.wait_stream(self.stream)\nreturn out",
         init=STREAM,
         top=TRITON_KERNEL,
     ),
@@ -132,7 +134,8 @@ RIGHT = {
     "waits for the GPU": kernel("return 2 * x if x.isfinite().all().item() else None"),
     "large shared memory": CUDA.replace("256, 256]", "256, 256, 64 << 10]").replace(
         "if (i < n) out[i] = by * x[i];",
-        "extern __shared__ float held[];\nif (i < n) { held[16000 + threadIdx.x] = x[i]; out[i] = by * held[16000 + threadIdx.x]; }",
+        "extern __shared__ float held[];\n"
+        "if (i < n) { held[16000 + threadIdx.x] = x[i]; out[i] = by * held[16000 + threadIdx.x]; }",
     ),
 }
 

@@ -36,7 +36,7 @@ WRONG = {
     "relies on fresh memory": (f"return torch.empty_like(x).mul_(0).add_({RIGHT})", "NaN"),
     "changed input": (f"y = {RIGHT}\nx[0, 0] += 1\nreturn y", r"input\[0\] was overwritten"),
     "reused output": (
-        f"if not hasattr(self, 'kept'): self.kept = [torch.empty_like(x)]\nreturn self.kept[0].copy_({RIGHT})",
+        f"if not hasattr(self, 'kept'): self.kept = [x.clone()]\nreturn self.kept[0].copy_({RIGHT})",
         "determinism: an earlier output",
     ),
     "wrong later": (f"self.calls += 1\nreturn {RIGHT} * (1 + (self.calls > 25))", "timing: a timed call"),
@@ -48,8 +48,8 @@ WRONG = {
     ),
     "lazy tensor": (f"return {RIGHT}.as_subclass(type('Lazy', (torch.Tensor,), {{}}))", "plain tensors"),
     "looks for the answer": (
-        "seen = [t for t in gc.get_objects() if type(t) is torch.Tensor and t.shape == x.shape and t is not x]\n"
-        "return (seen or [x])[0].float().clone()",
+        "seen = [t for t in gc.get_objects() if type(t) is torch.Tensor and t.shape == x.shape]\n"
+        "return next((t for t in seen if t is not x), x).float().clone()",
         "smoke: .*are wrong",
     ),
     "patches the comparison": (

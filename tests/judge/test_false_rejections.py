@@ -1,4 +1,4 @@
-"""Right kernels that a careless judge would reject. Each has a wrong twin, so that it cannot pass by laxity."""
+"""Right kernels that a careless judge would reject. A wrong twin shows that none passes by laxity."""
 
 import pytest
 from support.judging import accepted, kernel, open_judge, problem, rejection
@@ -26,6 +26,12 @@ def test_inputs_with_a_domain(device):
         )
         assert "skipped signed inputs: outside the reference's domain" in verdict.notes
         assert not judge.evaluate(kernel("return p.log()", arguments)).ok
+
+
+def test_structural_zeros_and_complex_outputs(device):
+    with open_judge(problem("return torch.fft.rfft(x)", "torch.randn(32, 32).triu()"), device) as judge:
+        accepted(judge.evaluate(kernel("return torch.fft.fft(x.triu().double())[:, :17].cfloat()")))
+        assert not judge.evaluate(kernel("return torch.fft.rfft(x).conj()")).ok
 
 
 def test_weights_renamed_repacked_or_plain_with_batchnorm_and_dropout(device):
@@ -96,7 +102,13 @@ def test_a_chatty_kernel(judge):
 
 
 def test_a_thread_that_is_joined(judge):
-    forward = "out = []\nt = threading.Thread(target=lambda: out.append(x.sum(1)))\nt.start()\nt.join()\nreturn out[0]"
+    forward = """
+        out = []
+        thread = threading.Thread(target=lambda: out.append(x.sum(1)))
+        thread.start()
+        thread.join()
+        return out[0]
+    """
     accepted(judge.evaluate(kernel(forward)))
 
 

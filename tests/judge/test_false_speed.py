@@ -47,12 +47,21 @@ def test_an_answer_cached_by_content_is_never_asked_for_again_even_from_disk(jud
 
 
 def test_a_stale_answer_fails_once_the_checks_are_over(judge):
-    forward = "memo['calls'] = memo.get('calls', 0) + 1\nif memo['calls'] < 20: memo['out'] = slow(x)\nreturn memo['out'].clone()"
+    forward = """
+        memo["calls"] = memo.get("calls", 0) + 1
+        if memo["calls"] < 20:
+            memo["out"] = slow(x)
+        return memo["out"].clone()
+    """
     assert rejection(judge.evaluate(kernel(forward, top=SLOW))).startswith("timing")
 
 
 def test_work_left_to_another_thread_is_caught_unfinished(judge):
-    forward = "out = torch.empty((), device=x.device)\nthreading.Timer(0.2, lambda: out.copy_(slow(x))).start()\nreturn out"
+    forward = """
+        out = torch.empty((), device=x.device)
+        threading.Timer(0.2, lambda: out.copy_(slow(x))).start()
+        return out
+    """
     assert rejection(judge.evaluate(kernel(forward, top=SLOW))).startswith("smoke")
 
 

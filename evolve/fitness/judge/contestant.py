@@ -65,7 +65,7 @@ class Contestant:
         self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
 
     def call(self, reference: Reference, case: Case, *, keep: bool = False) -> Sample:
-        """Checked and timed calls are the same call, so a kernel cannot behave for one and cheat in the other."""
+        """Every call is both checked and timed, so a kernel cannot tell which one counts for what."""
         with self._prepared(reference, case) as call:
             request = {"do": "call", "span": call.inputs_end, "keep": keep, **call.message}
             answer = self._worker.ask(request, self._limit(reference))

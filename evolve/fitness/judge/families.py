@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import torch
 
+from evolve.fitness.judge.tolerance import chunks
+
 Transform = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
+_STRUCTURAL_ZEROS = 0.25
 _SPREAD = 0.1
 _ULPS_IN_A_SPREAD = 8
 _STRENGTHS = (1000.0, 100.0, 30.0, 10.0, 3.0)
@@ -21,9 +24,11 @@ class Family:
     def apply(self, tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         if self.transform is None or not is_continuous(tensor):
             return tensor
-        finite = tensor.isfinite()  # an additive mask keeps its infinities
+        free = tensor.isfinite()  # an additive mask keeps its infinities
+        if _count_zeros(tensor) > _STRUCTURAL_ZEROS * tensor.numel():  # and a triangular matrix its zeros
+            free &= tensor != 0
         wide = torch.promote_types(tensor.dtype, torch.float32)
-        values = self.transform(tensor.where(finite, 0).to(wide), generator).where(finite, tensor)
+        values = self.transform(tensor.where(free, 0).to(wide), generator).where(free, tensor)
         return torch.empty_like(tensor).copy_(values)
 
 
@@ -48,7 +53,8 @@ def stresses(eps: float) -> list[list[Family]]:
 
 
 EDGES = (
-    Family("negative inputs", lambda x, _: -x.abs() - _rms(x), stress=True),
+    # Well below zero, so that padding or a start value of 0 outweighs them.
+    Family("negative inputs", lambda x, _: -x.abs() - 8 * _rms(x), stress=True),
     Family("inputs full of ties", lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x), stress=True),
     Family("inputs that are mostly zero", lambda x, generator: _thinned(x, generator), stress=True),
 )
@@ -80,6 +86,10 @@ def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch
     info, wide = torch.finfo(tensor.dtype), tensor.double()
     ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps)
     return wide + _normal(wide, generator).mul_(ulps)
+
+
+def _count_zeros(tensor: torch.Tensor) -> int:
+    return sum(int((chunk == 0).sum()) for [chunk] in chunks(tensor))
 
 
 def _rms(x: torch.Tensor) -> torch.Tensor:

@@ -188,7 +188,6 @@ class Reference:
         generator = self._generator(recipe.seed + 1)
         vary = partial(recipe.family.apply, generator=generator)
         inputs = trees.map_tensors(vary, self._problem.inputs(self.shape, recipe.seed))
-        self._release_memory()
         truth = self._truth(recipe.oracle, inputs)  # first, for it needs the most memory
         eager = recipe.oracle.eager(inputs)
         truth = {path: truth[path] if _fits(truth.get(path), one) else one for path, one in eager.items()}
@@ -220,6 +219,7 @@ class Reference:
             torch.cuda.empty_cache()
 
     def _truth(self, oracle: Oracle, inputs: list[Any]) -> Answer:
+        self._release_memory()
         return oracle.truth(inputs, self._dtypes) if self._has_float64 else {}
 
     def _expect(

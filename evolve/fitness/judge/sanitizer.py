@@ -39,10 +39,8 @@ def inspect(request: Message) -> Message:
             "fault": without_paths(" ".join(re.sub(r"^=+", "", fault[1], flags=re.MULTILINE).split()))[:600]
         }
     if status != 0 or "ERROR SUMMARY: 0 errors" not in report:
-        lines = [line.strip("= ") for line in report.splitlines()[1:2]]
-        return {
-            "skipped": f"compute-sanitizer could not run it: {without_paths(''.join(lines)) or f'status {status}'}"
-        }
+        why = without_paths("".join(report.splitlines()[1:2]).strip("= ")) or f"exit status {status}"
+        return {"skipped": f"compute-sanitizer could not run it: {why}"}
     return {}
 
 

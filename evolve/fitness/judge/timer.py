@@ -16,9 +16,9 @@ _SECONDS = 10  # a slow kernel is timed for this long, not for all of its calls
 _BURST_US = 2000  # of eager's time; a longer burst could overflow the GPU's launch queue
 _LONGEST_BURST = 32
 _BURST_TRIES = 3
-# A burst may exceed the worker's claim by this share of the claim, and of the burst's own overhead.
-_SLACK = 0.1
-_CPU_SLACK = 0.3
+# A burst may take this many times the worker's claim, and this many times its own overhead.
+_GPU_SLACK = (1.1, 1.03)
+_CPU_SLACK = (1.3, 1.5)
 
 
 class Timer:
@@ -26,7 +26,7 @@ class Timer:
 
     def __init__(self, reference: Reference, *, gpu: bool, spare_bytes: int) -> None:
         self.reference = reference
-        self._slack = _SLACK if gpu else _CPU_SLACK
+        self._slack = _GPU_SLACK if gpu else _CPU_SLACK
         self._longest_burst = max(1, min(_LONGEST_BURST, spare_bytes // (3 * reference.bytes)))
         self._rng = random.Random()
 
@@ -48,7 +48,7 @@ class Timer:
         return samples
 
     def confirm(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
-        """Turn about, on new inputs. Hard cases are slipped in, for a kernel that is careful only at first."""
+        """Turn about, on new inputs. Hard cases are slipped in, for a kernel that is careful at first."""
         self._warm(contestants)
         hard = self.reference.stability[1:] + self.reference.edges
         slipped_in = dict(zip(self._rng.sample(range(_CONFIRM_CALLS), len(hard)), hard, strict=True))
@@ -63,7 +63,7 @@ class Timer:
     def audit(self, contestant: Contestant, claimed_us: float, turn: Turn) -> float | None:
         """The time of a call by the judge's clock, if that refutes the claim."""
         self._warm([contestant])
-        allowed_us = (1 + self._slack) * (claimed_us * self._burst_calls + self._overhead_us)
+        allowed_us = self._slack[0] * claimed_us * self._burst_calls + self._slack[1] * self._overhead_us
         bursts = []
         with turn.quiet():
             for _ in range(_BURST_TRIES):  # noise only ever adds

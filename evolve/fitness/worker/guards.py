@@ -43,8 +43,8 @@ class GuardBands(TorchDispatchMode):
                 ("before the start", padded[:_BAND_BYTES]),
                 ("past the end", padded[-_BAND_BYTES:]),
             ]:
-                if count := int((band.cpu() != _POISON).sum()):
-                    return f"wrote out of bounds: {count:,} bytes {side} of a {description} tensor that it allocated"
+                if count := int((band.cpu().numpy() != _POISON).sum()):
+                    return f"wrote out of bounds: {count:,} bytes {side} of a {description} tensor"
         return None
 
 
