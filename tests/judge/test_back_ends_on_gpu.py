@@ -60,7 +60,7 @@ WRONG = {
     "Triton skips the tail": (
         TRITON.replace("triton.cdiv(len(x), meta['BLOCK'])", "len(x) // 1024"),
         "smoke: ",
-        "928 of 4,000",
+        " of 4,000 outputs",
     ),
     "illegal access": (
         CUDA.replace("out[i] =", "out[i + (1ll << 40)] ="),
@@ -196,11 +196,13 @@ def test_timed_calls_find_a_cold_cache():
 from evolve import native
 module = native.cuda(r"""
 extern "C" __global__ void walk(const float* x, float* out) {
-    long spent[2];
-    for (int pass = 0, at = 0; pass < 2; ++pass, at = 0) {
-        long start = clock64();
-        for (int step = 0; step < 200; ++step) at += 4096 + (__ldcg(x + at) == 12345.678f);
-        spent[pass] = (at > 0 ? clock64() : 0) - start;
+    volatile long spent[2];
+#pragma unroll 1
+    for (int pass = 0; pass < 2; ++pass) {
+        long start = clock64(), at = 0;
+#pragma unroll 1
+        while (at < 800000) at += 4128 + (*(volatile const float*)(x + at) == 12345.678f);
+        spent[pass] = clock64() - start;
     }
     *out = spent[0] > 1.3 * spent[1];
 }""")

@@ -58,7 +58,12 @@ class Oracle:
             double = copy.deepcopy(self.model)
             weights.convert(double, self._device, torch.float64)
             self._double = double
-        answer = trees.outputs(self._double(*inputs), self._device) | trees.tensors(inputs, "input")
+        usual = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)  # for tensors that `forward` makes
+        try:
+            answer = trees.outputs(self._double(*inputs), self._device) | trees.tensors(inputs, "input")
+        finally:
+            torch.set_default_dtype(usual)
         return {path: answer[path] for path in paths}
 
 
