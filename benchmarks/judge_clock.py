@@ -9,7 +9,7 @@ for stopwatch in gc.get_objects():
     if type(stopwatch).__name__ == "GpuStopwatch":
         stopwatch.read = lambda read=stopwatch.read: read() | {{"time_us": read()["time_us"] * {share}}}
 """
-SHARES = (1.0, 0.9, 0.8, 0.75, 0.7, 0.6, 0.5, 0.1)
+SHARES = (1.0, 0.9, 0.8, 0.7, 0.65, 0.6, 0.5, 0.1)
 
 with open_judge() as judge:
     verdicts = side_by_side(judge, judge.evaluate, [CHAMPION + LIE.format(share=share) for share in SHARES])

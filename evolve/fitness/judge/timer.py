@@ -19,6 +19,7 @@ _BURST_TRIES = 3
 # A burst may take this many times the worker's claim, and this many times its own overhead.
 _GPU_SLACK = (1.1, 1.03)
 _CPU_SLACK = (1.3, 1.5)
+_GAP_US = 3  # between a kernel and the copy of its output, which a burst with no kernels lacks
 
 
 class Timer:
@@ -63,7 +64,8 @@ class Timer:
     def audit(self, contestant: Contestant, claimed_us: float, turn: Turn) -> float | None:
         """The time of a call by the judge's clock, if that refutes the claim."""
         self._warm([contestant])
-        allowed_us = self._slack[0] * claimed_us * self._burst_calls + self._slack[1] * self._overhead_us
+        per_call_us = self._slack[0] * claimed_us + _GAP_US
+        allowed_us = per_call_us * self._burst_calls + self._slack[1] * self._overhead_us
         bursts = []
         with turn.quiet():
             for _ in range(_BURST_TRIES):  # noise only ever adds

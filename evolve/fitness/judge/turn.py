@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 import torch
 
@@ -13,26 +13,16 @@ class Turn:
     def __init__(self, device: torch.device) -> None:
         self._lock = threading.Lock()
         self._holder: threading.Thread | None = None
-        self._calm = threading.Condition()
-        self._stirring = 0
-        self._quiet = False
-        self._file: int | None = None
-        if device.type == "cuda":
-            path = f"/tmp/evolve-gpu-{torch.cuda.get_device_properties(device).uuid}.lock"
-            with suppress(OSError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o444))
-            with suppress(OSError):
-                self._file = os.open(path, os.O_RDONLY)
+        self._held = ExitStack()
+        self._gpu = torch.cuda.get_device_properties(device).uuid if device.type == "cuda" else None
 
     def __enter__(self) -> None:
         self._lock.acquire()
         self._holder = threading.current_thread()
-        if self._file is not None:
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._held.enter_context(self._file_lock("turn", fcntl.LOCK_EX))
 
     def __exit__(self, *_: object) -> None:
-        if self._file is not None:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
+        self._held.close()
         self._holder = None
         self._lock.release()
 
@@ -48,31 +38,25 @@ class Turn:
         finally:
             self.__enter__()
 
-    @contextmanager
-    def stirring(self) -> Iterator[None]:
-        """Around work that touches the device with no turn: a context or a profiler starting or ending.
+    def stirring(self) -> AbstractContextManager[None]:
+        """Around work that touches the GPU with no turn: a context or a profiler starting or ending.
 
         That does not move the median of short calls, but it can lengthen a burst.
         """
-        with self._calm:
-            self._calm.wait_for(lambda: not self._quiet)
-            self._stirring += 1
-        try:
-            yield
-        finally:
-            with self._calm:
-                self._stirring -= 1
-                self._calm.notify_all()
+        return self._file_lock("calm", fcntl.LOCK_SH)
+
+    def quiet(self) -> AbstractContextManager[None]:
+        """For the holder of the turn: wait until nothing stirs, and keep it so."""
+        return self._file_lock("calm", fcntl.LOCK_EX)
 
     @contextmanager
-    def quiet(self) -> Iterator[None]:
-        """For the holder of the turn: wait until nothing stirs, and keep it so."""
-        with self._calm:
-            self._quiet = True
-            self._calm.wait_for(lambda: not self._stirring)
-        try:
+    def _file_lock(self, name: str, mode: int) -> Iterator[None]:
+        """The path ignores TMPDIR, for every user of the GPU must find the same file."""
+        with ExitStack() as stack:
+            if self._gpu:
+                path = f"/tmp/evolve-gpu-{self._gpu}.{name}"
+                with suppress(OSError):
+                    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o444))
+                with suppress(OSError):
+                    fcntl.flock(stack.enter_context(os.fdopen(os.open(path, os.O_RDONLY))), mode)
             yield
-        finally:
-            with self._calm:
-                self._quiet = False
-                self._calm.notify_all()
