@@ -28,7 +28,7 @@ def test_every_key_is_optional(read, text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_are_read_as_people_save_them(read, encoding):
     settings = read(
-        "budget: {evals: 1e3, minutes: 8h}\r\nfitness: {precision: TF32, timeout: 2m}\r\n", encoding
+        "budget:\xa0{evals: 1e3, minutes: 8h}\r\nfitness: {precision: TF32, timeout: 2m}\r\n", encoding
     )
     assert (settings.budget.evals, settings.budget.minutes) == (1000, 480)
     assert (settings.fitness.precision, settings.fitness.timeout) == ("tf32", 120)

@@ -15,7 +15,7 @@ _EXPECTED = {"model_type": "keys with values", "dict_type": "names with settings
 
 
 def read_settings(path: Path) -> Settings:
-    text = read_text(path, "settings file")
+    text = read_text(path, "settings file").replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
         tree, data = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:

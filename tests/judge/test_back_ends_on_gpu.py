@@ -191,6 +191,39 @@ extern "C" __global__ void product(const half* a, const half* b, float* out) {
         accepted(judge.evaluate(kernel(forward, "a, b", top=top)))
 
 
+def test_cuda_can_take_a_tensor_map(judge):
+    if int(judge.bench.facts["architecture"].removeprefix("sm_")) < 90:
+        pytest.skip("needs the tensor memory accelerator")
+    top = '''
+from cuda.bindings import driver as cu
+from evolve import native
+module = native.cuda(r"""
+#include <cuda.h>
+extern "C" __global__ void twice(const float* x, int n, const __grid_constant__ CUtensorMap out) {
+    __shared__ alignas(128) float tile[256];
+    int start = blockIdx.x * 256;
+    tile[threadIdx.x] = start + threadIdx.x < n ? 2 * x[start + threadIdx.x] : 0;
+    asm volatile("fence.proxy.async.shared::cta;");
+    __syncthreads();
+    if (threadIdx.x == 0)
+        asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+                     "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+                     :: "l"(&out), "r"(start), "r"(0), "r"((unsigned)__cvta_generic_to_shared(tile)));
+}""")
+
+def map_of(out):
+    wide, narrow = cu.cuuint64_t, cu.cuuint32_t
+    return cu.cuTensorMapEncodeTiled(
+        cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, out.data_ptr(),
+        [wide(len(out)), wide(1)], [wide(out.nbytes)], [narrow(256), narrow(1)], [narrow(1), narrow(1)],
+        cu.CUtensorMapInterleave(0), cu.CUtensorMapSwizzle(0),
+        cu.CUtensorMapL2promotion(0), cu.CUtensorMapFloatOOBfill(0),
+    )[1]
+'''
+    forward = "out = torch.empty_like(x)\nmodule.twice[16, 256](x, len(x), map_of(out))\nreturn out"
+    accepted(judge.evaluate(kernel(forward, top=top)))
+
+
 def test_timed_calls_find_a_cold_cache():
     """A chain of dependent loads is as slow as memory is far, and a second walk along it finds L2 warm."""
     top = '''
