@@ -70,6 +70,12 @@ def test_ask_and_tell_work_on_a_copy_without_torch(campaign):
     assert (useless["outcome"], useless["candidate"]) == ("unusable", None)
 
 
+def test_a_prompt_that_shows_no_idea_is_not_credited_with_one(campaign):
+    question = asked_by(campaign, "mine")
+    told = campaign.tell(question.id, FASTER)
+    assert campaign.lineage(told.candidate)[-1].idea == "The prompt of the mutator mine."
+
+
 def test_told_ideas_are_asked_about_at_once(campaign):
     [question] = campaign.ask(1)
     ideas = [{"idea": f"Idea number {number}.", "tags": ["loops"]} for number in range(3)]

@@ -56,25 +56,20 @@ async def _run(request: Request, watch: Callable[[Progress], None] | None, stop:
 
         judge = stack.enter_context(Judge(problem, settings.fitness, device))
         _check_backends(settings, judge.bench)
-        wanted = known_seeds + (
-            given_seeds if earlier or given_seeds else seeds.beside(path, judge.bench.device)
-        )
-        if not wanted and not earlier and roster.is_empty:
-            raise UsageError(
-                f"{problem.name} has no seed for {judge.bench.device}, and there is no LLM to write one; "
-                f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
-            )
+        if not earlier and not given_seeds:
+            given_seeds = _default_seeds(path, problem, judge.bench, roster)
         measured = earlier.verdicts.get(judge.bench.key, {}) if earlier else {}
-        planted = seeds.judged([seed for seed in wanted if fingerprint(seed.source) not in measured], judge)
+        unmeasured = [seed for seed in known_seeds + given_seeds if fingerprint(seed.source) not in measured]
+        planted = seeds.judged(unmeasured, judge)
 
         if not earlier:
             _create(folder, stack, problem, setup, judge.bench)
         store = stack.enter_context(Store.open(folder, write=True))
         store.share()
-        if earlier:
-            store.append(
-                *[setup] * (setup != earlier.setup), *[judge.bench] * (judge.bench.key != earlier.bench.key)
-            )
+        if earlier and setup != earlier.setup:
+            store.append(setup)
+        if earlier and judge.bench.key != earlier.bench.key:
+            store.append(judge.bench)
         state = State(store)
         roster.remember(state.history.replies.values())
         workshop = Workshop(state)
@@ -84,9 +79,8 @@ async def _run(request: Request, watch: Callable[[Progress], None] | None, stop:
             _log.warning(f"No LLM, so tune runs alone. To add one, {HOW_TO_ADD_AN_LLM}.")
         reporter = Reporter(state, budget, folder, watch)
         reason = await Loop(state, workshop, judge, roster, budget, reporter, stop).run()
-        return Ending(
-            folder, reason, folder / WINNER_FILE if state.history.best() else None, roster.has_external
-        )
+        winner = folder / WINNER_FILE if state.history.best() else None
+        return Ending(folder, reason, winner, roster.has_external)
 
 
 def _look_into(folder: Path) -> tuple[History | None, list[seeds.Seed]]:
@@ -102,6 +96,16 @@ def _look_into(folder: Path) -> tuple[History | None, list[seeds.Seed]]:
             f"a new campaign would overwrite {folder / WINNER_FILE}; choose another folder with -o"
         )
     return None, []
+
+
+def _default_seeds(path: Path, problem: Problem, bench: Bench, roster: Roster) -> list[seeds.Seed]:
+    found = seeds.beside(path, bench.device)
+    if not found and roster.is_empty:
+        raise UsageError(
+            f"{problem.name} has no seed for {bench.device}, and there is no LLM to write one; "
+            f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
+        )
+    return found
 
 
 def _check_backends(settings: Settings, bench: Bench) -> None:

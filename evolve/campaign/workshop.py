@@ -27,8 +27,7 @@ class Workshop:
             while draft := island.plan(rng, llm=llm, tune=tune):
                 plan = replace(draft, id=digest(len(self._history.plans), draft))
                 if plan.mutator != "tune":
-                    self._write_prompt(island, plan, model)
-                    return plan
+                    return self._write_prompt(island, plan, model)
                 if self._tune(plan, rng):
                     return plan
                 island.tuned_out.add(self._history.candidates[plan.parents[0]].structure)
@@ -79,10 +78,15 @@ class Workshop:
                 self._state.record(Attempt(candidate.plan.id, outcome, reason, candidate.id))
             self._state.record(*self._state.population.migrations_due())
 
-    def _write_prompt(self, island: Island, plan: Plan, model: str | None) -> None:
+    def _write_prompt(self, island: Island, plan: Plan, model: str | None) -> Plan:
         settings = island.mutators.get(plan.mutator, MutatorSettings())
+        own_words = settings.prompt and not self._prompts.shows_idea(settings.prompt)
+        if own_words and plan.mutator not in ("ideate", "crossover", "repair"):
+            # The lineage must not credit an idea that the model never saw.
+            plan = replace(plan, idea=Idea(f"The prompt of the mutator {plan.mutator}.", (plan.mutator,)))
         text, template = self._prompts.render(plan.mutator, settings, brief(self._state, island, plan))
         self._state.record(plan, Prompt(plan.id, self._state.store.put_text(text), template, model))
+        return plan
 
     def _tune(self, plan: Plan, rng: random.Random) -> bool:
         parent, *mates = map(self._state.source_of, plan.parents)

@@ -86,6 +86,10 @@ class Prompts:
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise UsageError(f"the prompt {name}{_line_of(error)}: {_plain(error)}") from None
 
+    def shows_idea(self, path: str) -> bool:
+        """Whether a user's template passes the plan's idea on to the model."""
+        return "idea" in meta.find_undeclared_variables(self._jinja.parse(self._own[path]))
+
     def check(self, mutator: str, settings: MutatorSettings) -> None:
         """Render on made-up values, to find a mistake before the campaign starts."""
         self.render(mutator, settings, _sample_brief(mutator))

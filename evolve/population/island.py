@@ -8,7 +8,7 @@ from evolve.config import IslandSettings, MutatorSettings
 from evolve.population import playbook
 from evolve.population.members import Member, Members
 from evolve.population.selection import select
-from evolve.records import Attempt, Backend, Idea, Outcome, Plan
+from evolve.records import Attempt, Backend, Idea, Plan
 
 _GRACE_TUNES = 4  # a new structure gets this many settings before its rank decides
 _GRACE_SLOWDOWN = 2  # unless it is this many times slower than the island's best
@@ -59,7 +59,7 @@ class Island:
             return (self._plan_repair() or self._draft("translate", idea=_TRANSLATION)) if llm else None
         names = [name for name in self.mutators if (tune if name == "tune" else llm)]
         names.sort(key=lambda name: (self.attempts[name] / self.mutators[name].weight, name != "ideate"))
-        if self._branches:
+        if self._branches:  # waiting ideas go before a crossover, which uses none
             names.sort(key=lambda name: name == "crossover")
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
@@ -76,9 +76,8 @@ class Island:
         if plan.idea and (plan.mutator != "tune" or self.attempts.keys() == {"tune"}):
             self.latest_idea = plan.idea
         if plan.repairs:
-            self._repairs = deque(
-                (one for one in self._repairs if one.repairs != plan.repairs), _REPAIRS_KEPT
-            )
+            others = (one for one in self._repairs if one.repairs != plan.repairs)
+            self._repairs = deque(others, _REPAIRS_KEPT)
         if parent is None or plan.repairs:
             return
         if plan.mutator == "tune":
@@ -95,22 +94,16 @@ class Island:
         self._llm_attempts_ended += plan.mutator != "tune"
         parent = self._ideating.pop(plan.id, None)
         if parent and "ideate" in self.mutators:
-            self._branches += [_Branch(idea, parent) for idea in attempt.ideas] * self.mutators[
-                "ideate"
-            ].branches
-        repair = self.mutators.get("repair")
-        if (
-            mendable
-            and repair
-            and plan.repair_depth < repair.tries
-            and plan.mutator not in ("ideate", "tune")
-        ):
-            parents = (
-                (attempt.candidate,)
-                if attempt.outcome is Outcome.REJECTED and attempt.candidate
-                else plan.parents
-            )
-            draft = self._draft("repair", *parents[:1], idea=plan.idea)
+            branches = [_Branch(idea, parent) for idea in attempt.ideas]
+            self._branches += branches * self.mutators["ideate"].branches
+        if mendable and plan.mutator not in ("ideate", "tune"):
+            self._queue_repair(plan, attempt)
+
+    def _queue_repair(self, plan: Plan, attempt: Attempt) -> None:
+        """A rejected kernel is mended itself. A reply that gave none is tried again on its parent."""
+        if "repair" in self.mutators and plan.repair_depth < self.mutators["repair"].tries:
+            parents = [attempt.candidate] if attempt.candidate else plan.parents[:1]
+            draft = self._draft("repair", *parents, idea=plan.idea)
             self._repairs.append(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
 
     def _plan_with(self, mutator: str, rng: random.Random) -> Plan | None:
@@ -122,9 +115,8 @@ class Island:
             case "crossover":
                 return self._plan_crossover(rng)
             case "ideate":
-                return (
-                    None if self._branches or self._ideating else self._draft(mutator, self._parent(rng).id)
-                )
+                has_enough = self._branches or self._ideating
+                return None if has_enough else self._draft(mutator, self._parent(rng).id)
         if self._branches:
             branch = self._branches[0]
             tuned = (member for member in self.members if member.structure == branch.parent.structure)
