@@ -1,5 +1,6 @@
 """The judge process: loads a problem, then answers each request in a thread of its own."""
 
+import importlib
 import os
 import signal
 import sys
@@ -39,6 +40,8 @@ class Server:
         try:
             self._device: torch.device = hardware.choose(opening["device"])
             spawner = Spawner(self._spawner, self._device)
+            # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
+            importlib.import_module("torch._dynamo")
             self._examiner = Examiner(subject.source, self._settings, self._device, spawner)
         except UsageError as error:
             return {"refused": f"cannot judge {subject.name}: {error}"}
