@@ -22,7 +22,7 @@ _KERNELBENCH_TRIALS = 5
 _LARGE_BYTES = 1 << 30
 _BEYOND_ROUNDING = Errors(rms=0.02, largest=1e9)
 _CASES_TO_KEEP = 40  # what screening one candidate takes
-_ROOM_FOR_FLOAT64 = 5  # times the bytes of the inputs, weights and outputs
+_ROOM_FOR_FLOAT64 = 4  # times the bytes of the inputs, weights and outputs, beyond holding those
 
 
 @dataclass(frozen=True)
@@ -109,10 +109,9 @@ class Reference:
         self._has_float64 = self._precision != "kernelbench" and self._try_float64(inputs)
 
     def _try_float64(self, inputs: list[Any]) -> bool:
-        device = self._problem.device
         try:
-            # The CPU's answer to a lack of memory is to kill the process, so there it is foreseen.
-            if device.type == "cpu" and _ROOM_FOR_FLOAT64 * self.bytes > hardware.free_bytes(device):
+            # Foreseen, for the stress cases and a worker need more than this trial, and Linux would kill us.
+            if _ROOM_FOR_FLOAT64 * self.bytes > hardware.free_bytes(self._problem.device):
                 raise torch.OutOfMemoryError
             self._oracle.truth(inputs, self._dtypes)
         except (RuntimeError, TypeError, ValueError, AssertionError) as error:
