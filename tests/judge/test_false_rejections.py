@@ -1,7 +1,11 @@
 """Right kernels that a careless judge would reject. A wrong twin shows that none passes by laxity."""
 
 import pytest
+import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
+
+from evolve.fitness.judge.reference import Reference
+from evolve.fitness.problem import LoadedProblem
 
 
 def test_mixed_inputs_nested_outputs_and_right_infinities(device):
@@ -70,6 +74,16 @@ def test_a_reference_without_float64_falls_back_and_may_work_in_place(device):
         verdict = accepted(judge.evaluate(kernel("return (2 ** x.mul_(3)).clamp(max=9)")))
         assert any("no float64 form" in note for note in verdict.notes)
         assert "input[0]" in rejection(judge.evaluate(kernel("return (2 ** (x * 3)).clamp(max=9)")))
+
+
+def test_a_reference_with_no_room_for_float64_falls_back_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("evolve.fitness.judge.hardware.free_bytes", lambda device: 1000)
+    loaded = LoadedProblem(problem("return x.exp()", "torch.randn(64, 64)"), tmp_path, torch.device("cpu"))
+    reference = Reference(loaded, 0, "strict", spare_bytes=0)
+    assert "no room for its float64 form" in reference.notes[0]
+    case = reference.case(reference.smoke)
+    assert case.expected["output"].compare(case.inputs[0].double().exp().float()).fault is None
+    assert case.expected["output"].compare(case.inputs[0].half().exp().float()).fault
 
 
 def test_every_shape_is_checked_and_the_time_is_their_weighted_mean(device):
