@@ -9,6 +9,8 @@ import torch
 
 from evolve.fitness import gpu_memory
 
+POISON = 0xFF  # as every byte of a value, it is NaN in every float type
+
 
 class Slot(NamedTuple):
     """Where a tensor lies in an arena."""

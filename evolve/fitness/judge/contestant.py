@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from evolve.fitness import trees, weights
-from evolve.fitness.arena import Arena, raw_bytes, synchronize
+from evolve.fitness.arena import POISON, Arena, raw_bytes, synchronize
 from evolve.fitness.judge import burst
 from evolve.fitness.judge.layout import BAND_BYTES, Call, Layout
 from evolve.fitness.judge.oracle import identical
@@ -19,7 +19,6 @@ from evolve.fitness.judge.remote import Failure, Worker
 from evolve.fitness.wire import Message
 from evolve.source import backend_of
 
-_POISON = 0xFF
 _SHORTEST_LIMIT = 2.0
 _HUNG_AT_TIMES_EAGER = 100
 _CALLS_TO_WARM = 2
@@ -146,7 +145,7 @@ class Contestant:
 
     def _clear(self, layout: Layout) -> None:
         self.make_room(layout.size)
-        self._arena.memory[: layout.size].view(torch.int64).fill_(-1)
+        self._arena.memory[: layout.size].view(torch.int64).fill_(-1)  # POISON, eight bytes at a time
         synchronize(self._device)
 
     def _write(self, layout: Layout) -> None:
@@ -162,12 +161,8 @@ class Contestant:
             elif not identical(self._arena.tensor(slot), original):
                 raise Failure(f"{path} was overwritten; inputs must come back unchanged")
             end = slot.offset + slot.size
-            if (
-                torch.cat(
-                    [memory[slot.offset - BAND_BYTES : slot.offset], memory[end : end + BAND_BYTES]]
-                ).min()
-                != _POISON
-            ):
+            bands = [memory[slot.offset - BAND_BYTES : slot.offset], memory[end : end + BAND_BYTES]]
+            if torch.cat(bands).min() != POISON:
                 raise Failure(f"wrote out of bounds, beside {path}")
 
     def _verify_outputs(self, call: Call, answer: Any) -> None:

@@ -146,9 +146,8 @@ class Worker:
             with suppress(OSError), os.fdopen(os.pidfd_open(self._pid)) as process:
                 poller = select.poll()
                 poller.register(process, select.POLLIN)
-                poller.poll(
-                    _MILLISECONDS_TO_DIE
-                )  # here, so that the spawner need not wait and can fork others
+                # The wait is here, so that the spawner can fork others meanwhile.
+                poller.poll(_MILLISECONDS_TO_DIE)
             self._status = int(self._spawner.ask({"reap": self._pid})["status"])
             self._channel.close()
         return self._status

@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from evolve.fitness.judge.contestant import Contestant, Sample
@@ -40,13 +41,8 @@ class Timer:
 
     def screen(self, contestant: Contestant, calls: int = _SCREEN_CALLS) -> list[Sample]:
         self._warm([contestant])
-        samples: list[Sample] = []
-        deadline = time.monotonic() + _SECONDS
-        while len(samples) < calls and (len(samples) < _FEWEST_CALLS or time.monotonic() < deadline):
-            samples.append(
-                contestant.call(self.reference, self.reference.screening_case(len(samples) % _SCREEN_CALLS))
-            )
-        return samples
+        cases = (self.reference.screening_case(number % _SCREEN_CALLS) for number in _within_time(calls))
+        return list(map(partial(contestant.call, self.reference), cases))  # holds one case at a time
 
     def confirm(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
         """Turn about, on new inputs. Hard cases are slipped in, for a kernel that is careful at first."""
@@ -54,11 +50,10 @@ class Timer:
         hard = self.reference.stability[1:] + self.reference.edges
         slipped_in = dict(zip(self._rng.sample(range(_CONFIRM_CALLS), len(hard)), hard, strict=True))
         rounds: list[list[Sample]] = []
-        deadline = time.monotonic() + _SECONDS
-        while len(rounds) < _CONFIRM_CALLS and (len(rounds) < _FEWEST_CALLS or time.monotonic() < deadline):
-            if recipe := slipped_in.get(len(rounds)):
+        for number in _within_time(_CONFIRM_CALLS):
+            if recipe := slipped_in.get(number):
                 contestants[0].call(self.reference, self.reference.case(recipe))
-            rounds.append(self._round(contestants, self.reference.fresh_case(), reverse=len(rounds) % 2 == 1))
+            rounds.append(self._round(contestants, self.reference.fresh_case(), reverse=number % 2 == 1))
         return [list(samples) for samples in zip(*rounds, strict=True)]
 
     def audit(self, contestant: Contestant, claimed_us: float, turn: Turn) -> float | None:
@@ -84,3 +79,12 @@ class Timer:
     def _round(self, contestants: Sequence[Contestant], case: Case, *, reverse: bool) -> list[Sample]:
         step = -1 if reverse else 1
         return [contestant.call(self.reference, case) for contestant in contestants[::step]][::step]
+
+
+def _within_time(calls: int) -> Iterator[int]:
+    """The numbers of the calls to make: all of them, or fewer if they are slow."""
+    deadline = time.monotonic() + _SECONDS
+    for number in range(calls):
+        if number >= _FEWEST_CALLS and time.monotonic() >= deadline:
+            return
+        yield number

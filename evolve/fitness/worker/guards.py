@@ -6,9 +6,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from evolve.fitness import trees
+from evolve.fitness.arena import POISON
 
 _BAND_BYTES = 64 << 10
-_POISON = 0xFF
 _ALLOCATING = ("empty", "new_empty", "zeros", "new_zeros", "ones", "new_ones", "full", "new_full", "clone")
 
 
@@ -31,7 +31,7 @@ class GuardBands(TorchDispatchMode):
         )
         values = None if "empty" in name else result
         del result  # outputs reach gigabytes
-        padded = torch.full([size + 2 * _BAND_BYTES], _POISON, dtype=torch.uint8, device=device)
+        padded = torch.full([size + 2 * _BAND_BYTES], POISON, dtype=torch.uint8, device=device)
         inner = padded.untyped_storage()[_BAND_BYTES : _BAND_BYTES + size]
         tensor = torch.empty(0, dtype=blank.dtype, device=device).set_(inner, 0, blank.shape, blank.stride())
         self._guarded.append((trees.describe(blank), padded))
@@ -43,7 +43,7 @@ class GuardBands(TorchDispatchMode):
                 ("before the start", padded[:_BAND_BYTES]),
                 ("past the end", padded[-_BAND_BYTES:]),
             ]:
-                if count := int((band.cpu().numpy() != _POISON).sum()):
+                if count := int((band.cpu().numpy() != POISON).sum()):
                     return f"wrote out of bounds: {count:,} bytes {side} of a {description} tensor"
         return None
 

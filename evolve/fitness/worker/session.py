@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from evolve.fitness import gpu_memory, modules, precision, trees, weights
-from evolve.fitness.arena import Arena, Slot, raw_bytes, synchronize
+from evolve.fitness.arena import POISON, Arena, Slot, raw_bytes, synchronize
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Channel, Message
 from evolve.fitness.worker import profiling
@@ -185,7 +185,7 @@ class Session:
         """The allocator hands this memory out again, and an old answer in it could pass for a new one."""
         for tensor in found.values():
             if not self._arena.holds(tensor) and tensor.untyped_storage().data_ptr() not in self._weights:
-                raw_bytes(tensor).fill_(0xFF)  # NaN in every float type
+                raw_bytes(tensor).fill_(POISON)
 
     def _release_memory(self) -> None:
         synchronize(self._device)
