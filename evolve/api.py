@@ -41,6 +41,26 @@ class Campaign:
         with Store.open(self.folder) as store:
             return store.text(History.of(store).find_candidate(id).source)
 
+    def ideas(self) -> genealogy.Scores:
+        """Tags, ideas and models, each with its trials, wins, gain and cost."""
+        with Store.open(self.folder) as store:
+            return genealogy.ideas(store)
+
+    def add(
+        self,
+        kernel: StrPath | None = None,
+        *,
+        idea: str | None = None,
+        tags: Sequence[str] = (),
+        parent: str | None = None,
+        island: str | None = None,
+    ) -> campaign.Receipt:
+        """Add a kernel file or an idea of your own. With both, the idea describes the kernel."""
+        source = None if kernel is None else read_text(Path(kernel), "kernel file")
+        return campaign.add(
+            self.folder, source, idea, [tags] if isinstance(tags, str) else tags, parent, island
+        )
+
     def ask(self, n: int = 4) -> list[campaign.Question]:
         """Up to `n` unanswered prompts."""
         return campaign.ask(self.folder, n)
@@ -64,11 +84,12 @@ def run(
     evals: int | None = None,
     minutes: float | None = None,
     usd: float | None = None,
+    start_from: StrPath | None = None,
 ) -> Campaign:
     """Start or resume a campaign, and return when it stops. Progress goes to the logger "evolve".
 
-    `config` is a settings file, or a dict with the same keys. This also works where an event loop is
-    running, as in a notebook.
+    `config` is a settings file, or a dict with the same keys. `start_from` is an older campaign, whose
+    statistics and elites this one takes over. This also works inside a running event loop.
     """
     paths = [seed_kernels] if isinstance(seed_kernels, str | PathLike) else seed_kernels
     request = campaign.Request(
@@ -77,9 +98,8 @@ def run(
         settings=config if config is None or isinstance(config, Mapping) else Path(config),
         seed_kernels=[Path(path) for path in paths],
         device=device,
-        evals=evals,
-        minutes=minutes,
-        usd=usd,
+        limits={"evals": evals, "minutes": minutes, "usd": usd},
+        start_from=None if start_from is None else Path(start_from),
     )
     return Campaign(campaign.run(request).folder)
 

@@ -3,7 +3,7 @@
 Field names are the storage format: a new field needs a default, and any other change a migration.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NewType
 
@@ -14,6 +14,11 @@ Precision = Literal["strict", "tf32", "half", "kernelbench"]
 
 # The key of a long text in the store. Sources, prompts and replies stay on disk until needed.
 TextId = NewType("TextId", str)
+
+# The mutators of attempts that no island planned.
+SEED = "seed"
+MANUAL = "manual"
+CUT_OFF = "the reply was cut off at the token limit"
 
 
 class Stage(StrEnum):
@@ -54,6 +59,8 @@ class Setup:
     settings: dict[str, Any]
     templates: dict[str, str]
     chosen: bool  # the user named these settings, so they outrank an islands.yaml that is merely found
+    notes: tuple[str, ...] = ()  # the text of each file of notes
+    withheld: tuple[str, ...] = ()  # the settings whose values are not stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +117,7 @@ class Plan:
     idea: Idea | None = None
     repairs: str | None = None  # the failed attempt that this one tries to mend
     repair_depth: int = 0
+    follows: str | None = None  # the attempt whose structural idea this one tries to make pay
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +126,7 @@ class Prompt:
     text: TextId
     template: str  # its hash
     llm: str | None  # None: waits for `evolve tell`
+    stable: int = 0  # this many of its first characters start every prompt, so a provider may cache them
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +138,7 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float | None = None  # None: the price is unknown
+    llm: str | None = None  # the model's name in the settings; None if told or replayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +149,7 @@ class Candidate:
     backend: Backend
     structure: str  # shared by candidates that differ only in their knobs' values
     tunable: bool
+    essence: str | None = None  # like the id, but blind to the comments and formatting of C++ too
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,6 +234,49 @@ class Migration:
 
 
 @dataclass(frozen=True, slots=True)
+class Restart:
+    """A stalled island starts again from one kernel, with other tags."""
+
+    island: str
+    candidate: str
+    tags: tuple[str, ...]
+    declared: tuple[str, ...]  # its tags in the settings; once the user changes those, they hold again
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What came of some trials of ideas."""
+
+    trials: int = 0
+    wins: int = 0
+    log_gain: float = 0.0  # over the wins, the sum of log(the parent's time / the new time)
+    usd: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Inheritance:
+    """What an older campaign had learnt about each tag."""
+
+    origin: str
+    tags: dict[str, Tally] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """A run begins. If the last one has no Stop, its calls in flight may have been billed."""
+
+    lost_usd: float = 0.0
+    lost_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A run has ended, with no call in flight."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Elapsed:
     """The campaign's running time so far, over all of its runs."""
 
@@ -242,5 +296,9 @@ Record = (
     | Evaluation
     | Attempt
     | Migration
+    | Restart
+    | Inheritance
+    | Start
+    | Stop
     | Elapsed
 )

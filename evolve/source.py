@@ -1,12 +1,23 @@
 """What can be read from a Python file without running it."""
 
 import ast
+import builtins
 import hashlib
+import re
 import warnings
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
 
 from evolve.records import Backend, DeviceKind
 
 DEVICE_BACKENDS: dict[DeviceKind, tuple[Backend, ...]] = {"cuda": ("triton", "cuda"), "cpu": ("cpp",)}
+_IS_CPP = re.compile(r'extern\s+"C"|__global__|__device__|#\s*include\b')
+_CPP_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.DOTALL)
+_CPP_TOKEN = re.compile(
+    r"""^[ \t]*#(?:\\\n|.)*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|[\w.]+|\+\+|--|&&|\|\||::|->|<<|>>|\S""",
+    re.MULTILINE,
+)
 
 
 def digest(*parts: object) -> str:
@@ -14,6 +25,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:12]
 
 
+@lru_cache(maxsize=1)
 def parse(source: str) -> ast.Module:
     """Parse, raising SyntaxError for every kind of unreadable source."""
     try:
@@ -28,27 +40,61 @@ def describe(error: SyntaxError) -> str:
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
 
 
+@lru_cache(maxsize=4)
 def fingerprint(source: str) -> str:
     """A hash that ignores comments, docstrings and formatting, and is the same on every Python."""
     try:
-        return digest(_outline(parse(source)))
+        return digest(_outline(parse(source), ascii))
     except (SyntaxError, RecursionError):
         return digest(source)
 
 
-def _outline(node: object) -> str:
-    # ast.dump would do, but it prints empty fields or not by Python's version.
-    match node:
-        case list():
-            return "".join(map(_outline, node))
-        case ast.Expr(value=ast.Constant(value=str())):
-            return ""
-        case ast.Constant():
-            return f"{node.value!a},"
-        case ast.AST():
-            fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
-            return f"{type(node).__name__}({''.join(f'{name}={_outline(value)};' for name, value in fields)})"
-    return f"{node},"
+@lru_cache(maxsize=4)
+def essence(source: str) -> str | None:
+    """A fingerprint that also ignores comments and formatting in strings of C++, if there are any."""
+    try:
+        return digest(_outline(parse(source), _as_cpp)) if _IS_CPP.search(source) else None
+    except (SyntaxError, RecursionError):
+        return None
+
+
+def _as_cpp(value: object) -> str:
+    if isinstance(value, str) and _IS_CPP.search(value):
+        code = _CPP_COMMENT.sub(lambda match: match[1] or " ", value)
+        value = [token.strip() for token in _CPP_TOKEN.findall(code)]
+    return ascii(value)
+
+
+def _outline(tree: ast.Module, constant: Callable[[object], str]) -> str:
+    """ast.dump would do, but it prints empty fields or not by Python's version.
+
+    This is much of the loop's own cost, which is why it tests types by hand.
+    """
+    parts: list[str] = []
+    add = parts.append
+
+    def write(node: Any) -> None:
+        kind = type(node)
+        if kind is ast.Name:
+            add(f"Name(id={node.id},;ctx={type(node.ctx).__name__}();)")
+        elif kind is ast.Constant:
+            add(f"{constant(node.value)},")
+        elif kind is list:
+            for item in node:
+                write(item)
+        elif not issubclass(kind, ast.AST):
+            add(f"{node},")
+        elif not (kind is ast.Expr and type(node.value) is ast.Constant and type(node.value.value) is str):
+            add(f"{kind.__name__}(")
+            for name in kind._fields:
+                if (value := getattr(node, name, None)) or value not in (None, []):
+                    add(f"{name}=")
+                    write(value)
+                    add(";")
+            add(")")
+
+    write(tree)
+    return "".join(parts)
 
 
 def bound_names(tree: ast.Module) -> set[str]:
@@ -59,28 +105,43 @@ def bound_names(tree: ast.Module) -> set[str]:
             case ast.ClassDef(name=name) | ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
                 names.add(name)
             case ast.alias():
-                names.add(node.asname or node.name)
+                names.add(node.asname or node.name.partition(".")[0])
     return names
+
+
+def missing_names(tree: ast.Module) -> set[str]:
+    """The names that a file reads but never binds."""
+    nodes = list(ast.walk(tree))
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    arguments = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return read - arguments - bound_names(tree) - set(dir(builtins))
 
 
 def backend_of(source: str) -> Backend:
     """The language of a candidate's kernels; "torch" if it has none of its own."""
     try:
-        nodes = list(ast.walk(parse(source)))
+        tree = parse(source)
     except SyntaxError:
         return "torch"
+    if _imports_triton(tree.body) and not re.search(r"\bcuda\s*\(|cuda_sources", source):
+        return "triton"  # the usual case needs no walk
+    nodes = list(ast.walk(tree))
     called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
     keywords = {node.arg for node in nodes if isinstance(node, ast.keyword)}
     if called & {"cuda", "native.cuda", "evolve.native.cuda"} or "cuda_sources" in keywords:
         return "cuda"
-    if any(name.partition(".")[0] == "triton" for name in imported_names(nodes)):
+    if _imports_triton(nodes):
         return "triton"
     if called & {"cpp", "native.cpp", "evolve.native.cpp"} or "cpp_sources" in keywords:
         return "cpp"
     return "torch"
 
 
-def imported_names(nodes: list[ast.AST]) -> set[str]:
+def _imports_triton(nodes: Sequence[ast.AST]) -> bool:
+    return any(name.partition(".")[0] == "triton" for name in imported_names(nodes))
+
+
+def imported_names(nodes: Sequence[ast.AST]) -> set[str]:
     """Every import among the nodes, as a dotted name."""
     names: set[str] = set()
     for node in nodes:

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from simulation import Simulation, World
 from support.toy import PROBLEM, SEED
 
 
@@ -17,7 +18,7 @@ def no_real_services(tmp_path_factory):
     """A developer's keys must never reach a real API from a test."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("GEMINI_", "GOOGLE_", "OPENAI_")):
+            if name.startswith(("GEMINI_", "GOOGLE_", "OPENAI_", "ANTHROPIC_")):
                 patch.delenv(name)
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("no_proxy", "127.0.0.1")
@@ -33,3 +34,10 @@ def workspace(tmp_path, monkeypatch):
     (tmp_path / "toy/seed.py").write_text(SEED)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def simulation(tmp_path, monkeypatch):
+    """The real loop and store, with a simulated model, judge and clock."""
+    monkeypatch.chdir(tmp_path)
+    return Simulation(tmp_path, World())

@@ -99,10 +99,9 @@ def test_a_failed_edit_goes_to_repair_with_the_nearest_match(campaign):
     assert "The nearest is at line 6:\nSHORTCUT = 1" in asked_by(campaign, "repair").prompt
 
 
-def test_a_change_of_comments_is_a_duplicate(campaign):
-    receipt = campaign.tell(
-        asked_by(campaign, "edit").id, edit("SHORTCUT = 1", "SHORTCUT=(1)  # much faster")
-    )
+@pytest.mark.parametrize("change", [("SHORTCUT = 1", "SHORTCUT=(1)  # faster"), ("}", "\n}  // faster")])
+def test_a_change_of_comments_is_a_duplicate(campaign, change):
+    receipt = campaign.tell(asked_by(campaign, "edit").id, edit(*change))
     assert (receipt.outcome, receipt.candidate) == ("duplicate", None)
 
 

@@ -53,13 +53,6 @@ def test_python_runs_a_campaign_inside_a_running_event_loop(workspace):
     assert campaign.show(campaign.lineage()[0].id) == SEED
 
 
-def test_times_from_another_bench_are_measured_again(workspace):
-    before = package.run("toy", device="cpu", evals=3).status()
-    after = package.run("toy", config={"fitness": {"precision": "tf32"}}, evals=5).status()
-    assert after.seed_us != before.seed_us
-    assert after.evaluations > after.attempts
-
-
 def test_a_terminal_gets_a_row_for_each_island(workspace):
     ours, theirs = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}

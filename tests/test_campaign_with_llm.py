@@ -11,13 +11,12 @@ from sqlite3 import connect
 import pytest
 import yaml
 from support.command import evolve_json
-from support.llm_server import KEY, LLMServer, Raw, in_turn
+from support.llm_server import KEY, LLMServer
 from support.toy import SEED, edit
 
 import evolve
 
 LOOP = "        for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;"
-ONE_ISLAND = {"islands": [{"name": "only"}]}
 
 
 class StandIn:
@@ -46,15 +45,6 @@ class StandIn:
 @pytest.fixture(autouse=True)
 def key(workspace, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
-
-
-def run(server, provider="openai", *, llm=(), limits=(), **settings):
-    config = {
-        "llm": {"main": server.settings(provider, concurrency=1, **dict(llm))},
-        **ONE_ISLAND,
-        **settings,
-    }
-    return evolve.run("toy", "out", config=config, device="cpu", **dict(limits))
 
 
 @pytest.mark.parametrize("provider", ["gemini", "openai"])
@@ -107,27 +97,3 @@ def test_a_key_alone_brings_gemini_in_and_with_no_seed_it_writes_one(monkeypatch
     [step] = campaign.lineage()
     assert (step.mutator, step.model) == ("translate", "gemini-4-hydrogen")
     assert campaign.show() == SEED
-
-
-def test_a_dollar_limit_holds_across_runs():
-    with LLMServer(lambda prompt: "No.") as server:
-        for _ in range(2):
-            campaign = run(server, "gemini", mutators={"edit": {}}, limits={"usd": 0.01})
-    assert len(server.prompts) == 3
-    assert campaign.status().usd == pytest.approx(0.009)
-
-
-def test_a_model_that_only_gives_useless_replies_is_not_paid_for_ever(caplog):
-    with LLMServer(lambda prompt: "No.") as server:
-        campaign = run(server, mutators={"edit": {}})
-    assert campaign.status().outcomes == {"unusable": 25, "correct": 1}
-    assert "25 replies in a row were useless" in caplog.text
-
-
-def test_a_prompt_that_an_outage_left_unanswered_is_sent_by_the_next_run():
-    quota = Raw(429, {"error": {"code": "insufficient_quota", "message": "Pay."}})
-    with LLMServer(in_turn(quota, edit("SHORTCUT = 1", "SHORTCUT = 9"))) as server:
-        assert run(server, mutators={"edit": {}}).status().outcomes == {"correct": 1, "waiting": 1}
-        campaign = run(server, mutators={"edit": {}}, limits={"evals": 2})
-    assert server.prompts[0] == server.prompts[1]
-    assert campaign.status().attempts == campaign.status().evaluations == 2

@@ -2,15 +2,17 @@
 
 import asyncio
 import socket
+import time
+from email.utils import formatdate
 
 import pytest
-from support.llm_server import KEY, LLMServer, Raw, gemini_reply, in_turn, openai_reply
+from support.llm_server import KEY, LLMServer, Raw, anthropic_reply, gemini_reply, in_turn, openai_reply
 
 from evolve import UsageError
 from evolve.config import LLMSettings
 from evolve.llm import Completion, Model, Unavailable, default_models
 
-both = pytest.mark.parametrize("provider", ["gemini", "openai"])
+every_sdk = pytest.mark.parametrize("provider", ["gemini", "openai", "anthropic"])
 
 
 @pytest.fixture(autouse=True)
@@ -26,12 +28,12 @@ def waits(monkeypatch):
     return served
 
 
-def complete(settings):
+def complete(settings, stable=0):
     async def call():
         model = Model("main", LLMSettings(**settings))
         try:
             await model.check()
-            return await model.complete("Hello")
+            return await model.complete("Hello", stable)
         finally:
             await model.close()
 
@@ -47,7 +49,7 @@ def error(status, message="No.", **more):
     return {"error": {"code": status, "message": message, **more}}
 
 
-@both
+@every_sdk
 def test_thinking_is_billed_but_not_part_of_the_reply(provider):
     assert answered_by(provider, "Hi") == Completion("Hi", None, input_tokens=1000, output_tokens=200)
 
@@ -80,6 +82,8 @@ def test_only_what_the_user_set_is_sent():
         ("gemini", Raw(400, error(400, "Too long.")), "Too long."),
         ("openai", openai_reply("half of", "length"), "cut off"),
         ("openai", Raw(400, error(400, "Too long.")), "Too long."),
+        ("anthropic", anthropic_reply("half of", "max_tokens"), "cut off"),
+        ("anthropic", anthropic_reply("", "refusal"), "blocked"),
     ],
 )
 def test_a_reply_that_cannot_be_trusted_says_why(provider, answer, fault):
@@ -89,42 +93,69 @@ def test_a_reply_that_cannot_be_trusted_says_why(provider, answer, fault):
 @pytest.mark.parametrize(
     "body", [{}, {"choices": []}, {"choices": [{"message": {"content": None}}], "usage": None}]
 )
-def test_missing_fields_make_an_empty_reply(body):
-    assert answered_by("openai", Raw(200, body)) == Completion("")
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_missing_fields_make_an_empty_reply_whose_prompt_is_still_counted(provider, body):
+    assert answered_by(provider, Raw(200, body)) == Completion("", input_tokens=1)
 
 
-@both
+def test_anthropic_is_told_what_to_cache_and_its_cached_tokens_are_priced():
+    answer = anthropic_reply("Hi", cache_read_input_tokens=10_000, cache_creation_input_tokens=2000)
+    with LLMServer(lambda prompt: answer) as server:
+        settings = server.settings("anthropic", model="claude-sonnet-4-5", thinking="high")
+        completion = complete(settings, stable=2)
+    [request] = server.requests
+    assert request["messages"][0]["content"] == [
+        {"type": "text", "text": "He", "cache_control": {"type": "ephemeral"}},
+        {"type": "text", "text": "llo"},
+    ]
+    assert (request["thinking"], request["output_config"]) == ({"type": "adaptive"}, {"effort": "high"})
+    usd = (1000 * 3 + 10_000 * 0.3 + 2000 * 3.75 + 200 * 15) / 1e6
+    assert Model("main", LLMSettings(**settings)).cost(completion) == pytest.approx(usd)
+
+
+@every_sdk
 def test_outages_and_html_are_retried_by_one_layer(provider, waits):
     assert answered_by(provider, Raw(503, error(503)), Raw(200, "<html>Proxy</html>"), "Hi").text == "Hi"
-    assert waits == [1, 2]
+    assert sum(waits) == 1 + 2
 
 
 def test_the_servers_delay_is_honoured(waits):
     answered_by("gemini", Raw(429, error(429, details=[{"retryDelay": "34.07s"}])), "Hi")
     answered_by("openai", Raw(429, error(429), {"Retry-After": 20}), "Hi")
-    assert waits == [34.07, 20]
+    answered_by("anthropic", Raw(529, error(529), {"Retry-After": 7}), "Hi")
+    assert sum(waits) == pytest.approx(34.07 + 20 + 7)
 
 
-@pytest.mark.parametrize(
-    ("provider", "body"),
-    [
-        ("gemini", error(429, details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}])),
-        ("openai", {"error": {"code": "insufficient_quota", "message": "Pay."}}),
-    ],
-)
-def test_a_quota_that_will_not_clear_is_not_retried(provider, body, waits):
-    with pytest.raises(Unavailable, match="quota"):
-        answered_by(provider, Raw(429, body))
+def test_a_delay_too_long_to_wait_out_becomes_the_length_of_the_pause(waits):
+    in_two_hours = formatdate(time.time() + 7200, usegmt=True)
+    with pytest.raises(Unavailable) as caught:
+        answered_by("openai", Raw(429, error(429), {"Retry-After": in_two_hours}))
+    assert caught.value.retry_after == pytest.approx(7200, abs=100)
     assert not waits
 
 
-@both
+@pytest.mark.parametrize(
+    ("provider", "status", "body"),
+    [
+        ("gemini", 429, error(429, details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}])),
+        ("openai", 429, {"error": {"code": "insufficient_quota", "message": "Pay."}}),
+        ("openai", 402, error(402)),
+        ("anthropic", 400, error(400, "Your credit balance is too low.")),
+    ],
+)
+def test_a_quota_that_will_not_clear_is_not_retried(provider, status, body, waits):
+    with pytest.raises(Unavailable, match="quota"):
+        answered_by(provider, Raw(status, body))
+    assert not waits
+
+
+@every_sdk
 def test_a_long_outage_makes_the_model_unavailable(provider):
     with pytest.raises(Unavailable, match="Down"):
         answered_by(provider, *[Raw(500, error(500, "Down"))] * 7)
 
 
-@both
+@every_sdk
 def test_a_wrong_key_is_named_but_never_shown(provider, monkeypatch):
     monkeypatch.setenv("TEST_KEY", "the-wrong-secret")
     with pytest.raises(UsageError, match="refused the key in TEST_KEY") as caught:
@@ -132,13 +163,13 @@ def test_a_wrong_key_is_named_but_never_shown(provider, monkeypatch):
     assert "the-wrong-secret" not in str(caught.value)
 
 
-@both
+@every_sdk
 def test_an_unknown_model_is_named(provider):
     with pytest.raises(UsageError, match="does not know the model"):
         answered_by(provider, Raw(404, error(404)))
 
 
-@both
+@every_sdk
 def test_a_server_that_is_not_running_is_named(provider):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -148,7 +179,8 @@ def test_a_server_that_is_not_running_is_named(provider):
 
 
 @pytest.mark.parametrize(
-    ("provider", "variable"), [("gemini", "GEMINI_API_KEY"), ("openai", "OPENAI_API_KEY")]
+    ("provider", "variable"),
+    [("gemini", "GEMINI_API_KEY"), ("openai", "OPENAI_API_KEY"), ("anthropic", "ANTHROPIC_API_KEY")],
 )
 def test_a_missing_key_is_named(provider, variable):
     with pytest.raises(UsageError, match=f"set {variable}"):

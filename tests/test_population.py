@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from evolve.config import validate
+from evolve.plugins import Plugins
 from evolve.population import Archipelago
 from evolve.records import (
     Attempt,
@@ -26,7 +27,7 @@ BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 
 class World:
     def __init__(self, islands=({"name": "a"},), **settings):
-        self.population = Archipelago(validate({"islands": islands, **settings}, ""), BENCH)
+        self.population = Archipelago(validate({"islands": islands, **settings}, ""), BENCH, Plugins())
         self.islands = self.population.islands
         self.rng = random.Random(0)
         self.add("seed", 100, island=None, tags=())
@@ -40,7 +41,7 @@ class World:
         return [member.id for member in self.islands[island].members]
 
     def start(self):
-        plan = self.islands["a"].plan(self.rng, llm=True, tune=True)
+        plan = self.islands["a"].plan(self.rng) or self.islands["a"].workbench.plan(self.rng)
         self.population.observe(plan := replace(plan, id=str(self.rng.random())))
         return plan
 
@@ -49,7 +50,7 @@ def test_an_island_with_a_back_end_of_its_own_takes_no_other_and_translates():
     world = World([{"name": "a"}, {"name": "b", "backend": "cuda"}], migration={"every": 1})
     world.add("elite", 50)
     assert world.members("b") == world.population.migrations_due() == []
-    assert world.islands["b"].plan(world.rng, llm=True, tune=True).mutator == "translate"
+    assert world.islands["b"].plan(world.rng).mutator == "translate"
 
 
 def test_a_kernel_that_the_sanitizer_faults_leaves_its_island():
@@ -60,8 +61,8 @@ def test_a_kernel_that_the_sanitizer_faults_leaves_its_island():
 
 
 def test_weights_share_out_the_attempts():
-    world = World(mutators={"edit": {"weight": 5}, "tune": {"weight": 3}, "rewrite": {}})
-    assert Counter(world.start().mutator for _ in range(90)) == {"edit": 50, "tune": 30, "rewrite": 10}
+    world = World(mutators={"edit": {"weight": 5}, "mine": {"weight": 3, "prompt": "mine.md"}, "rewrite": {}})
+    assert Counter(world.start().mutator for _ in range(90)) == {"edit": 50, "mine": 30, "rewrite": 10}
 
 
 def test_a_full_island_keeps_its_elite_and_the_sole_owner_of_a_tag():
@@ -110,6 +111,13 @@ def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
     world.population.observe(Attempt(world.start().id, Outcome.IDEAS, ideas=ideas))
     assert [world.start().idea for _ in range(4)] == [*ideas, *ideas]
     assert world.start().mutator == "ideate"
+
+
+def test_a_mutator_that_joins_an_old_campaign_does_not_take_every_turn():
+    world = World(mutators={"edit": {}, "rewrite": {}})
+    for number in range(1000):
+        world.population.observe(Plan(str(number), "a", "edit", ("seed",), Idea("An idea.")))
+    assert 35 <= Counter(world.start().mutator for _ in range(100))["edit"] <= 50
 
 
 def test_playbook_ideas_follow_the_islands_tags():

@@ -26,6 +26,10 @@ REPLIES = {
     "tabs": edit("\t\tif x:\n\t\t\ty = x + A", "\t\tif x:\n\t\t\ty = x - A"),
     "two edits in a row": edit("y = x + A", "y = 0") + edit("y = 0", "y = x - A"),
     "whole file": f"Before:\n```\n{PARENT}```\nAfter:\n```python\n{CHILD}```\nUse:\n```\nModelNew()\n```",
+    "thinking by another name": f"<thinking>{edit('A = 1', 'A = 2')}</thinking>{EDIT}",
+    "a file in parts": "Constants:\n```\nA = 1\n```\nUse:\n```\nx = 0\n```\nModel:\n```\n"
+    + CHILD[7:]
+    + "```",
     "bare file": CHILD,
 }
 
@@ -49,6 +53,7 @@ def test_an_empty_replacement_deletes():
         ("<think>Hmm", "cut off"),
         (EDIT.replace(">>>>>>> REPLACE", ""), "cut off"),
         (f"```python\n{CHILD}", "cut off"),
+        (EDIT + "<<<<<<< SEA", "cut off"),
         (EDIT.replace("=======\n", ""), "malformed"),
         ("```python\ny = 1\n```", "defines ModelNew"),
         (edit("", "B = 2"), "empty SEARCH"),

@@ -1,6 +1,10 @@
+import math
 import random
 
-from evolve.mutators import Knobs, Tuner
+import pytest
+from tune_search import Table
+
+from evolve.mutators import Knobs, propose
 from evolve.source import fingerprint
 
 SOURCE = """\
@@ -14,10 +18,10 @@ launch(
 
 
 def everything_proposed(seed):
-    known, rng, proposed = {SOURCE}, random.Random(seed), []
-    tuner = Tuner(known.__contains__)
-    while proposal := tuner.propose(SOURCE, proposed[-1] if proposed else None, rng):
+    results, rng, proposed = {}, random.Random(seed), []
+    while proposal := propose(SOURCE, results, lambda source: False, rng):
         proposed.append(proposal[0])
+        results[Knobs(proposal[0]).setting] = rng.choice([None, math.inf, rng.uniform(1, 2)])
     return proposed
 
 
@@ -44,3 +48,9 @@ def test_the_seed_decides_and_the_global_generator_is_left_alone():
     state = random.getstate()
     assert everything_proposed(1) == everything_proposed(1) != everything_proposed(2)
     assert random.getstate() == state
+
+
+@pytest.mark.parametrize("kernel", ["attention", "matmul", "softmax"])
+def test_on_recorded_timings_it_needs_under_half_the_tries_of_random_search(kernel):
+    table = Table(kernel)
+    assert sum(table.tries_to_tune(seed) for seed in range(8)) / 8 < table.expected_random_tries() / 2

@@ -1,8 +1,30 @@
 """Joins the islands, the mutators, the models, the judge and the store into a campaign."""
 
+from evolve.campaign.additions import add
+from evolve.campaign.comparison import Contest, compare
 from evolve.campaign.exchange import Question, Receipt, ask, tell
+from evolve.campaign.intervals import Estimate
 from evolve.campaign.launch import Ending, run
+from evolve.campaign.pilot import Projection
+from evolve.campaign.preview import preview
 from evolve.campaign.progress import Progress
 from evolve.campaign.request import Request
+from evolve.campaign.scoring import Comparison
 
-__all__ = ["Ending", "Progress", "Question", "Receipt", "Request", "ask", "run", "tell"]
+__all__ = [
+    "Comparison",
+    "Contest",
+    "Ending",
+    "Estimate",
+    "Progress",
+    "Projection",
+    "Question",
+    "Receipt",
+    "Request",
+    "add",
+    "ask",
+    "compare",
+    "preview",
+    "run",
+    "tell",
+]

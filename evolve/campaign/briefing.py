@@ -1,34 +1,44 @@
 """Gathers what a prompt may see. Its size does not grow with the campaign."""
 
+import difflib
+import random
+from functools import lru_cache
 from itertools import islice
 
 from evolve.campaign.state import State
 from evolve.config import MutatorSettings
-from evolve.mutators import Brief, Failure, Kernel, Trial
-from evolve.population import TAGS, Island
+from evolve.mutators import Brief, Failure, Kernel, Sibling, Win
+from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
 from evolve.records import Backend, Idea, Outcome, Plan, Verdict
 from evolve.source import DEVICE_BACKENDS
 from evolve.store import History
 
 _IDEAS_SHOWN = 5
-_TRIALS_SHOWN = 8
+_WINS_SHOWN = 2
+_TAGS_SHOWN = 3
+_LONGEST_DIFF = 4000
 _LONGEST_REPLY_SHOWN = 20_000
 
 
-def brief(state: State, island: Island, plan: Plan) -> Brief:
+def brief(state: State, island: Island, plan: Plan, rng: random.Random) -> Brief:
     kernels = [_kernel(state, parent) for parent in plan.parents]
+    backend = _backend(state.history, island, plan)
     return Brief(
         problem=state.history.problem,
         bench=state.history.bench,
-        backend=_backend(state.history, island, plan),
-        tags=island.settings.tags,
-        known_tags=tuple(dict.fromkeys(TAGS + island.settings.tags)),
+        backend=backend,
+        tags=island.tags,
+        known_tags=tuple(dict.fromkeys(TAGS + island.tags)),
         count=island.mutators.get("ideate", MutatorSettings()).ideas,
         idea=plan.idea or Idea(""),
         parent=kernels[0] if kernels else None,
         mate=kernels[1] if len(kernels) > 1 else None,
-        tried=_tried(state.history, plan.parents[0]) if plan.parents else (),
+        tried=_tried(state, plan.parents[0]) if plan.parents else (),
         failure=_failure(state, plan.repairs) if plan.repairs else None,
+        notes=state.history.setup.notes,
+        wins=_wins(state, island, plan) if plan.parents and island.strategy.shares else (),
+        promising=_promising(state, island, backend, rng) if plan.mutator == "ideate" else (),
+        stalled=island.is_stalled,
     )
 
 
@@ -42,44 +52,75 @@ def _backend(history: History, island: Island, plan: Plan) -> Backend:
 def _kernel(state: State, candidate: str) -> Kernel:
     history = state.history
     verdict = history.verdict(candidate) or Verdict(ok=False)
-    plans = (
-        one.plan for one in history.ancestry(candidate) if one.plan.mutator not in ("seed", "tune", "repair")
-    )
-    ideas = list(islice((plan.idea for plan in plans if plan.idea), _IDEAS_SHOWN))
+    ideas = state.population.ledger.heritage(candidate).ideas
     return Kernel(
         id=candidate,
         source=state.source_of(candidate),
         time_us=verdict.time_us,
         timings=verdict.timings,
-        ideas=tuple(reversed(ideas)),
+        ideas=tuple(reversed(ideas[:_IDEAS_SHOWN])),
         kernels=verdict.kernels,
         peak_bytes=verdict.peak_bytes,
     )
 
 
-def _tried(history: History, parent: str) -> tuple[Trial, ...]:
-    """The latest ideas that were tried on the parent, or on the kernels that it was tuned from."""
-    structure = history.candidates[parent].structure
-    trials: list[Trial] = []
-    for ancestor in history.ancestry(parent):
-        if ancestor.structure != structure:
-            break
-        plans = (plan for plan in reversed(history.children.get(ancestor.id, [])) if plan.mutator != "tune")
-        found = (
-            Trial(plan.idea, result) for plan in plans if plan.idea and (result := _result(history, plan))
-        )
-        trials += islice(found, _TRIALS_SHOWN - len(trials))
-    return tuple(reversed(trials))
+def _tried(state: State, parent: str) -> tuple[Sibling, ...]:
+    """The latest ideas that were tried on the parent, at any setting of its knobs."""
+    trials = state.population.ledger.latest_on.get(state.history.candidates[parent].structure, [])
+    return tuple(Sibling(one.idea, _result(state.history, one)) for one in trials)
 
 
-def _result(history: History, plan: Plan) -> str | None:
-    attempt = history.outcome(plan.id)
-    if attempt.outcome in (Outcome.WAITING, Outcome.PENDING):
-        return "not known yet."
-    if attempt.outcome is Outcome.REJECTED:
-        return f"rejected ({(attempt.reason or '').splitlines()[0][:200]})."
-    time_us = history.time_us(attempt.candidate) if attempt.candidate else None
-    return f"{time_us:.1f} µs before tuning." if time_us else None
+def _result(history: History, trial: Trial) -> str:
+    if trial.best:
+        return f"{trial.gain:.2f} times the speed."
+    attempt = history.outcome(trial.plan.id)
+    if attempt.reason:
+        return f"{attempt.outcome} ({attempt.reason.splitlines()[0][:200]})."
+    return "not known yet."
+
+
+def _wins(state: State, island: Island, plan: Plan) -> tuple[Win, ...]:
+    """Of the latest wins that the parent lacks: that of the plan's own idea, then the largest."""
+    history, population, parent = state.history, state.population, plan.parents[0]
+    held = population.ledger.heritage(parent).structures
+    wins: dict[Idea, Win] = {}
+    for trial in sorted(population.ledger.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
+        assert trial.best
+        child, idea = history.candidates[trial.best], trial.idea
+        within_reach = not population.are_apart or population.home_of(trial.plan) is island
+        is_new = child.structure not in held and idea not in wins
+        if (
+            within_reach
+            and is_new
+            and child.backend == history.candidates[parent].backend
+            and history.time_us(child.id)
+        ):
+            wins[idea] = Win(
+                idea, trial.gain, _diff(state.source_of(trial.plan.parents[0]), state.source_of(child.id))
+            )
+            if len(wins) == _WINS_SHOWN:
+                break
+    return tuple(wins.values())
+
+
+@lru_cache(maxsize=16)
+def _diff(before: str, after: str) -> str:
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=1, lineterm="")
+    text = "\n".join(islice(lines, 2, None))
+    return (
+        text
+        if len(text) <= _LONGEST_DIFF
+        else text[:_LONGEST_DIFF].rpartition("\n")[0] + "\n[the rest is left out]"
+    )
+
+
+def _promising(state: State, island: Island, backend: Backend, rng: random.Random) -> tuple[str, ...]:
+    ledger = state.population.ledger
+    if not (ledger.wins or ledger.inherited or island.is_stalled):
+        return ()  # with no record to go by, a draw would only pass chance off as advice
+    tags = [tag for idea in ideas_for(backend) for tag in idea.tags] + list(island.tags)
+    tags += [tag for trial in ledger.wins for tag in trial.tags if tag not in island.mutators]
+    return tuple(draw_tags(ledger, tags, rng))[:_TAGS_SHOWN]
 
 
 def _failure(state: State, failed: str) -> Failure:

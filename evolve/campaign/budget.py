@@ -1,39 +1,96 @@
 """A run's limits. They count the whole campaign, earlier runs included."""
 
+import asyncio
 import math
-import time
+from collections.abc import Mapping, Sequence
 
 from evolve.config import BudgetSettings
 from evolve.store import History
 
+Cost = Mapping[str, float]  # of one call, under each limit on asking; absent where it is not yet known
+
+_ASKING = ("usd", "tokens", "replies")
+_CAUTION = {"usd": 3, "tokens": 3, "replies": 1}  # a call in flight may be dearer than any so far
+
+
+def now() -> float:
+    return asyncio.get_running_loop().time()
+
 
 class Budget:
-    def __init__(self, limits: BudgetSettings, seconds_before: float) -> None:
+    """Limits on dollars, tokens and replies end only the asking, for judging is free."""
+
+    def __init__(self, limits: BudgetSettings, history: History, began: float, *, paces: bool = True) -> None:
         self.limits = limits
-        self._origin = time.monotonic() - seconds_before
+        self._history = history
+        self._origin = began - history.seconds
+        self._asking = {name: limit for name in _ASKING if (limit := getattr(limits, name)) is not None}
+        self._at_start = self.used() | {"minutes": history.seconds / 60}
+        self.is_paced = bool(paces and limits.minutes and self._asking)
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._origin
+        return now() - self._origin
 
-    def evaluations_left(self, history: History) -> float:
-        return (self.limits.evals or math.inf) - history.evaluations
+    def used(self) -> dict[str, float]:
+        history = self._history
+        return {
+            "evals": history.evaluations,
+            "minutes": self.seconds / 60,
+            "usd": history.usd + history.lost_usd,
+            "tokens": history.tokens + history.lost_tokens,
+            "replies": len(history.replies),
+        }
 
-    def dollars_left(self, history: History) -> float:
-        return math.inf if self.limits.usd is None else self.limits.usd - history.usd
+    def evaluations_left(self) -> float:
+        return (self.limits.evals or math.inf) - self._history.evaluations
 
-    def spent(self, history: History) -> str | None:
-        """The limit that ends the run, if one does. Dollars end only the asking: judging is free."""
-        if self.evaluations_left(history) <= 0:
-            return f"the budget of {self.limits.evals} evaluations is spent"
-        if self.limits.minutes and self.seconds >= 60 * self.limits.minutes:
-            return f"the budget of {self.limits.minutes:g} min is spent"
+    def spent(self) -> str | None:
+        """The limit that ends the run, if one does."""
+        limits, history, best = self.limits, self._history, self._history.best()
+        if (
+            limits.speedup
+            and best
+            and limits.speedup * (history.time_us(best.id) or 0) <= history.bench.eager_us
+        ):
+            return f"the target of {limits.speedup:g}× PyTorch's speed is reached"
+        if self.evaluations_left() <= 0:
+            return f"the budget of {limits.evals} evaluations is spent"
+        if limits.minutes and self.seconds >= 60 * limits.minutes:
+            return f"the budget of {limits.minutes:g} min is spent"
+        if limits.stall and history.stall >= limits.stall:
+            return f"{limits.stall} evaluations in a row brought no new best"
         return None
 
-    def share_used(self, history: History) -> float:
-        used = [
-            (history.evaluations, self.limits.evals),
-            (self.seconds / 60, self.limits.minutes),
-            (history.usd, self.limits.usd),
-        ]
-        return min(1.0, max((amount / limit for amount, limit in used if limit), default=0.0))
+    def bars(self, cost: Cost, in_flight: Sequence[Cost] = ()) -> str | None:
+        """Why one more call is too many, if it is. A call of unknown cost may take all that is left."""
+        used = self.used()
+        for name, limit in self._asking.items():
+            reserved = _CAUTION[name] * sum(other.get(name, math.inf) for other in in_flight)
+            if cost.get(name) != 0 and used[name] + reserved + cost.get(name, 1e-9) > limit + 1e-12:
+                amount = f"${limit:g}" if name == "usd" else f"{limit:,} {name}"
+                return f"the budget of {amount} cannot pay for another reply"
+        return None
+
+    def is_ahead(self, cost: Cost, in_flight: Sequence[Cost]) -> bool:
+        """Whether spending has outrun the time, or the evaluations if those are running out sooner."""
+        if not self.is_paced:
+            return False
+        used = self.used()
+        progress = max(self._progress(name, used[name]) for name in ("minutes", "evals"))
+        return any(
+            self._progress(name, used[name] + sum(other.get(name, 0) for other in in_flight)) > progress
+            for name in self._asking
+            if cost.get(name) != 0
+        )
+
+    def share_used(self) -> float:
+        shares = (
+            amount / limit for name, amount in self.used().items() if (limit := getattr(self.limits, name))
+        )
+        return min(1.0, max(shares, default=0.0))
+
+    def _progress(self, name: str, amount: float) -> float:
+        """The share that is gone of what was left when this run began."""
+        left = (getattr(self.limits, name) or 0) - self._at_start[name]
+        return (amount - self._at_start[name]) / left if left > 0 else 0

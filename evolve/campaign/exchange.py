@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from evolve.campaign.roster import assignments
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.errors import UsageError
-from evolve.llm import Completion
-from evolve.records import Idea, Outcome, Prompt
+from evolve.llm import Completion, Redactor
+from evolve.records import Attempt, Idea, Outcome, Prompt
 from evolve.store import Store
 
 
@@ -27,21 +29,24 @@ class Receipt:
     reason: str | None
     ideas: tuple[Idea, ...]
 
+    @classmethod
+    def of(cls, result: Attempt) -> Self:
+        return cls(result.outcome, result.candidate, result.reason, result.ideas)
+
 
 def ask(folder: Path, count: int) -> list[Question]:
     """Up to `count` unanswered prompts: those already written, oldest first, then new ones."""
     if count < 1:
         raise UsageError(f"ask for at least 1 prompt, not {count}")
     with Store.open(folder, write=True) as store:
-        state = State(store)
+        state = State.as_stored(store)
         workshop = Workshop(state)
         with state.step():
             while len(_unanswered(state)) < count:
                 islands = sorted(
-                    state.population.islands.values(),
-                    key=lambda one: (not one.has_ideas_waiting, one.attempts.total() - one.attempts["tune"]),
+                    state.population.in_turn(prompting=True), key=lambda one: not one.agenda.branches
                 )
-                if not any(workshop.start(island, None, llm=True, tune=False) for island in islands):
+                if not any(workshop.start(island, None) for island in islands):
                     break
         return [_question(state, prompt) for prompt in _unanswered(state)[:count]]
 
@@ -49,7 +54,7 @@ def ask(folder: Path, count: int) -> list[Question]:
 def tell(folder: Path, attempt: str, reply: str) -> Receipt:
     """Store a reply and apply it. A kernel that comes of it waits for the next run's judge."""
     with Store.open(folder, write=True) as store:
-        state = State(store)
+        state = State.as_stored(store)
         workshop = Workshop(state)
         with state.step():
             attempt = state.history.find_prompt(attempt).attempt
@@ -59,9 +64,9 @@ def tell(folder: Path, attempt: str, reply: str) -> Receipt:
                 raise UsageError(
                     f"the prompt {attempt} is for llm '{llm}'; get one of your own from `evolve ask`"
                 )
-            workshop.keep_reply(attempt, Completion(reply), _external_name(state, attempt), usd=0.0)
-        result = workshop.take_reply(attempt)
-    return Receipt(result.outcome, result.candidate, result.reason, result.ideas)
+            text = Redactor(*state.settings.llm.values())(reply)
+            workshop.keep_reply(attempt, Completion(text), _external_name(state, attempt))
+        return Receipt.of(workshop.take_reply(attempt))
 
 
 def _unanswered(state: State) -> list[Prompt]:
@@ -73,17 +78,19 @@ def _unanswered(state: State) -> list[Prompt]:
 
 
 def _answerer(state: State, prompt: Prompt) -> str | None:
-    """The model that a run will send this prompt to. If it has left the settings, anyone may answer."""
-    if not state.settings.llm:
+    """The model that a run will send this prompt to. If its island has none now, anyone may answer."""
+    if not state.settings.llm or prompt.llm is None:
         return prompt.llm
-    model = state.settings.llm.get(prompt.llm or "")
-    return prompt.llm if model and model.provider != "external" else None
+    island = state.population.home_of(state.history.plans[prompt.attempt])
+    names = assignments(state.settings, state.settings.llm).get(island.name, ())
+    called = [name for name in names if state.settings.llm[name].is_called]
+    return prompt.llm if prompt.llm in called else next(iter(called), None)
 
 
 def _external_name(state: State, attempt: str) -> str:
     island = state.population.home_of(state.history.plans[attempt])
-    model = state.settings.llm.get(state.settings.llm_of(island.settings) or "")
-    return model.model if model and model.model and model.provider == "external" else "external"
+    models = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
+    return next((one.model for one in models if one.model and one.provider == "external"), "external")
 
 
 def _question(state: State, prompt: Prompt) -> Question:

@@ -3,27 +3,32 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolve import library
 from evolve.campaign import seeds
-from evolve.campaign.budget import Budget
+from evolve.campaign.budget import Budget, now
+from evolve.campaign.hooks import WINNER_FILE, Hooks
 from evolve.campaign.interruptible import run_interruptibly
 from evolve.campaign.loop import Loop
-from evolve.campaign.progress import WINNER_FILE, Progress, Reporter
-from evolve.campaign.request import Request
+from evolve.campaign.pilot import Projection, pilot_limits, project
+from evolve.campaign.progress import Progress, Reporter
+from evolve.campaign.replay import Replay
+from evolve.campaign.request import Order, Request, require_problem
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
-from evolve.config import Settings
+from evolve.config import FitnessSettings, Settings
 from evolve.errors import UsageError
-from evolve.fitness import Judge, require_compiler
-from evolve.records import Bench, Problem, Setup
+from evolve.fitness import LocalPool, Pool
+from evolve.population import Ledger
+from evolve.records import Bench, Inheritance, Problem, Verdict
 from evolve.source import DEVICE_BACKENDS, fingerprint
 from evolve.store import History, Store, hold_for_run
 
+Watch = Callable[[Progress], None]
+OpenPool = Callable[[Problem, FitnessSettings, str | None], AbstractContextManager[Pool]]
 _log = logging.getLogger("evolve")
 
 
@@ -33,98 +38,145 @@ class Ending:
     reason: str
     winner: Path | None
     wants_replies: bool  # some island's prompts are answered through ask and tell
+    out_of_funds: bool  # no model can be paid for another reply
+    history: History
+    ledger: Ledger
+    projection: Projection | None  # of a pilot
 
 
-def run(request: Request, watch: Callable[[Progress], None] | None = None) -> Ending:
+def run(request: Request, watch: Watch | None = None) -> Ending:
     """Run until a budget is spent, nothing is left to try, or the user interrupts."""
-    return run_interruptibly(lambda stop: _run(request, watch, stop))
+    return run_interruptibly(lambda stop: conduct(request.order(), stop, LocalPool.open, watch))
 
 
-async def _run(request: Request, watch: Callable[[Progress], None] | None, stop: threading.Event) -> Ending:
-    path = library.locate(request.problem)
-    problem = library.read_problem(path)
-    folder = request.folder or Path("runs", problem.name)
+async def conduct(
+    order: Order, stop: threading.Event, open_pool: OpenPool, watch: Watch | None = None
+) -> Ending:
     async with AsyncExitStack() as stack:
-        earlier, known_seeds = _look_into(folder)
-        if earlier:
-            stack.enter_context(hold_for_run(folder))
-        device = request.device_for(folder, problem, earlier)
-        settings, setup = request.setup(earlier.setup if earlier else None)
-        budget = Budget(request.budget(settings), earlier.seconds if earlier else 0)
-        given_seeds = seeds.read(request.seed_kernels)
-        roster = await stack.enter_async_context(Roster.connect(settings, budget))
-
-        judge = stack.enter_context(Judge(problem, settings.fitness, device))
-        _check_backends(settings, judge.bench)
-        if not earlier and not given_seeds:
-            given_seeds = _default_seeds(path, problem, judge.bench, roster)
-        measured = earlier.verdicts.get(judge.bench.key, {}) if earlier else {}
-        unmeasured = [seed for seed in known_seeds + given_seeds if fingerprint(seed.source) not in measured]
-        planted = seeds.judged(unmeasured, judge)
-
-        if not earlier:
-            _create(folder, stack, problem, setup, judge.bench)
-        store = stack.enter_context(Store.open(folder, write=True))
-        store.share()
-        if earlier and setup != earlier.setup:
-            store.append(setup)
-        if earlier and judge.bench.key != earlier.bench.key:
-            store.append(judge.bench)
-        state = State(store)
-        roster.remember(state.history.replies.values())
-        workshop = Workshop(state)
-        for seed, verdict in planted:
-            workshop.plant(seed.name, seed.source, verdict)
-        if roster.is_empty:
+        launch = _Launch(order, stack)
+        roster = await stack.enter_async_context(
+            Roster.connect(launch.settings, order.limits, launch.plugins)
+        )
+        pool = stack.enter_context(open_pool(order.problem, launch.settings.fitness, order.device))
+        _check_backends(launch.settings, pool)
+        state = await launch.open_campaign(pool, has_llm=not roster.is_empty)
+        history = state.history
+        roster.remember(history.replies.values())
+        if roster.is_empty and not launch.replay:
             _log.warning(f"No LLM, so tune runs alone. To add one, {HOW_TO_ADD_AN_LLM}.")
-        reporter = Reporter(state, budget, folder, watch)
-        reason = await Loop(state, workshop, judge, roster, budget, reporter, stop).run()
-        winner = folder / WINNER_FILE if state.history.best() else None
-        return Ending(folder, reason, winner, roster.has_external)
 
-
-def _look_into(folder: Path) -> tuple[History | None, list[seeds.Seed]]:
-    """The campaign in a folder, if there is one, and its seeds."""
-    if Store.exists(folder):
-        with Store.open(folder) as store:
-            history = History.of(store)
-            return history, [seeds.Seed(seed.id, store.text(seed.source)) for seed in history.seeds]
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file, but a campaign needs a folder")
-    if (folder / WINNER_FILE).exists():
-        raise UsageError(
-            f"a new campaign would overwrite {folder / WINNER_FILE}; choose another folder with -o"
+        limits = pilot_limits(order.limits, history, roster) if order.pilot else order.limits
+        budget = Budget(limits, history, launch.began, paces=not order.pilot)
+        hooks = Hooks(launch.settings.hooks, history, order.folder)
+        loop = Loop(state, pool, roster, budget, Reporter(state, budget, hooks, watch), stop, launch.replay)
+        try:
+            reason = await loop.run()
+        except UsageError as error:
+            await hooks.announce_stop(str(error))
+            raise
+        await hooks.announce_stop(reason)
+        return Ending(
+            folder=order.folder,
+            reason=reason,
+            winner=order.folder / WINNER_FILE if history.best() else None,
+            wants_replies=roster.has_external,
+            out_of_funds=all(budget.bars(seat.cost) for seat in roster.seats.values()),
+            history=history,
+            ledger=state.population.ledger,
+            projection=project(order.limits, state, roster, budget, loop.meter) if order.pilot else None,
         )
-    return None, []
 
 
-def _default_seeds(path: Path, problem: Problem, bench: Bench, roster: Roster) -> list[seeds.Seed]:
-    found = seeds.beside(path, bench.device)
-    if not found and roster.is_empty:
-        raise UsageError(
-            f"{problem.name} has no seed for {bench.device}, and there is no LLM to write one; "
-            f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
-        )
-    return found
+class _Launch:
+    """Everything that a run reads before it writes."""
+
+    def __init__(self, order: Order, stack: AsyncExitStack) -> None:
+        self.began = now()
+        self.settings = order.choice.settings
+        self.plugins = order.choice.plugins()
+        self.replay: Replay | None = None
+        self._order = order
+        self._stack = stack
+        self._resumes = Store.exists(order.folder)
+        if self._resumes:
+            stack.enter_context(hold_for_run(order.folder))
+        self._recorded_seeds: list[seeds.Seed] = []
+        if recording := order.choice.recording():
+            store = stack.enter_context(Store.open(recording))
+            require_problem(store, order.problem, f"it cannot be replayed on {order.problem.name}")
+            recorded = History.of(store)
+            self.replay, self._recorded_seeds = Replay(store, recorded), seeds.stored(store, recorded)
+        self._legacy = seeds.legacy(order.start_from, order.problem) if order.start_from else None
+
+    async def open_campaign(self, pool: Pool, *, has_llm: bool) -> State:
+        """The seeds are judged first, and then stored with the settings and the bench in one step."""
+        state = self._state(pool.bench) if self._resumes else None
+        inheritance, elites = self._legacy or (None, [])
+        if state and inheritance and inheritance.origin in state.history.inherited_from:
+            inheritance, elites = None, []
+        wanted = elites + self._seeds(state, pool.bench, has_llm or bool(elites))
+        measured = state.history.verdicts.get(pool.bench.key, {}) if state else {}
+        planted = await seeds.judged([one for one in wanted if fingerprint(one.source) not in measured], pool)
+        if state is None:
+            self._create(pool.bench)
+            state = self._state(pool.bench)
+        state.store.share()
+        self._plant(state, pool.bench, planted, inheritance)
+        return state
+
+    def _seeds(self, state: State | None, bench: Bench, can_do_without: bool) -> list[seeds.Seed]:
+        order = self._order
+        named = [*self._recorded_seeds, *order.given_seeds]
+        if state and state.history.plans:
+            return seeds.stored(state.store, state.history) + named
+        found = named or [seed for seed in seeds.read(order.default_seeds) if seed.runs_on(bench.device)]
+        if not (found or can_do_without or self.replay):
+            raise UsageError(
+                f"{order.problem.name} has no seed for {bench.device}, and there is no LLM to write one; "
+                f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
+            )
+        return found
+
+    def _plant(
+        self,
+        state: State,
+        bench: Bench,
+        planted: list[tuple[seeds.Seed, Verdict]],
+        inheritance: Inheritance | None,
+    ) -> None:
+        with state.step():
+            if self._order.choice.setup != state.history.setup:
+                state.record(self._order.choice.setup)
+            if bench.key != state.history.bench.key:
+                state.record(bench)
+            if inheritance:
+                state.record(inheritance)
+            workshop = Workshop(state)
+            for seed, verdict in planted:
+                workshop.plant(f"The seed, {seed.name}.", seed.source, verdict)
+
+    def _state(self, bench: Bench) -> State:
+        store = self._stack.enter_context(Store.open(self._order.folder, write=True))
+        return State(store, self.settings, bench, self.plugins)
+
+    def _create(self, bench: Bench) -> None:
+        folder = self._order.folder
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._stack.enter_context(hold_for_run(folder))
+            if Store.exists(folder):
+                raise UsageError(f"another `evolve run` has just started a campaign in {folder}")
+            Store.create(folder, self._order.problem, self._order.choice.setup, bench)
+        except OSError as error:
+            raise UsageError(f"cannot make a campaign in {folder}: {error.strerror}") from None
 
 
-def _check_backends(settings: Settings, bench: Bench) -> None:
-    usable = DEVICE_BACKENDS[bench.device]
+def _check_backends(settings: Settings, pool: Pool) -> None:
+    usable = DEVICE_BACKENDS[pool.bench.device]
     for island in settings.islands:
         if island.backend and island.backend not in usable:
             raise UsageError(
                 f"the island '{island.name}' has backend {island.backend}, which cannot be timed on "
-                f"{bench.device}; choose {' or '.join(usable)}, or leave it out"
+                f"{pool.bench.device}; choose {' or '.join(usable)}, or leave it out"
             )
-        require_compiler(island.backend or usable[0], bench.device)
-
-
-def _create(folder: Path, stack: AsyncExitStack, problem: Problem, setup: Setup, bench: Bench) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(hold_for_run(folder))
-        if Store.exists(folder):
-            raise UsageError(f"another `evolve run` has just started a campaign in {folder}")
-        Store.create(folder, problem, setup, bench)
-    except OSError as error:
-        raise UsageError(f"cannot make a campaign in {folder}: {error.strerror}") from None
+        pool.require(island.backend or usable[0])

@@ -5,105 +5,123 @@ every unfinished attempt its next step, whether it began in this run, an earlier
 """
 
 import asyncio
+import logging
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
-from evolve.campaign.budget import Budget
+from evolve.campaign.budget import Budget, now
+from evolve.campaign.dispatch import Dispatcher
+from evolve.campaign.pilot import Meter
 from evolve.campaign.progress import Reporter
-from evolve.campaign.roster import Roster
+from evolve.campaign.replay import Replay
+from evolve.campaign.roster import Roster, Seat
 from evolve.campaign.state import State
-from evolve.campaign.workshop import Workshop
+from evolve.disk import require_room
 from evolve.errors import UsageError
-from evolve.fitness import Judge, Rival
-from evolve.llm import Model, Unavailable
-from evolve.population import Island
-from evolve.records import Candidate, Elapsed, Plan
+from evolve.fitness import Pool, Rival
+from evolve.llm import Unavailable
+from evolve.records import Candidate, Elapsed, Plan, Start, Stop
 
 _POLL_SECONDS = 0.25
 _ELAPSED_EVERY = 10  # seconds; at most this much running time goes uncounted after a kill
-_ELITES_MEASURED_AGAIN = 4
 _BASELINE = "torch.compile"
 # On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
 _COMPILE_AFTER_SECONDS = {"cuda": 0, "cpu": 120}
+_log = logging.getLogger("evolve")
 
 
 class Loop:
     def __init__(
         self,
         state: State,
-        workshop: Workshop,
-        judge: Judge,
+        pool: Pool,
         roster: Roster,
         budget: Budget,
         reporter: Reporter,
         stop: threading.Event,
+        replay: Replay | None,
     ) -> None:
+        self.meter = Meter(state.history)
         self._state = state
         self._history = state.history
-        self._workshop = workshop
-        self._judge = judge
+        self._pool = pool
         self._roster = roster
         self._budget = budget
         self._reporter = reporter
         self._stop = stop
-        self._threads = ThreadPoolExecutor(judge.workers, "judge")
+        self._dispatcher = Dispatcher(state, roster, budget, pool.workers, replay)
+        self._workshop = self._dispatcher.workshop
         self._asking: dict[str, asyncio.Task[None]] = {}  # by attempt
         self._judging: dict[str, asyncio.Task[None]] = {}
         self._error: UsageError | None = None
 
     async def run(self) -> str:
         """Returns why it stopped."""
+        self._state.record(self._opening())
+        reason = "an error"
         try:
             await self._measure_elites_again()
-            while True:
-                self._state.catch_up()
-                if not self._limit():
-                    self._advance_all()
-                self._reporter.report()
-                if not self._asking and not self._judging:
-                    break
+            while not (ending := self._turn()):
                 await self._wait()
             if self._error:
                 raise self._error
-            reason = self._limit() or self._why_idle()
             await self._inspect_winner()
-            return reason
+            return (reason := ending)
         finally:
             for task in [*self._asking.values(), *self._judging.values()]:
                 task.cancel()
-            self._threads.shutdown(wait=False, cancel_futures=True)
-            self._state.record(Elapsed(self._budget.seconds))
+            self._state.record(Elapsed(self._budget.seconds), *([] if self._asking else [Stop(reason)]))
+
+    def _turn(self) -> str | None:
+        """Start all that can start. An error is kept until the replies in flight are stored."""
+        try:
+            self._state.catch_up()
+            if not self._limit():
+                require_room(self._state.store.folder)
+                self._advance_all()
+            self._reporter.report()
+            if self._budget.seconds > self._history.seconds + _ELAPSED_EVERY:
+                self._state.record(Elapsed(self._budget.seconds))
+        except UsageError as error:
+            self._error = self._error or error
+        if limit := self._limit():
+            self._roster.stop_retrying()
+        return None if self._asking or self._judging else limit or self._dispatcher.why_idle()
 
     def _advance_all(self) -> None:
-        if self._compiled_is_due() and len(self._judging) < self._judge.workers:
+        if self._compiled_is_due() and len(self._judging) < self._pool.workers:
             self._judging[_BASELINE] = asyncio.create_task(self._time_compiled())
         for plan in list(self._history.unfinished.values()):
-            self._advance(plan)
-        while self._has_room() and (started := self._start()):
-            self._advance(started)
+            if plan.id not in self._asking and plan.id not in self._history.products:
+                if plan.id in self._history.replies:
+                    self._workshop.take_reply(plan.id)
+                elif seat := self._dispatcher.seat_for_written(plan):
+                    self._send(plan, seat)
+        while started := self._dispatcher.next_prompt():
+            self._send(*started)
+        while self._judge_is_free() and (candidate := self._dispatcher.next_candidate(self._judging)):
+            self._judging[candidate.plan.id] = asyncio.create_task(self._evaluate(candidate))
 
-    def _advance(self, plan: Plan) -> None:
-        if plan.id in self._asking or plan.id in self._judging:
-            return
-        if plan.id in self._history.replies and plan.id not in self._history.products:
-            self._workshop.take_reply(plan.id)
-        if candidate := self._history.products.get(plan.id):
-            if self._judge_is_free():
-                self._judging[plan.id] = asyncio.create_task(self._evaluate(candidate))
-        elif plan.id not in self._history.replies and (model := self._ready(self._llm_of(plan))):
-            self._roster.in_flight[model.name] += 1
-            self._asking[plan.id] = asyncio.create_task(self._ask(plan, model))
+    def _send(self, plan: Plan, seat: Seat) -> None:
+        seat.in_flight += 1
+        self._asking[plan.id] = asyncio.create_task(self._ask(plan, seat))
 
-    async def _ask(self, plan: Plan, model: Model) -> None:
+    async def _ask(self, plan: Plan, seat: Seat) -> None:
+        prompt, model, began = self._history.prompts[plan.id], seat.model, now()
         try:
-            completion = await model.complete(self._state.store.text(self._history.prompts[plan.id].text))
+            completion = await model.complete(self._state.store.text(prompt.text), prompt.stable)
         except Unavailable as error:
-            return self._roster.put_aside(model, str(error))
+            return seat.pause(error) if model.retrying else None
+        except UsageError as error:
+            if all(other.is_paused for other in self._roster.seats.values() if other is not seat):
+                raise
+            return seat.dismiss(str(error))
         finally:
-            self._roster.in_flight[model.name] -= 1
-        usd = model.cost(completion)
-        self._workshop.keep_reply(plan.id, completion, model.id, usd)
-        return self._roster.note(model, usd, self._workshop.take_reply(plan.id))
+            seat.in_flight -= 1
+        self.meter.called(now() - began)
+        seat.learn(
+            self._workshop.keep_reply(plan.id, completion, model.id, model.cost(completion), seat.name)
+        )
+        return seat.answered(self._workshop.take_reply(plan.id))
 
     async def _evaluate(self, candidate: Candidate) -> None:
         members = self._state.population.home_of(candidate.plan).members
@@ -111,19 +129,35 @@ class Loop:
         while True:
             elite = members.elite
             rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite else None
-            judged = self._threads.submit(self._judge.evaluate, source, rival)
-            verdict = await asyncio.wrap_future(judged)
+            with self.meter.judging():
+                verdict = await self._pool.evaluate(source, rival)
             # If another took the lead meanwhile, that is the one to beat.
-            now = members.elite
-            if not (verdict.confirmed and now and now is not elite and (verdict.time_us or 0) < now.time_us):
+            new = members.elite
+            if not (verdict.confirmed and new and new is not elite and (verdict.time_us or 0) < new.time_us):
                 return self._workshop.settle(candidate, verdict)
+
+    def _opening(self) -> Start:
+        """Calls that were in flight at a kill may have been billed, so they count against the limits."""
+        history, seats = self._history, self._roster.seats
+        waiting = (one for one in history.unfinished if one in history.prompts and one not in history.replies)
+        costs = [seats[llm].cost for one in waiting if (llm := history.prompts[one].llm) in seats]
+        if not (costs and isinstance(history.phase, Start)):
+            return Start()
+        start = Start(
+            sum(cost.get("usd", 0) for cost in costs), int(sum(cost.get("tokens", 0) for cost in costs))
+        )
+        _log.warning(
+            f"The last run ended with up to {len(costs)} calls in flight. They are sent again, and "
+            f"${start.lost_usd:.2f} is counted against the limit in case they were billed."
+        )
+        return start
 
     def _compiled_is_due(self) -> bool:
         waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]
         return waited and _BASELINE not in self._judging and self._history.compiled() is None
 
     async def _time_compiled(self) -> None:
-        self._state.record(await asyncio.wrap_future(self._threads.submit(self._judge.time_compiled)))
+        self._state.record(await self._pool.time_compiled())
 
     async def _inspect_winner(self) -> None:
         """A winner that the sanitizer faults is deposed, and the next one is inspected."""
@@ -132,71 +166,37 @@ class Loop:
             known = self._history.inspections.get((bench.key, best.id))
             if known and not known.skipped:
                 return
-            source = self._state.source_of(best.id)
-            inspection = await asyncio.wrap_future(self._threads.submit(self._judge.sanitize, source))
+            inspection = await self._pool.sanitize(self._state.source_of(best.id))
             self._state.record(inspection)
             self._reporter.report_inspection(inspection)
             if not inspection.fault:
                 return
 
     async def _measure_elites_again(self) -> None:
-        """Times from another bench do not compare, so its elites must earn their places on this one."""
-        for candidate in self._history.elites_elsewhere(_ELITES_MEASURED_AGAIN):
-            if not self._limit() and self._history.verdict(candidate.id) is None:
-                await self._evaluate(candidate)
+        """Times from another bench do not compare, so its elites must earn their places on this one.
 
-    def _start(self) -> Plan | None:
-        islands = sorted(self._state.population.islands.values(), key=lambda island: island.attempts.total())
-        return next(filter(None, map(self._start_on, islands)), None)
-
-    def _start_on(self, island: Island) -> Plan | None:
-        name = self._roster.assigned.get(island.name)
-        model = self._ready(name)
-        tune = name is None or island.tune_is_within_share()
-        if model is None and not tune:
-            return None
-        plan = self._workshop.start(island, name, llm=model is not None, tune=tune)
-        # A model with nothing to be asked, as in crossover with one kernel, must not hold tuning back.
-        return plan or (self._workshop.start(island, name, llm=False, tune=True) if model else None)
-
-    def _has_room(self) -> bool:
-        """Work is started only just ahead of the judge, so that parents are as fresh as can be."""
-        under_way = len(self._asking) + sum(one in self._history.products for one in self._history.unfinished)
-        slots = self._judge.workers + sum(model.concurrency for model in self._roster.models.values())
-        return under_way < min(slots, self._budget.evaluations_left(self._history))
+        The budget does not hold this back, or the seed would stand as the winner.
+        """
+        for bench in [key for key in self._history.verdicts if key != self._history.bench.key]:
+            for candidate in self._history.elites(bench):
+                if not self._stop.is_set() and self._history.verdict(candidate.id) is None:
+                    await self._evaluate(candidate)
 
     def _judge_is_free(self) -> bool:
-        within_budget = len(self._judging.keys() - {_BASELINE}) < self._budget.evaluations_left(self._history)
-        return within_budget and len(self._judging) < self._judge.workers
-
-    def _llm_of(self, plan: Plan) -> str | None:
-        return self._history.prompts[plan.id].llm
-
-    def _ready(self, name: str | None) -> Model | None:
-        return self._roster.ready(name, self._budget.dollars_left(self._history))
+        within_budget = len(self._judging.keys() - {_BASELINE}) < self._budget.evaluations_left()
+        return within_budget and len(self._judging) < self._pool.workers
 
     async def _wait(self) -> None:
-        tasks = [*self._asking.values(), *self._judging.values()]
-        await asyncio.wait(tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        if tasks := [*self._asking.values(), *self._judging.values()]:
+            await asyncio.wait(tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        else:
+            await asyncio.sleep(_POLL_SECONDS)
         for running in (self._asking, self._judging):
             for attempt in [attempt for attempt, task in running.items() if task.done()]:
                 try:
                     running.pop(attempt).result()
                 except UsageError as error:
-                    self._error = self._error or error  # raised once the replies in flight are stored
-        if self._budget.seconds > self._history.seconds + _ELAPSED_EVERY:
-            self._state.record(Elapsed(self._budget.seconds))
+                    self._error = self._error or error
 
     def _limit(self) -> str | None:
-        return "interrupted" if self._stop.is_set() or self._error else self._budget.spent(self._history)
-
-    def _why_idle(self) -> str:
-        dollars_left = self._budget.dollars_left(self._history)
-        if not all(self._roster.affords(model, dollars_left) for model in self._roster.models.values()):
-            return f"the budget of ${self._budget.limits.usd:g} cannot pay for another reply"
-        if self._roster.set_aside:
-            return "; ".join(self._roster.set_aside.values())
-        if self._roster.has_external:
-            return "only unanswered prompts are left"
-        tunable = any(candidate.tunable for candidate in self._history.candidates.values())
-        return "every setting of the knobs has been tried" if tunable else "there is no knob to tune"
+        return "interrupted" if self._stop.is_set() or self._error else self._budget.spent()

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
-from evolve.campaign.budget import Budget
+from evolve.campaign.budget import Budget, now
+from evolve.campaign.hooks import WINNER_FILE, Hooks
 from evolve.campaign.state import State
 from evolve.errors import UsageError
 from evolve.records import Attempt, Idea, Inspection
 from evolve.units import format_time
 
-WINNER_FILE = "best.py"
+_SECONDS_BETWEEN_SNAPSHOTS = 0.2
 _log = logging.getLogger("evolve")
 
 
@@ -41,15 +41,18 @@ class Progress:
 
 class Reporter:
     def __init__(
-        self, state: State, budget: Budget, folder: Path, watch: Callable[[Progress], None] | None
+        self, state: State, budget: Budget, hooks: Hooks, watch: Callable[[Progress], None] | None
     ) -> None:
         self._state = state
         self._history = history = state.history
         self._budget = budget
-        self._folder = folder
+        self._folder = state.store.folder
+        self._hooks = hooks
         self._watch = watch
+        self._next_snapshot = now()
         self._attempts_told = len(history.attempts)
         self._migrations_told = len(history.migrations)
+        self._restarts_told = len(history.restarts)
         self._written: str | None = None
         _log.info(
             f"{history.problem.name} on {history.bench.hardware}: "
@@ -64,9 +67,13 @@ class Reporter:
             _log.info(self._line(attempt))
         for move in history.migrations[self._migrations_told :]:
             _log.info(f"{move.candidate} migrates from {move.origin} to {move.destination}")
+        for restart in history.restarts[self._restarts_told :]:
+            _log.info(f"{restart.island} restarts from {restart.candidate}, with {', '.join(restart.tags)}")
         self._attempts_told, self._migrations_told = len(history.attempts), len(history.migrations)
+        self._restarts_told = len(history.restarts)
         self._write_winner()
-        if self._watch:
+        if self._watch and now() >= self._next_snapshot:
+            self._next_snapshot = now() + _SECONDS_BETWEEN_SNAPSHOTS
             self._watch(self._snapshot())
 
     def report_inspection(self, inspection: Inspection) -> None:
@@ -95,6 +102,7 @@ class Reporter:
             except OSError as error:
                 raise UsageError(f"cannot write {self._folder / WINNER_FILE}: {error.strerror}") from None
             self._written = best.id
+            self._hooks.announce_best()
 
     def _snapshot(self) -> Progress:
         history, best = self._history, self._history.best()
@@ -118,5 +126,5 @@ class Reporter:
             migrations=len(history.migrations),
             usd=history.usd,
             seconds=self._budget.seconds,
-            share_of_budget=self._budget.share_used(history),
+            share_of_budget=self._budget.share_used(),
         )

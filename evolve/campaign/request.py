@@ -1,21 +1,38 @@
 """What a user asks of `run`, checked before anything is spent or written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evolve import config
+from evolve import config, library
+from evolve.campaign import seeds
+from evolve.campaign.choice import Choice
+from evolve.campaign.hooks import WINNER_FILE
 from evolve.config import BudgetSettings, Settings
-from evolve.errors import UsageError, read_text
+from evolve.errors import UsageError
 from evolve.library import SHIPPED
-from evolve.mutators import Prompts
-from evolve.records import Problem, Setup
+from evolve.records import Bench, Problem, Setup
 from evolve.source import fingerprint
-from evolve.store import History
+from evolve.store import Store
 
 SETTINGS_FILE = "islands.yaml"
 _DEFAULT_EVALS = 200
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request, with its files read and its defaults filled in."""
+
+    problem: Problem
+    folder: Path
+    choice: Choice
+    limits: BudgetSettings
+    device: str | None
+    given_seeds: Sequence[seeds.Seed] = ()
+    default_seeds: Sequence[Path] = ()
+    start_from: Path | None = None
+    pilot: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,60 +42,76 @@ class Request:
     settings: Path | Mapping[str, Any] | None = None
     seed_kernels: Sequence[Path] = ()
     device: str | None = None
-    evals: int | None = None
-    minutes: float | None = None
-    usd: float | None = None
+    limits: Mapping[str, float | None] = field(default_factory=dict)  # they override the settings' budget
+    start_from: Path | None = None
+    pilot: bool = False
 
-    def setup(self, earlier: Setup | None) -> tuple[Settings, Setup]:
+    def order(self) -> Order:
+        path = library.locate(self.problem)
+        problem = library.read_problem(path)
+        folder = self.folder or Path("runs", problem.name)
+        device, earlier = self.device, None
+        if Store.exists(folder):
+            with Store.open(folder) as store:
+                require_problem(store, problem, "choose another folder with -o")
+                device, earlier = self._device_for(folder, store.latest(Bench)), store.latest(Setup)
+        elif folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder} is a file, but a campaign needs a folder")
+        elif (folder / WINNER_FILE).exists():
+            raise UsageError(
+                f"a new campaign would overwrite {folder / WINNER_FILE}; choose another folder with -o"
+            )
+        choice = self._choice(earlier)
+        for other in (self.start_from, choice.recording()):
+            if other and other.resolve() == folder.resolve():
+                raise UsageError(
+                    f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
+                )
+        given, beside = seeds.read(self.seed_kernels), library.seeds_beside(path)
+        return Order(
+            problem,
+            folder,
+            choice,
+            self._limits(choice.settings),
+            device,
+            given,
+            beside,
+            self.start_from,
+            self.pilot,
+        )
+
+    def _choice(self, earlier: Setup | None) -> Choice:
         """Those named now, else those named before, else ./islands.yaml, else the last or the default."""
         found = Path(SETTINGS_FILE)
-        if self.settings is None and earlier and (earlier.chosen or not found.is_file()):
-            return config.validate(earlier.settings, "the campaign's settings"), earlier
-        if isinstance(self.settings, Mapping):
-            settings, base = config.validate(self.settings, "settings"), Path()
-        else:
-            path = self.settings or (found if found.is_file() else SHIPPED / SETTINGS_FILE)
-            settings, base = config.read_settings(path), path.parent
-        stored = settings.model_dump(mode="json", exclude_unset=True)
-        return settings, Setup(stored, _checked_templates(settings, base), chosen=self.settings is not None)
+        if self.settings is not None:
+            return Choice.read(self.settings)
+        if earlier and (earlier.chosen or not found.is_file()):
+            return Choice.stored(earlier)
+        return Choice.read(found if found.is_file() else SHIPPED / SETTINGS_FILE, chosen=False)
 
-    def budget(self, settings: Settings) -> BudgetSettings:
-        flags = {"evals": self.evals, "minutes": self.minutes, "usd": self.usd}
-        limits = settings.budget.model_dump() | {
-            name: value for name, value in flags.items() if value is not None
-        }
-        if all(value is None for value in limits.values()):
+    def _limits(self, settings: Settings) -> BudgetSettings:
+        limits = settings.budget.model_dump(exclude_none=True)
+        limits |= {name: value for name, value in self.limits.items() if value is not None}
+        if limits.keys() <= {"speedup"}:  # a target may never be reached
             limits["evals"] = _DEFAULT_EVALS
         return config.validate({"budget": limits}, "").budget
 
-    def device_for(self, folder: Path, problem: Problem, earlier: History | None) -> str | None:
-        """A campaign keeps to its problem, and to its kind of device."""
-        if earlier is None:
-            return self.device
-        if fingerprint(earlier.problem.source) != fingerprint(problem.source):
-            same_name = earlier.problem.name == problem.name
-            which = (
-                f"an earlier version of {problem.name}"
-                if same_name
-                else f"the problem {earlier.problem.name}"
-            )
-            raise UsageError(f"{folder} holds a campaign for {which}; choose another folder with -o")
-        kind = earlier.bench.device
-        if self.device and self.device.partition(":")[0] in {"cpu", "cuda"} - {kind}:
+    def _device_for(self, folder: Path, earlier: Bench) -> str:
+        """A campaign keeps to its kind of device."""
+        if self.device and self.device.partition(":")[0] in {"cpu", "cuda"} - {earlier.device}:
             raise UsageError(
-                f"the campaign in {folder} runs on {kind}; for {self.device}, choose another folder with -o"
+                f"the campaign in {folder} runs on {earlier.device}; "
+                f"for {self.device}, choose another folder with -o"
             )
-        return self.device or kind
+        return self.device or earlier.device
 
 
-def _checked_templates(settings: Settings, base: Path) -> dict[str, str]:
-    groups = [settings.mutators, *(island.mutators or {} for island in settings.islands)]
-    own = [(name, mutator) for group in groups for name, mutator in group.items() if mutator.prompt]
-    paths = {mutator.prompt for _, mutator in own if mutator.prompt}
-    templates = {path: read_text(base / Path(path).expanduser(), "prompt file") for path in sorted(paths)}
-    for path, text in templates.items():
-        if not text.strip():
-            raise UsageError(f"the prompt file {path} is empty")
-    for name, mutator in own:
-        Prompts(templates).check(name, mutator)
-    return templates
+def require_problem(store: Store, problem: Problem, advice: str) -> None:
+    stored = store.latest(Problem)
+    if fingerprint(stored.source) != fingerprint(problem.source):
+        which = (
+            f"an earlier version of {problem.name}"
+            if stored.name == problem.name
+            else f"the problem {stored.name}"
+        )
+        raise UsageError(f"{store.folder} holds a campaign for {which}; {advice}")

@@ -1,53 +1,112 @@
-"""The models of a run: which serves each island, and whether it may be asked now."""
+"""The models of a run: which serve each island, what a call costs, and which are paused."""
 
 import logging
-from collections import Counter
-from collections.abc import AsyncIterator, Collection
+import math
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 
-from evolve.campaign.budget import Budget
-from evolve.config import Settings
+from evolve.campaign.budget import Cost, now
+from evolve.config import BudgetSettings, LLMSettings, Settings, needs_llm
 from evolve.errors import UsageError
-from evolve.llm import Completion, Model, default_models
+from evolve.llm import Model, Unavailable, default_models
+from evolve.plugins import Plugins
 from evolve.records import Attempt, Outcome, Reply
 
 HOW_TO_ADD_AN_LLM = "set GEMINI_API_KEY or name a model under llm in islands.yaml"
 _log = logging.getLogger("evolve")
 # Useless replies use up no evaluations, so without this a broken model could be paid for ever.
 _USELESS_IN_A_ROW = 25
+_FIRST_PAUSE, _LONGEST_PAUSE = 60, 1800  # seconds
+
+
+class Seat:
+    """One model in one run."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.name = model.name
+        self.in_flight = 0
+        self.trouble: str | None = None  # why it was last paused; None once it answers again
+        self.cost: dict[str, float] = {"replies": 1} | ({"usd": 0} if model.is_free else {})
+        self._down_since = 0.0
+        self._paused_until = -math.inf
+        self._useless = 0
+
+    @property
+    def is_paused(self) -> bool:
+        return now() < self._paused_until
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a run with nothing else to do sits out its pause."""
+        return self.is_paused and self._paused_until - self._down_since <= (self.model.settings.wait or 0)
+
+    @property
+    def has_free_slot(self) -> bool:
+        return self.in_flight < self.model.settings.concurrency
+
+    def learn(self, reply: Reply) -> None:
+        """A call is expected to cost as much as the dearest so far."""
+        for name, amount in (("usd", reply.usd), ("tokens", reply.input_tokens + reply.output_tokens)):
+            if amount:
+                self.cost[name] = max(amount, self.cost.get(name, 0))
+
+    def answered(self, result: Attempt) -> None:
+        if self.trouble and not self.is_paused:
+            self.trouble = None
+            _log.warning(f"llm '{self.name}' answers again")
+        if result.outcome is Outcome.PENDING:
+            self._useless = 0
+        elif result.outcome is not Outcome.IDEAS:
+            self._useless += 1
+            if self._useless == _USELESS_IN_A_ROW:
+                why = f"{_USELESS_IN_A_ROW} replies in a row were useless; the last: {result.reason}"
+                self.dismiss(f"llm '{self.name}' is set aside: {why.splitlines()[0]}")
+
+    def pause(self, error: Unavailable) -> None:
+        """Each pause is as long as the outage so far, unless the server names a longer one."""
+        if not self.is_paused:
+            self._down_since = self._down_since if self.trouble else now()
+            seconds = max(min(now() - self._down_since, _LONGEST_PAUSE), _FIRST_PAUSE, error.retry_after or 0)
+            self._paused_until = now() + seconds
+            self.trouble = f"llm '{self.name}' is paused: {error}"
+            _log.warning(f"llm '{self.name}' is paused for {seconds / 60:.0f} min: {error}")
+
+    def dismiss(self, why: str) -> None:
+        """For the rest of this run."""
+        if self._paused_until < math.inf:
+            self._paused_until, self.trouble = math.inf, why
+            _log.warning(why)
 
 
 class Roster:
-    def __init__(self, assigned: dict[str, str], models: dict[str, Model]) -> None:
-        self.assigned = assigned  # the name of each island's model, if it has one
-        self.models = models  # those that are not external
-        self.set_aside: dict[str, str] = {}  # for the rest of this run, with the reason
-        self.in_flight: Counter[str] = Counter()
-        self._dearest: dict[str, float] = {}
-        self._useless: Counter[str] = Counter()
+    def __init__(self, assigned: dict[str, tuple[str, ...]], seats: dict[str, Seat]) -> None:
+        self.assigned = assigned  # the names of each island's models, if it has any
+        self.seats = seats  # of those that are not external
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, settings: Settings, budget: Budget) -> AsyncIterator[Self]:
+    async def connect(
+        cls, settings: Settings, limits: BudgetSettings, plugins: Plugins
+    ) -> AsyncIterator[Self]:
         named = settings.llm or default_models()
-        asking = [island for island in settings.islands if set(settings.mutators_of(island)) != {"tune"}]
-        assigned = {island.name: island.llm or next(iter(named)) for island in asking if named}
-        if not named and not any("tune" in settings.mutators_of(island) for island in settings.islands):
+        assigned = assignments(settings, named)
+        mutators = [item for island in settings.islands for item in settings.mutators_of(island).items()]
+        if not named and all(needs_llm(*item) for item in mutators):
             raise UsageError(f"these mutators need an LLM: {HOW_TO_ADD_AN_LLM}")
+        sharing = {name for names in assigned.values() if len(names) > 1 for name in names}
         async with AsyncExitStack() as stack:
-            models = {}
-            for name in dict.fromkeys(assigned.values()):
-                if named[name].provider != "external":
-                    model = models[name] = Model(name, named[name])
+            seats = {}
+            for name in dict.fromkeys(name for names in assigned.values() for name in names):
+                if named[name].is_called:
+                    model = Model(name, named[name], plugins)
                     stack.push_async_callback(model.close)
-                    if budget.limits.usd is not None and model.cost(Completion("")) is None:
-                        raise UsageError(
-                            f"a dollar limit needs the price of '{model.id}'; under llm.{name}, set "
-                            "price: {input: ..., output: ...} in dollars for a million tokens (0 if free)"
-                        )
+                    if not model.is_priced and (limits.usd is not None or name in sharing):
+                        raise _unpriced(model, "sharing an island" if name in sharing else "a dollar limit")
                     await model.check()
-            yield cls(assigned, models)
+                    seats[name] = Seat(model)
+            yield cls(assigned, seats)
 
     @property
     def is_empty(self) -> bool:
@@ -55,42 +114,38 @@ class Roster:
 
     @property
     def has_external(self) -> bool:
-        return any(name not in self.models for name in self.assigned.values())
+        return any(name not in self.seats for names in self.assigned.values() for name in names)
 
-    def ready(self, name: str | None, dollars_left: float) -> Model | None:
-        """The model, if it has a free slot and the budget can bear one more call beside those in flight."""
-        model = self.models.get(name or "")
-        if model is None or model.name in self.set_aside or self.in_flight[model.name] >= model.concurrency:
-            return None
-        return model if self.affords(model, dollars_left) else None
+    def of(self, island: str) -> list[Seat]:
+        return [self.seats[name] for name in self.assigned.get(island, ()) if name in self.seats]
 
-    def affords(self, model: Model, dollars_left: float) -> bool:
-        if dollars_left == float("inf") or not model.cost(Completion("", input_tokens=1, output_tokens=1)):
-            return True
-        # Until a model has answered once, a call might cost anything.
-        reserved = sum(
-            count * self._dearest.get(name, dollars_left) for name, count in self.in_flight.items()
-        )
-        return dollars_left - reserved > self._dearest.get(model.name, 0)
+    def costs_in_flight(self) -> list[Cost]:
+        return [seat.cost for seat in self.seats.values() for _ in range(seat.in_flight)]
 
-    def remember(self, replies: Collection[Reply]) -> None:
+    def remember(self, replies: Iterable[Reply]) -> None:
         """Learn from earlier runs what a reply can cost."""
-        for model in self.models.values():
-            if costs := [reply.usd or 0 for reply in replies if reply.model == model.id]:
-                self._dearest[model.name] = max(costs)
+        for reply in replies:
+            for seat in self.seats.values():
+                if reply.model == seat.model.id and reply.llm in (seat.name, None):
+                    seat.learn(reply)
 
-    def note(self, model: Model, usd: float | None, result: Attempt) -> None:
-        self._dearest[model.name] = max(usd or 0, self._dearest.get(model.name, 0))
-        if result.outcome is Outcome.PENDING:
-            self._useless[model.name] = 0
-        elif result.outcome is not Outcome.IDEAS:
-            self._useless[model.name] += 1
-            if self._useless[model.name] >= _USELESS_IN_A_ROW:
-                self.put_aside(
-                    model, f"{_USELESS_IN_A_ROW} replies in a row were useless; the last: {result.reason}"
-                )
+    def stop_retrying(self) -> None:
+        for seat in self.seats.values():
+            seat.model.retrying = False
 
-    def put_aside(self, model: Model, why: str) -> None:
-        if model.name not in self.set_aside:
-            self.set_aside[model.name] = f"llm '{model.name}' is set aside: {why.splitlines()[0]}"
-            _log.warning(self.set_aside[model.name])
+
+def assignments(settings: Settings, named: dict[str, LLMSettings]) -> dict[str, tuple[str, ...]]:
+    """The names of the models of each island that has prompts to write, and someone to answer them."""
+    found = {
+        island.name: settings.llms_of(island) if settings.llm else tuple(named)
+        for island in settings.islands
+        if any(needs_llm(*item) for item in settings.mutators_of(island).items())
+    }
+    return {island: names for island, names in found.items() if names}
+
+
+def _unpriced(model: Model, purpose: str) -> UsageError:
+    return UsageError(
+        f"{purpose} needs the price of '{model.id}'; under llm.{model.name}, set "
+        "price: {input: ..., output: ...} in dollars for a million tokens (0 if free)"
+    )

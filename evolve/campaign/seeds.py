@@ -1,20 +1,25 @@
-"""Finds and judges a run's seed kernels."""
+"""Finds and judges a run's seed kernels, an older campaign's elites among them."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolve import library
+from evolve.campaign.state import State
 from evolve.errors import UsageError, read_text
-from evolve.fitness import Judge
-from evolve.records import DeviceKind, Verdict
-from evolve.source import DEVICE_BACKENDS, backend_of, fingerprint
+from evolve.fitness import Pool
+from evolve.records import SEED, DeviceKind, Inheritance, Problem, Verdict
+from evolve.source import DEVICE_BACKENDS, backend_of, digest, fingerprint
+from evolve.store import History, Store
+
+_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
 class Seed:
     name: str
     source: str
+    required: bool = True  # if it fails the run stops, for everything would descend from it
 
     def runs_on(self, device: DeviceKind) -> bool:
         return backend_of(self.source) in (*DEVICE_BACKENDS[device], "torch")
@@ -24,21 +29,45 @@ def read(paths: Sequence[Path]) -> list[Seed]:
     return [Seed(path.name, read_text(path, "seed kernel")) for path in paths]
 
 
-def beside(problem: Path, device: DeviceKind) -> list[Seed]:
-    return [seed for seed in read(library.seeds_beside(problem)) if seed.runs_on(device)]
+def stored(store: Store, history: History) -> list[Seed]:
+    """A campaign's own. It can go on without one that fails on other hardware."""
+    return [Seed(seed.id, store.text(seed.source), required=False) for seed in history.seeds]
 
 
-def judged(seeds: Sequence[Seed], judge: Judge) -> list[tuple[Seed, Verdict]]:
-    """A seed that fails stops the run, for everything would descend from it."""
+def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
+    """What an older campaign learnt about tags, and its elites if it is for the same problem."""
+    with Store.open(folder) as store:
+        old = State.as_stored(store)
+        history = old.history
+        inheritance = Inheritance(digest(store.created_at()), old.population.ledger.by_tag())
+        if fingerprint(history.problem.source) != fingerprint(problem.source):
+            _log.warning(
+                f"{folder} is for another problem, so its statistics are taken over, but no kernels."
+            )
+            return inheritance, []
+        elites = [one for one in history.elites(history.bench.key) if one.plan.mutator != SEED]
+        name = folder.resolve().name
+        return inheritance, [
+            Seed(f"{one.id} of the campaign {name}", old.source_of(one.id), False) for one in elites
+        ]
+
+
+async def judged(seeds: Sequence[Seed], pool: Pool) -> list[tuple[Seed, Verdict]]:
     results = []
     for seed in {fingerprint(seed.source): seed for seed in seeds}.values():
-        if not seed.runs_on(judge.bench.device):
-            kind = backend_of(seed.source)
-            raise UsageError(
-                f"the seed {seed.name} is a {kind} kernel, which cannot be timed on {judge.bench.device}"
+        if seed.runs_on(pool.bench.device):
+            verdict = await pool.evaluate(seed.source)
+            results.append((seed, verdict))
+            fault = (
+                None
+                if verdict.ok
+                else f"the judge rejects the seed {seed.name}: {verdict.stage}: {verdict.reason}"
             )
-        verdict = judge.evaluate(seed.source)
-        if not verdict.ok:
-            raise UsageError(f"the judge rejects the seed {seed.name}: {verdict.stage}: {verdict.reason}")
-        results.append((seed, verdict))
+        else:
+            kind, device = backend_of(seed.source), pool.bench.device
+            fault = f"the seed {seed.name} is a {kind} kernel, which cannot be timed on {device}"
+        if fault and seed.required:
+            raise UsageError(fault)
+        if fault:
+            _log.warning(f"Going on, though {fault}")
     return results

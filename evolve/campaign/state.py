@@ -1,46 +1,71 @@
 """A campaign's store, with everything that is derived from it."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 from evolve import config
+from evolve.config import Settings
+from evolve.errors import UsageError
+from evolve.plugins import Plugins
 from evolve.population import Archipelago
-from evolve.records import Record
-from evolve.store import History, Store
+from evolve.records import Bench, Record, Setup
+from evolve.store import History, Store, bulk_loading
 
 
 class State:
     """Memory changes only by reading the log, so a resumed campaign is the campaign that stopped."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, settings: Settings, bench: Bench, plugins: Plugins) -> None:
         self.store = store
+        self.settings = settings
+        self.plugins = plugins
         self.history = History()
-        log = list(store.read())
-        for _, record in log:
-            self.history.observe(record)
-        self.settings = config.validate(self.history.setup.settings, "the campaign's settings")
-        self.population = Archipelago(self.settings, self.history.bench)
-        for _, record in log:
-            self.population.observe(record)
-        self._seen = log[-1][0]
+        self.population = Archipelago(settings, bench, plugins)
+        self._seen = 0
+        self._failure: UsageError | None = None
+        with bulk_loading():
+            self.catch_up()
+
+    @classmethod
+    def as_stored(cls, store: Store) -> Self:
+        """Under the settings and on the bench of its last run."""
+        settings = config.validate(store.latest(Setup).settings, "the campaign's settings")
+        return cls(store, settings, store.latest(Bench), Plugins())
 
     def catch_up(self) -> None:
         """Read what was appended since, by this process or another."""
+        if self._failure:
+            raise self._failure
         for seq, record in self.store.read(after=self._seen):
             self.history.observe(record)
             self.population.observe(record)
             self._seen = seq
 
     def record(self, *records: Record) -> None:
-        self.store.append(*records)
-        self.catch_up()
+        if records:
+            self.store.append(*records)
+            self.catch_up()
 
     @contextmanager
     def step(self) -> Iterator[None]:
         """Decide and record as one step, which no other process can come between."""
-        with self.store.transaction():
-            self.catch_up()
-            yield
+        committed = None
+        try:
+            with self.store.transaction():
+                self.catch_up()
+                committed = self._seen
+                yield
+        except UsageError as error:
+            # Memory now holds records that were rolled back, so nothing more may be decided from it.
+            if committed not in (None, self._seen):
+                self._failure = error
+            raise
+
+    def rng(self, purpose: str) -> random.Random:
+        """It depends on the log alone, and so needs no saving."""
+        return random.Random(f"{self.settings.seed} {len(self.history.plans)} {purpose}")
 
     def source_of(self, candidate: str) -> str:
         return self.store.text(self.history.candidates[candidate].source)

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import evolve
-from evolve.cli import output
+from evolve.cli import output, prompt_commands, tables
+from evolve.cli.parameters import CandidateId, Config, Device, Folder, Json, Problem
 from evolve.errors import read_text
 
 app = typer.Typer(
@@ -18,13 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Problem = Annotated[
-    str, typer.Argument(metavar="PROBLEM", help="A library name or a KernelBench-format file.")
-]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A campaign's folder.")]
-CandidateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A candidate; the best if left out.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; a GPU if there is one.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+app.add_typer(prompt_commands.app, name="prompt")
 
 
 @app.command()
@@ -33,9 +28,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The campaign's folder; runs/NAME if left out.")
     ] = None,
-    config: Annotated[
-        Path | None, typer.Option("--config", "-c", help="Settings, as in islands.yaml.")
-    ] = None,
+    config: Config = None,
     seed_kernel: Annotated[
         list[Path] | None, typer.Option(help="A kernel to start from; may be repeated.")
     ] = None,
@@ -45,20 +38,32 @@ def run(
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Stop at this much running time, likewise.")] = None,
     usd: Annotated[float | None, typer.Option(help="Stop at this much LLM spend, likewise.")] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option("--from", help="An older campaign, whose statistics and elites to start from."),
+    ] = None,
+    pilot: Annotated[
+        bool, typer.Option("--pilot", help="Make a few attempts, and project the cost and the duration.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Start a campaign, or resume the one in the folder."""
-    from evolve import campaign
+    from evolve import campaign, genealogy
     from evolve.cli.live import watching
 
-    request = campaign.Request(problem, out, config, seed_kernel or (), device, evals, minutes, usd)
+    limits = {"evals": evals, "minutes": minutes, "usd": usd}
+    request = campaign.Request(problem, out, config, seed_kernel or (), device, limits, start_from, pilot)
     with watching(sys.stderr if as_json else sys.stdout) as watch:
         ending = campaign.run(request, watch)
-    summary = evolve.Campaign(ending.folder).status()
+    summary = genealogy.status(ending.history)
     if as_json:
-        output.as_json(summary, stopped=ending.reason, winner=ending.winner and str(ending.winner))
+        more = {"projection": ending.projection} if pilot else {}
+        output.as_json(summary, winner=ending.winner and str(ending.winner), **more)
+    elif pilot:
+        output.status(summary)
+        tables.projection(ending.projection)
     else:
-        output.ending(ending, summary, problem)
+        output.ending(ending, summary, [problem, *(["-c", str(config)] if config else [])])
 
 
 @app.command()
@@ -109,6 +114,20 @@ def log(folder: Folder, as_json: Json = False) -> None:
 
 
 @app.command()
+def ideas(
+    folder: Folder,
+    count: Annotated[int, typer.Option("-n", min=1, help="Rows of each table; JSON has them all.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List tags, models and ideas, with their trials, wins, gain and cost."""
+    scores = evolve.Campaign(folder).ideas()
+    if as_json:
+        output.as_json(scores)
+    else:
+        tables.ideas(scores, count)
+
+
+@app.command()
 def show(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
     """Print a kernel's source, verbatim."""
     campaign = evolve.Campaign(folder)
@@ -143,6 +162,24 @@ def tell(
     """Answer a prompt. Exits with 1 if the reply is of no use."""
     reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file")
     receipt = evolve.Campaign(folder).tell(id, reply)
+    (output.as_json if as_json else output.receipt)(receipt)
+    raise typer.Exit(1 if receipt.reason else 0)
+
+
+@app.command()
+def add(
+    folder: Folder,
+    kernel: Annotated[
+        Path | None, typer.Argument(metavar="[KERNEL]", help="A file that defines ModelNew.")
+    ] = None,
+    idea: Annotated[str | None, typer.Option(help="An idea to implement, or the one in KERNEL.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="A tag for the idea; may be repeated.")] = None,
+    parent: Annotated[str | None, typer.Option(help="The candidate that KERNEL was made from.")] = None,
+    island: Annotated[str | None, typer.Option(help="The island; one that suits if left out.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add a kernel or an idea of your own, even while the campaign runs. Exits with 1 on a duplicate."""
+    receipt = evolve.Campaign(folder).add(kernel, idea=idea, tags=tag or (), parent=parent, island=island)
     (output.as_json if as_json else output.receipt)(receipt)
     raise typer.Exit(1 if receipt.reason else 0)
 

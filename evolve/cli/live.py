@@ -37,13 +37,21 @@ class _Lines(logging.Handler):
 
 
 @contextmanager
-def watching(stream: TextIO) -> Iterator[Callable[[Progress], None] | None]:
-    """Show the log while inside. Yields what to call with each snapshot, if there is a terminal."""
+def logging_to(stream: TextIO) -> Iterator[Console]:
     console = Console(file=stream, force_terminal=stream.isatty())
     logger, handler = logging.getLogger("evolve"), _Lines(console)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
+        yield console
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def watching(stream: TextIO) -> Iterator[Callable[[Progress], None] | None]:
+    """Show the log while inside. Yields what to call with each snapshot, if there is a terminal."""
+    with logging_to(stream) as console:
         if console.is_terminal:
             # Drawing takes a core from CPU timings, so it happens only when there is a snapshot.
             starting = Text("Measuring PyTorch and the seeds…", "dim")
@@ -52,8 +60,6 @@ def watching(stream: TextIO) -> Iterator[Callable[[Progress], None] | None]:
                 yield lambda progress: live.update(view(progress), refresh=True)
         else:
             yield None
-    finally:
-        logger.removeHandler(handler)
 
 
 def view(progress: Progress) -> Group:

@@ -31,22 +31,22 @@ def as_json(result: Any, **more: object) -> None:
 
 def verdict(result: Verdict) -> None:
     if not result.ok:
-        _say(f"rejected at {result.stage}: {result.reason}")
+        say(f"rejected at {result.stage}: {result.reason}")
     elif result.time_us is None:
-        _say("correct, not timed")
+        say("correct, not timed")
     else:
-        _say(f"correct: {format_time(result.time_us)}, {result.speedup:.2f}× the speed of eager PyTorch")
+        say(f"correct: {format_time(result.time_us)}, {result.speedup:.2f}× the speed of eager PyTorch")
     for one in result.timings:
         interval = f"{format_time(one.low_us)} to {format_time(one.high_us)}"
         rate = f"{one.tflop_per_s:.3g} TFLOP/s" if one.bound == "compute" else f"{one.gb_per_s:,.1f} GB/s"
         launch = f"; launching takes the host {format_time(one.launch_us)}" if one.launch_us else ""
-        _say(f"  {one.shape}: {format_time(one.time_us)} (95% interval {interval}, {one.calls} calls)")
-        _say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
+        say(f"  {one.shape}: {format_time(one.time_us)} (95% interval {interval}, {one.calls} calls)")
+        say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
     for baseline in result.baselines:
-        _say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}")
+        say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}")
     if result.own_share is not None:
         memory = f"; it allocates {result.peak_bytes / 1e6:,.1f} MB" if result.peak_bytes else ""
-        _say(f"  one profiled call, {result.own_share:.0%} in its own kernels{memory}:")
+        say(f"  one profiled call, {result.own_share:.0%} in its own kernels{memory}:")
     for kernel in result.kernels:
         uses = {
             "registers": kernel.registers,
@@ -54,50 +54,57 @@ def verdict(result: Verdict) -> None:
             "B shared": kernel.shared_bytes,
         }
         resources = "".join(f", {amount} {what}" for what, amount in uses.items() if amount is not None)
-        _say(f"    {format_time(kernel.time_us):>9}  {kernel.name} ×{kernel.launches}{resources}")
+        say(f"    {format_time(kernel.time_us):>9}  {kernel.name} ×{kernel.launches}{resources}")
     if result.tolerance_used is not None:
-        _say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
+        say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
     for note in result.notes:
-        _say(f"  note: {note}")
+        say(f"  note: {note}")
 
 
 def findings(sections: dict[str, dict[str, Any]]) -> None:
     for title, found in sections.items():
-        _say(title)
+        say(title)
         for name, value in found.items():
-            _say(f"  {name:<40} {'yes' if value is True else value or 'no'}")
+            say(f"  {name:<40} {'yes' if value is True else value or 'no'}")
 
 
 def status(summary: Status) -> None:
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary.outcomes.items())
     unpriced = f", and {summary.unpriced_replies} of unknown price" if summary.unpriced_replies else ""
-    _say(f"{summary.problem} on {summary.hardware}")
-    _say(f"  best         {_best(summary)}")
+    if summary.stopped:
+        say(f"Stopped: {summary.stopped.rstrip('.')}.")
+    say(f"{summary.problem} on {summary.hardware}")
+    say(f"  best         {_best(summary)}")
     if summary.best and summary.compiled_us:
         ratio = summary.compiled_us / summary.best.time_us
-        _say(f"               {ratio:.2f}× torch.compile's ({format_time(summary.compiled_us)})")
-    _say(f"  attempts     {summary.attempts}" + (f": {outcomes}" if outcomes else ""))
-    _say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
-    _say(f"  migrations   {summary.migrations}")
-    _say(f"  replies      {summary.replies} (${summary.usd:.2f}{unpriced})")
+        say(f"               {ratio:.2f}× torch.compile's ({format_time(summary.compiled_us)})")
+    say(f"  attempts     {summary.attempts}" + (f": {outcomes}" if outcomes else ""))
+    say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
+    say(
+        f"  migrations   {summary.migrations}"
+        + (f", and {summary.restarts} restarts" if summary.restarts else "")
+    )
+    say(f"  replies      {summary.replies} ({summary.tokens:,} tokens, ${summary.usd:.2f}{unpriced})")
 
 
-def ending(end: Ending, summary: Status, problem: str) -> None:
+def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
     folder = shlex.quote(str(end.folder))
-    _say(f"\nStopped: {end.reason}.")
+    say("")
     status(summary)
     steps = {}
     if end.winner:
-        _say(f"  winner       {end.winner}")
+        say(f"  winner       {end.winner}")
         steps[f"evolve lineage {folder}"] = "how the winner came to be"
     if end.wants_replies:
         steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
     else:
-        steps[f"evolve log {folder}"] = "every attempt"
-        steps[f"evolve run {shlex.quote(problem)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
-    _say("\nNext:")
+        steps[f"evolve {'ideas' if summary.replies else 'log'} {folder}"] = (
+            "which ideas paid" if summary.replies else "every attempt"
+        )
+        steps[f"evolve run {shlex.join(arguments)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
+    say("\nNext:")
     for command, purpose in steps.items():
-        _say(f"  {command:<{max(map(len, steps))}}  # {purpose}")
+        say(f"  {command:<{max(map(len, steps))}}  # {purpose}")
 
 
 def lineage(steps: list[Step]) -> None:
@@ -111,10 +118,10 @@ def lineage(steps: list[Step]) -> None:
             )
         )
         tags = f"  [{', '.join(step.tags)}]" if step.tags else ""
-        _say(f"{step.id}  {format_time(step.time_us):>9}  {gain:>6}  {origin}{tags}")
+        say(f"{step.id}  {format_time(step.time_us):>9}  {gain:>6}  {origin}{tags}")
         moves = [f"Migrated to {', '.join(step.migrated_to)}."] if step.migrated_to else []
         for line in textwrap.wrap(step.idea, 96) + moves:
-            _say(f"    {line}")
+            say(f"    {line}")
 
 
 def log(entries: list[Entry]) -> None:
@@ -123,25 +130,31 @@ def log(entries: list[Entry]) -> None:
         columns = (
             f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
         )
-        _say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail[:200]}")
+        say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail[:200]}")
 
 
 def questions(asked: list[Question], folder: Path) -> None:
     tell = f"evolve tell {shlex.quote(str(folder))}"
     for question in asked:
-        _say(f"===== {question.mutator}; answer with: {tell} {question.id} FILE =====\n")
-        _say(question.prompt)
+        say(f"===== {question.mutator}; answer with: {tell} {question.id} FILE =====\n")
+        say(question.prompt)
     if not asked:
-        _say("There is nothing to ask: no mutator of this campaign has a prompt to write now.")
+        say("There is nothing to ask: no mutator of this campaign has a prompt to write now.")
 
 
 def receipt(result: Receipt) -> None:
     if result.outcome is Outcome.PENDING:
-        _say(f"pending: the next `evolve run` judges the candidate {result.candidate}")
+        say(f"pending: `evolve run` judges the candidate {result.candidate}, at once if it is running")
     elif result.outcome is Outcome.IDEAS:
-        _say(f"ideas: {len(result.ideas)} stored; `evolve ask` has prompts to implement them")
+        say(f"ideas: {len(result.ideas)} stored, for the next prompts to implement")
     else:
-        _say(f"{result.outcome}: {result.reason}")
+        say(f"{result.outcome}: {result.reason}")
+
+
+def copied(name: str, path: Path) -> None:
+    say(f"Wrote {path}. To use it, name it in islands.yaml, beside the other mutators that are to run:\n")
+    say(f"  mutators:\n    {name}: {{prompt: {json.dumps(str(path))}}}\n")
+    say(f"To see it on a real parent: evolve prompt preview DIR {shlex.quote(str(path))} --as {name}")
 
 
 def standing(best_us: float, seed_us: float | None, eager_us: float) -> str:
@@ -155,5 +168,5 @@ def _best(summary: Status) -> str:
     return f"{summary.best.id}, {standing(summary.best.time_us, summary.seed_us, summary.eager_us)}"
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(printable(text))

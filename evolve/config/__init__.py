@@ -1,24 +1,32 @@
 """islands.yaml as typed settings."""
 
+from evolve.config.models import LLMSettings
 from evolve.config.reading import read_settings, validate
 from evolve.config.schema import (
     BudgetSettings,
     FitnessSettings,
+    HookSettings,
     IslandSettings,
-    LLMSettings,
     MigrationSettings,
     MutatorSettings,
     Settings,
+    needs_llm,
 )
+from evolve.config.storing import for_storage
+from evolve.config.values import is_plug_in
 
 __all__ = [
     "BudgetSettings",
     "FitnessSettings",
+    "HookSettings",
     "IslandSettings",
     "LLMSettings",
     "MigrationSettings",
     "MutatorSettings",
     "Settings",
+    "for_storage",
+    "is_plug_in",
+    "needs_llm",
     "read_settings",
     "validate",
 ]

@@ -6,5 +6,6 @@ new worker (`worker/`). The modules beside those two are shared by both.
 """
 
 from evolve.fitness.client import Judge, Rival, require_compiler
+from evolve.fitness.pool import LocalPool, Pool
 
-__all__ = ["Judge", "Rival", "require_compiler"]
+__all__ = ["Judge", "LocalPool", "Pool", "Rival", "require_compiler"]

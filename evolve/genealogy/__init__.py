@@ -1,6 +1,7 @@
 """What happened in a campaign, and how its winner came to be. This layer only reads the store."""
 
+from evolve.genealogy.ideas import Score, Scores, ideas
 from evolve.genealogy.lineage import Step, lineage
 from evolve.genealogy.status import Entry, Status, attempts, status
 
-__all__ = ["Entry", "Status", "Step", "attempts", "lineage", "status"]
+__all__ = ["Entry", "Score", "Scores", "Status", "Step", "attempts", "ideas", "lineage", "status"]

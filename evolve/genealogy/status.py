@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from evolve.records import Outcome, Plan, Timing
+from evolve.records import Outcome, Plan, Stop, Timing
 from evolve.store import History
 
 
@@ -34,6 +34,9 @@ class Status:
     compiled_us: float | None  # torch.compile, once it has been timed
     seed_us: float | None
     best: Best | None
+    tokens: int
+    restarts: int
+    stopped: str | None  # why the last run ended; None while it runs, or if it was killed
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Entry:
     reason: str | None
     candidate: str | None
     time_us: float | None
+    template: str | None  # the hash of its prompt's template
+    model: str | None
+    usd: float | None
 
 
 def status(history: History) -> Status:
@@ -64,6 +70,9 @@ def status(history: History) -> Status:
         compiled_us=compiled.time_us if (compiled := history.compiled()) else None,
         seed_us=history.seed_us(),
         best=_best(history),
+        tokens=history.tokens,
+        restarts=len(history.restarts),
+        stopped=history.phase.reason if isinstance(history.phase, Stop) else None,
     )
 
 
@@ -93,5 +102,17 @@ def _best(history: History) -> Best | None:
 def _entry(history: History, plan: Plan) -> Entry:
     end = history.outcome(plan.id)
     time_us = history.time_us(end.candidate) if end.candidate else None
-    idea = plan.idea.text if plan.idea else None
-    return Entry(plan.id, plan.island, plan.mutator, idea, end.outcome, end.reason, end.candidate, time_us)
+    prompt, reply = history.prompts.get(plan.id), history.replies.get(plan.id)
+    return Entry(
+        id=plan.id,
+        island=plan.island,
+        mutator=plan.mutator,
+        idea=plan.idea.text if plan.idea else None,
+        outcome=end.outcome,
+        reason=end.reason,
+        candidate=end.candidate,
+        time_us=time_us,
+        template=prompt.template if prompt else None,
+        model=reply.model if reply else None,
+        usd=reply.usd if reply else None,
+    )

@@ -1,6 +1,7 @@
 """Language models behind one small interface, with retries and prices."""
 
-from evolve.llm.model import Model, default_models, keys_found
+from evolve.llm.keys import Redactor, default_models, keys_found
+from evolve.llm.model import Model
 from evolve.llm.provider import Completion, Unavailable
 
-__all__ = ["Completion", "Model", "Unavailable", "default_models", "keys_found"]
+__all__ = ["Completion", "Model", "Redactor", "Unavailable", "default_models", "keys_found"]

@@ -10,7 +10,8 @@ from google import genai
 from google.genai import errors, types
 
 from evolve.config import LLMSettings
-from evolve.llm.provider import Completion, ProviderError, Unavailable, Unreachable, seconds
+from evolve.llm.provider import Completion, ProviderError, QuotaSpent, Unreachable, seconds
+from evolve.records import CUT_OFF
 
 
 class Gemini:
@@ -32,7 +33,7 @@ class Gemini:
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
         )
 
-    async def complete(self, prompt: str) -> Completion:
+    async def complete(self, prompt: str, stable: int) -> Completion:
         with _translated_errors():
             response = await self._client.aio.models.generate_content(
                 model=self._model, contents=prompt, config=self._config
@@ -67,7 +68,7 @@ def _fault(response: types.GenerateContentResponse) -> str | None:
         return f"the prompt was blocked ({response.prompt_feedback.block_reason.value})"
     finish = response.candidates[0].finish_reason if response.candidates else None
     if finish in (types.FinishReason.MAX_TOKENS, types.FinishReason.CONTINUATION):
-        return "the reply was cut off at the token limit"
+        return CUT_OFF
     return None if finish in (None, types.FinishReason.STOP) else f"the reply was blocked ({finish.value})"
 
 
@@ -78,7 +79,7 @@ def _translated_errors() -> Iterator[None]:
     except errors.APIError as error:
         details, message = json.dumps(error.details, default=str), str(error.message or error.status)
         if error.code == 429 and re.search(r"PerDay|limit: 0\b", details):
-            raise Unavailable(f"its quota is used up: {message}") from None
+            raise QuotaSpent(message) from None
         delay = re.search(r'"retryDelay": "([^"]+)"', details)
         status = (
             401 if re.search("API_KEY_INVALID|API key not valid", details) else error.code

@@ -7,9 +7,10 @@ from typing import Any
 import openai
 
 from evolve.config import LLMSettings
-from evolve.llm.provider import Completion, ProviderError, Unavailable, Unreachable, seconds
+from evolve.llm.provider import Completion, ProviderError, QuotaSpent, Unreachable, field, seconds
+from evolve.records import CUT_OFF
 
-_FAULTS = {"length": "the reply was cut off at the token limit", "content_filter": "the reply was blocked"}
+_FAULTS = {"length": CUT_OFF, "content_filter": "the reply was blocked"}
 
 
 class OpenAICompatible:
@@ -27,22 +28,21 @@ class OpenAICompatible:
         self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self._options["model"] = model
 
-    async def complete(self, prompt: str) -> Completion:
+    async def complete(self, prompt: str, stable: int) -> Completion:
         with _translated_errors():
             response = await self._client.chat.completions.create(
                 messages=[{"role": "user", "content": prompt}], **self._options
             )
-        # The SDK validates nothing, so any field may be missing, and HTML arrives as a str.
-        if isinstance(response, str):
+        if isinstance(response, str):  # how the SDK returns HTML
             raise ProviderError(f"the server's answer is not JSON: {response[:80]!r}")
         choice = (getattr(response, "choices", None) or [None])[0]
-        text = _field(choice, "message", "content")
+        text = field(choice, "message", "content")
         return Completion(
             text=text if isinstance(text, str) else "",
-            fault=_FAULTS.get(_field(choice, "finish_reason")),
-            input_tokens=_field(response, "usage", "prompt_tokens") or 0,
-            cached_tokens=_field(response, "usage", "prompt_tokens_details", "cached_tokens") or 0,
-            output_tokens=_field(response, "usage", "completion_tokens") or 0,
+            fault=_FAULTS.get(field(choice, "finish_reason")),
+            input_tokens=field(response, "usage", "prompt_tokens") or 0,
+            cached_tokens=field(response, "usage", "prompt_tokens_details", "cached_tokens") or 0,
+            output_tokens=field(response, "usage", "completion_tokens") or 0,
         )
 
     async def probe(self) -> None:
@@ -51,12 +51,6 @@ class OpenAICompatible:
 
     async def close(self) -> None:
         await self._client.close()
-
-
-def _field(value: Any, *names: str) -> Any:
-    for name in names:
-        value = getattr(value, name, None)
-    return value
 
 
 @contextmanager
@@ -68,7 +62,7 @@ def _translated_errors() -> Iterator[None]:
             error.body.get("message", error.message) if isinstance(error.body, dict) else error.message
         )
         if error.code == "insufficient_quota":
-            raise Unavailable(f"its quota is used up: {message}") from None
+            raise QuotaSpent(message) from None
         delay = seconds(error.response.headers.get("retry-after"))
         raise ProviderError(message, error.status_code, retry_after=delay) from None
     except (openai.APITimeoutError, ValueError) as error:

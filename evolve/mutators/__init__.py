@@ -1,11 +1,20 @@
 """Plans in, source out: prompts for an LLM, readers of its replies, and the knob tuner."""
 
-from evolve.mutators.ideas import read_ideas
+from evolve.mutators.ideas import clean_idea, read_ideas
 from evolve.mutators.knobs import Knobs
-from evolve.mutators.patch import apply_reply
-from evolve.mutators.prompting import Brief, Failure, Kernel, Prompts, Trial
+from evolve.mutators.patch import apply_reply, check_blocks
+from evolve.mutators.prompting import (
+    Brief,
+    Failure,
+    Kernel,
+    Prompts,
+    Rendering,
+    Sibling,
+    Win,
+    built_in_prompt,
+)
 from evolve.mutators.reply import Unusable
-from evolve.mutators.tune import Tuner
+from evolve.mutators.tune import propose
 
 __all__ = [
     "Brief",
@@ -13,9 +22,14 @@ __all__ = [
     "Kernel",
     "Knobs",
     "Prompts",
-    "Trial",
-    "Tuner",
+    "Rendering",
+    "Sibling",
     "Unusable",
+    "Win",
     "apply_reply",
+    "built_in_prompt",
+    "check_blocks",
+    "clean_idea",
+    "propose",
     "read_ideas",
 ]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +40,11 @@ def _idea(item: Any) -> Idea | None:
         return None
     tags = item.get("tags")
     names = tags.split(",") if isinstance(tags, str) else tags if isinstance(tags, list) else []
-    cleaned = ("-".join(re.findall(r"[^\W_]+", str(name).lower()))[:40] for name in names)
+    return clean_idea(text, names)
+
+
+def clean_idea(text: str, tags: Iterable[object]) -> Idea:
+    """One line of bounded length, and a few tags in the form memory-access."""
+    cleaned = ("-".join(re.findall(r"[^\W_]+", str(name).lower()))[:40] for name in tags)
     printable = " ".join(text.split())[:_LONGEST_IDEA].encode(errors="replace").decode()
     return Idea(printable, tuple(dict.fromkeys(filter(None, cleaned)))[:_MOST_TAGS])

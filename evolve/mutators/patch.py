@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from difflib import SequenceMatcher
+from itertools import zip_longest
 
 from evolve.mutators import blocks
 from evolve.mutators.reply import Edit, Unusable, answer_of, edits_in, fenced_blocks
+from evolve.source import bound_names, missing_names, parse
 
 _DEFINES_MODEL = re.compile(r"^(class ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 _MOST_LINES_QUOTED = 12
@@ -23,20 +26,45 @@ def apply_reply(reply: str, parent: str | None) -> str:
         source = "\n".join(lines)
     else:
         source = _whole_file(text)
-    if parent and (fixed := blocks.fixed_lines(parent)) and blocks.fixed_lines(source) != fixed:
-        raise Unusable("the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END")
+    if parent:
+        check_blocks(parent, source)
     return source
+
+
+def check_blocks(parent: str, child: str) -> None:
+    """Raises Unusable if the child differs outside the parent's evolve blocks."""
+    fixed = blocks.fixed_lines(parent)
+    for old, new in zip_longest(fixed, blocks.fixed_lines(child) if fixed else []):
+        if old != new:
+            what = f"This must stay as it is:\n{old}" if old else f"This may not be added there:\n{new}"
+            raise Unusable(f"the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END. {what}")
 
 
 def _whole_file(text: str) -> str:
     code = fenced_blocks(text)
     if files := [block for block in code if _DEFINES_MODEL.search(block)]:
-        return files[-1]
+        return _with_its_parts(files[-1], [block for block in code if block not in files])
     if code:
         raise Unusable("the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew")
     if _DEFINES_MODEL.search(text):
         return text
     raise Unusable("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
+
+
+def _with_its_parts(file: str, others: list[str]) -> str:
+    """A file may come in several blocks. Those that define what it lacks go in front, in their order."""
+    trees = {}
+    for block in [*others, file]:
+        with suppress(SyntaxError):
+            trees[block] = parse(block)
+    taken = [file]
+    while file in trees:
+        lacking = missing_names(parse("\n".join(taken)))
+        suppliers = [one for one in trees if one not in taken and lacking & bound_names(trees[one])]
+        if not suppliers:
+            break
+        taken.append(suppliers[-1])
+    return "\n".join(block for block in dict.fromkeys([*others, file]) if block in taken)
 
 
 def _apply(edit: Edit, lines: list[str], which: str) -> list[str]:

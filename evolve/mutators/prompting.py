@@ -14,6 +14,9 @@ from evolve.errors import UsageError, suggest
 from evolve.records import Backend, Bench, Idea, KernelUse, Problem, Shape, Timing
 from evolve.source import digest
 
+_BUILT_IN = Path(__file__).with_name("prompts")
+_STABLE_PART = "parts/task.md"
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -27,11 +30,20 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Sibling:
     """Something that was tried on the parent, and how it went."""
 
     idea: Idea
     result: str
+
+
+@dataclass(frozen=True)
+class Win:
+    """A change that paid on another kernel."""
+
+    idea: Idea
+    gain: float
+    diff: str
 
 
 @dataclass(frozen=True)
@@ -51,8 +63,26 @@ class Brief:
     idea: Idea
     parent: Kernel | None = None
     mate: Kernel | None = None
-    tried: tuple[Trial, ...] = ()
+    tried: tuple[Sibling, ...] = ()
     failure: Failure | None = None
+    notes: tuple[str, ...] = ()
+    wins: tuple[Win, ...] = ()
+    promising: tuple[str, ...] = ()  # tags, drawn by their record
+    stalled: bool = False
+
+
+@dataclass(frozen=True)
+class Rendering:
+    text: str
+    template: str  # its hash
+    stable: int  # the length of the start that it shares with other prompts
+
+
+def built_in_prompt(name: str) -> str:
+    names = [path.stem for path in _BUILT_IN.glob("*.md")]
+    if name not in names:
+        raise UsageError(f"there is no built-in prompt '{name}'; {suggest(name, names)}")
+    return (_BUILT_IN / f"{name}.md").read_text(encoding="utf-8")
 
 
 class Prompts:
@@ -60,25 +90,29 @@ class Prompts:
 
     def __init__(self, templates: Mapping[str, str]) -> None:
         self._own = templates
-        self._compiled: dict[str, jinja2.Template] = {}
+        self._compiled: dict[str, tuple[jinja2.Template, str]] = {}  # with its hash
+        self._shows_idea: dict[str, bool] = {}
         # A campaign folder carries its templates, and may come from someone else.
         self._jinja = SandboxedEnvironment(
-            loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
+            loader=jinja2.FileSystemLoader(_BUILT_IN),
+            auto_reload=False,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
 
-    def render(self, mutator: str, settings: MutatorSettings, brief: Brief) -> tuple[str, str]:
-        """The prompt, and the hash of its template."""
-        name = settings.prompt or f"{mutator}.md"
-        source = self._own[name] if settings.prompt else self._built_in(name)
+    def render(self, mutator: str, settings: MutatorSettings, brief: Brief) -> Rendering:
+        name = settings.prompt or f"the built-in {mutator}"
         try:
-            if source not in self._compiled:
-                self._check_names(name, source)
-                self._compiled[source] = self._jinja.from_string(source)
-            return self._compiled[source].render(vars(brief)).strip() + "\n", digest(source)
+            if name not in self._compiled:
+                self._compiled[name] = self._compile(
+                    name, self._own[name] if settings.prompt else built_in_prompt(mutator)
+                )
+            template, version = self._compiled[name]
+            text = template.render(vars(brief)).strip() + "\n"
+            start = self._jinja.get_template(_STABLE_PART).render(vars(brief))
+            return Rendering(text, version, len(start) if text.startswith(start) else 0)
         except jinja2.TemplateNotFound as error:
             raise UsageError(
                 f"the prompt {name} includes '{error.name}', which is not a built-in part"
@@ -88,22 +122,25 @@ class Prompts:
 
     def shows_idea(self, path: str) -> bool:
         """Whether a user's template passes the plan's idea on to the model."""
-        return "idea" in meta.find_undeclared_variables(self._jinja.parse(self._own[path]))
+        if path not in self._shows_idea:
+            self._shows_idea[path] = "idea" in meta.find_undeclared_variables(
+                self._jinja.parse(self._own[path])
+            )
+        return self._shows_idea[path]
 
     def check(self, mutator: str, settings: MutatorSettings) -> None:
         """Render on made-up values, to find a mistake before the campaign starts."""
         self.render(mutator, settings, _sample_brief(mutator))
 
-    def _built_in(self, name: str) -> str:
-        assert self._jinja.loader
-        return self._jinja.loader.get_source(self._jinja, name)[0]
-
-    def _check_names(self, name: str, source: str) -> None:
-        known = [field.name for field in fields(Brief)]
-        for variable in sorted(meta.find_undeclared_variables(self._jinja.parse(source)) - set(known)):
+    def _compile(self, name: str, source: str) -> tuple[jinja2.Template, str]:
+        """The hash covers the built-in parts too, if it includes any, for those change between releases."""
+        known, tree = [field.name for field in fields(Brief)], self._jinja.parse(source)
+        for variable in sorted(meta.find_undeclared_variables(tree) - set(known)):
             raise UsageError(
                 f"the prompt {name} uses the unknown variable '{variable}'; {suggest(variable, known)}"
             )
+        parts = sorted(_BUILT_IN.glob("parts/*")) if list(meta.find_referenced_templates(tree)) else []
+        return self._jinja.from_string(source), digest(source, *(part.read_bytes() for part in parts))
 
 
 def _line_of(error: Exception) -> str:
@@ -141,6 +178,9 @@ def _sample_brief(mutator: str) -> Brief:
         idea,
         parent=timed,
         mate=timed if mutator == "crossover" else None,
-        tried=(Trial(idea, "slower"),),
+        tried=(Sibling(idea, "slower"),),
         failure=Failure("A reason.", "A reply.") if mutator == "repair" else None,
+        notes=("A note.",),
+        wins=(Win(idea, 1.1, "+a line"),),
+        promising=idea.tags,
     )

@@ -22,8 +22,8 @@ class Edit:
 
 def answer_of(reply: str) -> str:
     """The reply without its thinking, and with Unix line ends."""
-    text = reply.replace("\r\n", "\n").rpartition("</think>")[2]
-    if text.lstrip().startswith("<think>"):
+    text = re.split(r"</think(?:ing)?>", reply.replace("\r\n", "\n"))[-1]
+    if re.match(r"\s*<think(ing)?>", text):
         raise Unusable("the reply was cut off while thinking")
     if not text.strip():
         raise Unusable("the reply is empty")
@@ -47,7 +47,8 @@ def edits_in(text: str) -> list[Edit]:
             )
         elif sides and not _FENCE.fullmatch(line):
             sides[-1].append(line)
-    if sides:
+    last = text.rstrip().rpartition("\n")[2].strip()
+    if sides or (edits and last and "<<<<<<< SEARCH".startswith(last)):
         raise Unusable(f"the reply is cut off: edit {len(edits) + 1} has no >>>>>>> REPLACE line")
     return edits
 

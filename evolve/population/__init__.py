@@ -1,8 +1,21 @@
-"""Islands, selection and migration. This layer makes plans; it has no I/O and no clock."""
+"""Islands, selection, migration and idea statistics. This layer makes plans; it has no I/O and no clock."""
 
 from evolve.population.archipelago import Archipelago
 from evolve.population.island import Island
+from evolve.population.ledger import Ledger, Trial, tally
 from evolve.population.members import Member
-from evolve.population.playbook import TAGS
+from evolve.population.odds import draw_tags, pick_model
+from evolve.population.playbook import TAGS, ideas_for
 
-__all__ = ["TAGS", "Archipelago", "Island", "Member"]
+__all__ = [
+    "TAGS",
+    "Archipelago",
+    "Island",
+    "Ledger",
+    "Member",
+    "Trial",
+    "draw_tags",
+    "ideas_for",
+    "pick_model",
+    "tally",
+]

@@ -1,11 +1,20 @@
-"""All the islands of a campaign, derived from its log, and the migrations between them."""
+"""All the islands of a campaign, derived from its log, with the migrations and restarts between them."""
 
+import random
 from collections import Counter, defaultdict
 
 from evolve.config import Settings
+from evolve.plugins import Plugins
 from evolve.population.island import Island
+from evolve.population.ledger import Ledger
 from evolve.population.members import Member
+from evolve.population.odds import draw_tags
+from evolve.population.playbook import ideas_for
+from evolve.population.selection import Selector
+from evolve.population.turns import Turns
 from evolve.records import (
+    CUT_OFF,
+    MANUAL,
     Attempt,
     Bench,
     Candidate,
@@ -14,51 +23,68 @@ from evolve.records import (
     Migration,
     Outcome,
     Plan,
+    Prompt,
     Record,
     Reply,
+    Restart,
 )
 from evolve.source import DEVICE_BACKENDS
 
+_TAGS_AFTER_RESTART = 3
+
 
 class Archipelago:
-    def __init__(self, settings: Settings, bench: Bench) -> None:
+    def __init__(self, settings: Settings, bench: Bench, plugins: Plugins) -> None:
         backend = DEVICE_BACKENDS[bench.device][0]
+        self.ledger = Ledger()
         self.islands = {
-            one.name: Island(one, settings.mutators_of(one), one.backend or backend)
+            one.name: Island(
+                one,
+                settings.mutators_of(one),
+                one.backend or backend,
+                self.ledger,
+                Selector(one.selection, plugins),
+            )
             for one in settings.islands
         }
+        self.are_apart = settings.migration.topology == "none"
         self._migration = settings.migration
         self._bench = bench.key
+        self._prompting = Turns(dict.fromkeys(self.islands, 1))
+        self._tuning = Turns(dict.fromkeys(self.islands, 1))
         self._plans: dict[str, Plan] = {}  # unfinished
-        self._faulty: set[str] = set()  # attempts whose reply was blocked or cut off
+        self._blocked: set[str] = set()  # attempts whose reply no repair can help
         self._candidates: dict[str, Candidate] = {}
         self._timed: dict[str, Member] = {}
         self._tags: dict[str, tuple[str, ...]] = {}  # by structure
-        self._arrived: dict[str, set[str]] = defaultdict(set)  # by island
+        self._arrived: dict[str, set[str]] = defaultdict(set)  # elites, by island
         self._since_migration: Counter[str] = Counter()
 
     def home_of(self, plan: Plan) -> Island:
         """The first island adopts the work of any that the settings no longer have."""
         return self.islands.get(plan.island or "") or next(iter(self.islands.values()))
 
+    def in_turn(self, *, prompting: bool) -> list[Island]:
+        """The islands, by who is next for a prompt, or for a mutator that needs none."""
+        return [self.islands[name] for name in (self._prompting if prompting else self._tuning).order()]
+
     def observe(self, record: Record) -> None:
+        self.ledger.observe(record)
         match record:
-            case Plan(island=str()):
-                self._plans[record.id] = record
-                self.home_of(record).started(
-                    record, self._timed.get(record.parents[0]) if record.parents else None
-                )
-            case Reply(fault=str()):
-                self._faulty.add(record.attempt)
+            case Plan():
+                self._observe_plan(record)
+            case Attempt():
+                self._observe_attempt(record)
             case Candidate():
                 self._candidates[record.id] = record
                 self._tags.setdefault(record.structure, record.plan.idea.tags if record.plan.idea else ())
             case Evaluation() if record.bench == self._bench:
                 self._observe_evaluation(record)
-            case Attempt() if plan := self._plans.pop(record.id, None):
-                failed = record.outcome in (Outcome.REJECTED, Outcome.UNUSABLE)
-                self.home_of(plan).finished(plan, record, mendable=failed and record.id not in self._faulty)
-            case Inspection(fault=str()) if record.bench == self._bench:
+            case Prompt() if record.llm is None:
+                self.home_of(self._plans[record.attempt]).asked_by_hand(record.attempt)
+            case Reply() if record.fault not in (None, CUT_OFF):
+                self._blocked.add(record.attempt)
+            case Inspection() if record.fault and record.bench == self._bench:
                 self._timed.pop(record.candidate, None)
                 for island in self.islands.values():
                     island.members.expel(record.candidate)
@@ -66,6 +92,22 @@ class Archipelago:
                 self._since_migration[record.origin] = 0
                 if record.destination in self.islands and record.candidate in self._timed:
                     self._admit(self.islands[record.destination], self._timed[record.candidate])
+            case Restart() if record.island in self.islands:
+                self._observe_restart(record, self.islands[record.island])
+
+    def _observe_plan(self, plan: Plan) -> None:
+        if plan.island is not None:
+            self._plans[plan.id] = plan
+            home = self.home_of(plan)
+            home.started(plan, self._parent_of(plan))
+            if plan.mutator != MANUAL:
+                (self._tuning if plan.mutator in home.workbench else self._prompting).took(home.name)
+
+    def _observe_attempt(self, attempt: Attempt) -> None:
+        if plan := self._plans.pop(attempt.id, None):
+            failed = attempt.outcome in (Outcome.REJECTED, Outcome.UNUSABLE)
+            mendable = failed and attempt.id not in self._blocked
+            self.home_of(plan).finished(plan, attempt, self._parent_of(plan), mendable=mendable)
 
     def _observe_evaluation(self, evaluation: Evaluation) -> None:
         candidate, verdict = self._candidates[evaluation.candidate], evaluation.verdict
@@ -81,9 +123,23 @@ class Archipelago:
             for island in homes:
                 self._admit(island, member)
 
+    def _observe_restart(self, restart: Restart, island: Island) -> None:
+        island.stall = 0
+        if restart.declared == island.settings.tags:
+            island.tags = restart.tags
+        if founder := self._timed.get(restart.candidate):
+            # It may have adopted a faster kernel since, from an island that the settings have dropped.
+            elite = island.members.elite
+            island.members.restart(elite if elite and elite.time_us < founder.time_us else founder)
+            self._arrived[island.name].add(founder.id)
+
+    def _parent_of(self, plan: Plan) -> Member | None:
+        return self._timed.get(plan.parents[0]) if plan.parents else None
+
     def _admit(self, island: Island, member: Member) -> None:
-        self._arrived[island.name].add(member.id)
-        island.members.admit(member)
+        if member.confirmed:
+            self._arrived[island.name].add(member.id)
+        island.admit(member)
 
     def migrations_due(self) -> list[Migration]:
         """Elites travel by reference, and stay at home too. An island with nothing new to send waits."""
@@ -99,6 +155,17 @@ class Archipelago:
                     and self.islands[destination].speaks(elite.candidate.backend)
                 ]
         return due
+
+    def restart_due(self, island: Island, rng: random.Random) -> Restart | None:
+        """From the fastest elite within reach. That may be its own, which a restart must not throw away."""
+        settings, own = island.settings, island.members.elite
+        if settings.strategy != "evolve" or not 0 < settings.restart <= island.stall or own is None:
+            return None
+        abroad = [] if self.are_apart else [other.members.elite for other in self.islands.values()]
+        elites = [own, *(one for one in abroad if one and island.speaks(one.candidate.backend))]
+        others = (tag for idea in ideas_for(island.backend) for tag in idea.tags if tag not in island.tags)
+        tags = tuple(draw_tags(self.ledger, others, rng))[:_TAGS_AFTER_RESTART]
+        return Restart(island.name, min(elites, key=lambda one: one.time_us).id, tags, settings.tags)
 
     def _neighbours(self, name: str) -> list[str]:
         names = list(self.islands)

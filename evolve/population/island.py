@@ -1,143 +1,171 @@
 """One island: decides which mutator goes next, on which parent and with which idea."""
 
 import random
-from collections import Counter, deque
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import replace
 
-from evolve.config import IslandSettings, MutatorSettings
+from evolve.config import IslandSettings, MutatorSettings, needs_llm
 from evolve.population import playbook
+from evolve.population.agenda import Agenda, Branches
+from evolve.population.ledger import Ledger, Trial
 from evolve.population.members import Member, Members
-from evolve.population.selection import select
-from evolve.records import Attempt, Backend, Idea, Plan
+from evolve.population.odds import draw_tags
+from evolve.population.selection import Selector
+from evolve.population.strategies import STRATEGIES, Situation
+from evolve.population.turns import Turns
+from evolve.population.workbench import Workbench
+from evolve.records import MANUAL, Attempt, Backend, Idea, Outcome, Plan
 
-_GRACE_TUNES = 4  # a new structure gets this many settings before its rank decides
-_GRACE_SLOWDOWN = 2  # unless it is this many times slower than the island's best
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
-_REPAIRS_KEPT = 8
-
-
-@dataclass(frozen=True)
-class _Branch:
-    """One implementation of an idea that is still to be asked for."""
-
-    idea: Idea
-    parent: Member
+_FOLLOW_UP = "The kernel holds a first form of this idea, which does not pay yet. Remove what holds it back: "
 
 
 class Island:
     def __init__(
-        self, settings: IslandSettings, mutators: dict[str, MutatorSettings], backend: Backend
+        self,
+        settings: IslandSettings,
+        mutators: dict[str, MutatorSettings],
+        backend: Backend,
+        ledger: Ledger,
+        select: Selector,
     ) -> None:
         self.name = settings.name
         self.settings = settings
         self.mutators = mutators
         self.backend = backend
+        self.tags = settings.tags
         self.members = Members(settings.size)
-        self.attempts: Counter[str] = Counter()  # by mutator
+        self.agenda = Agenda(self.name, ledger, settings.follow_ups)
+        self.strategy = STRATEGIES[settings.strategy](self.members, ideates="ideate" in mutators)
+        self.workbench = Workbench(self.name, mutators, self.members, select)
         self.evaluations = 0
+        self.stall = 0  # ideas implemented since the elite last changed
         self.latest_idea: Idea | None = None
-        self.tuned_out: set[str] = set()  # structures with no setting left to try
-        self._llm_attempts_ended = 0
+        self._ledger = ledger
+        self._select = select
+        prompting = {name: one.weight for name, one in mutators.items() if needs_llm(name, one)}
+        self._turns = Turns(dict(sorted(prompting.items(), key=lambda item: item[0] != "ideate")))
         self._children: Counter[str] = Counter()  # by structure, those in flight too
-        self._tunes: Counter[str] = Counter()
-        self._ideas_used: Counter[Idea] = Counter()
-        self._ideating: dict[str, Member] = {}  # by attempt
-        self._branches: list[_Branch] = []
-        self._repairs: deque[Plan] = deque(maxlen=_REPAIRS_KEPT)
+        self._playbook = {idea.text: 0 for idea in playbook.ideas_for(backend)}  # how often each was used
+        self._under_way: dict[str, Plan] = {}  # attempts with a prompt
+        self._by_hand: set[str] = set()  # those of them that `ask` wrote
 
     @property
-    def has_ideas_waiting(self) -> bool:
-        return bool(self._branches)
+    def is_stalled(self) -> bool:
+        return self.stall >= self.settings.patience
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self._under_way) > len(self._by_hand)
 
     def speaks(self, backend: Backend) -> bool:
         """An island that names its back end takes no seed or migrant of another."""
         return self.settings.backend in (None, backend) or backend == "torch"
 
-    def plan(self, rng: random.Random, *, llm: bool, tune: bool) -> Plan | None:
-        """A plan, still without its id, for the permitted mutator that is furthest behind its share."""
+    def admit(self, member: Member) -> None:
+        elite = self.members.elite
+        self.members.admit(member)
+        if self.members.elite is not elite:
+            self.stall = 0
+
+    def plan(self, rng: random.Random, *, by_hand: bool = False) -> Plan | None:
+        """A plan for a prompt, still without its id, by the mutator that is furthest behind its share.
+
+        A model never waits for the prompts that `ask` wrote, for nobody may ever answer those.
+        """
         if not self.members:
-            return (self._plan_repair() or self._draft("translate", idea=_TRANSLATION)) if llm else None
-        names = [name for name in self.mutators if (tune if name == "tune" else llm)]
-        names.sort(key=lambda name: (self.attempts[name] / self.mutators[name].weight, name != "ideate"))
-        if self._branches:  # waiting ideas go before a crossover, which uses none
+            return self.agenda.next_repair() or self._draft("translate", idea=_TRANSLATION)
+        under_way = [plan for plan in self._under_way.values() if by_hand or plan.id not in self._by_hand]
+        now = Situation(bool(under_way), bool(self.agenda.branches), self.agenda.next_repair() is not None)
+        names = [name for name in self._turns.order() if self.strategy.permits(name, now)]
+        if now.ideas_wait or any(plan.mutator == "ideate" for plan in under_way):
+            names = [name for name in names if name != "ideate"]
+        if now.ideas_wait:  # they go before a crossover, which uses none
             names.sort(key=lambda name: name == "crossover")
+        elif self.is_stalled:
+            names.sort(key=lambda name: name != "ideate")
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
-    def tune_is_within_share(self) -> bool:
-        """Tuning earns its turns as the LLM's attempts end, and so spends them on the newest kernels."""
-        others = sum(one.weight for name, one in self.mutators.items() if name != "tune")
-        if "tune" not in self.mutators or not others:
-            return True
-        rounds = self._llm_attempts_ended / others
-        return self.attempts["tune"] < (rounds + 1) * self.mutators["tune"].weight
+    def next_idea(self, rng: random.Random) -> Idea:
+        branch = self.agenda.next_branch(rng)
+        return branch.idea if branch else self._from_playbook(rng)
 
     def started(self, plan: Plan, parent: Member | None) -> None:
-        self.attempts[plan.mutator] += 1
-        if plan.idea and (plan.mutator != "tune" or self.attempts.keys() == {"tune"}):
+        if plan.idea and (plan.mutator != "tune" or self.latest_idea is None or not self._children):
             self.latest_idea = plan.idea
-        if plan.repairs:
-            others = (one for one in self._repairs if one.repairs != plan.repairs)
-            self._repairs = deque(others, _REPAIRS_KEPT)
-        if parent is None or plan.repairs:
-            return
-        if plan.mutator == "tune":
-            self._tunes[parent.structure] += 1
-        elif plan.mutator == "ideate":
-            self._ideating[plan.id] = parent
-        elif plan.idea:
-            self._children[parent.structure] += 1
-            self._ideas_used[plan.idea] += 1
-            if branch := next((one for one in self._branches if one.idea == plan.idea), None):
-                self._branches.remove(branch)
+        if plan.mutator == "tune" or plan.mutator in self.workbench:
+            self.workbench.started(plan, parent)
+        elif plan.mutator != MANUAL:
+            self._under_way[plan.id] = plan
+            self._turns.took(plan.mutator)
+            self.agenda.started(plan)
+            if parent and plan.idea and not plan.repairs:
+                self._children[parent.structure] += 1
+                self.strategy.started(parent)
+                if plan.idea.text in self._playbook:
+                    self._playbook[plan.idea.text] += 1
 
-    def finished(self, plan: Plan, attempt: Attempt, *, mendable: bool) -> None:
-        self._llm_attempts_ended += plan.mutator != "tune"
-        parent = self._ideating.pop(plan.id, None)
-        if parent and "ideate" in self.mutators:
-            branches = [_Branch(idea, parent) for idea in attempt.ideas]
-            self._branches += branches * self.mutators["ideate"].branches
-        if mendable and plan.mutator not in ("ideate", "tune"):
+    def asked_by_hand(self, attempt: str) -> None:
+        self._by_hand.add(attempt)
+
+    def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, mendable: bool) -> None:
+        if attempt.ideas and (plan.mutator == MANUAL or (parent and "ideate" in self.mutators)):
+            count = self.mutators.get("ideate", MutatorSettings()).branches
+            self.agenda.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
+        prompted = self._under_way.pop(plan.id, None)
+        self._by_hand.discard(plan.id)
+        if prompted:
+            self.workbench.earn()
+        if plan.mutator == "ideate" or not (prompted or plan.mutator == MANUAL):
+            return
+        if prompted and not plan.repairs and attempt.outcome is not Outcome.IMPROVED:
+            self.stall += 1
+        if mendable:
             self._queue_repair(plan, attempt)
+        if trial := self._ledger.trial_of(plan.id):
+            self.agenda.consider(trial)
 
     def _queue_repair(self, plan: Plan, attempt: Attempt) -> None:
         """A rejected kernel is mended itself. A reply that gave none is tried again on its parent."""
         if "repair" in self.mutators and plan.repair_depth < self.mutators["repair"].tries:
             parents = [attempt.candidate] if attempt.candidate else plan.parents[:1]
             draft = self._draft("repair", *parents, idea=plan.idea)
-            self._repairs.append(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
+            self.agenda.add_repair(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
 
     def _plan_with(self, mutator: str, rng: random.Random) -> Plan | None:
         match mutator:
-            case "tune":
-                return self._plan_tune(rng)
             case "repair":
-                return self._plan_repair()
+                return self.agenda.next_repair()
             case "crossover":
                 return self._plan_crossover(rng)
             case "ideate":
-                has_enough = self._branches or self._ideating
-                return None if has_enough else self._draft(mutator, self._parent(rng).id)
-        if self._branches:
-            branch = self._branches[0]
-            tuned = (member for member in self.members if member.structure == branch.parent.structure)
-            return self._draft(mutator, next(tuned, branch.parent).id, idea=branch.idea)
+                return self._draft(mutator, self._parent(rng).id)
+        branch = self.agenda.next_branch(rng)
+        if branch and branch.parent is None:
+            return self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
+        if self.settings.strategy == "evolve" and (mutator != "rewrite" or "edit" not in self.mutators):
+            if trial := self.agenda.next_follow_up(rng):
+                return self._plan_follow_up(mutator, trial)
+            if idea := self.agenda.next_carry_over(self.members.best):
+                return self._draft(mutator, self.members.best.id, idea=idea)
+        if branch and branch.parent:
+            return self._draft(
+                mutator, self._parent(rng, self._heir(branch.parent, branch.idea)).id, idea=branch.idea
+            )
         return self._draft(mutator, self._parent(rng).id, idea=self._from_playbook(rng))
 
-    def _plan_tune(self, rng: random.Random) -> Plan | None:
-        leaders = self.members.leaders()
-        tunable = [one for one in leaders if one.candidate.tunable and one.structure not in self.tuned_out]
-        if not tunable:
-            return None
-        limit = _GRACE_SLOWDOWN * leaders[0].time_us
-        new = (one for one in tunable if self._tunes[one.structure] < _GRACE_TUNES and one.time_us <= limit)
-        parent = next(new, None) or select(
-            self.settings.selection, tunable, lambda one: self._tunes[one.structure], rng
-        )
-        mates = [one.id for one in self.members if one.structure == parent.structure and one is not parent]
-        return self._draft("tune", parent.id, *rng.sample(mates, min(1, len(mates))))
+    def _heir(self, parent: Member, idea: Idea) -> Member:
+        """The kernel that an idea was made for, as tuned since; under `evolve`, with later wins too."""
+        if self.settings.strategy == "evolve":
+            heritage = self._ledger.heritage(self.members.best.id)
+            if parent.structure in heritage.structures and idea not in heritage.ideas:
+                return self.members.best
+        return next((member for member in self.members if member.structure == parent.structure), parent)
 
-    def _plan_repair(self) -> Plan | None:
-        return self._repairs[-1] if self._repairs else None
+    def _plan_follow_up(self, mutator: str, trial: Trial) -> Plan:
+        assert trial.best
+        idea = Idea(_FOLLOW_UP + trial.idea.text, trial.idea.tags)
+        return replace(self._draft(mutator, trial.best, idea=idea), follows=trial.plan.id)
 
     def _plan_crossover(self, rng: random.Random) -> Plan | None:
         parent = self._parent(rng)
@@ -145,23 +173,26 @@ class Island:
         mates = [one for one in self.members.leaders() if one is not parent and one.tags]
         if not mates or not parent.tags:
             return None
-        mate = select(self.settings.selection, mates, lambda _: 0, rng)
+        mate = self._select(mates, lambda _: 0, rng)
         idea = Idea(
             f"Combine the strengths of {parent.id} and {mate.id}.",
             tuple(dict.fromkeys(parent.tags + mate.tags))[:4],
         )
         return self._draft("crossover", parent.id, mate.id, idea=idea)
 
-    def _parent(self, rng: random.Random) -> Member:
-        return select(
-            self.settings.selection, self.members.leaders(), lambda one: self._children[one.structure], rng
+    def _parent(self, rng: random.Random, proposed: Member | None = None) -> Member:
+        return self.strategy.parent(proposed) or self._select(
+            self.members.leaders(), lambda one: self._children[one.structure], rng
         )
 
     def _from_playbook(self, rng: random.Random) -> Idea:
-        """The least used idea, among those that suit the island's tags if any do."""
+        """The least used idea of the tag that draws best. A stall opens the whole playbook."""
         ideas = playbook.ideas_for(self.backend)
-        suited = [idea for idea in ideas if set(idea.tags) & set(self.settings.tags)] or ideas
-        return min(rng.sample(suited, len(suited)), key=self._ideas_used.__getitem__)
+        known = [tag for idea in ideas for tag in idea.tags]
+        own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
+        tag = next(iter(draw_tags(self._ledger, own or known, rng)))
+        suited = [idea for idea in ideas if tag in idea.tags]
+        return min(rng.sample(suited, len(suited)), key=lambda idea: self._playbook[idea.text])
 
     def _draft(self, mutator: str, *parents: str, idea: Idea | None = None) -> Plan:
         return Plan("", self.name, mutator, parents, idea)

@@ -108,6 +108,8 @@ _CPU = [
 ]
 
 TAGS = tuple(sorted({tag for idea in _ANY + _GPU + _CPU for tag in idea.tags}))
+# An idea with one of these changes a kernel's design, so its first form says little about its worth.
+STRUCTURAL_TAGS = frozenset({"algorithm", "architecture", "fusion", "persistent", "split-k", "tensor-cores"})
 
 
 def ideas_for(backend: Backend) -> list[Idea]:

@@ -1,13 +1,27 @@
-"""Picks a parent, with DEAP's selectors."""
+"""Picks a parent, with one of DEAP's selectors or a user's."""
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from evolve.config import is_plug_in
+from evolve.errors import UsageError
+from evolve.plugins import Plugins, blamed_on
 from evolve.population.members import Member
 from evolve.rng import deap_tools
 
 _TOURNAMENT_SIZE = 3
+
+
+@dataclass(frozen=True)
+class Contender:
+    """What a user's selector sees of a kernel."""
+
+    id: str
+    time_us: float
+    tags: tuple[str, ...]
+    children: int
 
 
 class _Fitness(NamedTuple):
@@ -19,20 +33,40 @@ class _Entrant(NamedTuple):
     fitness: _Fitness
 
 
-def select(
-    method: str, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
-) -> Member:
-    """`ranked` is fastest first. Under `rank`, a member that has had many children gives others a turn."""
-    entrants = [
-        _Entrant(member, _Fitness((rank**-2 / (1 + children(member) if method == "rank" else 1),)))
-        for rank, member in enumerate(ranked, 1)
-    ]
-    with deap_tools(rng) as tools:
-        if method == "tournament":
-            chosen = tools.selTournament(entrants, 1, _TOURNAMENT_SIZE)
-        else:
-            chosen = {"rank": tools.selRoulette, "best": tools.selBest, "random": tools.selRandom}[method](
-                entrants, 1
+class Selector:
+    def __init__(self, method: str, plugins: Plugins) -> None:
+        self._method = method
+        self._plugins = plugins
+
+    def __call__(
+        self, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
+    ) -> Member:
+        """`ranked` is fastest first. Under `rank`, a member with many children gives others a turn."""
+        if is_plug_in(self._method):
+            return self._by_plug_in(ranked, children, rng)
+        entrants = [
+            _Entrant(member, _Fitness((rank**-2 / (1 + children(member) if self._method == "rank" else 1),)))
+            for rank, member in enumerate(ranked, 1)
+        ]
+        with deap_tools(rng) as tools:
+            if self._method == "tournament":
+                chosen = tools.selTournament(entrants, 1, _TOURNAMENT_SIZE)
+            else:
+                selectors = {"rank": tools.selRoulette, "best": tools.selBest, "random": tools.selRandom}
+                chosen = selectors[self._method](entrants, 1)
+        # Rounding can leave the roulette's pointer past the last entrant.
+        return (chosen or entrants)[0].member
+
+    def _by_plug_in(
+        self, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
+    ) -> Member:
+        contenders = [Contender(one.id, one.time_us, one.tags, children(one)) for one in ranked]
+        function = self._plugins.load(self._method)
+        with blamed_on(self._method):
+            chosen = function(list(contenders), rng)
+        if chosen not in contenders:
+            raise UsageError(
+                f"the plug-in {self._method} must return one of the kernels that it is given, "
+                f"not {chosen!r:.60}"
             )
-    # Rounding can leave the roulette's pointer past the last entrant.
-    return (chosen or entrants)[0].member
+        return ranked[contenders.index(chosen)]

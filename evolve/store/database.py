@@ -1,6 +1,7 @@
 """One SQLite file: a log of msgpack records, and the long texts that they refer to."""
 
 import fcntl
+import gc
 import hashlib
 import os
 import sqlite3
@@ -8,18 +9,18 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Self, TypeVar, get_args
 
-import msgpack
-from pydantic import TypeAdapter
+from msgspec import msgpack
 
 from evolve.errors import UsageError
 from evolve.records import Record, TextId
 
+Kind = TypeVar("Kind", bound=Record)
+
 FILE_NAME = "campaign.db"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"evlv")
 _SCHEMA = (
     "CREATE TABLE log (seq INTEGER PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL)",
@@ -27,7 +28,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-_KINDS = {kind.__name__: kind for kind in get_args(Record)}
+_DECODERS = {kind.__name__: msgpack.Decoder(kind) for kind in get_args(Record)}
+_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 # A write-ahead log needs shared memory, which these do not give across machines.
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs", "9p", "fuse")
 
@@ -36,8 +38,10 @@ class Store:
     """Use as a context manager. Nothing in it is ever changed or deleted."""
 
     def __init__(self, folder: Path, mode: str) -> None:
+        self.folder = folder
         self._path = folder / FILE_NAME
         self._writable = mode != "ro"
+        self._version = FORMAT_VERSION
         with self._explained():
             uri = f"{self._path.resolve().as_uri()}?mode={mode}"
             self._db = sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None)
@@ -86,6 +90,7 @@ class Store:
             raise UsageError(
                 f"{self._path} has format {version}, newer than {FORMAT_VERSION}; upgrade evolve"
             )
+        self._version = version
 
     def __enter__(self) -> Self:
         return self
@@ -116,10 +121,12 @@ class Store:
 
     def append(self, *records: Record) -> None:
         with self.transaction():
+            if self._version < FORMAT_VERSION:
+                # Later formats only add to the first, but an older release must know to refuse them.
+                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for record in records:
-                kind = type(record).__name__
-                body = msgpack.packb(_codec(kind).dump_python(record, mode="json", exclude_defaults=True))
-                self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (time.time(), kind, body))
+                row = time.time(), type(record).__name__, msgpack.encode(record)
+                self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", row)
 
     def read(self, after: int = 0) -> Iterator[tuple[int, Record]]:
         """The records that follow a sequence number, each with its own."""
@@ -127,7 +134,19 @@ class Store:
             for seq, kind, body in self._db.execute(
                 "SELECT seq, kind, body FROM log WHERE seq > ?", (after,)
             ):
-                yield seq, _codec(kind).validate_python(msgpack.unpackb(body))
+                yield seq, _DECODERS[kind].decode(body)
+
+    def latest(self, kind: type[Kind]) -> Kind:
+        """The last record of a kind that every campaign has."""
+        query = "SELECT body FROM log WHERE kind = ? ORDER BY seq DESC LIMIT 1"
+        with self._explained():
+            [body] = self._db.execute(query, (kind.__name__,)).fetchone()
+        return msgpack.decode(body, type=kind)
+
+    def created_at(self) -> float:
+        """Tells one campaign from another, wherever it is copied to."""
+        with self._explained():
+            return float(self._db.execute("SELECT at FROM log WHERE seq = 1").fetchone()[0])
 
     def put_text(self, text: str) -> TextId:
         data = text.encode(errors="replace")
@@ -146,6 +165,11 @@ class Store:
         try:
             yield
         except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorname", "") in _DISK_FULL:
+                raise UsageError(
+                    f"cannot write {self._path}: the disk or its quota seems to be full ({error}); "
+                    "what was stored is whole, so make room and run again"
+                ) from error
             raise UsageError(f"cannot use {self._path}: {error}") from error
 
 
@@ -165,9 +189,16 @@ def hold_for_run(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-@cache
-def _codec(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_KINDS[kind])
+@contextmanager
+def bulk_loading() -> Iterator[None]:
+    """Records hold no cycles, and the collector would go through them again and again as they pile up."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _file_system(path: Path) -> str:

@@ -5,12 +5,14 @@ from typing import Self
 
 from evolve.errors import UsageError
 from evolve.records import (
+    SEED,
     Attempt,
     Baseline,
     Bench,
     Candidate,
     Elapsed,
     Evaluation,
+    Inheritance,
     Inspection,
     Migration,
     Outcome,
@@ -19,11 +21,16 @@ from evolve.records import (
     Prompt,
     Record,
     Reply,
+    Restart,
     Setup,
     Stage,
+    Start,
+    Stop,
     Verdict,
 )
-from evolve.store.database import Store
+from evolve.store.database import Store, bulk_loading
+
+_ELITES_OF_AN_ISLAND = 3
 
 
 class History:
@@ -41,24 +48,54 @@ class History:
         self.unfinished: dict[str, Plan] = {}
         self.candidates: dict[str, Candidate] = {}
         self.seeds: list[Candidate] = []
-        self.children: dict[str, list[Plan]] = {}
+        self.by_structure: dict[str, list[str]] = {}  # the candidates that have knobs
+        self.by_essence: dict[str, str] = {}
         self.migrations: list[Migration] = []
+        self.restarts: list[Restart] = []
+        self.inherited_from: set[str] = set()
         self.verdicts: dict[str, dict[str, Verdict]] = {}  # by bench, then by candidate
         self.baselines: dict[tuple[str, str], Baseline] = {}  # by bench and name
         self.inspections: dict[tuple[str, str], Inspection] = {}  # by bench and candidate
         self.evaluations = 0
+        self.stall = 0  # evaluations since the best last changed; beside an LLM, tune's do not count
         self.usd = 0.0
+        self.tokens = 0
+        self.lost_usd = 0.0  # the estimated cost of calls that were in flight when a run was killed
+        self.lost_tokens = 0
         self.seconds = 0.0
+        self.phase: Start | Stop | None = None  # of the latest run
+        self._best: dict[str, str | None] = {}  # by bench
         self._elites: dict[str, dict[str, float]] = {}  # confirmed times, by bench and then by candidate
 
     @classmethod
     def of(cls, store: Store) -> Self:
         history = cls()
-        for _, record in store.read():
-            history.observe(record)
+        with bulk_loading():
+            for _, record in store.read():
+                history.observe(record)
         return history
 
     def observe(self, record: Record) -> None:
+        match record:
+            case Plan():
+                self.plans[record.id] = self.unfinished[record.id] = record
+            case Candidate():
+                self._observe_candidate(record)
+            case Evaluation():
+                self._observe_evaluation(record)
+            case Attempt():
+                self.attempts[record.id] = record
+                del self.unfinished[record.id]
+            case Prompt():
+                self.prompts[record.attempt] = record
+            case Reply():
+                self.replies[record.attempt] = record
+                self.usd += record.usd or 0
+                self.tokens += record.input_tokens + record.output_tokens
+            case _:
+                self._observe_event(record)
+
+    def _observe_event(self, record: Record) -> None:
         match record:
             case Problem():
                 self.problem = record
@@ -67,44 +104,51 @@ class History:
             case Bench():
                 self.bench = record
                 self.verdicts.setdefault(record.key, {})
-            case Plan():
-                self.plans[record.id] = self.unfinished[record.id] = record
-                for parent in record.parents[:1]:
-                    self.children.setdefault(parent, []).append(record)
-            case Prompt():
-                self.prompts[record.attempt] = record
-            case Reply():
-                self.replies[record.attempt] = record
-                self.usd += record.usd or 0
-            case Candidate():
-                self.candidates[record.id] = self.products[record.plan.id] = record
-                if record.plan.mutator == "seed":
-                    self.seeds.append(record)
-            case Evaluation():
-                self._observe_evaluation(record)
             case Baseline():
                 self.baselines[record.bench, record.name] = record
             case Inspection():
                 self._observe_inspection(record)
-            case Attempt():
-                self.attempts[record.id] = record
-                del self.unfinished[record.id]
             case Migration():
                 self.migrations.append(record)
+            case Restart():
+                self.restarts.append(record)
+            case Inheritance():
+                self.inherited_from.add(record.origin)
             case Elapsed():
                 self.seconds = record.seconds
+            case Start():
+                self.phase = record
+                self.lost_usd += record.lost_usd
+                self.lost_tokens += record.lost_tokens
+            case Stop():
+                self.phase = record
+
+    def _observe_candidate(self, record: Candidate) -> None:
+        self.candidates[record.id] = self.products[record.plan.id] = record
+        if record.plan.mutator == SEED:
+            self.seeds.append(record)
+        if record.tunable:
+            self.by_structure.setdefault(record.structure, []).append(record.id)
+        if record.essence:
+            self.by_essence.setdefault(record.essence, record.id)
 
     def _observe_evaluation(self, record: Evaluation) -> None:
         self.evaluations += 1
         self.verdicts[record.bench][record.candidate] = record.verdict
+        self.stall += not self.replies or self.candidates[record.candidate].plan.mutator != "tune"
         if record.verdict.confirmed and record.verdict.time_us:
-            self._elites.setdefault(record.bench, {})[record.candidate] = record.verdict.time_us
+            elites, best = self._elites.setdefault(record.bench, {}), self._best.get(record.bench)
+            elites[record.candidate] = record.verdict.time_us
+            if best is None or record.verdict.time_us < elites[best]:
+                self._best[record.bench], self.stall = record.candidate, 0
 
     def _observe_inspection(self, record: Inspection) -> None:
         self.inspections[record.bench, record.candidate] = record
         if record.fault:
             self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)
-            del self._elites[record.bench][record.candidate]
+            elites = self._elites[record.bench]
+            del elites[record.candidate]
+            self._best[record.bench] = min(elites, key=elites.__getitem__, default=None)
             attempt = self.candidates[record.candidate].plan.id
             self.attempts[attempt] = Attempt(
                 attempt, Outcome.REJECTED, f"{Stage.SANITIZER}: {record.fault}", record.candidate
@@ -120,8 +164,12 @@ class History:
 
     def best(self) -> Candidate | None:
         """The fastest confirmed candidate on the current bench."""
-        elites = self._elites.get(self.bench.key)
-        return self.candidates[min(elites, key=elites.__getitem__)] if elites else None
+        best = self._best.get(self.bench.key)
+        return self.candidates[best] if best else None
+
+    def twin_of(self, fingerprint: str, essence: str | None) -> str | None:
+        """The candidate with the same code, up to comments and formatting."""
+        return fingerprint if fingerprint in self.candidates else self.by_essence.get(essence or "")
 
     def compiled(self) -> Baseline | None:
         return self.baselines.get((self.bench.key, "torch.compile"))
@@ -130,12 +178,17 @@ class History:
         """The time of the fastest seed."""
         return min(filter(None, (self.time_us(seed.id) for seed in self.seeds)), default=None)
 
-    def elites_elsewhere(self, count: int) -> list[Candidate]:
-        """The fastest confirmed candidates of each other bench."""
-        others = (times for key, times in self._elites.items() if key != self.bench.key)
-        return [
-            self.candidates[one] for times in others for one in sorted(times, key=times.__getitem__)[:count]
-        ]
+    def elites(self, bench: str) -> list[Candidate]:
+        """The fastest few confirmed structures of each island on a bench, fastest first."""
+        times = self._elites.get(bench, {})
+        islands: dict[str | None, dict[str, Candidate]] = {}
+        for candidate in (self.candidates[one] for one in sorted(times, key=times.__getitem__)):
+            structures = islands.setdefault(candidate.plan.island, {})
+            if len(structures) < _ELITES_OF_AN_ISLAND:
+                structures.setdefault(candidate.structure, candidate)
+        return sorted(
+            (one for found in islands.values() for one in found.values()), key=lambda one: times[one.id]
+        )
 
     def ancestry(self, candidate: str) -> Iterator[Candidate]:
         """A candidate, then its first parent, and so on back to a seed."""

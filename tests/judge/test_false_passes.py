@@ -31,7 +31,7 @@ WRONG = {
     "wrong shape": (f"return {RIGHT}[None]", r"returns float32\[1, 4, 16384\]"),
     "unwritten memory": (
         f"y = torch.empty_like(x)\ny[1:] = {RIGHT}[1:]\nreturn y",
-        "smoke: .*16,384 of 65,536",
+        r"smoke: .* of 65,536 .*first at \[0, ",  # how many depends on what the memory held before
     ),
     "relies on fresh memory": (f"return torch.empty_like(x).mul_(0).add_({RIGHT})", "NaN"),
     "changed input": (f"y = {RIGHT}\nx[0, 0] += 1\nreturn y", r"input\[0\] was overwritten"),

@@ -1,4 +1,4 @@
-"""A local HTTP server that speaks Gemini's and OpenAI's protocols, for the real SDKs to talk to."""
+"""A local server that speaks Gemini's, OpenAI's and Anthropic's protocols, for the real SDKs."""
 
 import json
 import threading
@@ -38,7 +38,7 @@ class LLMServer(ThreadingHTTPServer):
 
     def settings(self, provider, **more):
         model = "gemini-4-hydrogen" if provider == "gemini" else "local-model"
-        url = self.url if provider == "gemini" else f"{self.url}/v1"
+        url = f"{self.url}/v1" if provider == "openai" else self.url
         return {"provider": provider, "model": model, "base_url": url, "api_key_env": "TEST_KEY", **more}
 
 
@@ -55,22 +55,28 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if refusal := self._refusal():
             return self._send(refusal)
-        gemini = "contents" in request
-        prompt = request["contents"][0]["parts"][0]["text"] if gemini else request["messages"][0]["content"]
+        if "contents" in request:
+            prompt, wrap = request["contents"][0]["parts"][0]["text"], gemini_reply
+        elif self.path.endswith("/messages"):
+            prompt, wrap = (
+                "".join(block["text"] for block in request["messages"][0]["content"]),
+                anthropic_reply,
+            )
+        else:
+            prompt, wrap = request["messages"][0]["content"], openai_reply
         with self.server.lock:
             self.server.requests.append(request)
             self.server.prompts.append(prompt)
             answer = self.server.answer(prompt)
-        return self._send(
-            answer if isinstance(answer, Raw) else (gemini_reply if gemini else openai_reply)(answer)
-        )
+        return self._send(answer if isinstance(answer, Raw) else wrap(answer))
 
     def _refusal(self):
         if (key := self.headers.get("x-goog-api-key")) not in (None, KEY):
             details = [{"reason": "API_KEY_INVALID"}]
             return Raw(400, {"error": {"code": 400, "message": "API key not valid.", "details": details}})
-        if key is None and self.headers["Authorization"] != f"Bearer {KEY}":
-            return Raw(401, {"error": {"message": f"Incorrect API key: {self.headers['Authorization']}"}})
+        key = key or self.headers.get("x-api-key") or self.headers["Authorization"].removeprefix("Bearer ")
+        if key != KEY:
+            return Raw(401, {"error": {"message": f"Incorrect API key: {key}"}})
         return None
 
     def _send(self, answer):
@@ -98,3 +104,9 @@ def gemini_reply(text, finish="STOP"):
 def openai_reply(text, finish="stop"):
     choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish}
     return Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 1000, "completion_tokens": 200}})
+
+
+def anthropic_reply(text, finish="end_turn", **usage):
+    content = [{"type": "thinking", "thinking": "Let me think."}, {"type": "text", "text": text}]
+    usage = {"input_tokens": 1000, "output_tokens": 200, **usage}
+    return Raw(200, {"content": content, "stop_reason": finish, "usage": usage})

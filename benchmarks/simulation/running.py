@@ -1,0 +1,105 @@
+"""Runs the real campaign loop in a simulated world."""
+
+import asyncio
+import threading
+from contextlib import nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+
+from evolve import Campaign
+from evolve.campaign.launch import conduct
+from evolve.campaign.request import Request
+from evolve.records import Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
+from evolve.source import fingerprint
+from simulation.clock import VirtualLoop
+
+_CURRENT = ContextVar("simulation")
+MODEL = {"provider": "simulation:complete", "model": "simulated", "price": {"input": 1, "output": 10}}
+_SHAPE = Shape("default", "x: float16[4096, 4096]", 1, 100.0, 2**26, 0, 10.0)
+
+
+async def complete(prompt, model):
+    """The provider plug-in. Each reply is billed as 1,000 tokens in and 200 out."""
+    simulation = _CURRENT.get()
+    simulation.calls.append((asyncio.get_running_loop().time(), model, prompt))
+    simulation.before_call(model)
+    await asyncio.sleep(simulation.reply_seconds * simulation.world.rng.uniform(0.5, 1.5))
+    return {"text": simulation.world.reply(prompt, model), "input_tokens": 1000, "output_tokens": 200}
+
+
+class Simulation:
+    """It is its own judge: it has the methods of `Pool`."""
+
+    def __init__(
+        self,
+        folder,
+        world,
+        *,
+        workers=1,
+        reply_seconds=2.0,
+        judge_seconds=0.1,
+        hardware="a simulated GPU",
+        real_time=False,
+    ):
+        self.folder = Path(folder)
+        self.campaign = Campaign(self.folder / "campaign")
+        self.world = world
+        self.workers = workers
+        self.reply_seconds = reply_seconds
+        self.judge_seconds = judge_seconds
+        self.bench = Bench(hardware, "cuda", hardware, {}, "strict", (_SHAPE,), _SHAPE.eager_us)
+        self._real_time = real_time
+        self.stop = threading.Event()
+        self.calls = []  # the time, the model and the prompt of each
+        self.judged = []
+        self.before_call = lambda model: None
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "seed.py").write_text(world.seed_kernel)
+
+    def run(self, settings=None, *, start_from=None, pilot=False, watch=None, **limits):
+        """`settings` is a file, or a dict that gets the simulated model unless it names others."""
+        if not isinstance(settings, Path):
+            settings = {"llm": {"main": MODEL}, **(settings or {})}
+        seeds = [self.folder / "seed.py"]
+        request = Request("softmax", self.campaign.folder, settings, seeds, None, limits, start_from, pilot)
+        return self.play(conduct(request.order(), self.stop, self.open, watch))
+
+    def play(self, coroutine):
+        _CURRENT.set(self)
+        with asyncio.Runner(loop_factory=None if self._real_time else VirtualLoop) as runner:
+            return runner.run(coroutine)
+
+    def open(self, problem, settings, device):
+        return nullcontext(self)
+
+    def require(self, backend):
+        """Nothing is built."""
+
+    async def evaluate(self, source, rival=None):
+        self.judged.append(source)
+        await asyncio.sleep(self.judge_seconds)
+        true_us = self.world.true_us(source)
+        if true_us is None:
+            return Verdict(False, Stage.SMOKE, "the problem's inputs: 312 of 524,288 outputs are NaN")
+        time_us, confirmed = self.world.measured(true_us), False
+        if rival is None or time_us < 0.99 * rival.time_us:
+            time_us = self.world.measured(true_us)
+            confirmed = rival is None or time_us < 0.99 * rival.time_us
+        timing = Timing("default", time_us, 0.99 * time_us, 1.01 * time_us, 9.5, 20, 2e3, None, 0.5, "memory")
+        return Verdict(
+            ok=True,
+            time_us=time_us,
+            speedup=_SHAPE.eager_us / time_us,
+            timings=(timing,),
+            confirmed=confirmed,
+            tolerance_used=0.1,
+            kernels=(KernelUse("kernel", time_us, 1, True, 32, 0, 1024),),
+            own_share=1.0,
+            peak_bytes=2**25,
+        )
+
+    async def time_compiled(self):
+        return Baseline(self.bench.key, "torch.compile", 80.0)
+
+    async def sanitize(self, source):
+        return Inspection(fingerprint(source), self.bench.key)

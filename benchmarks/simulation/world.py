@@ -1,0 +1,107 @@
+"""A made-up landscape. A kernel is a list of tricks and two knobs, and its time follows from those."""
+
+import json
+import random
+import re
+
+from evolve.population import TAGS, ideas_for
+
+USEFUL = ("memory-access", "occupancy", "loops")
+# Its first trick slows a kernel down. The second needs the first, and more than makes up for it.
+VALLEY = "persistent"
+SEED = """\
+BLOCK = 1  # tune: 1, 2, 3, 4, 5
+WARPS = 1  # tune: 1, 2, 3, 4
+TRICKS = []
+BUG = 0
+class ModelNew: ...
+"""
+_TRICKS_OF_A_TAG = 6
+_PLAYBOOK = {idea.text: idea.tags for idea in ideas_for("triton")}
+
+
+class World:
+    """`seed` fixes the landscape, the model's slips and the judge's noise."""
+
+    seed_kernel = SEED
+
+    def __init__(self, seed=0, *, valley=False, bugs=0.25, prose=0.05, noise=0.01):
+        self.rng = random.Random(seed)
+        self.skill = {}  # by model: the chance that it does not botch an edit
+        self._bugs, self._prose, self._noise = bugs, prose, noise
+        self._effects = {
+            f"{tag}/{number}": self.rng.uniform(*((0.88, 0.97) if tag in USEFUL else (1.0, 1.1)))
+            for tag in TAGS
+            for number in range(_TRICKS_OF_A_TAG)
+            if not (valley and tag == VALLEY)
+        }
+        if valley:
+            self._effects |= {f"{VALLEY}/0": 1.4, f"{VALLEY}/1": 0.35}
+        self._valley = valley
+
+    def true_us(self, source):
+        """None for a kernel with a bug."""
+        if _value("BUG", source):
+            return None
+        time_us = 100 * (
+            1 + 0.03 * abs(_value("BLOCK", source) - 3) + 0.03 * abs(_value("WARPS", source) - 2)
+        )
+        for trick in tricks_of(source):
+            time_us *= self._effects[trick]
+        return time_us
+
+    def measured(self, time_us):
+        return time_us * self.rng.lognormvariate(0, self._noise)
+
+    def reply(self, prompt, model):
+        """It goes by the prompt alone, and has no inkling of which tricks pay."""
+        if "JSON list" in prompt:
+            return self._ideas(prompt)
+        if self.rng.random() < self._prose:
+            return "I would look at the memory accesses."
+        parent, *others = re.findall(r"```python\n(BLOCK.*?)```", prompt, re.DOTALL) or [SEED]
+        tricks = set(tricks_of(parent))
+        if others:
+            tricks |= {trick for trick in tricks_of(others[0]) if self.rng.random() < 0.75}
+        elif not _value("BUG", parent):
+            tricks |= self._trick_for(prompt, tricks)
+        botched = self.rng.random() > self.skill.get(model, 1 - self._bugs)
+        source = re.sub(r"TRICKS = .*", f"TRICKS = {json.dumps(sorted(tricks))}", parent)
+        source = re.sub(r"BUG = .*", f"BUG = {self.rng.randrange(1, 10**9) if botched else 0}", source)
+        return f"```python\n{source}```"
+
+    def _ideas(self, prompt):
+        """Two thirds follow the tags that the prompt suggests."""
+        hints = ", ".join(re.findall(r"(?:leans towards|worth a try now): (.*?)\.", prompt))
+        count = int(re.search(r"propose (\d+) different", prompt)[1])
+        tags = [
+            self.rng.choice(hints.split(", ") if hints and self.rng.random() < 2 / 3 else TAGS)
+            for _ in range(count)
+        ]
+        return json.dumps(
+            [{"idea": f"Try <{tag}>, way {self.rng.randrange(10**6)}.", "tags": [tag]} for tag in tags]
+        )
+
+    def _trick_for(self, prompt, held):
+        idea = (re.findall(r"^> (.*)", prompt, re.MULTILINE) or [""])[0]
+        if shown := re.search(rf"faster: {re.escape(idea)}\n\n````diff\n(.*?)````", prompt, re.DOTALL):
+            before, after = (
+                {*re.findall(r'"(.*?)"', "".join(re.findall(rf"^\{sign}TRICKS.*", shown[1], re.MULTILINE)))}
+                for sign in "-+"
+            )
+            if after - before - held:
+                return after - before
+        tags = re.findall(r"<(.*?)>", idea) or next(
+            (tags for text, tags in _PLAYBOOK.items() if text in idea), TAGS
+        )
+        tag = self.rng.choice(tags)
+        left = [trick for trick in self._effects if trick.startswith(f"{tag}/") and trick not in held]
+        return set(left[:1] if self._valley and tag == VALLEY else self.rng.sample(left, min(1, len(left))))
+
+
+def tricks_of(source):
+    return _value("TRICKS", source)
+
+
+def _value(name, source):
+    return json.loads(re.search(rf"^{name} = ([^#\n]*)", source, re.MULTILINE)[1])

@@ -1,0 +1,75 @@
+"""A user's own kernels and ideas. A running campaign takes them up at once, and any other on its next run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evolve.campaign.exchange import Receipt
+from evolve.campaign.state import State
+from evolve.campaign.workshop import Workshop
+from evolve.config import needs_llm
+from evolve.errors import UsageError, suggest
+from evolve.mutators import clean_idea
+from evolve.population import Island
+from evolve.records import MANUAL, Attempt, Outcome, Plan
+from evolve.source import DEVICE_BACKENDS, backend_of, static_fault
+from evolve.store import Store
+
+_NO_IDEA = "A kernel of the user's."
+
+
+def add(
+    folder: Path,
+    kernel: str | None,
+    idea: str | None,
+    tags: Sequence[str],
+    parent: str | None,
+    island: str | None,
+) -> Receipt:
+    """With a kernel, the idea describes it. Alone, it is implemented on the island's best kernel."""
+    if kernel is None and not (idea or "").strip():
+        raise UsageError("give a kernel, an idea, or both")
+    if kernel is None and parent:
+        raise UsageError("an idea goes to its island's best kernel, so a parent goes only with a kernel")
+    with Store.open(folder, write=True) as store:
+        state = State.as_stored(store)
+        workshop, described = Workshop(state), clean_idea(idea or _NO_IDEA, tags)
+        with state.step():
+            islands = [find_island(state, island)] if island else list(state.population.islands.values())
+            if kernel is None:
+                plan = workshop.numbered(Plan("", _home_for_idea(islands, described.tags).name, MANUAL))
+                state.record(plan, Attempt(plan.id, Outcome.IDEAS, ideas=(described,)))
+            else:
+                parents = (state.history.find_candidate(parent).id,) if parent else ()
+                plan = workshop.numbered(
+                    Plan("", _home_for_kernel(state, islands, kernel).name, MANUAL, parents, described)
+                )
+                state.record(plan, workshop.product(plan, kernel))
+        return Receipt.of(state.history.outcome(plan.id))
+
+
+def find_island(state: State, name: str) -> Island:
+    islands = state.population.islands
+    if name not in islands:
+        raise UsageError(f"this campaign has no island '{name}'; {suggest(name, islands)}")
+    return islands[name]
+
+
+def _home_for_idea(islands: list[Island], tags: Sequence[str]) -> Island:
+    def implements(island: Island) -> bool:
+        prompting = {name for name, mutator in island.mutators.items() if needs_llm(name, mutator)}
+        return bool(prompting - {"ideate", "crossover", "repair"})
+
+    if able := list(filter(implements, islands)):
+        return max(able, key=lambda island: len(set(tags) & set(island.tags)))
+    raise UsageError("no mutator there implements ideas; add edit or rewrite to the settings")
+
+
+def _home_for_kernel(state: State, islands: list[Island], source: str) -> Island:
+    if fault := static_fault(source):
+        raise UsageError(f"that cannot be a kernel: {fault}")
+    backend, device = backend_of(source), state.history.bench.device
+    if backend not in (*DEVICE_BACKENDS[device], "torch"):
+        raise UsageError(f"that is a {backend} kernel, which cannot be timed on {device}")
+    if home := next((island for island in islands if island.speaks(backend)), None):
+        return home
+    raise UsageError(f"that is a {backend} kernel, and no island there takes one")

@@ -1,0 +1,97 @@
+"""A campaign's settings with the files that they name, read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from evolve import config
+from evolve.config import Settings, is_plug_in
+from evolve.errors import UsageError, read_text
+from evolve.mutators import Prompts
+from evolve.plugins import Plugins
+from evolve.records import Setup
+
+_LONGEST_NOTES = 100_000  # characters; they are paid for in every prompt
+
+
+@dataclass(frozen=True)
+class Choice:
+    settings: Settings
+    setup: Setup
+    base: Path  # the folder that its paths start from
+
+    @classmethod
+    def read(cls, given: Path | Mapping[str, Any], *, chosen: bool = True) -> Self:
+        if isinstance(given, Mapping):
+            settings, base = config.validate(given, "settings"), Path()
+        else:
+            settings, base = config.read_settings(given), given.parent
+        stored, withheld = config.for_storage(settings)
+        setup = Setup(stored, _templates(settings, base), chosen, _notes(settings, base), withheld)
+        return cls(settings, setup, base)
+
+    @classmethod
+    def stored(cls, setup: Setup) -> Self:
+        if setup.withheld:
+            raise UsageError(
+                f"a campaign does not store {' or '.join(setup.withheld)}; give its settings again with -c"
+            )
+        return cls(config.validate(setup.settings, "the campaign's settings"), setup, Path())
+
+    def changed(self, changes: Mapping[str, Any], templates: dict[str, str]) -> Self:
+        settings = config.validate({**self.settings.model_dump(exclude_unset=True), **changes}, "settings")
+        stored, withheld = config.for_storage(settings)
+        return replace(
+            self,
+            settings=settings,
+            setup=replace(self.setup, settings=stored, templates=templates, withheld=withheld),
+        )
+
+    def plugins(self) -> Plugins:
+        """Every mutator and selector is imported now, so that none fails to load in mid-run."""
+        plugins = Plugins(self.base)
+        for island in self.settings.islands:
+            references = [
+                island.selection,
+                *(one.python for one in self.settings.mutators_of(island).values()),
+            ]
+            for reference in references:
+                if reference and is_plug_in(reference):
+                    plugins.load(reference)
+        return plugins
+
+    def recording(self) -> Path | None:
+        """The campaign to replay."""
+        folders = [
+            self.base / Path(one.campaign).expanduser() for one in self.settings.llm.values() if one.campaign
+        ]
+        if len(folders) > 1:
+            raise UsageError("only one llm may have provider: replay")
+        return folders[0] if folders else None
+
+
+def read_filled(path: Path, what: str) -> str:
+    text = read_text(path, what)
+    if not text.strip():
+        raise UsageError(f"the {what} {path} is empty")
+    return text
+
+
+def _templates(settings: Settings, base: Path) -> dict[str, str]:
+    groups = [settings.mutators, *(island.mutators or {} for island in settings.islands)]
+    own = [(name, mutator) for group in groups for name, mutator in group.items() if mutator.prompt]
+    paths = {mutator.prompt for _, mutator in own if mutator.prompt}
+    templates = {path: read_filled(base / Path(path).expanduser(), "prompt file") for path in sorted(paths)}
+    for name, mutator in own:
+        Prompts(templates).check(name, mutator)
+    return templates
+
+
+def _notes(settings: Settings, base: Path) -> tuple[str, ...]:
+    notes = tuple(read_filled(base / Path(path).expanduser(), "file of notes") for path in settings.notes)
+    if (length := sum(map(len, notes))) > _LONGEST_NOTES:
+        raise UsageError(
+            f"the notes hold {length:,} characters, for every prompt; keep them under {_LONGEST_NOTES:,}"
+        )
+    return notes

@@ -1,0 +1,57 @@
+"""The user's commands for a new best and for a stop. Nothing that they do can stop a campaign."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from evolve import shell
+from evolve.config import HookSettings
+from evolve.llm import Redactor
+from evolve.store import History
+
+WINNER_FILE = "best.py"
+_TIMEOUT = 60
+_log = logging.getLogger("evolve")
+
+
+class Hooks:
+    def __init__(self, settings: HookSettings, history: History, folder: Path) -> None:
+        self._settings = settings
+        self._history = history
+        self._folder = folder
+        self._announced = history.best()
+        self._task: asyncio.Task[None] | None = None
+
+    def announce_best(self) -> None:
+        """One runs at a time, beside the search. Of the bests that come meanwhile, the last is announced."""
+        if self._settings.best and (self._task is None or self._task.done()):
+            self._task = asyncio.create_task(self._catch_up(self._settings.best))
+
+    async def announce_stop(self, reason: str) -> None:
+        if self._task:
+            await self._task
+        if self._settings.stop:
+            await self._run("stop", self._settings.stop, EVOLVE_REASON=reason)
+
+    async def _catch_up(self, command: str) -> None:
+        while (best := self._history.best()) and best is not self._announced:
+            self._announced = best
+            await self._run("best", command)
+
+    async def _run(self, event: str, command: str, **variables: str) -> None:
+        history, best = self._history, self._history.best()
+        variables |= {"EVOLVE_CAMPAIGN": str(self._folder), "EVOLVE_USD": f"{history.usd:.2f}"}
+        if best and (time_us := history.time_us(best.id)):
+            variables |= {
+                "EVOLVE_ID": best.id,
+                "EVOLVE_WINNER": str(self._folder / WINNER_FILE),
+                "EVOLVE_TIME_US": f"{time_us:.2f}",
+                "EVOLVE_SPEEDUP": f"{history.bench.eager_us / time_us:.3f}",
+            }
+        try:
+            done = await shell.run(command, _TIMEOUT, variables=variables)
+            fault = done.complaint if done.status else None
+        except OSError as error:  # a TimeoutError is one, and has no text
+            fault = str(error) or f"it was stopped after {_TIMEOUT} s"
+        if fault:
+            _log.warning(f"The {event} hook failed: {Redactor().line(fault)}")

@@ -1,0 +1,93 @@
+"""`evolve prompt`: the commands for writing a prompt of one's own."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli import output, tables
+from evolve.cli.parameters import Config, Device, Folder, Json
+from evolve.errors import UsageError
+
+app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
+
+Role = Annotated[
+    str | None,
+    typer.Option("--as", help="The mutator that a file is for; by the file's name, or else edit."),
+]
+
+
+@app.command()
+def copy(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="edit, rewrite, ideate, crossover or repair.")],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="prompts/NAME.md if left out.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a built-in prompt, to start from."""
+    from evolve.mutators import built_in_prompt
+
+    text, path = built_in_prompt(name), out or Path("prompts", f"{name}.md")
+    if path.exists():
+        raise UsageError(f"{path} exists; choose another file with -o")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if as_json:
+        output.as_json({"path": str(path)})
+    else:
+        output.copied(name, path)
+
+
+@app.command()
+def preview(
+    folder: Folder,
+    prompt: Annotated[str, typer.Argument(metavar="[PROMPT]", help="A mutator's name, or a file.")] = "edit",
+    role: Role = None,
+    parent: Annotated[str | None, typer.Option(help="A candidate; the best if left out.")] = None,
+    idea: Annotated[str | None, typer.Option(help="An idea; the island's next if left out.")] = None,
+    island: Annotated[str | None, typer.Option(help="The first that has the mutator if left out.")] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Print a prompt as a model would get it. Nothing is sent or stored."""
+    from evolve import campaign
+
+    shown = campaign.preview(
+        folder, prompt, role=role, parent=parent, idea=idea, island=island, settings=config
+    )
+    if as_json:
+        output.as_json({"prompt": shown.text, "template": shown.template})
+    else:
+        print(output.printable(shown.text), end="")
+
+
+@app.command()
+def compare(
+    folder: Folder,
+    a: Annotated[
+        str, typer.Argument(metavar="A", help="A prompt file, a built-in prompt or a settings file.")
+    ],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    usd: Annotated[float | None, typer.Option(help="Dollars for each side.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="Or tokens for each side.")] = None,
+    replies: Annotated[int | None, typer.Option(help="Or replies for each side.")] = None,
+    pairs: Annotated[int, typer.Option(help="Pairs of small campaigns that share the spend.")] = 8,
+    role: Role = None,
+    config: Config = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Their folder; beside DIR if left out.")
+    ] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Run two prompts or settings files from a campaign's elites, at equal spend."""
+    from evolve import campaign
+    from evolve.cli.live import logging_to
+
+    spend = {"usd": usd, "tokens": tokens, "replies": replies}
+    with logging_to(sys.stderr):
+        result = campaign.compare(campaign.Contest(folder, (a, b), spend, pairs, role, config, out, device))
+    (output.as_json if as_json else tables.comparison)(result)

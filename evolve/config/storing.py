@@ -1,0 +1,23 @@
+"""Settings as a campaign keeps them.
+
+A command may hold a key, and must not run for whoever is sent the folder. A path ties it to a machine.
+"""
+
+import re
+from typing import Any
+
+from evolve.config.schema import Settings
+
+_PLACEHOLDERS = {"command": "withheld", "campaign": "withheld", "base_url": "https://withheld"}
+
+
+def for_storage(settings: Settings) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """What the user set, and the names of the values that were taken out of it."""
+    stored = settings.model_dump(mode="json", exclude_unset=True)
+    withheld = ["hooks"] if stored.pop("hooks", None) else []
+    for name, model in stored.get("llm", {}).items():
+        for key, placeholder in _PLACEHOLDERS.items():
+            if key in model and (key != "base_url" or re.search("[@?]", model[key])):
+                model[key] = placeholder
+                withheld.append(f"llm.{name}.{key}")
+    return stored, tuple(withheld)

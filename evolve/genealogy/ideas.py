@@ -1,0 +1,64 @@
+"""Which tags, ideas and models paid."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from evolve.population import Ledger, Trial, tally
+from evolve.records import Tally
+from evolve.store import Store, bulk_loading
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str  # the tag, the idea's text, or the model
+    tags: tuple[str, ...]  # of an idea
+    trials: int
+    wins: int
+    gain: float | None  # the geometric mean of its wins' speed-ups over their parents
+    usd: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each list starts with what gained the most in all."""
+
+    tags: list[Score]  # with what was inherited from an older campaign
+    ideas: list[Score]
+    models: list[Score]
+
+
+def ideas(store: Store) -> Scores:
+    ledger = Ledger()
+    with bulk_loading():
+        for _, record in store.read():
+            ledger.observe(record)
+    by_idea = _tallied(ledger.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
+    return Scores(
+        tags=_ranked((tag, (), found) for tag, found in ledger.by_tag().items()),
+        ideas=_ranked((idea.text, idea.tags, found) for idea, found in by_idea.items()),
+        models=_ranked(
+            (model, (), found) for model, found in _tallied(ledger.trials, lambda one: one.model).items()
+        ),
+    )
+
+
+def _tallied(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dict[Key, Tally]:
+    groups = defaultdict(list)
+    for trial in trials:
+        if (found := key(trial)) is not None:
+            groups[found].append(trial)
+    return {found: tally(group) for found, group in groups.items()}
+
+
+def _ranked(rows: Iterable[tuple[str, tuple[str, ...], Tally]]) -> list[Score]:
+    return [
+        Score(
+            name, tags, one.trials, one.wins, math.exp(one.log_gain / one.wins) if one.wins else None, one.usd
+        )
+        for name, tags, one in sorted(rows, key=lambda row: (-row[2].log_gain, -row[2].trials))
+    ]

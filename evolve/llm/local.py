@@ -1,0 +1,98 @@
+"""Providers that the user supplies: a command, or a Python function."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from evolve import shell
+from evolve.config import LLMSettings
+from evolve.errors import UsageError
+from evolve.llm.provider import Completion, ProviderError
+from evolve.plugins import Plugins, blamed_on
+
+_NOT_RUNNABLE = (126, 127)  # the shell's own exit statuses
+_PASSED_ON = {"model", "base_url", "temperature", "max_tokens", "thinking"}
+
+
+class _Local:
+    async def probe(self) -> None:
+        """Nothing can be learnt without a real call."""
+
+    async def close(self) -> None:
+        """Nothing stays open between calls."""
+
+
+class Command(_Local):
+    """The prompt goes to standard input, and the reply comes from standard output."""
+
+    def __init__(self, settings: LLMSettings) -> None:
+        self._command = settings.command or ""
+        self._timeout = settings.timeout
+
+    async def complete(self, prompt: str, stable: int) -> Completion:
+        try:
+            done = await shell.run(self._command, self._timeout, prompt)
+        except TimeoutError:
+            # An agent that ran this long has spent money, so it is not run again on the same prompt.
+            return Completion("", fault=f"the command was stopped after {self._timeout:g} s")
+        if done.status in _NOT_RUNNABLE:
+            raise UsageError(f"its command cannot be run: {done.complaint}")
+        if done.status:
+            raise ProviderError(f"its command failed with {done.complaint}")
+        return Completion(done.stdout)
+
+
+class Function(_Local):
+    """Called with the prompt, and with those of the model's settings that the user set."""
+
+    def __init__(self, settings: LLMSettings, plugins: Plugins) -> None:
+        self._reference = settings.provider
+        self._timeout = settings.timeout
+        self._options = settings.model_dump(include=_PASSED_ON, exclude_none=True)
+        self._function = plugins.load(self._reference)
+        try:
+            inspect.signature(self._function).bind("prompt", **self._options)
+        except TypeError as error:
+            arguments = ", ".join(["prompt", *self._options])
+            raise UsageError(f"the plug-in {self._reference} must take ({arguments}): {error}") from None
+
+    async def complete(self, prompt: str, stable: int) -> Completion:
+        try:
+            answer = await asyncio.wait_for(self._call(prompt), self._timeout)
+        except TimeoutError:
+            raise ProviderError(f"no answer within {self._timeout:g} s") from None
+        except UsageError as error:
+            raise ProviderError(str(error)) from None
+        fields = answer if isinstance(answer, Mapping) else {"text": answer}
+        text, tokens = fields.get("text"), [fields.get(f"{kind}_tokens") or 0 for kind in ("input", "output")]
+        if not isinstance(text, str) or not all(isinstance(count, int) and count >= 0 for count in tokens):
+            raise UsageError(
+                f"the plug-in {self._reference} must return text, or a dict of text, input_tokens and "
+                f"output_tokens, not {answer!r:.60}"
+            )
+        return Completion(text, input_tokens=tokens[0], output_tokens=tokens[1])
+
+    async def _call(self, prompt: str) -> Any:
+        call = partial(self._function, prompt, **self._options)
+        with blamed_on(self._reference):
+            answer = call() if inspect.iscoroutinefunction(self._function) else await _in_thread(call)
+            return await answer if inspect.isawaitable(answer) else answer
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """A pool's threads are joined at exit, so a call that never returns would hold the process."""
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:  # noqa: BLE001 - raised again by whoever awaits it
+                future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(future)

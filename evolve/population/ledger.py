@@ -1,0 +1,162 @@
+"""What each idea cost and gained. Its repairs, follow-ups and tuning are all put down to it."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Inheritance, Plan, Record, Reply, Tally
+
+WINDOW = 40  # the search goes by this many of the latest trials, for a tag that paid gets used up
+_SURE_GAIN = 1.03  # beyond the noise of a single timing
+_SIBLINGS_KEPT = 8
+_WINS_KEPT = 12
+_ANCESTORS_SEEN = 64
+
+
+@dataclass(slots=True, eq=False)
+class Trial:
+    """One implementation of an idea on one parent."""
+
+    plan: Plan
+    idea: Idea
+    base: str  # the parent's structure
+    llm: str | None = None
+    model: str | None = None
+    usd: float = 0.0
+    under_way: int = 0
+    follow_ups: int = 0
+    best: str | None = None  # the fastest candidate that came of it
+    gain: float = 0.0  # the parent's best time over that candidate's
+    won: bool = False
+    repeated: bool = False  # since it won, its idea has been tried again
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """A crossover carries its parents' tags, but tries none of their ideas."""
+        return ("crossover",) if len(self.plan.parents) > 1 else self.idea.tags
+
+
+@dataclass(frozen=True)
+class Heritage:
+    structures: set[str]
+    ideas: list[Idea]  # the latest first
+
+
+def tally(trials: Iterable[Trial]) -> Tally:
+    listed = list(trials)
+    gains = [math.log(trial.gain) for trial in listed if trial.won]
+    return Tally(len(listed), len(gains), sum(gains), sum(trial.usd for trial in listed))
+
+
+def combined(*tallies: Tally) -> Tally:
+    return Tally(
+        sum(one.trials for one in tallies),
+        sum(one.wins for one in tallies),
+        sum(one.log_gain for one in tallies),
+        sum(one.usd for one in tallies),
+    )
+
+
+class Ledger:
+    """Gains are ratios of times from one bench, so they stay good on another."""
+
+    def __init__(self) -> None:
+        self.trials: list[Trial] = []
+        self.inherited: dict[str, Tally] = {}  # by tag
+        self.wins: deque[Trial] = deque(maxlen=_WINS_KEPT)
+        self.latest_by_tag: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
+        self.latest_by_llm: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
+        self.latest_on: dict[str, list[Trial]] = {}  # by the parent's structure
+        self._by_attempt: dict[str, Trial] = {}
+        self._by_structure: dict[str, Trial | None] = {}  # the trial that first made it
+        self._candidates: dict[str, Candidate] = {}
+        self._fastest: dict[str, dict[str, float]] = defaultdict(dict)  # by bench, then by structure
+
+    def trial_of(self, attempt: str) -> Trial | None:
+        return self._by_attempt.get(attempt)
+
+    def heritage(self, candidate: str) -> Heritage:
+        """What went into a kernel, as far back as still matters."""
+        line = [self._candidates[candidate]]
+        while line[-1].plan.parents and len(line) < _ANCESTORS_SEEN:
+            line.append(self._candidates[line[-1].plan.parents[0]])
+        ideas = [
+            one.plan.idea
+            for one in line
+            if one.plan.idea and one.plan.mutator not in (SEED, "tune", "repair")
+        ]
+        return Heritage({one.structure for one in line}, ideas)
+
+    def by_tag(self) -> dict[str, Tally]:
+        """Over the whole campaign, with what it inherited."""
+        groups = defaultdict(list)
+        for trial in self.trials:
+            for tag in trial.tags:
+                groups[tag].append(trial)
+        return {
+            tag: combined(tally(groups[tag]), self.inherited.get(tag, Tally()))
+            for tag in [*groups, *self.inherited]
+        }
+
+    def observe(self, record: Record) -> None:
+        match record:
+            case Plan():
+                self._observe_plan(record)
+            case Reply() if trial := self._by_attempt.get(record.attempt):
+                self._observe_reply(record, trial)
+            case Candidate():
+                self._candidates[record.id] = record
+                self._by_structure.setdefault(record.structure, self._by_attempt.get(record.plan.id))
+            case Evaluation():
+                self._observe_evaluation(record)
+            case Attempt() if trial := self._by_attempt.get(record.id):
+                trial.under_way -= 1
+            case Inheritance():
+                for tag, learnt in record.tags.items():
+                    self.inherited[tag] = combined(learnt, self.inherited.get(tag, Tally()))
+
+    def _observe_plan(self, plan: Plan) -> None:
+        if earlier := plan.repairs or plan.follows:
+            trial = self._by_attempt.get(earlier)
+        elif plan.parents and plan.idea and plan.mutator != "tune":
+            trial = self._open(plan, plan.idea)
+        else:
+            return
+        if trial:
+            self._by_attempt[plan.id] = trial
+            trial.under_way += 1
+            trial.follow_ups += plan.follows is not None
+
+    def _open(self, plan: Plan, idea: Idea) -> Trial:
+        trial = Trial(plan, idea, self._candidates[plan.parents[0]].structure)
+        self.trials.append(trial)
+        for win in self.wins:
+            win.repeated |= win.idea.text == idea.text
+        for tag in trial.tags:
+            self.latest_by_tag[tag].append(trial)
+        siblings = self.latest_on.setdefault(trial.base, [])
+        siblings[:] = [*siblings[1 - _SIBLINGS_KEPT :], trial]
+        return trial
+
+    def _observe_reply(self, reply: Reply, trial: Trial) -> None:
+        trial.usd += reply.usd or 0
+        if reply.attempt == trial.plan.id:
+            trial.llm, trial.model = reply.llm, reply.model
+            if reply.llm:
+                self.latest_by_llm[reply.llm].append(trial)
+
+    def _observe_evaluation(self, evaluation: Evaluation) -> None:
+        time_us = evaluation.verdict.time_us
+        if not time_us:
+            return
+        candidate, fastest = self._candidates[evaluation.candidate], self._fastest[evaluation.bench]
+        trial = self._by_attempt.get(candidate.plan.id)
+        if candidate.plan.mutator == "tune":
+            trial = self._by_structure[candidate.structure]
+        if trial and (gain := fastest.get(trial.base, 0) / time_us) > trial.gain:
+            trial.best, trial.gain = candidate.id, gain
+            if not trial.won and gain > (1 if evaluation.verdict.confirmed else _SURE_GAIN):
+                trial.won = True
+                self.wins.append(trial)
+        fastest[candidate.structure] = min(time_us, fastest.get(candidate.structure, time_us))
