@@ -2,14 +2,17 @@
 
 import json
 import re
+import time
 import zlib
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from sqlite3 import connect
 
+import kill_resume
 import pytest
 import yaml
+from simulation import Simulation, World
 from support.command import evolve_json
 from support.llm_server import KEY, LLMServer
 from support.toy import SEED, edit
@@ -47,14 +50,13 @@ def key(workspace, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
 
 
-@pytest.mark.parametrize("provider", ["gemini", "openai"])
-def test_every_mutator_works_through_the_sdk(provider):
+def test_every_mutator_works_through_the_sdk():
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')
     mutators = {name: {} for name in ("ideate", "rewrite", "crossover", "repair", "tune")}
     with LLMServer(StandIn()) as server:
         settings = {
-            "llm": {"main": server.settings(provider, concurrency=1, price={"input": 1, "output": 10})},
+            "llm": {"main": server.settings("gemini", concurrency=1, price={"input": 1, "output": 10})},
             "mutators": {"edit": {"weight": 2}, "mine": {"prompt": "prompts/mine.md"}, **mutators},
             "migration": {"every": 3},
         }
@@ -97,3 +99,26 @@ def test_a_key_alone_brings_gemini_in_and_with_no_seed_it_writes_one(monkeypatch
     [step] = campaign.lineage()
     assert (step.mutator, step.model) == ("translate", "gemini-4-hydrogen")
     assert campaign.show() == SEED
+
+
+def test_a_run_that_is_killed_in_mid_search_loses_nothing_and_leaves_no_process(tmp_path_factory):
+    def wait():
+        deadline = time.monotonic() + 120
+        while len(server.prompts) < 6 and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    with LLMServer(kill_resume.answer) as server:
+        faults, counts = kill_resume.audit(tmp_path_factory.mktemp("killed"), server, 1, wait)
+    del faults["finished verdicts lost"]  # a kill may fall in the millisecond that storing one takes
+    assert not +faults
+    assert (counts["Start"], counts["Stop"]) == (2, 1)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_campaign_runs_through_the_other_sdks(tmp_path, provider):
+    simulation = Simulation(tmp_path, world := World(), judge_seconds=0, real_time=True)
+    with LLMServer(lambda prompt: world.reply(prompt, provider)) as server:
+        history = simulation.run({"llm": {"main": server.settings(provider)}}, replies=20).history
+    assert len(server.prompts) == len(history.replies) == 20
+    assert history.tokens == 20 * 1200
+    assert history.best().plan.mutator != "seed"

@@ -42,7 +42,7 @@ class Agenda:
         return level[pick_idea(self._ledger, list(level), rng)] if level else None
 
     def next_follow_up(self, rng: random.Random) -> Trial | None:
-        """A structural idea that has not paid in any branch. Each gets one follow-up before any gets another."""
+        """A structural idea that has not paid in any branch. Each gets one before any gets another."""
         if self._since_follow_up < _BETWEEN_FOLLOW_UPS:
             return None
         waiting = [trial for trial in self._unproven if self._leads_its_idea(trial)]

@@ -1,6 +1,7 @@
 """A local server that speaks Gemini's, OpenAI's and Anthropic's protocols, for the real SDKs."""
 
 import json
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,6 +36,11 @@ class LLMServer(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    def handle_error(self, request, address):
+        """A client that was killed takes no answer."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, address)
 
     def settings(self, provider, **more):
         model = "gemini-4-hydrogen" if provider == "gemini" else "local-model"
