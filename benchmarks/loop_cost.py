@@ -93,14 +93,24 @@ def grow(folder, total):
     print(f"{len(Endless.seed_kernel):,} bytes in a kernel; {len(ending.history.replies):,} replies")
 
 
+def resume(folder, total, began):
+    simulation = simulation_in(folder)
+    evaluate = simulation.evaluate
+
+    async def first(source, rival=None):
+        seconds = time.monotonic() - began
+        print(f"a new process has a new candidate after {seconds:.1f} s; peak {peak_megabytes():.0f} MB")
+        return await evaluate(source, rival)
+
+    simulation.evaluate = first
+    simulation.run(evals=total + 1)
+
+
 if __name__ == "__main__":
     total = int(sys.argv[1]) if sys.argv[1:] else 100_000
     if sys.argv[2:]:
-        simulation_in(sys.argv[2]).run(evals=total + 1)
-        print(f"the resumed process peaks at {peak_megabytes():.0f} MB")
+        resume(sys.argv[2], total, began=float(sys.argv[3]))
     else:
         with tempfile.TemporaryDirectory() as folder:
             grow(folder, total)
-            began = time.monotonic()
-            subprocess.run([sys.executable, __file__, str(total), folder], check=True)
-            print(f"a new process resumes, judges one more and exits in {time.monotonic() - began:.1f} s")
+            subprocess.run([sys.executable, __file__, str(total), folder, str(time.monotonic())], check=True)

@@ -7,8 +7,9 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from evolve.collector import collector_paused
 from evolve.records import Backend, DeviceKind
 
 DEVICE_BACKENDS: dict[DeviceKind, tuple[Backend, ...]] = {"cuda": ("triton", "cuda"), "cpu": ("cpp",)}
@@ -25,7 +26,6 @@ def digest(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:12]
 
 
-@lru_cache(maxsize=1)
 def parse(source: str) -> ast.Module:
     """Parse, raising SyntaxError for every kind of unreadable source."""
     try:
@@ -40,22 +40,40 @@ def describe(error: SyntaxError) -> str:
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
 
 
-@lru_cache(maxsize=4)
+class _Facts(NamedTuple):
+    fingerprint: str
+    essence: str | None
+    backend: Backend
+
+
 def fingerprint(source: str) -> str:
     """A hash that ignores comments, docstrings and formatting, and is the same on every Python."""
-    try:
-        return digest(_outline(parse(source), ascii))
-    except (SyntaxError, RecursionError):
-        return digest(source)
+    return _facts(source).fingerprint
 
 
-@lru_cache(maxsize=4)
 def essence(source: str) -> str | None:
     """A fingerprint that also ignores comments and formatting in strings of C++, if there are any."""
+    return _facts(source).essence
+
+
+def backend_of(source: str) -> Backend:
+    """The language of a candidate's kernels; "torch" if it has none of its own."""
+    return _facts(source).backend
+
+
+@lru_cache(maxsize=64)
+@collector_paused()
+def _facts(source: str) -> _Facts:
+    """Parsing is much of the loop's own cost, so it is done once."""
     try:
-        return digest(_outline(parse(source), _as_cpp)) if _IS_CPP.search(source) else None
-    except (SyntaxError, RecursionError):
-        return None
+        tree = parse(source)
+    except SyntaxError:
+        return _Facts(digest(source), None, "torch")
+    try:
+        as_cpp = digest(_outline(tree, _as_cpp)) if _IS_CPP.search(source) else None
+        return _Facts(digest(_outline(tree, ascii)), as_cpp, _backend(tree, source))
+    except RecursionError:
+        return _Facts(digest(source), None, _backend(tree, source))
 
 
 def _as_cpp(value: object) -> str:
@@ -68,7 +86,7 @@ def _as_cpp(value: object) -> str:
 def _outline(tree: ast.Module, constant: Callable[[object], str]) -> str:
     """ast.dump would do, but it prints empty fields or not by Python's version.
 
-    This is much of the loop's own cost, which is why it tests types by hand.
+    It tests types by hand, which is twice as fast as `match`.
     """
     parts: list[str] = []
     add = parts.append
@@ -117,16 +135,11 @@ def missing_names(tree: ast.Module) -> set[str]:
     return read - arguments - bound_names(tree) - set(dir(builtins))
 
 
-def backend_of(source: str) -> Backend:
-    """The language of a candidate's kernels; "torch" if it has none of its own."""
-    try:
-        tree = parse(source)
-    except SyntaxError:
-        return "torch"
+def _backend(tree: ast.Module, source: str) -> Backend:
     if _imports_triton(tree.body) and not re.search(r"\bcuda\s*\(|cuda_sources", source):
         return "triton"  # the usual case needs no walk
     nodes = list(ast.walk(tree))
-    called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+    called = {_dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
     keywords = {node.arg for node in nodes if isinstance(node, ast.keyword)}
     if called & {"cuda", "native.cuda", "evolve.native.cuda"} or "cuda_sources" in keywords:
         return "cuda"
@@ -135,6 +148,14 @@ def backend_of(source: str) -> Backend:
     if called & {"cpp", "native.cpp", "evolve.native.cpp"} or "cpp_sources" in keywords:
         return "cpp"
     return "torch"
+
+
+def _dotted(node: ast.expr) -> str:
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "?", *reversed(names)])
 
 
 def _imports_triton(nodes: Sequence[ast.AST]) -> bool:

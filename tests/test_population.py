@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from evolve.config import validate
+from evolve.feed import Feed
 from evolve.plugins import Plugins
 from evolve.population import Archipelago
 from evolve.records import (
@@ -32,17 +33,20 @@ class World:
         self.rng = random.Random(0)
         self.add("seed", 100, island=None, tags=())
 
+    def observe(self, record):
+        Feed(self.population.ledger, self.population)([(0, record)])
+
     def add(self, name, time_us, island="a", tags=("tag",), confirmed=True, structure=None, bench="bench"):
         plan = Plan(name, island, "edit", idea=Idea(name, tags))
-        self.population.observe(Candidate(name, plan, "", "triton", structure or name, tunable=True))
-        self.population.observe(Evaluation(name, bench, Verdict(True, time_us=time_us, confirmed=confirmed)))
+        self.observe(Candidate(name, plan, "", "triton", structure or name, tunable=True))
+        self.observe(Evaluation(name, bench, Verdict(True, time_us=time_us, confirmed=confirmed)))
 
     def members(self, island="a"):
         return [member.id for member in self.islands[island].members]
 
     def start(self):
         plan = self.islands["a"].plan(self.rng) or self.islands["a"].workbench.plan(self.rng)
-        self.population.observe(plan := replace(plan, id=str(self.rng.random())))
+        self.observe(plan := replace(plan, id=str(self.rng.random())))
         return plan
 
 
@@ -56,7 +60,7 @@ def test_an_island_with_a_back_end_of_its_own_takes_no_other_and_translates():
 def test_a_kernel_that_the_sanitizer_faults_leaves_its_island():
     world = World()
     world.add("elite", 50)
-    world.population.observe(Inspection("elite", "bench", fault="Invalid read"))
+    world.observe(Inspection("elite", "bench", fault="Invalid read"))
     assert world.members() == ["seed"]
 
 
@@ -108,7 +112,7 @@ def test_a_new_structure_is_tuned_before_it_is_written_off():
 def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
     world = World(mutators={"ideate": {"branches": 2}, "edit": {}})
     ideas = (Idea("One."), Idea("Two."))
-    world.population.observe(Attempt(world.start().id, Outcome.IDEAS, ideas=ideas))
+    world.observe(Attempt(world.start().id, Outcome.IDEAS, ideas=ideas))
     assert [world.start().idea for _ in range(4)] == [*ideas, *ideas]
     assert world.start().mutator == "ideate"
 
@@ -116,7 +120,7 @@ def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
 def test_a_mutator_that_joins_an_old_campaign_does_not_take_every_turn():
     world = World(mutators={"edit": {}, "rewrite": {}})
     for number in range(1000):
-        world.population.observe(Plan(str(number), "a", "edit", ("seed",), Idea("An idea.")))
+        world.observe(Plan(str(number), "a", "edit", ("seed",), Idea("An idea.")))
     assert 35 <= Counter(world.start().mutator for _ in range(100))["edit"] <= 50
 
 
@@ -130,7 +134,7 @@ def test_repair_gives_up_after_its_tries():
     mutators = []
     for _ in range(4):
         mutators.append((plan := world.start()).mutator)
-        world.population.observe(Attempt(plan.id, Outcome.UNUSABLE, "No."))
+        world.observe(Attempt(plan.id, Outcome.UNUSABLE, "No."))
     assert mutators == ["edit", "repair", "repair", "edit"]
 
 
@@ -143,6 +147,6 @@ def test_confirmed_elites_migrate_by_reference_and_stay_at_home(topology, destin
     due = world.population.migrations_due()
     assert due == [Migration("elite", "a", name) for name in destinations]
     for migration in due:
-        world.population.observe(migration)
+        world.observe(migration)
     assert [name for name in "abc" if "elite" in world.members(name)] == ["a", *destinations]
     assert world.population.migrations_due() == []

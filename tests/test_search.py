@@ -125,7 +125,7 @@ def test_models_share_an_island_by_gain_for_the_dollar(simulation, skills, price
 
 def test_prompts_start_alike_show_siblings_and_two_wins_at_most_and_do_not_grow(simulation):
     (simulation.folder / "team.md").write_text("Our rows are never empty.")
-    history = simulation.run({"notes": ["team.md"], **ONE_ISLAND}, replies=300).history
+    history = simulation.run({"notes": ["team.md"], **ONE_ISLAND}, replies=600).history
     [stable] = {prompt.stable for prompt in history.prompts.values()}
     sent = prompts(simulation)
     [start] = {prompt[:stable] for prompt in sent}
@@ -135,7 +135,8 @@ def test_prompts_start_alike_show_siblings_and_two_wins_at_most_and_do_not_grow(
     assert any(re.search(r"Result: [\d.]+ times the speed", prompt) for prompt in sent)
     assert any("Result: rejected (smoke" in prompt for prompt in sent)
     lengths = [len(re.sub("TRICKS = .*", "", prompt)) for prompt in sent]  # the kernel itself does grow
-    assert max(lengths[200:]) < 1.2 * max(lengths[:100])
+    # Every part has a fixed size, but some appear only after a stall.
+    assert max(lengths[400:]) < 1.1 * max(lengths[:300])
 
 
 def test_no_kernel_is_judged_twice(simulation):

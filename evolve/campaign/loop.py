@@ -147,8 +147,8 @@ class Loop:
             sum(cost.get("usd", 0) for cost in costs), int(sum(cost.get("tokens", 0) for cost in costs))
         )
         _log.warning(
-            f"The last run ended with up to {len(costs)} calls in flight. They are sent again, and "
-            f"${start.lost_usd:.2f} is counted against the limit in case they were billed."
+            f"The last run ended with calls in flight ({len(costs)}). They are sent again, and in case they "
+            f"were billed, {start.lost_tokens:,} tokens and ${start.lost_usd:.2f} count against the limits."
         )
         return start
 

@@ -8,10 +8,11 @@ from typing import Self
 from evolve import config
 from evolve.config import Settings
 from evolve.errors import UsageError
+from evolve.feed import Feed
 from evolve.plugins import Plugins
 from evolve.population import Archipelago
 from evolve.records import Bench, Record, Setup
-from evolve.store import History, Store, bulk_loading
+from evolve.store import History, Store
 
 
 class State:
@@ -23,10 +24,9 @@ class State:
         self.plugins = plugins
         self.history = History()
         self.population = Archipelago(settings, bench, plugins)
-        self._seen = 0
+        self._feed = Feed(self.history, self.population.ledger, self.population)
         self._failure: UsageError | None = None
-        with bulk_loading():
-            self.catch_up()
+        self.catch_up()
 
     @classmethod
     def as_stored(cls, store: Store) -> Self:
@@ -38,10 +38,7 @@ class State:
         """Read what was appended since, by this process or another."""
         if self._failure:
             raise self._failure
-        for seq, record in self.store.read(after=self._seen):
-            self.history.observe(record)
-            self.population.observe(record)
-            self._seen = seq
+        self._feed(self.store.read(after=self._feed.seen))
 
     def record(self, *records: Record) -> None:
         if records:
@@ -55,11 +52,11 @@ class State:
         try:
             with self.store.transaction():
                 self.catch_up()
-                committed = self._seen
+                committed = self._feed.seen
                 yield
         except UsageError as error:
             # Memory now holds records that were rolled back, so nothing more may be decided from it.
-            if committed not in (None, self._seen):
+            if committed not in (None, self._feed.seen):
                 self._failure = error
             raise
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from evolve.feed import Feed
 from evolve.population import Ledger, Trial, tally
 from evolve.records import Tally
-from evolve.store import Store, bulk_loading
+from evolve.store import Store
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -34,9 +35,7 @@ class Scores:
 
 def ideas(store: Store) -> Scores:
     ledger = Ledger()
-    with bulk_loading():
-        for _, record in store.read():
-            ledger.observe(record)
+    Feed(ledger)(store.read())
     by_idea = _tallied(ledger.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
     return Scores(
         tags=_ranked((tag, (), found) for tag, found in ledger.by_tag().items()),

@@ -1,6 +1,7 @@
 """Searches a kernel's knobs. DEAP breeds settings from the fastest, and a surrogate picks one to time."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -52,7 +53,7 @@ def _breed(breeders: Sequence[Genes], knobs: Knobs, rng: random.Random) -> list[
     last = [len(knob.choices) - 1 for knob in knobs.knobs]
     brood = []
     with deap_tools(rng) as tools:
-        for _ in range(_BROOD):
+        for _ in range(min(_BROOD, 2 * math.prod(top + 1 for top in last))):
             genes, _ = tools.cxUniform(list(breeders[0]), list(rng.choice(breeders)), rng.random())
             reach = rng.choice([1, 1, max(last)])
             low = [max(0, gene - reach) for gene in genes]

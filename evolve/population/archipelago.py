@@ -24,16 +24,18 @@ from evolve.records import (
     Outcome,
     Plan,
     Prompt,
-    Record,
     Reply,
     Restart,
 )
 from evolve.source import DEVICE_BACKENDS
 
 _TAGS_AFTER_RESTART = 3
+_FAILURES = (Outcome.REJECTED, Outcome.UNUSABLE)
 
 
 class Archipelago:
+    """Each record must reach its ledger first."""
+
     def __init__(self, settings: Settings, bench: Bench, plugins: Plugins) -> None:
         backend = DEVICE_BACKENDS[bench.device][0]
         self.ledger = Ledger()
@@ -68,34 +70,30 @@ class Archipelago:
         """The islands, by who is next for a prompt, or for a mutator that needs none."""
         return [self.islands[name] for name in (self._prompting if prompting else self._tuning).order()]
 
-    def observe(self, record: Record) -> None:
-        self.ledger.observe(record)
-        match record:
-            case Plan():
-                self._observe_plan(record)
-            case Attempt():
-                self._observe_attempt(record)
-            case Candidate():
-                self._candidates[record.id] = record
-                self._tags.setdefault(record.structure, record.plan.idea.tags if record.plan.idea else ())
-            case Evaluation() if record.bench == self._bench:
-                self._observe_evaluation(record)
-            case Prompt() if record.llm is None:
-                self.home_of(self._plans[record.attempt]).asked_by_hand(record.attempt)
-            case Reply() if record.fault not in (None, CUT_OFF):
-                self._blocked.add(record.attempt)
-            case Inspection() if record.fault and record.bench == self._bench:
-                self._timed.pop(record.candidate, None)
-                for island in self.islands.values():
-                    island.members.expel(record.candidate)
-            case Migration():
-                self._since_migration[record.origin] = 0
-                if record.destination in self.islands and record.candidate in self._timed:
-                    self._admit(self.islands[record.destination], self._timed[record.candidate])
-            case Restart() if record.island in self.islands:
-                self._observe_restart(record, self.islands[record.island])
+    def on_prompt(self, prompt: Prompt) -> None:
+        if prompt.llm is None:
+            self.home_of(self._plans[prompt.attempt]).asked_by_hand(prompt.attempt)
 
-    def _observe_plan(self, plan: Plan) -> None:
+    def on_reply(self, reply: Reply) -> None:
+        if reply.fault not in (None, CUT_OFF):
+            self._blocked.add(reply.attempt)
+
+    def on_candidate(self, candidate: Candidate) -> None:
+        self._candidates[candidate.id] = candidate
+        self._tags.setdefault(candidate.structure, candidate.plan.idea.tags if candidate.plan.idea else ())
+
+    def on_inspection(self, inspection: Inspection) -> None:
+        if inspection.fault and inspection.bench == self._bench:
+            self._timed.pop(inspection.candidate, None)
+            for island in self.islands.values():
+                island.members.expel(inspection.candidate)
+
+    def on_migration(self, migration: Migration) -> None:
+        self._since_migration[migration.origin] = 0
+        if migration.destination in self.islands and migration.candidate in self._timed:
+            self._admit(self.islands[migration.destination], self._timed[migration.candidate])
+
+    def on_plan(self, plan: Plan) -> None:
         if plan.island is not None:
             self._plans[plan.id] = plan
             home = self.home_of(plan)
@@ -103,13 +101,14 @@ class Archipelago:
             if plan.mutator != MANUAL:
                 (self._tuning if plan.mutator in home.workbench else self._prompting).took(home.name)
 
-    def _observe_attempt(self, attempt: Attempt) -> None:
+    def on_attempt(self, attempt: Attempt) -> None:
         if plan := self._plans.pop(attempt.id, None):
-            failed = attempt.outcome in (Outcome.REJECTED, Outcome.UNUSABLE)
-            mendable = failed and attempt.id not in self._blocked
+            mendable = attempt.outcome in _FAILURES and attempt.id not in self._blocked
             self.home_of(plan).finished(plan, attempt, self._parent_of(plan), mendable=mendable)
 
-    def _observe_evaluation(self, evaluation: Evaluation) -> None:
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        if evaluation.bench != self._bench:
+            return
         candidate, verdict = self._candidates[evaluation.candidate], evaluation.verdict
         if candidate.plan.island is None:
             homes = [island for island in self.islands.values() if island.speaks(candidate.backend)]
@@ -118,12 +117,18 @@ class Archipelago:
             homes[0].evaluations += 1
             self._since_migration[homes[0].name] += 1
         if verdict.time_us:
-            member = Member(candidate, verdict.time_us, verdict.confirmed, self._tags[candidate.structure])
+            tags = self._tags[candidate.structure]
+            member = Member(
+                candidate.id, candidate.structure, verdict.time_us, verdict.confirmed, tags, candidate
+            )
             self._timed[candidate.id] = member
             for island in homes:
                 self._admit(island, member)
 
-    def _observe_restart(self, restart: Restart, island: Island) -> None:
+    def on_restart(self, restart: Restart) -> None:
+        island = self.islands.get(restart.island)
+        if island is None:
+            return
         island.stall = 0
         if restart.declared == island.settings.tags:
             island.tags = restart.tags

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Inheritance, Plan, Record, Reply, Tally
+from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Inheritance, Plan, Reply, Tally
 
 WINDOW = 40  # the search goes by this many of the latest trials, for a tag that paid gets used up
 _SURE_GAIN = 1.03  # beyond the noise of a single timing
@@ -19,7 +19,6 @@ class Trial:
     """One implementation of an idea on one parent."""
 
     plan: Plan
-    idea: Idea
     base: str  # the parent's structure
     llm: str | None = None
     model: str | None = None
@@ -30,6 +29,11 @@ class Trial:
     gain: float = 0.0  # the parent's best time over that candidate's
     won: bool = False
     repeated: bool = False  # since it won, its idea has been tried again
+
+    @property
+    def idea(self) -> Idea:
+        assert self.plan.idea
+        return self.plan.idea
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -99,28 +103,26 @@ class Ledger:
             for tag in [*groups, *self.inherited]
         }
 
-    def observe(self, record: Record) -> None:
-        match record:
-            case Plan():
-                self._observe_plan(record)
-            case Reply() if trial := self._by_attempt.get(record.attempt):
-                self._observe_reply(record, trial)
-            case Candidate():
-                self._candidates[record.id] = record
-                self._by_structure.setdefault(record.structure, self._by_attempt.get(record.plan.id))
-            case Evaluation():
-                self._observe_evaluation(record)
-            case Attempt() if trial := self._by_attempt.get(record.id):
-                trial.under_way -= 1
-            case Inheritance():
-                for tag, learnt in record.tags.items():
-                    self.inherited[tag] = combined(learnt, self.inherited.get(tag, Tally()))
+    def on_inheritance(self, inheritance: Inheritance) -> None:
+        for tag, learnt in inheritance.tags.items():
+            self.inherited[tag] = combined(learnt, self.inherited.get(tag, Tally()))
 
-    def _observe_plan(self, plan: Plan) -> None:
+    def on_candidate(self, candidate: Candidate) -> None:
+        trial = self._by_attempt.get(candidate.plan.id)
+        self._candidates[candidate.id] = candidate
+        self._by_structure.setdefault(candidate.structure, trial)
+        if trial and trial.plan.id == candidate.plan.id:
+            trial.plan = candidate.plan  # an equal one, so that only one stays in memory
+
+    def on_attempt(self, attempt: Attempt) -> None:
+        if trial := self._by_attempt.get(attempt.id):
+            trial.under_way -= 1
+
+    def on_plan(self, plan: Plan) -> None:
         if earlier := plan.repairs or plan.follows:
             trial = self._by_attempt.get(earlier)
         elif plan.parents and plan.idea and plan.mutator != "tune":
-            trial = self._open(plan, plan.idea)
+            trial = self._open(plan)
         else:
             return
         if trial:
@@ -128,25 +130,30 @@ class Ledger:
             trial.under_way += 1
             trial.follow_ups += plan.follows is not None
 
-    def _open(self, plan: Plan, idea: Idea) -> Trial:
-        trial = Trial(plan, idea, self._candidates[plan.parents[0]].structure)
+    def _open(self, plan: Plan) -> Trial:
+        trial = Trial(plan, self._candidates[plan.parents[0]].structure)
         self.trials.append(trial)
         for win in self.wins:
-            win.repeated |= win.idea.text == idea.text
+            if not win.repeated and win.idea.text == trial.idea.text:
+                win.repeated = True
         for tag in trial.tags:
             self.latest_by_tag[tag].append(trial)
         siblings = self.latest_on.setdefault(trial.base, [])
-        siblings[:] = [*siblings[1 - _SIBLINGS_KEPT :], trial]
+        siblings.append(trial)
+        del siblings[:-_SIBLINGS_KEPT]
         return trial
 
-    def _observe_reply(self, reply: Reply, trial: Trial) -> None:
+    def on_reply(self, reply: Reply) -> None:
+        trial = self._by_attempt.get(reply.attempt)
+        if trial is None:
+            return
         trial.usd += reply.usd or 0
         if reply.attempt == trial.plan.id:
             trial.llm, trial.model = reply.llm, reply.model
             if reply.llm:
                 self.latest_by_llm[reply.llm].append(trial)
 
-    def _observe_evaluation(self, evaluation: Evaluation) -> None:
+    def on_evaluation(self, evaluation: Evaluation) -> None:
         time_us = evaluation.verdict.time_us
         if not time_us:
             return

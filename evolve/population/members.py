@@ -1,8 +1,8 @@
 """The kernels that live on one island, and which of them make way for a newcomer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 from evolve.records import SEED, Candidate
 
@@ -10,26 +10,20 @@ _SETTINGS_OF_A_STRUCTURE = 3
 _TIME = attrgetter("time_us")
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
-    candidate: Candidate
+class Member(NamedTuple):
+    id: str
+    structure: str
     time_us: float
     confirmed: bool
     tags: tuple[str, ...]  # of the idea behind its structure
-
-    @property
-    def id(self) -> str:
-        return self.candidate.id
-
-    @property
-    def structure(self) -> str:
-        return self.candidate.structure
+    candidate: Candidate
 
 
 class Members:
     """Fastest first. Leaving an island deletes nothing: the log keeps every candidate."""
 
     founder: Member  # the fastest seed, or else the first member, whether or not it is still here
+    _weakest: Member  # the next to leave
 
     def __init__(self, size: int) -> None:
         self.elite: Member | None = None
@@ -65,28 +59,27 @@ class Members:
             self.founder = newcomer
         if self._has_no_place_for(newcomer):
             return
-        self._keep([*(member for member in self._members if member.id != newcomer.id), newcomer])
-        owners = {member.id for member in self._niches.values()}
-        settings: dict[str, int] = {}
-        eligible = []
-        for member in self._members:
-            count = settings[member.structure] = settings.get(member.structure, 0) + 1
-            if member is self.elite or count <= _SETTINGS_OF_A_STRUCTURE:
-                eligible.append(member)
-        eligible.sort(key=lambda member: (member is not self.elite, member.id not in owners))
-        self._keep(eligible[: self._size])
+        self._keep([*[member for member in self._members if member.id != newcomer.id], newcomer])
+        settings = [member for member in self._members if member.structure == newcomer.structure]
+        surplus = [member for member in settings[_SETTINGS_OF_A_STRUCTURE:] if member is not self.elite]
+        if len(self._members) - len(surplus) > self._size:
+            surplus.append(self._weakest)
+        if leaving := {member.id for member in surplus}:
+            self._keep([member for member in self._members if member.id not in leaving])
 
     def _has_no_place_for(self, newcomer: Member) -> bool:
-        """A short cut for the usual case, which a long campaign's resume meets for nearly every candidate."""
-        if len(self._members) < self._size or newcomer.confirmed:
+        """A short cut for the usual case, which a long campaign's resume meets again and again."""
+        if len(self._members) < self._size or newcomer.confirmed or newcomer.time_us < self._weakest.time_us:
             return False
-        niches, owners = self._niches, {id(member) for member in self._niches.values()}
-        if any(tag not in niches or newcomer.time_us < niches[tag].time_us for tag in newcomer.tags):
-            return False
-        others = (member for member in reversed(self._members) if id(member) not in owners)
-        return newcomer.time_us >= next(others, newcomer).time_us
+        return all(
+            tag in self._niches and self._niches[tag].time_us <= newcomer.time_us for tag in newcomer.tags
+        )
 
     def _keep(self, members: list[Member]) -> None:
         self._members = sorted(members, key=_TIME)
         self._niches = {tag: member for member in reversed(self._members) for tag in member.tags}
         self.elite = next((member for member in self._members if member.confirmed), None)
+        owners = {member.id for member in self._niches.values()}
+        others = [member for member in reversed(self._members) if member is not self.elite] or self._members
+        if others:
+            self._weakest = next((member for member in others if member.id not in owners), others[0])

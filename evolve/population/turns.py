@@ -25,5 +25,6 @@ class Turns:
     def took(self, name: str) -> None:
         if name in self._due:
             due = max(self._due[name], self._earliest)
-            self._earliest = max(self._earliest, due - _LONGEST_ARREARS)
+            if due - _LONGEST_ARREARS > self._earliest:
+                self._earliest = due - _LONGEST_ARREARS
             self._due[name] = due + self._strides[name]

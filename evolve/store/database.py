@@ -1,7 +1,6 @@
 """One SQLite file: a log of msgpack records, and the long texts that they refer to."""
 
 import fcntl
-import gc
 import hashlib
 import os
 import sqlite3
@@ -187,18 +186,6 @@ def hold_for_run(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def bulk_loading() -> Iterator[None]:
-    """Records hold no cycles, and the collector would go through them again and again as they pile up."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _file_system(path: Path) -> str:

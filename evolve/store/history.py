@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Self
 
 from evolve.errors import UsageError
+from evolve.feed import Feed
 from evolve.records import (
     SEED,
     Attempt,
@@ -19,7 +20,6 @@ from evolve.records import (
     Plan,
     Problem,
     Prompt,
-    Record,
     Reply,
     Restart,
     Setup,
@@ -28,7 +28,7 @@ from evolve.records import (
     Stop,
     Verdict,
 )
-from evolve.store.database import Store, bulk_loading
+from evolve.store.database import Store
 
 _ELITES_OF_AN_ISLAND = 3
 
@@ -70,61 +70,60 @@ class History:
     @classmethod
     def of(cls, store: Store) -> Self:
         history = cls()
-        with bulk_loading():
-            for _, record in store.read():
-                history.observe(record)
+        Feed(history)(store.read())
         return history
 
-    def observe(self, record: Record) -> None:
-        match record:
-            case Plan():
-                self.plans[record.id] = self.unfinished[record.id] = record
-            case Candidate():
-                self._observe_candidate(record)
-            case Evaluation():
-                self._observe_evaluation(record)
-            case Attempt():
-                self.attempts[record.id] = record
-                del self.unfinished[record.id]
-            case Prompt():
-                self.prompts[record.attempt] = record
-            case Reply():
-                self.replies[record.attempt] = record
-                self.usd += record.usd or 0
-                self.tokens += record.input_tokens + record.output_tokens
-            case _:
-                self._observe_event(record)
+    def on_problem(self, problem: Problem) -> None:
+        self.problem = problem
 
-    def _observe_event(self, record: Record) -> None:
-        match record:
-            case Problem():
-                self.problem = record
-            case Setup():
-                self.setup = record
-            case Bench():
-                self.bench = record
-                self.verdicts.setdefault(record.key, {})
-            case Baseline():
-                self.baselines[record.bench, record.name] = record
-            case Inspection():
-                self._observe_inspection(record)
-            case Migration():
-                self.migrations.append(record)
-            case Restart():
-                self.restarts.append(record)
-            case Inheritance():
-                self.inherited_from.add(record.origin)
-            case Elapsed():
-                self.seconds = record.seconds
-            case Start():
-                self.phase = record
-                self.lost_usd += record.lost_usd
-                self.lost_tokens += record.lost_tokens
-            case Stop():
-                self.phase = record
+    def on_setup(self, setup: Setup) -> None:
+        self.setup = setup
 
-    def _observe_candidate(self, record: Candidate) -> None:
+    def on_bench(self, bench: Bench) -> None:
+        self.bench = bench
+        self.verdicts.setdefault(bench.key, {})
+
+    def on_baseline(self, baseline: Baseline) -> None:
+        self.baselines[baseline.bench, baseline.name] = baseline
+
+    def on_migration(self, migration: Migration) -> None:
+        self.migrations.append(migration)
+
+    def on_restart(self, restart: Restart) -> None:
+        self.restarts.append(restart)
+
+    def on_inheritance(self, inheritance: Inheritance) -> None:
+        self.inherited_from.add(inheritance.origin)
+
+    def on_elapsed(self, elapsed: Elapsed) -> None:
+        self.seconds = elapsed.seconds
+
+    def on_start(self, start: Start) -> None:
+        self.phase = start
+        self.lost_usd += start.lost_usd
+        self.lost_tokens += start.lost_tokens
+
+    def on_stop(self, stop: Stop) -> None:
+        self.phase = stop
+
+    def on_plan(self, plan: Plan) -> None:
+        self.plans[plan.id] = self.unfinished[plan.id] = plan
+
+    def on_prompt(self, prompt: Prompt) -> None:
+        self.prompts[prompt.attempt] = prompt
+
+    def on_reply(self, reply: Reply) -> None:
+        self.replies[reply.attempt] = reply
+        self.usd += reply.usd or 0
+        self.tokens += reply.input_tokens + reply.output_tokens
+
+    def on_attempt(self, attempt: Attempt) -> None:
+        self.attempts[attempt.id] = attempt
+        del self.unfinished[attempt.id]
+
+    def on_candidate(self, record: Candidate) -> None:
         self.candidates[record.id] = self.products[record.plan.id] = record
+        self.plans[record.plan.id] = record.plan  # an equal one, so that only one stays in memory
         if record.plan.mutator == SEED:
             self.seeds.append(record)
         if record.tunable:
@@ -132,7 +131,7 @@ class History:
         if record.essence:
             self.by_essence.setdefault(record.essence, record.id)
 
-    def _observe_evaluation(self, record: Evaluation) -> None:
+    def on_evaluation(self, record: Evaluation) -> None:
         self.evaluations += 1
         self.verdicts[record.bench][record.candidate] = record.verdict
         self.stall += not self.replies or self.candidates[record.candidate].plan.mutator != "tune"
@@ -142,7 +141,7 @@ class History:
             if best is None or record.verdict.time_us < elites[best]:
                 self._best[record.bench], self.stall = record.candidate, 0
 
-    def _observe_inspection(self, record: Inspection) -> None:
+    def on_inspection(self, record: Inspection) -> None:
         self.inspections[record.bench, record.candidate] = record
         if record.fault:
             self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)

@@ -1,0 +1,29 @@
+"""Feeds a campaign's log to everything that is derived from it."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+from evolve.collector import collector_paused
+from evolve.records import Record
+
+
+class Feed:
+    """An observer has a method for each kind of record that it cares for: `on_plan`, `on_reply` and so on.
+
+    Resuming a long campaign goes through a million records, and a table is much faster than `match`.
+    """
+
+    def __init__(self, *observers: object) -> None:
+        names = {kind: f"on_{kind.__name__.lower()}" for kind in get_args(Record)}
+        self._handlers = {
+            kind: [getattr(one, name) for one in observers if hasattr(one, name)]
+            for kind, name in names.items()
+        }
+        self.seen = 0  # the last sequence number
+
+    def __call__(self, log: Iterable[tuple[int, Record]]) -> None:
+        with collector_paused():
+            for seq, record in log:
+                self.seen = seq
+                for handler in self._handlers[type(record)]:
+                    handler(record)
