@@ -15,9 +15,7 @@ Precision = Literal["strict", "tf32", "half", "kernelbench"]
 # The key of a long text in the store. Sources, prompts and replies stay on disk until needed.
 TextId = NewType("TextId", str)
 
-# The mutators of attempts that no island planned.
-SEED = "seed"
-MANUAL = "manual"
+SEED = "seed"  # the mutator of a seed's attempt
 CUT_OFF = "the reply was cut off at the token limit"
 
 
@@ -118,6 +116,7 @@ class Plan:
     repairs: str | None = None  # the failed attempt that this one tries to mend
     repair_depth: int = 0
     follows: str | None = None  # the attempt whose structural idea this one tries to make pay
+    added: bool = False  # by the user, and not planned by its island
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,6 +46,15 @@ def test_a_running_campaign_takes_up_a_kernel_and_an_idea(simulation):
     assert evolve_json("add", "campaign", "mine.py", status=1)["outcome"] == "duplicate"
 
 
+def test_a_prompt_named_manual_is_not_taken_for_an_addition(simulation):
+    Path("mine.md").write_text('{% include "parts/parent.md" %}> {{ idea.text }}')
+    islands = [{"strategy": "climb"}]
+    simulation.run(
+        {"mutators": {"manual": {"prompt": "mine.md"}, "edit": {}}, "islands": islands}, replies=10
+    )
+    assert [entry.mutator for entry in simulation.campaign.log()[1:]] == ["manual", "edit"] * 5
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -10,10 +10,11 @@ from evolve.config import needs_llm
 from evolve.errors import UsageError, suggest
 from evolve.mutators import clean_idea
 from evolve.population import Island
-from evolve.records import MANUAL, Attempt, Outcome, Plan
+from evolve.records import Attempt, Outcome, Plan
 from evolve.source import DEVICE_BACKENDS, backend_of, static_fault
 from evolve.store import Store
 
+_MUTATOR = "manual"
 _NO_IDEA = "A kernel of the user's."
 
 
@@ -36,13 +37,13 @@ def add(
         with state.step():
             islands = [find_island(state, island)] if island else list(state.population.islands.values())
             if kernel is None:
-                plan = workshop.numbered(Plan("", _home_for_idea(islands, described.tags).name, MANUAL))
+                home = _home_for_idea(islands, described.tags)
+                plan = workshop.numbered(Plan("", home.name, _MUTATOR, added=True))
                 state.record(plan, Attempt(plan.id, Outcome.IDEAS, ideas=(described,)))
             else:
                 parents = (state.history.find_candidate(parent).id,) if parent else ()
-                plan = workshop.numbered(
-                    Plan("", _home_for_kernel(state, islands, kernel).name, MANUAL, parents, described)
-                )
+                home = _home_for_kernel(state, islands, kernel)
+                plan = workshop.numbered(Plan("", home.name, _MUTATOR, parents, described, added=True))
                 state.record(plan, workshop.product(plan, kernel))
         return Receipt.of(state.history.outcome(plan.id))
 

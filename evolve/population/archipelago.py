@@ -14,7 +14,6 @@ from evolve.population.selection import Selector
 from evolve.population.turns import Turns
 from evolve.records import (
     CUT_OFF,
-    MANUAL,
     Attempt,
     Bench,
     Candidate,
@@ -98,7 +97,7 @@ class Archipelago:
             self._plans[plan.id] = plan
             home = self.home_of(plan)
             home.started(plan, self._parent_of(plan))
-            if plan.mutator != MANUAL:
+            if not plan.added:
                 (self._tuning if plan.mutator in home.workbench else self._prompting).took(home.name)
 
     def on_attempt(self, attempt: Attempt) -> None:

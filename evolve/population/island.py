@@ -14,7 +14,7 @@ from evolve.population.selection import Selector
 from evolve.population.strategies import STRATEGIES, Situation
 from evolve.population.turns import Turns
 from evolve.population.workbench import Workbench
-from evolve.records import MANUAL, Attempt, Backend, Idea, Outcome, Plan
+from evolve.records import Attempt, Backend, Idea, Outcome, Plan
 
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
 _FOLLOW_UP = "The kernel holds a first form of this idea, which does not pay yet. Remove what holds it back: "
@@ -93,9 +93,11 @@ class Island:
     def started(self, plan: Plan, parent: Member | None) -> None:
         if plan.idea and (plan.mutator != "tune" or self.latest_idea is None or not self._children):
             self.latest_idea = plan.idea
+        if plan.added:
+            return
         if plan.mutator == "tune" or plan.mutator in self.workbench:
             self.workbench.started(plan, parent)
-        elif plan.mutator != MANUAL:
+        else:
             self._under_way[plan.id] = plan
             self._turns.took(plan.mutator)
             self.agenda.started(plan)
@@ -109,14 +111,14 @@ class Island:
         self._by_hand.add(attempt)
 
     def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, mendable: bool) -> None:
-        if attempt.ideas and (plan.mutator == MANUAL or (parent and "ideate" in self.mutators)):
+        if attempt.ideas and (plan.added or (parent and "ideate" in self.mutators)):
             count = self.mutators.get("ideate", MutatorSettings()).branches
             self.agenda.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
         prompted = self._under_way.pop(plan.id, None)
         self._by_hand.discard(plan.id)
         if prompted:
             self.workbench.earn()
-        if plan.mutator == "ideate" or not (prompted or plan.mutator == MANUAL):
+        if plan.mutator == "ideate" or not (prompted or plan.added):
             return
         if prompted and not plan.repairs and attempt.outcome is not Outcome.IMPROVED:
             self.stall += 1
