@@ -6,7 +6,11 @@ seed: 0
 # llm:
 #   main: {provider: gemini, model: gemini-4-hydrogen}
 #   local: {provider: openai, base_url: "http://localhost:11434/v1", model: NAME}
+#   claude: {provider: anthropic, model: NAME}
 #   agent: {provider: external}    # you answer, through `evolve ask` and `evolve tell`
+
+# Your team's own knowledge, for every prompt.
+# notes: [hopper.md]
 
 # Exactly these mutators run, and their weights share out the attempts.
 mutators:
@@ -18,7 +22,7 @@ mutators:
   tune: {weight: 8}                            # no LLM call: DEAP searches the kernel's knobs
   # mine: {prompt: prompts/mine.md}            # a Jinja2 file, relative to this one
 
-# An island's tags steer its ideas. backend, llm, mutators and selection may differ by island too.
+# An island's tags steer its ideas. backend, llm, mutators, strategy and selection may differ by island too.
 islands:
   - {name: memory, tags: [memory-access, latency-hiding, fusion], size: 16}
   - {name: compute, tags: [instructions, tensor-cores, occupancy, loops], size: 16}
@@ -28,4 +32,7 @@ migration: {every: 10, elites: 1, topology: ring}   # every: evaluations on an i
 fitness: {precision: strict, timeout: 60}
 
 # Limits count the whole campaign, earlier runs included. With none at all, it ends at 200 evaluations.
-# budget: {evals: 500, minutes: 480, usd: 20}
+# budget: {evals: 500, minutes: 480, usd: 20}    # also tokens, replies, speedup and stall
+
+# Shell commands for a new best kernel and for the end of a run.
+# hooks: {best: ./deploy.sh, stop: ./notify.sh}
