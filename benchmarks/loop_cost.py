@@ -12,20 +12,19 @@ from pathlib import Path
 from simulation import Simulation, World
 
 KERNEL = Path(__file__).with_name("textbook").joinpath("attention.py").read_text()
-PADDING = "".join(
-    f"\n\ndef helper_{number}(x, y):\n    return (x * {number} + y).contiguous()\n" for number in range(99)
-)
+PADDING = "".join(f"    peak = tl.maximum(peak, total * {number})\n" for number in range(28))
 PROSE = "The loads of this loop wait for each other, so I start the next one before the product. " * 6
 
 
 class Endless(World):
-    """Kernels of 3 KB of Triton, with a knob. Every edit is new, a quarter fail, and a few are faster."""
+    """Files of 3 KB, mostly one Triton kernel. Every edit is new, a quarter fail, and a few win."""
 
-    seed_kernel = "TILE = 1  # tune: 1, 2, 3, 4, 5, 6\nVERSION = 0\n" + KERNEL
-    seed_kernel += PADDING[: PADDING.index("\n\ndef", 3000 - len(seed_kernel))]
+    seed_kernel = "TILE = 1  # tune: 1, 2, 3, 4, 5, 6\n" + KERNEL.replace(
+        "    tl.store(", f"    VERSION = 0\n{PADDING}    tl.store("
+    )
 
     def true_us(self, source):
-        if "\nVERSION = 0\n" in source:
+        if " VERSION = 0\n" in source:
             return 100
         self.judged = getattr(self, "judged", 0) + 1
         return None if self.rng.random() < 0.25 else self.rng.uniform(1, 1.5) * 100 * self.judged**-0.1
@@ -39,9 +38,9 @@ class Endless(World):
                     for idea in ideas
                 ]
             )
-        line = re.search(r"^VERSION = \d+$", prompt, re.MULTILINE)[0]
+        line = re.search(r"^    VERSION = \d+$", prompt, re.MULTILINE)[0]
         version = self.rng.getrandbits(48)
-        return f"{PROSE}\n<<<<<<< SEARCH\n{line}\n=======\nVERSION = {version}\n>>>>>>> REPLACE\n"
+        return f"{PROSE}\n<<<<<<< SEARCH\n{line}\n=======\n    VERSION = {version}\n>>>>>>> REPLACE\n"
 
 
 class Forgetful(list):

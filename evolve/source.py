@@ -13,6 +13,8 @@ from evolve.collector import collector_paused
 from evolve.records import Backend, DeviceKind
 
 DEVICE_BACKENDS: dict[DeviceKind, tuple[Backend, ...]] = {"cuda": ("triton", "cuda"), "cpu": ("cpp",)}
+_PRECEDENCE = ("cuda", "triton", "cpp", "torch")  # for a file that has several
+_BEFORE_A_DEFINITION = re.compile(r"(?<=\n\n)(?=@|def |class )")
 _IS_CPP = re.compile(r'extern\s+"C"|__global__|__device__|#\s*include\b')
 _CPP_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.DOTALL)
 _CPP_TOKEN = re.compile(
@@ -40,6 +42,12 @@ def describe(error: SyntaxError) -> str:
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
 
 
+class _Part(NamedTuple):
+    outline: tuple[str, str] | None  # as Python, and with its C++ normalised; None if too deeply nested
+    has_statements: bool
+    backend: Backend
+
+
 class _Facts(NamedTuple):
     fingerprint: str
     essence: str | None
@@ -62,18 +70,33 @@ def backend_of(source: str) -> Backend:
 
 
 @lru_cache(maxsize=64)
-@collector_paused()
 def _facts(source: str) -> _Facts:
-    """Parsing is much of the loop's own cost, so it is done once."""
+    """Parsing is much of the loop's own cost, and a child shares whole definitions with its parent."""
     try:
-        tree = parse(source)
+        try:
+            parts = [_part(text) for text in _BEFORE_A_DEFINITION.split(source)]
+        except SyntaxError:  # a cut may have fallen inside a string
+            parts = [_part(source)]
     except SyntaxError:
         return _Facts(digest(source), None, "torch")
+    backend = min((part.backend for part in parts), key=_PRECEDENCE.index)
+    if any(part.outline is None for part in parts):
+        return _Facts(digest(source), None, backend)
+    plain, as_cpp = ("".join(part.outline[form] for part in parts if part.outline) for form in (0, 1))
+    module = f"Module(body={plain};)" if any(part.has_statements for part in parts) else "Module()"
+    return _Facts(digest(module), digest(as_cpp) if _IS_CPP.search(source) else None, backend)
+
+
+@lru_cache(maxsize=512)
+@collector_paused()
+def _part(text: str) -> _Part:
+    tree = parse(text)
     try:
-        as_cpp = digest(_outline(tree, _as_cpp)) if _IS_CPP.search(source) else None
-        return _Facts(digest(_outline(tree, ascii)), as_cpp, _backend(tree, source))
+        plain = _outline(tree.body, ascii)
+        outline = (plain, _outline(tree.body, _as_cpp) if _IS_CPP.search(text) else plain)
     except RecursionError:
-        return _Facts(digest(source), None, _backend(tree, source))
+        outline = None
+    return _Part(outline, bool(tree.body), _backend(tree) if re.search("cuda|cpp|import", text) else "torch")
 
 
 def _as_cpp(value: object) -> str:
@@ -83,7 +106,7 @@ def _as_cpp(value: object) -> str:
     return ascii(value)
 
 
-def _outline(tree: ast.Module, constant: Callable[[object], str]) -> str:
+def _outline(statements: list[ast.stmt], constant: Callable[[object], str]) -> str:
     """ast.dump would do, but it prints empty fields or not by Python's version.
 
     It tests types by hand, which is twice as fast as `match`.
@@ -111,7 +134,7 @@ def _outline(tree: ast.Module, constant: Callable[[object], str]) -> str:
                     add(";")
             add(")")
 
-    write(tree)
+    write(statements)
     return "".join(parts)
 
 
@@ -135,15 +158,13 @@ def missing_names(tree: ast.Module) -> set[str]:
     return read - arguments - bound_names(tree) - set(dir(builtins))
 
 
-def _backend(tree: ast.Module, source: str) -> Backend:
-    if _imports_triton(tree.body) and not re.search(r"\bcuda\s*\(|cuda_sources", source):
-        return "triton"  # the usual case needs no walk
+def _backend(tree: ast.Module) -> Backend:
     nodes = list(ast.walk(tree))
     called = {_dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
     keywords = {node.arg for node in nodes if isinstance(node, ast.keyword)}
     if called & {"cuda", "native.cuda", "evolve.native.cuda"} or "cuda_sources" in keywords:
         return "cuda"
-    if _imports_triton(nodes):
+    if any(name.partition(".")[0] == "triton" for name in imported_names(nodes)):
         return "triton"
     if called & {"cpp", "native.cpp", "evolve.native.cpp"} or "cpp_sources" in keywords:
         return "cpp"
@@ -156,10 +177,6 @@ def _dotted(node: ast.expr) -> str:
         names.append(node.attr)
         node = node.value
     return ".".join([node.id if isinstance(node, ast.Name) else "?", *reversed(names)])
-
-
-def _imports_triton(nodes: Sequence[ast.AST]) -> bool:
-    return any(name.partition(".")[0] == "triton" for name in imported_names(nodes))
 
 
 def imported_names(nodes: Sequence[ast.AST]) -> set[str]:

@@ -26,3 +26,9 @@ def test_comments_and_formatting_in_cpp_make_no_new_kernel(same):
 )
 def test_space_that_changes_the_meaning_of_cpp_does(one, other):
     assert essence(SEED.replace(LOOP, one)) != essence(SEED.replace(LOOP, other))
+
+
+def test_a_definition_inside_a_string_is_part_of_that_string():
+    source = 'text = """\n\ndef f():\n    return 1\n"""\n'
+    assert fingerprint(source) == fingerprint("text = '\\n\\ndef f():\\n    return 1\\n'")
+    assert fingerprint(source) != fingerprint(source.replace("return 1", "return  1"))
