@@ -123,10 +123,11 @@ def test_an_edit_applies_just_if_it_stays_inside_the_evolve_block(case, data):
         | st.text(max_size=5)
     )
 )
-def test_any_reply_gives_a_file_or_a_reason(lines):
+def test_any_reply_gives_a_reason_or_a_file_of_its_own_and_the_parents_lines(lines):
+    reply, parent = "\n".join(lines), "a\nclass ModelNew: ...\n"
     try:
-        result = apply_reply("\n".join(lines), "a\nclass ModelNew: ...\n")
+        child = apply_reply(reply, parent)
     except Unusable as error:
-        result = str(error)
-        assert result
-    assert isinstance(result, str)
+        assert str(error).startswith(("the reply", "edit "))
+    else:
+        assert set(child.split()) <= set(f"{reply} {parent}".split())

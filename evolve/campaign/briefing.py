@@ -67,7 +67,7 @@ def _kernel(state: State, candidate: str) -> Kernel:
 def _tried(state: State, parent: str) -> tuple[Sibling, ...]:
     """The latest ideas that were tried on the parent, at any setting of its knobs."""
     trials = state.population.ledger.latest_on.get(state.history.candidates[parent].structure, [])
-    return tuple(Sibling(one.idea, _result(state.history, one)) for one in trials)
+    return tuple(dict.fromkeys(Sibling(one.idea, _result(state.history, one)) for one in trials))
 
 
 def _result(history: History, trial: Trial) -> str:

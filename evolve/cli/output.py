@@ -82,7 +82,7 @@ def status(summary: Status) -> None:
     say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
     say(
         f"  migrations   {summary.migrations}"
-        + (f", and {summary.restarts} restarts" if summary.restarts else "")
+        + (f", and {summary.restarts} restart{'s' * (summary.restarts > 1)}" if summary.restarts else "")
     )
     say(f"  replies      {summary.replies} ({summary.tokens:,} tokens, ${summary.usd:.2f}{unpriced})")
 
