@@ -3,19 +3,18 @@
 import subprocess
 import time
 
-from softmax_kernels import PROBLEM, SEED
+from softmax_kernels import SEED
 
+from evolve import library
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
-from evolve.records import Problem
 
-SHAPE = '\ndef get_shapes(device):\n    return [{"rows": 4096, "cols": 65536, "dtype": torch.float32}]\n'
 POLL = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=10"]
 
 with subprocess.Popen(POLL, stdout=subprocess.PIPE, text=True) as poller:
     try:
         began = time.monotonic()
-        with Judge(Problem("softmax_fp32", PROBLEM.read_text() + SHAPE), FitnessSettings(), "cuda") as judge:
+        with Judge(library.read_problem(library.locate("softmax_fp32")), FitnessSettings(), "cuda") as judge:
             verdict = judge.evaluate(SEED.replace("BLOCK = 256", "BLOCK = 4096"))
     finally:
         poller.terminate()

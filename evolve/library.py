@@ -1,21 +1,50 @@
 """Finds problems and their seed kernels, by library name or by path."""
 
+import ast
+from dataclasses import dataclass
 from pathlib import Path
 
 from evolve import source
 from evolve.errors import UsageError, read_text, suggest
-from evolve.records import Problem
+from evolve.records import Backend, Problem
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
+# The fingerprints of problems as earlier releases had them, so that their campaigns still resume.
+_EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca20": "matmul"}
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    description: str
+    seeds: list[Backend]
+
+
+def listing() -> list[Listing]:
+    return [
+        Listing(
+            name,
+            ast.get_docstring(source.parse(read_problem(path).source)) or "",
+            [source.backend_of(read_text(seed, "seed kernel")) for seed in seeds_beside(path)],
+        )
+        for name, path in problems().items()
+    ]
+
+
+def problems() -> dict[str, Path]:
+    return {file.parent.name: file for file in sorted(SHIPPED.glob("kernels/*/problem.py"))}
+
+
+def holds(path: Path) -> bool:
+    return path.is_relative_to(SHIPPED / "kernels")
 
 
 def locate(problem: str | Path) -> Path:
     """The problem file meant by a path, a folder that holds problem.py, or a library name."""
-    path = Path(problem)
-    library = {file.parent.name: file for file in SHIPPED.glob("kernels/*/problem.py")}
+    path, library = Path(problem), problems()
     if path.is_file():
         return path
     if (path / "problem.py").is_file():
@@ -38,6 +67,14 @@ def read_problem(path: Path) -> Problem:
     if "*" not in names and (missing := [name for name in _REQUIRED if name not in names]):
         raise UsageError(f"the problem file {path} does not define {' or '.join(missing)}")
     return Problem(path.resolve().parent.name if path.name == "problem.py" else path.stem, text)
+
+
+def stands_for(problem: Problem, stored: Problem) -> bool:
+    """Whether a problem is the stored one, or what the library has made of it since."""
+    wanted, found = source.fingerprint(problem.source), source.fingerprint(stored.source)
+    if found in _EARLIER and found != wanted:
+        found = source.fingerprint(read_problem(problems()[_EARLIER[found]]).source)
+    return found == wanted
 
 
 def seeds_beside(path: Path) -> list[Path]:

@@ -1,13 +1,11 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from evolve import Campaign, UsageError
+from evolve import UsageError
 from evolve.records import Attempt, Elapsed, Evaluation, Idea, Outcome, Problem, Stage, Timing, Verdict
-from evolve.source import fingerprint
 from evolve.store import Store
 
 PROBLEM = Problem("name", "source")
@@ -60,18 +58,3 @@ def test_a_newer_or_foreign_database_is_refused(folder, pragma, message):
         database.execute(f"PRAGMA {pragma} = 99")
     with pytest.raises(UsageError, match=message):
         Store.open(folder)
-
-
-def test_a_campaign_of_format_1_opens_whole(tmp_path):
-    """A real softmax campaign from an H100. Its replies are model-written."""
-    campaign = Campaign(
-        shutil.copytree(Path(__file__).with_name("campaigns") / "format-1", tmp_path / "copy")
-    )
-    status = campaign.status()
-    assert (status.attempts, status.replies, status.evaluations, status.migrations) == (35, 10, 33, 2)
-    assert (status.best.id, round(status.best.time_us, 1)) == ("a8312597fc13", 26.6)
-    assert [step.mutator for step in campaign.lineage()] == ["seed", "tune", "edit"]
-    # Ids are hashes of the code, so duplicates are found only while the hash stays the same.
-    candidates = [entry.candidate for entry in campaign.log() if entry.candidate]
-    assert [fingerprint(campaign.show(candidate)) for candidate in candidates] == candidates
-    assert "NVIDIA H100" in campaign.ask(1)[0].prompt

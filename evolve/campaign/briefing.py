@@ -61,6 +61,7 @@ def _kernel(state: State, candidate: str) -> Kernel:
         ideas=tuple(reversed(ideas[:_IDEAS_SHOWN])),
         kernels=verdict.kernels,
         peak_bytes=verdict.peak_bytes,
+        tolerance_used=verdict.tolerance_used,
     )
 
 

@@ -15,7 +15,7 @@ from evolve.campaign.loop import Loop
 from evolve.campaign.pilot import Projection, pilot_limits, project
 from evolve.campaign.progress import Progress, Reporter
 from evolve.campaign.replay import Replay
-from evolve.campaign.request import Order, Request, require_problem
+from evolve.campaign.request import Order, Request
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
@@ -103,7 +103,6 @@ class _Launch:
         self._recorded_seeds: list[seeds.Seed] = []
         if recording := order.choice.recording():
             store = stack.enter_context(Store.open(recording))
-            require_problem(store, order.problem, f"it cannot be replayed on {order.problem.name}")
             recorded = History.of(store)
             self.replay, self._recorded_seeds = Replay(store, recorded), seeds.stored(store, recorded)
         self._legacy = seeds.legacy(order.start_from, order.problem) if order.start_from else None
@@ -129,7 +128,7 @@ class _Launch:
         named = [*self._recorded_seeds, *order.given_seeds]
         if state and state.history.plans:
             return seeds.stored(state.store, state.history) + named
-        found = named or [seed for seed in seeds.read(order.default_seeds) if seed.runs_on(bench.device)]
+        found = named or seeds.by_default(order.default_seeds, bench.device)
         if not (found or can_do_without or self.replay):
             raise UsageError(
                 f"{order.problem.name} has no seed for {bench.device}, and there is no LLM to write one; "

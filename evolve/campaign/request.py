@@ -13,7 +13,6 @@ from evolve.config import BudgetSettings, Settings
 from evolve.errors import UsageError
 from evolve.library import SHIPPED
 from evolve.records import Bench, Problem, Setup
-from evolve.source import fingerprint
 from evolve.store import Store
 
 SETTINGS_FILE = "islands.yaml"
@@ -53,7 +52,7 @@ class Request:
         device, earlier = self.device, None
         if Store.exists(folder):
             with Store.open(folder) as store:
-                require_problem(store, problem, "choose another folder with -o")
+                problem = _stored_problem(store, problem, "choose another folder with -o")
                 device, earlier = self._device_for(folder, store.latest(Bench)), store.latest(Setup)
         elif folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder} is a file, but a campaign needs a folder")
@@ -67,6 +66,10 @@ class Request:
                 raise UsageError(
                     f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
                 )
+        if recording := choice.recording():
+            with Store.open(recording) as store:
+                recorded = _stored_problem(store, problem, f"it cannot be replayed on {problem.name}")
+            problem = problem if earlier else recorded
         given, beside = seeds.read(self.seed_kernels), library.seeds_beside(path)
         return Order(
             problem,
@@ -106,12 +109,13 @@ class Request:
         return self.device or earlier.device
 
 
-def require_problem(store: Store, problem: Problem, advice: str) -> None:
+def _stored_problem(store: Store, problem: Problem, advice: str) -> Problem:
     stored = store.latest(Problem)
-    if fingerprint(stored.source) != fingerprint(problem.source):
+    if not library.stands_for(problem, stored):
         which = (
             f"an earlier version of {problem.name}"
             if stored.name == problem.name
             else f"the problem {stored.name}"
         )
         raise UsageError(f"{store.folder} holds a campaign for {which}; {advice}")
+    return stored

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evolve import library
 from evolve.campaign.state import State
 from evolve.errors import UsageError, read_text
 from evolve.fitness import Pool
@@ -29,6 +30,15 @@ def read(paths: Sequence[Path]) -> list[Seed]:
     return [Seed(path.name, read_text(path, "seed kernel")) for path in paths]
 
 
+def by_default(paths: Sequence[Path], device: DeviceKind) -> list[Seed]:
+    """Those beside a problem. The library's CUDA seeds are extras, for not every machine can build them."""
+    usable = [(path, seed) for path, seed in zip(paths, read(paths), strict=True) if seed.runs_on(device)]
+    return [
+        replace(seed, required=backend_of(seed.source) != "cuda" or not library.holds(path))
+        for path, seed in usable
+    ]
+
+
 def stored(store: Store, history: History) -> list[Seed]:
     """A campaign's own. It can go on without one that fails on other hardware."""
     return [Seed(seed.id, store.text(seed.source), required=False) for seed in history.seeds]
@@ -40,7 +50,7 @@ def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
         old = State.as_stored(store)
         history = old.history
         inheritance = Inheritance(digest(store.created_at()), old.population.ledger.by_tag())
-        if fingerprint(history.problem.source) != fingerprint(problem.source):
+        if not library.stands_for(problem, history.problem):
             _log.warning(
                 f"{folder} is for another problem, so its statistics are taken over, but no kernels."
             )
@@ -55,19 +65,24 @@ def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
 async def judged(seeds: Sequence[Seed], pool: Pool) -> list[tuple[Seed, Verdict]]:
     results = []
     for seed in {fingerprint(seed.source): seed for seed in seeds}.values():
-        if seed.runs_on(pool.bench.device):
+        if not (fault := _obstacle(seed, pool)):
             verdict = await pool.evaluate(seed.source)
             results.append((seed, verdict))
-            fault = (
-                None
-                if verdict.ok
-                else f"the judge rejects the seed {seed.name}: {verdict.stage}: {verdict.reason}"
-            )
-        else:
-            kind, device = backend_of(seed.source), pool.bench.device
-            fault = f"the seed {seed.name} is a {kind} kernel, which cannot be timed on {device}"
+            if not verdict.ok:
+                fault = f"the judge rejects the seed {seed.name}: {verdict.stage}: {verdict.reason}"
         if fault and seed.required:
             raise UsageError(fault)
         if fault:
             _log.warning(f"Going on, though {fault}")
     return results
+
+
+def _obstacle(seed: Seed, pool: Pool) -> str | None:
+    backend, device = backend_of(seed.source), pool.bench.device
+    if not seed.runs_on(device):
+        return f"the seed {seed.name} is a {backend} kernel, which cannot be timed on {device}"
+    try:
+        pool.require(backend)
+    except UsageError as error:
+        return f"the seed {seed.name} cannot be built: {error}"
+    return None

@@ -66,6 +66,14 @@ def run(
         output.ending(ending, summary, [problem, *(["-c", str(config)] if config else [])])
 
 
+@app.command("list")
+def list_problems(as_json: Json = False) -> None:
+    """List the library's problems."""
+    from evolve import library
+
+    (output.as_json if as_json else tables.library)(library.listing())
+
+
 @app.command()
 def check(
     problem: Problem,

@@ -10,8 +10,16 @@ from evolve.cli.output import say
 if TYPE_CHECKING:
     from evolve.campaign import Comparison, Estimate, Projection
     from evolve.genealogy import Scores
+    from evolve.library import Listing
 
 _LIMITS = {"evals": "evaluations", "usd": "dollars"}
+
+
+def library(problems: list[Listing]) -> None:
+    width = max(len(problem.name) for problem in problems)
+    say(f"{'problem':<{width}}  {'seeds':<17}  computes")
+    for problem in problems:
+        say(f"{problem.name:<{width}}  {', '.join(problem.seeds):<17}  {problem.description}")
 
 
 def ideas(scores: Scores, most: int) -> None:

@@ -27,6 +27,7 @@ class Kernel:
     ideas: tuple[Idea, ...]  # the latest that went into it, oldest first
     kernels: tuple[KernelUse, ...]
     peak_bytes: int | None
+    tolerance_used: float | None
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,7 @@ def _sample_brief(mutator: str) -> Brief:
         (idea,),
         (KernelUse("kernel", 2.0, 1, True, 32, 0, 0),),
         1,
+        0.5,
     )
     bench = Bench("", "cuda", "a GPU", {}, "strict", (Shape("default", "", 1, 3.0, 1, 1, 1.0),), 3.0)
     return Brief(

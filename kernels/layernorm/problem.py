@@ -25,4 +25,8 @@ def get_init_inputs(cols=2048):
 def get_shapes(device):
     if device == "cpu":
         return [{"rows": 256, "cols": 2048, "dtype": torch.float32}]
-    return [{"rows": 4096, "cols": 2048, "dtype": torch.float16}]
+    return [
+        {"rows": 4096, "cols": 2048, "dtype": torch.float16},
+        {"rows": 512, "cols": 8192, "dtype": torch.bfloat16, "weight": 0},
+        {"rows": 37, "cols": 1023, "dtype": torch.float16, "weight": 0},
+    ]

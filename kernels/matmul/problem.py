@@ -20,4 +20,8 @@ def get_init_inputs():
 def get_shapes(device):
     if device == "cpu":
         return [{"m": 384, "k": 384, "n": 384, "dtype": torch.float32}]
-    return [{"m": 4096, "k": 4096, "n": 4096, "dtype": torch.float16}]
+    return [
+        {"m": 4096, "k": 4096, "n": 4096, "dtype": torch.float16},
+        {"m": 512, "k": 4096, "n": 11008, "dtype": torch.bfloat16, "weight": 0},
+        {"m": 129, "k": 1023, "n": 257, "dtype": torch.float16, "weight": 0},
+    ]

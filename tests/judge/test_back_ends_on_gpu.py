@@ -5,7 +5,6 @@ from support.judging import accepted, kernel, open_judge, problem, rejection
 from support.kernels import CUDA, DOUBLING, TRITON, TRITON_KERNEL, TRITON_LAUNCH
 
 import evolve
-from evolve import library
 from evolve.native import _cubin
 
 pytestmark = pytest.mark.gpu
@@ -270,8 +269,3 @@ def test_a_campaign_times_torch_compile_and_deposes_a_winner_that_the_sanitizer_
     assert campaign.status().best.sanitized
     assert campaign.status().compiled_us > 0
     assert [entry.outcome for entry in campaign.log()] == ["correct", "rejected"]
-
-
-@pytest.mark.parametrize("name", ["softmax", "layernorm", "matmul"])
-def test_the_librarys_triton_seeds_are_correct(name):
-    accepted(evolve.check(name, library.locate(name).with_name("seed_triton.py")))

@@ -88,15 +88,17 @@ def test_a_reference_with_no_room_for_float64_falls_back_and_says_so(tmp_path, m
 
 def test_every_shape_is_checked_and_the_time_is_their_weighted_mean(device):
     shapes = "def get_shapes(device): return [{'n': 64, 'weight': 3}, {'n': 256}, {'n': 7, 'weight': 0}]"
-    with open_judge(
-        problem("return x.cumsum(0)", "torch.randn(n, 8)", top=shapes, keywords="n=1"), device
-    ) as judge:
-        verdict = accepted(judge.evaluate(kernel("return x.cumsum(0)")))
+    right, init = "return x.cumsum(0) * self.gain", "self.gain = nn.Parameter(torch.ones(8))"
+    source = problem(right, "torch.randn(n, 8)", init=init, top=shapes, keywords="n=1")
+    with open_judge(source, device) as judge:
+        verdict = accepted(judge.evaluate(kernel(right, init=init)))
         small, large = verdict.timings
         assert (small.shape, large.shape) == ("n=64", "n=256")
         assert verdict.time_us == pytest.approx((3 * small.time_us + large.time_us) / 4)
         even_only = kernel("return x.view(-1, 2, 8).flatten(0, 1).cumsum(0)")
         assert rejection(judge.evaluate(even_only)).startswith("shapes: the problem's inputs, at n=7")
+        careless = kernel(f"if len(x) == 7: return x.cumsum(0)\n{right}", init=init)
+        assert "perturbed weights, at n=7" in rejection(judge.evaluate(careless))
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ class Examiner:
         self._turn = Turn(device)
         precision.configure(settings.precision, device)
         loaded = LoadedProblem(problem, spawner.root, device)
-        spare = capacity.spare_bytes(device) // len(loaded.shapes)
+        spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
         with self._turn:
             self._references = [
                 Reference(loaded, i, settings.precision, spare) for i in range(len(loaded.shapes))
@@ -83,7 +83,7 @@ class Examiner:
     def sanitize(self, source: str) -> Message:
         if not self._gpu:
             return {"skipped": "compute-sanitizer needs a GPU"}
-        with self._spawner.folder(digest(source)) as folder, self._turn:
+        with self._spawner.folder(digest(source)) as folder, self._turn.untimed():
             torch.cuda.empty_cache()
             return sanitizer.inspect(self._subject | {"source": source, "folder": str(folder)})
 

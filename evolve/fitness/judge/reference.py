@@ -136,6 +136,8 @@ class Reference:
             self.notes.append("weights are not perturbed, for the reference fails with others")
             self._oracle = default
         self.stability, self.edges = [own or self._recipe(OWN)], []
+        if not self.shape.weight:
+            return
         if not self.float_dtypes:
             self.stability.append(self._recipe(OWN))
             return

@@ -30,7 +30,7 @@ def check(contestant: Contestant, references: Sequence[Reference]) -> None:
             contestant.call(reference, reference.case(reference.smoke))
             contestant.call_guarded(reference, reference.case(reference.smoke))
     with stage(Stage.STABILITY):
-        for reference in timed:
+        for reference in references:
             for recipe in reference.stability:
                 contestant.call(reference, reference.case(recipe))
     with stage(Stage.DETERMINISM):

@@ -38,6 +38,10 @@ class Turn:
         finally:
             self.__enter__()
 
+    def untimed(self) -> AbstractContextManager[None]:
+        """Around long work on the GPU that nobody times. It keeps timings out, but not more of its kind."""
+        return self._file_lock("turn", fcntl.LOCK_SH)
+
     def stirring(self) -> AbstractContextManager[None]:
         """Around work that touches the GPU with no turn: a context or a profiler starting or ending.
 

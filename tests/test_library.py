@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from support.command import evolve_json
+from support.judging import accepted
+
+from evolve import UsageError, library
+from evolve.campaign.launch import conduct
+from evolve.campaign.request import Request
+from evolve.config import FitnessSettings
+from evolve.fitness import Judge
+
+# Odd sizes, and small, for the interpreter is slow.
+SMALL = {
+    "conv2d": {"batch": 1},
+    "conv2d_relu_maxpool": {"batch": 1},
+    "cross_entropy": {"rows": 3, "classes": 301},
+    "flash_attention": {"batch": 1, "heads": 2, "length": 77, "dim": 32},
+    "fused_mlp": {"rows": 5, "width": 37, "hidden": 67},
+    "layernorm": {"rows": 3, "cols": 301},
+    "layernorm_fp32": {"batch": 2, "features": 3, "side": 61},
+    "matmul": {"m": 67, "k": 37, "n": 5},
+    "matmul_fp32": {"size": 67},
+    "reduce": {"rows": 3, "cols": 301},
+    "rmsnorm": {"rows": 3, "cols": 301},
+    "rotary_embedding": {"batch": 2, "heads": 3, "length": 7, "dim": 20},
+    "softmax": {"rows": 3, "cols": 301},
+    "softmax_fp32": {"rows": 3, "cols": 2051},
+}
+INTERPRETING = f"""
+import runpy, torch
+from pathlib import Path
+from evolve import library
+from evolve.fitness.problem import LoadedProblem, ShapeSpec
+
+for name, path in library.problems().items():
+    problem = LoadedProblem(path.read_text(), Path(), torch.device("cpu"))
+    shape = ShapeSpec({SMALL}[name] | {{"dtype": torch.float32}}, 1)
+    reference = problem.build(problem.model_class, shape).requires_grad_(False)
+    for weight in reference.parameters():
+        weight.add_(torch.randn_like(weight) / 10)
+    seed = problem.build(runpy.run_path(path.with_name("seed_triton.py"))["ModelNew"], shape)
+    if name.startswith("conv"):  # its image has one size, and small tiles would take a minute
+        seed.forward.__globals__.update(BLOCK_M=2048, BLOCK_N=64)
+    seed.load_state_dict(reference.state_dict())
+    inputs = problem.inputs(shape, seed=0)
+    print(name, torch.allclose(seed(*inputs), reference(*inputs), rtol=1e-4, atol=1e-4))
+"""
+
+
+def test_the_library_is_listed_with_its_seeds():
+    listed = evolve_json("list")
+    assert [problem["name"] for problem in listed] == list(SMALL)
+    assert all(problem["description"] and {"triton", "cuda"} <= {*problem["seeds"]} for problem in listed)
+
+
+def test_every_triton_seed_agrees_with_its_reference_in_the_interpreter(tmp_path):
+    variables = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", INTERPRETING], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == [f"{name} True" for name in SMALL], done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", SMALL)
+def test_the_judge_passes_every_gpu_seed(name):
+    path = library.locate(name)
+    with Judge(library.read_problem(path), FitnessSettings(workers=1), "cuda") as judge:
+        for seed in library.seeds_beside(path):
+            if seed.name != "seed_cpp.py":
+                accepted(judge.evaluate(seed.read_text()))
+
+
+def test_a_machine_that_cannot_build_cuda_starts_from_the_triton_seed(simulation, caplog):
+    def require(backend):
+        if backend == "cuda":
+            raise UsageError("no CUDA compiler")
+
+    simulation.require, simulation.world.true_us = require, lambda source: 100
+    order = Request("softmax", simulation.campaign.folder, {}, limits={"evals": 1}).order()
+    history = simulation.play(conduct(order, simulation.stop, simulation.open)).history
+    assert [seed.backend for seed in history.seeds] == ["triton"]
+    assert "the seed seed_cuda.py cannot be built: no CUDA compiler" in caplog.text

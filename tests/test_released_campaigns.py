@@ -1,0 +1,64 @@
+"""Real campaigns from GPUs, one for each format. Their replies and ideas are model-written."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from evolve import Campaign
+from evolve.source import fingerprint
+from evolve.store.database import FORMAT_VERSION
+
+STORED = Path(__file__).with_name("campaigns")
+
+
+def copy_of(version, folder):
+    return Campaign(shutil.copytree(STORED / f"format-{version}", folder))
+
+
+def version_of(campaign):
+    with closing(sqlite3.connect(campaign.folder / "campaign.db")) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0]
+
+
+@pytest.mark.parametrize(
+    ("version", "counts", "best", "hardware"),
+    [
+        (1, (35, 10, 33, 2, 0), ("a8312597fc13", 26.6), "NVIDIA H100"),
+        (2, (40, 12, 40, 2, 1), ("df0fca0f76ed", 13.1), "NVIDIA H200"),
+    ],
+)
+def test_each_format_opens_whole_and_is_upgraded_only_by_a_write(tmp_path, version, counts, best, hardware):
+    campaign = copy_of(version, tmp_path / "copy")
+    status, log = campaign.status(), campaign.log()
+    assert (status.attempts, status.replies, status.evaluations, status.migrations, status.restarts) == counts
+    assert (status.best.id, round(status.best.time_us, 1)) == best
+    assert [step.mutator for step in campaign.lineage()] == ["seed", "tune", "edit"]
+    assert [score.name for score in campaign.ideas().models] == ["claude"]
+    # Ids are hashes of the code, so duplicates are found only while the hash stays the same.
+    candidates = [entry.candidate for entry in log if entry.candidate]
+    assert [fingerprint(campaign.show(candidate)) for candidate in candidates] == candidates
+    assert version_of(campaign) == version
+    assert hardware in campaign.ask(1)[0].prompt
+    assert version_of(campaign) == FORMAT_VERSION
+    assert campaign.log()[: len(log)] == log
+
+
+def test_a_campaign_keeps_what_it_inherited_and_its_notes(tmp_path):
+    campaign = copy_of(2, tmp_path / "copy")
+    assert {score.name: score.trials for score in campaign.ideas().tags}["instructions"] == 3
+    assert "the weights never change after loading" in campaign.ask(1)[0].prompt
+
+
+@pytest.mark.parametrize("way", ["resumed", "replayed", "started from"])
+def test_a_campaign_goes_on_though_the_library_has_changed_its_problem(simulation, way):
+    old = copy_of(1, "campaign" if way == "resumed" else "old")
+    winner = old.show()
+    simulation.world.true_us = lambda source: 10 if source == winner else 100
+    llm = {"tape": {"provider": "replay", "campaign": "old"}} if way == "replayed" else {}
+    start_from = old.folder if way == "started from" else None
+    history = simulation.run({"llm": llm}, start_from=start_from, evals=45).history
+    assert simulation.campaign.show() == winner
+    assert ("bfloat16" in history.problem.source) == (way == "started from")
