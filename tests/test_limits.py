@@ -174,7 +174,9 @@ def test_a_write_that_fails_leaves_a_store_that_resumes(simulation, monkeypatch,
 def test_a_pilot_foretells_the_campaign_and_its_attempts_count(simulation, limits):
     (simulation.folder / "seed.py").write_text(ENDLESS_KNOB + World.seed_kernel)
     simulation.reply_seconds, simulation.judge_seconds = 20, 2
-    projection = simulation.run(pilot=True, **limits).projection
+    pilot = simulation.run(pilot=True, **limits)
+    projection = pilot.projection
+    assert pilot.reason == "the pilot is over"
     assert projection.sampled_replies == len(simulation.calls) == 6
     history = simulation.run(**limits).history
     assert projection.minutes == pytest.approx(history.seconds / 60, rel=0.35)

@@ -11,6 +11,7 @@ Cost = Mapping[str, float]  # of one call, under each limit on asking; absent wh
 
 _ASKING = ("usd", "tokens", "replies")
 _CAUTION = {"usd": 3, "tokens": 3, "replies": 1}  # a call in flight may be dearer than any so far
+_PILOT_OVER = "the pilot is over"  # its limits are not the user's, so naming them would puzzle
 
 
 def now() -> float:
@@ -20,13 +21,14 @@ def now() -> float:
 class Budget:
     """Limits on dollars, tokens and replies end only the asking, for judging is free."""
 
-    def __init__(self, limits: BudgetSettings, history: History, began: float, *, paces: bool = True) -> None:
+    def __init__(self, limits: BudgetSettings, history: History, began: float, *, pilot: bool = False) -> None:
         self.limits = limits
+        self._pilot = pilot
         self._history = history
         self._origin = began - history.seconds
         self._asking = {name: limit for name in _ASKING if (limit := getattr(limits, name)) is not None}
         self._at_start = self.used() | {"minutes": history.seconds / 60}
-        self.is_paced = bool(paces and limits.minutes and self._asking)
+        self.is_paced = bool(not pilot and limits.minutes and self._asking)
 
     @property
     def seconds(self) -> float:
@@ -55,7 +57,7 @@ class Budget:
         ):
             return f"the target of {limits.speedup:g}× PyTorch's speed is reached"
         if self.evaluations_left() <= 0:
-            return f"the budget of {limits.evals} evaluations is spent"
+            return _PILOT_OVER if self._pilot else f"the budget of {limits.evals} evaluations is spent"
         if limits.minutes and self.seconds >= 60 * limits.minutes:
             return f"the budget of {limits.minutes:g} min is spent"
         if limits.stall and history.stall >= limits.stall:
@@ -68,6 +70,8 @@ class Budget:
         for name, limit in self._asking.items():
             reserved = _CAUTION[name] * sum(other.get(name, math.inf) for other in in_flight)
             if cost.get(name) != 0 and used[name] + reserved + cost.get(name, 1e-9) > limit + 1e-12:
+                if self._pilot and name == "replies":
+                    return _PILOT_OVER
                 amount = f"${limit:g}" if name == "usd" else f"{limit:,} {name}"
                 return f"the budget of {amount} cannot pay for another reply"
         return None

@@ -66,7 +66,7 @@ async def conduct(
             _log.warning(f"No LLM, so tune runs alone. To add one, {HOW_TO_ADD_AN_LLM}.")
 
         limits = pilot_limits(order.limits, history, roster) if order.pilot else order.limits
-        budget = Budget(limits, history, launch.began, paces=not order.pilot)
+        budget = Budget(limits, history, launch.began, pilot=order.pilot)
         hooks = Hooks(launch.settings.hooks, history, order.folder)
         loop = Loop(state, pool, roster, budget, Reporter(state, budget, hooks, watch), stop, launch.replay)
         try:
