@@ -97,8 +97,7 @@ def resume(folder, total, began):
     evaluate = simulation.evaluate
 
     async def first(source, rival=None):
-        seconds = time.monotonic() - began
-        print(f"a new process has a new candidate after {seconds:.1f} s; peak {peak_megabytes():.0f} MB")
+        print(f"a new process has a new candidate after {time.monotonic() - began:.1f} s")
         return await evaluate(source, rival)
 
     simulation.evaluate = first
@@ -112,4 +111,7 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as folder:
             grow(folder, total)
-            subprocess.run([sys.executable, __file__, str(total), folder, str(time.monotonic())], check=True)
+            for done in range(total, total + 5):
+                subprocess.run(
+                    [sys.executable, __file__, str(done), folder, str(time.monotonic())], check=True
+                )

@@ -21,7 +21,9 @@ def now() -> float:
 class Budget:
     """Limits on dollars, tokens and replies end only the asking, for judging is free."""
 
-    def __init__(self, limits: BudgetSettings, history: History, began: float, *, pilot: bool = False) -> None:
+    def __init__(
+        self, limits: BudgetSettings, history: History, began: float, *, pilot: bool = False
+    ) -> None:
         self.limits = limits
         self._pilot = pilot
         self._history = history

@@ -14,15 +14,17 @@ from typing import Self, TypeVar, get_args
 from msgspec import msgpack
 
 from evolve.errors import UsageError
-from evolve.records import Record, TextId
+from evolve.records import Bench, Problem, Record, Setup, TextId
 
-Kind = TypeVar("Kind", bound=Record)
+Kind = TypeVar("Kind", Problem, Setup, Bench)
 
 FILE_NAME = "campaign.db"
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"evlv")
+_IS_RARE = "kind IN ('Problem', 'Setup', 'Bench')"  # SQLite uses a partial index only for these very words
 _SCHEMA = (
     "CREATE TABLE log (seq INTEGER PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL)",
+    f"CREATE INDEX rare ON log (kind) WHERE {_IS_RARE}",
     "CREATE TABLE texts (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
@@ -137,7 +139,7 @@ class Store:
 
     def latest(self, kind: type[Kind]) -> Kind:
         """The last record of a kind that every campaign has."""
-        query = "SELECT body FROM log WHERE kind = ? ORDER BY seq DESC LIMIT 1"
+        query = f"SELECT body FROM log WHERE {_IS_RARE} AND kind = ? ORDER BY seq DESC LIMIT 1"
         with self._explained():
             [body] = self._db.execute(query, (kind.__name__,)).fetchone()
         return msgpack.decode(body, type=kind)
