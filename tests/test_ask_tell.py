@@ -93,6 +93,14 @@ def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(camp
     assert len(tunes) == 3  # two to begin with, and the answer earned one more
 
 
+def test_told_kernels_are_judged_before_the_tuning_that_they_earned(campaign):
+    told = campaign.tell(asked_by(campaign, "edit").id, FASTER)
+    package.run("toy", campaign.folder)
+    latest = campaign.log()[-1]
+    assert latest.mutator == "tune"
+    assert told.candidate in [step.id for step in campaign.lineage(latest.candidate)]
+
+
 def test_a_failed_edit_goes_to_repair_with_the_nearest_match(campaign):
     [_, question] = campaign.ask(2)
     campaign.tell(question.id, edit("SHORTCUT = 2", "SHORTCUT = 3"))

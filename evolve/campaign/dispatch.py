@@ -53,13 +53,18 @@ class Dispatcher:
         return next(filter(self._is_ready, [seat for seat in usable if seat.name == llm] or usable), None)
 
     def next_candidate(self, judging: Collection[str]) -> Candidate | None:
-        """Tuning that has earned its turn goes first, then what waits, then tuning that fills the time."""
+        """Tuning that has earned its turn goes first, then what waits, then tuning that fills the time.
+
+        Told replies go before all, or the turns that a batch of them earned would be spent on older kernels.
+        """
         products = self._history.products
         waiting = [
             products[one] for one in self._history.unfinished if one in products and one not in judging
         ]
         if self._is_replaying() or self._under_way() >= self._budget.evaluations_left():
             return waiting[0] if waiting else None
+        if told := next(filter(self._was_told, waiting), None):
+            return told
         for island in self._state.population.in_turn(prompting=False):
             may_start = island.workbench.has_turns or (not waiting and self._may_fill(island))
             if may_start and (candidate := self._tinkerer.start(island)):
@@ -94,6 +99,10 @@ class Dispatcher:
             if self._history.by_structure
             else "there is no knob to tune"
         )
+
+    def _was_told(self, candidate: Candidate) -> bool:
+        prompt = self._history.prompts.get(candidate.plan.id)
+        return prompt is not None and prompt.llm is None
 
     def _is_replaying(self) -> bool:
         return self._replay is not None and not self._replay.is_over
