@@ -178,6 +178,7 @@ class KernelUse:
     registers: int | None = None
     spilled_bytes: int | None = None  # local memory of each thread
     shared_bytes: int | None = None
+    warning: str | None = None  # the CUDA assembler's, of a loss of speed
 
 
 @dataclass(frozen=True, slots=True)

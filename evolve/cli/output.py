@@ -55,6 +55,8 @@ def verdict(result: Verdict) -> None:
         }
         resources = "".join(f", {amount} {what}" for what, amount in uses.items() if amount is not None)
         say(f"    {format_time(kernel.time_us):>9}  {kernel.name} ×{kernel.launches}{resources}")
+        if kernel.warning:
+            say(f"{'':15}the assembler warns: {kernel.warning}")
     if result.tolerance_used is not None:
         say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
     for note in result.notes:

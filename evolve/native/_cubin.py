@@ -53,7 +53,8 @@ def require_compiler() -> None:
         raise BuildError("no CUDA compiler: install a CUDA build of PyTorch, which brings NVRTC, or nvcc")
 
 
-def compile_cubin(source: str, architecture: str, options: list[str]) -> bytes:
+def compile_cubin(source: str, architecture: str, options: list[str]) -> tuple[bytes, str]:
+    """The machine code, and the compiler's log."""
     require_compiler()
     if nvrtc_version():
         try:
@@ -65,7 +66,7 @@ def compile_cubin(source: str, architecture: str, options: list[str]) -> bytes:
     return _with_nvcc(source, architecture, options)
 
 
-def _with_nvrtc(source: str, architecture: str, options: list[str]) -> bytes:
+def _with_nvrtc(source: str, architecture: str, options: list[str]) -> tuple[bytes, str]:
     from cuda.bindings import nvrtc
 
     text = (_PRELUDE + source).encode()
@@ -82,13 +83,14 @@ def _with_nvrtc(source: str, architecture: str, options: list[str]) -> bytes:
             *_includes(),
         ]
         [status] = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        buffer = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, buffer)
+        log = buffer.decode(errors="replace").strip("\0\n")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-            nvrtc.nvrtcGetProgramLog(program, log)
-            raise BuildError(log.decode(errors="replace").strip("\0\n"))
+            raise BuildError(log)
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin)
+        return bytes(cubin), log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -102,7 +104,7 @@ def _includes() -> list[str]:
     return [f"-I{path}" for folder in folders for path in (folder, folder / "cccl") if path.is_dir()]
 
 
-def _with_nvcc(source: str, architecture: str, options: list[str]) -> bytes:
+def _with_nvcc(source: str, architecture: str, options: list[str]) -> tuple[bytes, str]:
     target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
     command = [
         str(nvcc()),
@@ -118,6 +120,7 @@ def _with_nvcc(source: str, architecture: str, options: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cu").write_text(source)
         build = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        log = (build.stderr + build.stdout).strip()
         if build.returncode:
-            raise BuildError((build.stderr + build.stdout).strip())
-        return Path(folder, "kernel.cubin").read_bytes()
+            raise BuildError(log)
+        return Path(folder, "kernel.cubin").read_bytes(), log

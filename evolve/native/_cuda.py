@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,11 @@ _ARCHITECTURE_WITHOUT_GPU = "90a"
 _DEFAULT_SHARED_BYTES = 48 << 10
 # Bytes of local memory for each thread, by kernel name, for those that have been launched.
 local_bytes: dict[str, int] = {}
+# What the assembler says will slow a kernel down, by its name, for those that have been built.
+warnings: dict[str, str] = {}
+_WARNING = re.compile(
+    r"Potential Performance Loss: (.*?)(?: (?:for|in) (?:the )?function)? '(\w+)'$", re.MULTILINE
+)
 
 
 class Kernel:
@@ -76,10 +82,14 @@ def cuda(source: str, **defines: object) -> Module:
     architecture, options = _architecture(), macros(defines)
     toolchain = f"{_cubin.nvrtc_version()} {_cubin.nvcc()}"
     path = build_folder(source, architecture, toolchain, *options) / "kernel.cubin"
-    if not path.exists():
+    log = path.with_suffix(".log")
+    if not (path.exists() and log.exists()):
+        cubin, text = _cubin.compile_cubin(source, architecture, options)
         draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(_cubin.compile_cubin(source, architecture, options))
-        draft.replace(path)
+        for file, content in ((log, text.encode()), (path, cubin)):
+            draft.write_bytes(content)
+            draft.replace(file)
+    warnings.update({name: loss for loss, name in _WARNING.findall(log.read_text("utf-8"))})
     return Module(source, path.read_bytes())
 
 

@@ -12,6 +12,7 @@ from evolve.fitness.judge.remote import Failure
 from evolve.fitness.judge.statistics import median_interval
 from evolve.records import Bench, KernelUse, Shape, Timing, Verdict
 
+_LONGEST_WARNING = 300
 _KERNELS_KEPT = 8
 _LONGEST_NAME = 100
 _USES = TypeAdapter(list[KernelUse])
@@ -52,7 +53,12 @@ def with_profile(verdict: Verdict, contestant: Contestant, reference: Reference)
     total, peak = sum(use.time_us for use in uses), answer.get("peak_bytes")
     return replace(
         verdict,
-        kernels=tuple(replace(use, name=use.name[:_LONGEST_NAME]) for use in uses[:_KERNELS_KEPT]),
+        kernels=tuple(
+            replace(
+                use, name=use.name[:_LONGEST_NAME], warning=use.warning and use.warning[:_LONGEST_WARNING]
+            )
+            for use in uses[:_KERNELS_KEPT]
+        ),
         own_share=sum(use.time_us for use in uses if use.own) / total if total > 0 else None,
         peak_bytes=peak if isinstance(peak, int) else None,
     )

@@ -53,7 +53,7 @@ def on_gpu(call: Callable[[], Any], chill: Callable[[], object], builds: Builds)
         kernel["time_us"] += event["dur"]
         kernel["launches"] += 1
         kernel |= {"registers": facts.get("registers per thread"), "shared_bytes": facts.get("shared memory")}
-        kernel["spilled_bytes"] = spills.get(name)
+        kernel |= {"spilled_bytes": spills.get(name), "warning": _cuda.warnings.get(name)}
     return {"kernels": list(kernels.values()), "peak_bytes": torch.cuda.max_memory_allocated() - before}
 
 
