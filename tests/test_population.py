@@ -150,3 +150,30 @@ def test_confirmed_elites_migrate_by_reference_and_stay_at_home(topology, destin
         world.observe(migration)
     assert [name for name in "abc" if "elite" in world.members(name)] == ["a", *destinations]
     assert world.population.migrations_due() == []
+
+
+def finish(world, name, time_us, tags):
+    """An edit of the seed, from its plan to its end."""
+    plan = Plan(name, "a", "edit", ("seed",), Idea(name, tags))
+    world.observe(plan)
+    world.observe(Candidate(name, plan, "", "triton", name, tunable=False))
+    world.observe(Evaluation(name, "bench", Verdict(True, time_us=time_us, confirmed=True)))
+    world.observe(Attempt(name, Outcome.IMPROVED, candidate=name))
+
+
+@pytest.mark.parametrize(
+    ("tag", "time_us", "carried"), [("loops", 80, True), ("persistent", 42, True), ("persistent", 80, False)]
+)
+def test_a_win_is_carried_over_unless_it_is_a_design_that_lost_by_far(tag, time_us, carried):
+    world = World(mutators={"edit": {}})
+    finish(world, "other", time_us, (tag,))
+    finish(world, "best", 40, ("occupancy",))
+    assert (world.start().idea.text == "other") == carried
+
+
+@pytest.mark.parametrize(("time_us", "mutator"), [(80, "edit"), (50, "ideate")])
+def test_a_leap_brings_new_ideas_before_their_turn(time_us, mutator):
+    world = World(mutators={"ideate": {"weight": 1}, "edit": {"weight": 20}})
+    world.observe(Attempt(world.start().id, Outcome.IDEAS))
+    finish(world, "best", time_us, ("loops",))
+    assert world.start().mutator == mutator

@@ -13,6 +13,7 @@ from evolve.records import Idea, Plan
 _REPAIRS_KEPT = 8
 _FOLLOW_UPS_KEPT = 8
 _BETWEEN_FOLLOW_UPS = 2  # other ideas, so that they take a third of the attempts at most
+_CLOSE_RIVAL = 1.1  # times the best kernel's time
 
 
 @dataclass
@@ -55,7 +56,8 @@ class Agenda:
         own = (
             one for one in self._ledger.wins if one.plan.island == self._island and len(one.plan.parents) == 1
         )
-        winners = sorted((one for one in own if not one.repeated), key=lambda one: -one.gain)
+        fresh = (one for one in own if not (one.repeated or _is_beaten_design(one, best)))
+        winners = sorted(fresh, key=lambda one: -one.gain)
         held = self._ledger.heritage(best.id).ideas if winners else []
         return next((one.idea for one in winners if one.idea not in held), None)
 
@@ -95,3 +97,8 @@ class Agenda:
         return not (trial.won or trial.under_way) and not any(
             one.won or one.follow_ups > trial.follow_ups for one in rivals
         )
+
+
+def _is_beaten_design(win: Trial, best: Member) -> bool:
+    """Designs compete and do not add up: carried over, one would replace the better one."""
+    return not STRUCTURAL_TAGS.isdisjoint(win.tags) and win.time_us > _CLOSE_RIVAL * best.time_us

@@ -17,6 +17,7 @@ from evolve.population.workbench import Workbench
 from evolve.records import Attempt, Backend, Idea, Outcome, Plan
 
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
+_LEAP = 1.5  # a kernel this many times as fast has other limits than the one that ideas were last made for
 _FOLLOW_UP = "The kernel holds a first form of this idea, which does not pay yet. Remove what holds it back: "
 
 
@@ -42,6 +43,7 @@ class Island:
         self.stall = 0  # ideas implemented since the elite last changed
         self.latest_idea: Idea | None = None
         self._ledger = ledger
+        self._ideated_us = 0.0  # the best kernel's time when ideas were last asked for
         self._select = select
         prompting = {name: one.weight for name, one in mutators.items() if needs_llm(name, one)}
         self._turns = Turns(dict(sorted(prompting.items(), key=lambda item: item[0] != "ideate")))
@@ -82,7 +84,7 @@ class Island:
             names = [name for name in names if name != "ideate"]
         if now.ideas_wait:  # they go before a crossover, which uses none
             names.sort(key=lambda name: name == "crossover")
-        elif self.is_stalled:
+        elif self.is_stalled or _LEAP * self.members.best.time_us < self._ideated_us:
             names.sort(key=lambda name: name != "ideate")
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
@@ -101,6 +103,8 @@ class Island:
             self._under_way[plan.id] = plan
             self._turns.took(plan.mutator)
             self.agenda.started(plan)
+            if plan.mutator == "ideate" and self.members:
+                self._ideated_us = self.members.best.time_us
             if parent and plan.idea and not plan.repairs:
                 self._children[parent.structure] += 1
                 self.strategy.started(parent)

@@ -26,6 +26,7 @@ class Trial:
     under_way: int = 0
     follow_ups: int = 0
     best: str | None = None  # the fastest candidate that came of it
+    time_us: float = math.inf  # that candidate's
     gain: float = 0.0  # the parent's best time over that candidate's
     won: bool = False
     repeated: bool = False  # since it won, its idea has been tried again
@@ -162,7 +163,7 @@ class Ledger:
         if candidate.plan.mutator == "tune":
             trial = self._by_structure[candidate.structure]
         if trial and (gain := fastest.get(trial.base, 0) / time_us) > trial.gain:
-            trial.best, trial.gain = candidate.id, gain
+            trial.best, trial.time_us, trial.gain = candidate.id, time_us, gain
             if not trial.won and gain > (1 if evaluation.verdict.confirmed else _SURE_GAIN):
                 trial.won = True
                 self.wins.append(trial)
