@@ -55,19 +55,20 @@ class Dispatcher:
     def next_candidate(self, judging: Collection[str]) -> Candidate | None:
         """Tuning that has earned its turn goes first, then what waits, then tuning that fills the time.
 
-        Told replies go before all, or the turns that a batch of them earned would be spent on older kernels.
+        An island is not tuned until its told replies are judged, or their turns would go to older kernels.
         """
         products = self._history.products
-        waiting = [
-            products[one] for one in self._history.unfinished if one in products and one not in judging
-        ]
+        pending = [products[one] for one in self._history.unfinished if one in products]
+        waiting = [one for one in pending if one.plan.id not in judging]
         if self._is_replaying() or self._under_way() >= self._budget.evaluations_left():
             return waiting[0] if waiting else None
         if told := next(filter(self._was_told, waiting), None):
             return told
-        for island in self._state.population.in_turn(prompting=False):
+        population = self._state.population
+        held = {population.home_of(one.plan) for one in pending if self._was_told(one)}
+        for island in population.in_turn(prompting=False):
             may_start = island.workbench.has_turns or (not waiting and self._may_fill(island))
-            if may_start and (candidate := self._tinkerer.start(island)):
+            if may_start and island not in held and (candidate := self._tinkerer.start(island)):
                 return candidate
         return waiting[0] if waiting else None
 
