@@ -8,6 +8,8 @@ from support.command import evolve, snapshot
 from support.llm_server import KEY, LLMServer
 from support.toy import PROBLEM, SEED
 
+from evolve.fitness.modules import explain
+
 RUN = "run toy --device cpu"
 MINE = {"islands.yaml": "mutators: {tune: {}, mine: {prompt: mine.md}}"}
 CASES = {
@@ -80,3 +82,11 @@ def test_a_model_that_cannot_be_used_is_sent_no_prompt(
         Path("islands.yaml").write_text(yaml.safe_dump({"llm": {"main": server.settings(provider)}}))
         assert expected in refusal(workspace, f"{RUN} {flags}")
     assert not server.prompts
+
+
+def test_a_lack_of_gpu_memory_is_told_without_the_list_of_processes():
+    others = " Process 959 has 2.21 GiB memory in use. Process 46 has 14.00 MiB memory in use."
+    error = MemoryError(
+        f"Tried 1.00 GiB.{others} 990.34 MiB allowed. If reserved but unallocated memory, see"
+    )
+    assert explain(error, "kernel.py") == "MemoryError: Tried 1.00 GiB. 990.34 MiB allowed."
