@@ -191,7 +191,8 @@ def test_a_missing_mechanism_is_named_once_and_judging_goes_on(monkeypatch, capl
 def test_doctor_shows_which_keys_are_set_but_not_the_keys(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
     report = evolve_json("doctor")
-    assert report["keys"] == {"GOOGLE_API_KEY": False, "GEMINI_API_KEY": False, "OPENAI_API_KEY": True}
+    unset = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY", "ANTHROPIC_API_KEY"], False)
+    assert report["keys"] == {**unset, "OPENAI_API_KEY": True}
     assert report["protections"] == protections()
     assert report["compilers"]["C++"]
     assert SECRET not in str(report)

@@ -70,9 +70,10 @@ class _Handler(BaseHTTPRequestHandler):
             )
         else:
             prompt, wrap = request["messages"][0]["content"], openai_reply
+        # Noted on arrival, or one that waits for the lock could be put down to a later client.
+        self.server.requests.append(request)
+        self.server.prompts.append(prompt)
         with self.server.lock:
-            self.server.requests.append(request)
-            self.server.prompts.append(prompt)
             answer = self.server.answer(prompt)
         return self._send(answer if isinstance(answer, Raw) else wrap(answer))
 
