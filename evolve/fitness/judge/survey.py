@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from evolve.errors import UsageError
-from evolve.fitness.judge import hardware
+from evolve.fitness.judge import flops, hardware
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.tolerance import fault_in
 from evolve.records import Bench, Precision, Shape
@@ -50,12 +49,10 @@ def describe(references: Sequence[Reference], device: torch.device, precision: P
 def _describe_shape(reference: Reference, device: torch.device, precision: Precision) -> Shape:
     assert reference.eager_us
     inputs = reference.case(reference.smoke).inputs
-    with FlopCounterMode(display=False) as counter:
-        reference.smoke.oracle.eager(inputs)
-    counts = counter.get_flop_counts().get("Global", {})
+    counts = flops.by_operator(lambda: reference.smoke.oracle.eager(inputs))
     dtype = next(iter(reference.float_dtypes), torch.float32)
     moving = reference.bytes / hardware.bandwidth(device)
-    computing = sum(flops / _flop_rate(str(op), dtype, device, precision) for op, flops in counts.items())
+    computing = sum(count / _flop_rate(op, dtype, device, precision) for op, count in counts.items())
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,

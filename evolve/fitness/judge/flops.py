@@ -1,0 +1,43 @@
+"""Counts the arithmetic that a call cannot do without."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.flop_counter import FlopCounterMode
+
+_ATTENTION_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+
+
+def by_operator(call: Callable[[], object]) -> dict[str, int]:
+    with FlopCounterMode(display=False) as counter, _CausalMasks(counter) as masks:
+        call()
+    counts = _counts(counter)
+    return {operator: flops - masks.saved.get(operator, 0) for operator, flops in counts.items()}
+
+
+def _counts(counter: FlopCounterMode) -> dict[str, int]:
+    return {str(operator): flops for operator, flops in counter.get_flop_counts().get("Global", {}).items()}
+
+
+class _CausalMasks(TorchFunctionMode):
+    """PyTorch counts every score of an attention, though a causal one needs about half."""
+
+    def __init__(self, counter: FlopCounterMode) -> None:
+        self.saved: dict[str, int] = {}
+        self._counter = counter
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        given = dict(zip(_ATTENTION_ARGUMENTS, args, strict=False)) | kwargs
+        if function is not torch.nn.functional.scaled_dot_product_attention or not given.get("is_causal"):
+            return function(*args, **kwargs)
+        before = _counts(self._counter)
+        result = function(*args, **kwargs)
+        queries, keys = given["query"].shape[-2], given["key"].shape[-2]
+        masked = sum(max(keys - 1 - query, 0) for query in range(queries))
+        for operator, flops in _counts(self._counter).items():
+            saved = (flops - before.get(operator, 0)) * masked // max(queries * keys, 1)
+            self.saved[operator] = self.saved.get(operator, 0) + saved
+        return result

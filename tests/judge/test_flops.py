@@ -1,0 +1,18 @@
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from evolve.fitness.judge import flops
+
+
+@pytest.mark.parametrize(("causal", "keys", "scores"), [(False, 4, 16), (True, 4, 10), (True, 2, 7)])
+def test_a_causal_attention_counts_only_the_scores_that_it_needs(causal, keys, scores):
+    query, key = torch.ones(1, 1, 4, 8), torch.ones(1, 1, keys, 8)
+
+    def call():
+        query @ torch.ones(8, 3)
+        with sdpa_kernel(SDPBackend.MATH):
+            scaled_dot_product_attention(query, key, key, is_causal=causal)
+
+    assert sum(flops.by_operator(call).values()) == 2 * 4 * 8 * 3 + 2 * 2 * 8 * scores
