@@ -56,12 +56,12 @@ class Simulation:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "seed.py").write_text(world.seed_kernel)
 
-    def run(self, settings=None, *, start_from=None, pilot=False, watch=None, **limits):
+    def run(self, settings=None, *, problem="softmax", start_from=None, pilot=False, watch=None, **limits):
         """`settings` is a file, or a dict that gets the simulated model unless it names others."""
         if not isinstance(settings, Path):
             settings = {"llm": {"main": MODEL}, **(settings or {})}
         seeds = [self.folder / "seed.py"]
-        request = Request("softmax", self.campaign.folder, settings, seeds, None, limits, start_from, pilot)
+        request = Request(problem, self.campaign.folder, settings, seeds, None, limits, start_from, pilot)
         return self.play(conduct(request.order(), self.stop, self.open, watch))
 
     def play(self, coroutine):
