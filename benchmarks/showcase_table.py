@@ -1,0 +1,67 @@
+"""Turns the lines that showcase_speed.py prints, given on standard input, into the table of the docs."""
+
+import json
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+from evolve import Campaign
+
+SHOWCASE = Path(__file__).parents[1] / "showcase"
+# On an H100: the larger of bytes over 3.02 TB/s and FLOPs over 721 TFLOP/s in fp16, 364 in TF32, or a third
+# of that for the accuracy of fp32. These are the measured rates of a copy and of PyTorch's matrix product.
+FLOOR_US = {
+    "matmul_fp32": 1134,
+    "conv2d": 59,
+    "conv2d_relu_maxpool": 58,
+    "softmax_fp32": 712,
+    "layernorm_fp32": 189,
+    "matmul": 191,
+    "softmax": 22,
+    "layernorm": 11,
+    "rmsnorm": 22,
+    "flash_attention": 12,
+    "fused_mlp": 192,
+    "cross_entropy": 87,
+    "rotary_embedding": 11,
+    "reduce": 45,
+}
+
+
+def gain(row):
+    return min(row["us"][label] for label in ("eager", "compiled", "autotuned")) / row["us"]["winner"]
+
+
+def microseconds(time_us):
+    return f"{time_us:.1f}" if time_us < 100 else f"{time_us:.0f}"
+
+
+def cells(row):
+    name, times = row["problem"], row["us"]
+    status = Campaign(SHOWCASE / name).status()
+    is_cuda = "native.cuda" in (SHOWCASE / name / "best.py").read_text()
+    return {
+        "Problem": f"[`{name}`](../showcase/{name}/best.py)",
+        "In": "CUDA" if is_cuda else "Triton",
+        "Eager": microseconds(times["eager"]),
+        "Compiled": microseconds(times["compiled"]),
+        "Max-autotune": microseconds(times["autotuned"]),
+        "Seed": microseconds(min(times["seed_triton"], times["seed_cuda"])),
+        "Winner": microseconds(times["winner"]),
+        "Gain": f"**{gain(row):.2f}×**",
+        "Floor / winner": f"{FLOOR_US[name] / times['winner']:.0%}",
+        "Error (eager's)": f"{row['error']['winner']:.1e} ({row['error']['eager']:.1e})",
+        "Evaluations": status.evaluations,
+        "Replies": status.replies,
+        "Tokens": f"{status.tokens / 1000:.0f}k",
+    }
+
+
+if __name__ == "__main__":
+    rows = sorted(map(json.loads, sys.stdin), key=lambda row: list(FLOOR_US).index(row["problem"]))
+    table = list(map(cells, rows))
+    for line in (table[0], ["---"] * 2 + ["--:"] * (len(table[0]) - 2), *map(dict.values, table)):
+        print("|", " | ".join(map(str, line)), "|")
+    print(
+        f"\n{rows[0]['hardware']}; the geometric mean of the gains is {geometric_mean(map(gain, rows)):.2f}×"
+    )

@@ -1,0 +1,39 @@
+"""The showcase's campaigns are real ones from an H100. Their replies and ideas are model-written."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from evolve import Campaign, library
+from evolve.store import History, Store
+
+SHOWCASE = Path(__file__).parents[1] / "showcase"
+
+
+@pytest.mark.parametrize("name", library.problems())
+def test_each_winner_came_from_a_seed_by_replies_and_tuning_and_does_its_own_work(tmp_path, name):
+    campaign = Campaign(shutil.copytree(SHOWCASE / name, tmp_path / name))
+    assert campaign.show() == (SHOWCASE / name / "best.py").read_text()
+    assert "torch.compile" not in campaign.show()
+    seed, *steps = campaign.lineage()
+    assert campaign.show(seed.id) in [path.read_text() for path in library.seeds_beside(library.locate(name))]
+    assert all(step.model or step.mutator == "tune" for step in steps)
+    with Store.open(campaign.folder) as store:
+        history = History.of(store)
+    assert history.problem == library.read_problem(library.locate(name))
+    assert history.bench.precision == "strict"
+    assert history.verdict(history.best().id).own_share >= 0.9
+
+
+def test_a_campaign_replays_though_some_of_its_prompts_have_no_reply(simulation):
+    recorded = Campaign(shutil.copytree(SHOWCASE / "conv2d", "recorded"))
+    assert "waiting" in recorded.status().outcomes
+    simulation.world.true_us = lambda source: 10 if source == recorded.show() else 100
+    simulation.run({"llm": {"tape": {"provider": "replay", "campaign": "recorded"}}}, problem="conv2d")
+    assert simulation.campaign.show() == recorded.show()
+    assert simulation.campaign.status().replies == recorded.status().replies
+
+
+def test_the_showcase_stays_small():
+    assert sum(path.stat().st_size for path in SHOWCASE.rglob("*")) < 10_000_000
