@@ -11,7 +11,9 @@ import os
 import runpy
 import statistics
 import sys
+from contextlib import suppress
 from pathlib import Path
+from threading import BrokenBarrierError
 
 import torch
 
@@ -19,6 +21,7 @@ from evolve import library
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
 CALLS = 50
+PATIENCE = 110  # seconds to wait for the others to compile, so that one that hangs does not hold up all
 # CUDA graphs only save launch time, which is hidden here, and would add a copy of the inputs.
 COMPILED = {"compiled": "default", "autotuned": "max-autotune-no-cudagraphs"}
 
@@ -95,7 +98,8 @@ def measure(name, lock, all_built):
                 model(*inputs)
             torch.cuda.synchronize()
     finally:
-        all_built.wait()
+        with suppress(BrokenBarrierError):
+            all_built.wait(PATIENCE)
     with lock:
         row = {"problem": name, "us": median_times(models, inputs), "error": errors(models, inputs)}
         print(json.dumps(row | {"hardware": torch.cuda.get_device_name()}), flush=True)
