@@ -84,9 +84,14 @@ def test_a_model_that_cannot_be_used_is_sent_no_prompt(
     assert not server.prompts
 
 
-def test_a_lack_of_gpu_memory_is_told_without_the_list_of_processes():
-    others = " Process 959 has 2.21 GiB memory in use. Process 46 has 14.00 MiB memory in use."
-    error = MemoryError(
-        f"Tried 1.00 GiB.{others} 990.34 MiB allowed. If reserved but unallocated memory, see"
-    )
-    assert explain(error, "kernel.py") == "MemoryError: Tried 1.00 GiB. 990.34 MiB allowed."
+@pytest.mark.parametrize(
+    "boilerplate",
+    [
+        " Process 959 has 2.21 GiB memory in use. Process 46 has 14.00 MiB memory in use.",
+        " If reserved but unallocated memory is large try setting a variable.",
+        "\nSearch for `cudaErrorLaunchFailure' there.\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1",
+    ],
+)
+def test_an_error_of_the_gpu_is_told_without_pytorchs_boilerplate(boilerplate):
+    error = RuntimeError(f"The cause.{boilerplate}\nA detail.")
+    assert explain(error, "kernel.py") == "RuntimeError: The cause.\nA detail."

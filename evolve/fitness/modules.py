@@ -7,8 +7,11 @@ from pathlib import Path
 from types import ModuleType
 
 _LONGEST_MESSAGE = 3000
-# What PyTorch adds to a lack of GPU memory: every process's use, and advice on its allocator.
-_MEMORY_DETAIL = re.compile(r" Process \d+ has [\d.]+ \w+ memory in use\.| If reserved but unallocated.*")
+# What PyTorch adds to a GPU's errors that neither a model nor a user can act on here.
+_BOILERPLATE = re.compile(
+    r" Process \d+ has [\d.]+ \w+ memory in use\.| If reserved but unallocated.*"
+    r"|\n(Search for `cuda|CUDA kernel errors might|For debugging consider|Compile with `TORCH_USE).*"
+)
 
 
 def load(source: str, path: Path) -> ModuleType:
@@ -34,7 +37,7 @@ def explain(error: BaseException, file_name: str) -> str:
     """The error and the user's line that led to it, without the frames of libraries."""
     parts = [f"{type(one).__name__}: {one}".strip(": \n") for one in causes(error)]
     text = "\n".join(part for index, part in enumerate(parts) if part not in parts[:index])
-    text = _MEMORY_DETAIL.sub("", text)
+    text = _BOILERPLATE.sub("", text)
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[: _LONGEST_MESSAGE * 2 // 3]}\n[...]\n{text[-_LONGEST_MESSAGE // 3 :]}"
     frames = [
