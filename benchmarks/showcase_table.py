@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean
 
-from evolve import Campaign
+from evolve.store import History, Store
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
 # On an H100: the larger of bytes over 3.02 TB/s and FLOPs over 721 TFLOP/s in fp16, 364 in TF32, or a third
@@ -38,11 +38,13 @@ def microseconds(time_us):
 
 def cells(row):
     name, times = row["problem"], row["us"]
-    status = Campaign(SHOWCASE / name).status()
-    is_cuda = "native.cuda" in (SHOWCASE / name / "best.py").read_text()
+    with Store.open(SHOWCASE / name) as store:
+        history = History.of(store)
+        texts = [*history.replies.values(), *(history.prompts[one] for one in history.replies)]
+        characters = sum(len(store.text(one.text)) for one in texts)
     return {
         "Problem": f"[`{name}`](../showcase/{name}/best.py)",
-        "In": "CUDA" if is_cuda else "Triton",
+        "In": {"cuda": "CUDA", "triton": "Triton"}[history.best().backend],
         "Eager": microseconds(times["eager"]),
         "Compiled": microseconds(times["compiled"]),
         "Max-autotune": microseconds(times["autotuned"]),
@@ -51,9 +53,9 @@ def cells(row):
         "Gain": f"**{gain(row):.2f}×**",
         "Floor / winner": f"{FLOOR_US[name] / times['winner']:.0%}",
         "Error (eager's)": f"{row['error']['winner']:.1e} ({row['error']['eager']:.1e})",
-        "Evaluations": status.evaluations,
-        "Replies": status.replies,
-        "Tokens": f"{status.tokens / 1000:.0f}k",
+        "Evaluations": history.evaluations,
+        "Replies": len(history.replies),
+        "Tokens": f"{characters / 3 / 1000:.0f}k",
     }
 
 
