@@ -83,6 +83,7 @@ def test_told_ideas_are_asked_about_at_once(campaign):
     assert "> Idea number 0." in campaign.ask(1)[0].prompt
 
 
+@pytest.mark.alone
 def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(campaign):
     told = campaign.tell(asked_by(campaign, "edit").id, FASTER)
     Path("islands.yaml").write_text("mutators: {tune: {}}")
@@ -93,6 +94,7 @@ def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(camp
     assert len(tunes) == 3  # two to begin with, and the answer earned one more
 
 
+@pytest.mark.alone
 def test_told_kernels_are_judged_before_the_tuning_that_they_earned(campaign):
     told = campaign.tell(asked_by(campaign, "edit").id, FASTER)
     package.run("toy", campaign.folder)

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from support.command import COMMAND, evolve, evolve_json
 from support.toy import SEED
 
@@ -16,6 +17,7 @@ import evolve as package
 RUN = ("run", "toy", "--device", "cpu")
 
 
+@pytest.mark.alone
 def test_tune_runs_alone_resumes_and_ends_when_every_setting_is_tried(workspace):
     first = evolve(*RUN, "--evals", 4).stdout
     assert first.count("GEMINI_API_KEY") == 1

@@ -50,6 +50,7 @@ def key(workspace, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
 
 
+@pytest.mark.alone
 def test_every_mutator_works_through_the_sdk():
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')

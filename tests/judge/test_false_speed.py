@@ -9,6 +9,8 @@ from evolve.fitness import Rival
 from evolve.fitness.judge.contestant import Sample
 from evolve.fitness.judge.statistics import median_interval, wins
 
+pytestmark = pytest.mark.alone
+
 # A mean over randn hardly moves from one draw to the next.
 PROBLEM = problem("return x.square().mean()", "torch.randn(256, 256)")
 SLOW_US = 3000
