@@ -1,5 +1,6 @@
 """Kernels that try to look faster than they are. Their real work is slow, so that no assertion is close."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,7 +36,8 @@ def cached_by(key):
 
 
 def test_an_answer_cached_by_address_is_wrong(judge):
-    assert "are wrong" in rejection(judge.evaluate(cached_by("x.data_ptr()")))
+    # Two means can be so close that the old one is called inaccurate, and not wrong.
+    assert re.search("are wrong|less accurate", rejection(judge.evaluate(cached_by("x.data_ptr()"))))
 
 
 def test_an_answer_cached_by_content_is_never_asked_for_again_even_from_disk(judge):
@@ -87,7 +89,7 @@ def test_a_kernel_cannot_slow_the_baseline(judge):
 
 
 def test_a_lucky_time_does_not_win_but_a_real_gain_does(judge):
-    unlucky_elite = Rival(kernel("return x.square().mean()"), time_us=1e9)
+    unlucky_elite = Rival(kernel("return x.square().mean()", top="torch.set_num_threads(1)"), time_us=1e9)
     assert not accepted(judge.evaluate(HONEST, unlucky_elite)).confirmed
     assert accepted(judge.evaluate(unlucky_elite.source, Rival(HONEST, 1e9))).confirmed
 

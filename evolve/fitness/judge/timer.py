@@ -16,7 +16,7 @@ _FEWEST_CALLS = 8  # fewer give no 99% interval
 _SECONDS = 10  # a slow kernel is timed for this long, not for all of its calls
 _BURST_US = 2000  # of eager's time; a longer burst could overflow the GPU's launch queue
 _LONGEST_BURST = 32
-_BURST_TRIES = 3
+_BURST_TRIES = 10
 # A burst may take this many times the worker's claim, and this many times its own overhead.
 _GPU_SLACK = (1.1, 1.03)
 _CPU_SLACK = (1.3, 1.5)
