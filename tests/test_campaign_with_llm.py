@@ -54,24 +54,32 @@ def key(workspace, monkeypatch):
 def test_every_mutator_works_through_the_sdk():
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')
-    mutators = {name: {} for name in ("ideate", "rewrite", "crossover", "repair", "tune")}
+    mutators = {name: {} for name in ("ideate", "edit", "rewrite", "repair", "tune")}
+    # Waiting ideas go before a crossover, and a seed cannot be crossed. This island has neither in the way,
+    # whatever the times are.
+    crossing = {
+        "name": "compute",
+        "selection": "best",
+        "mutators": {"edit": {}, "crossover": {}, "repair": {}},
+    }
     with LLMServer(StandIn()) as server:
         settings = {
             "llm": {"main": server.settings("gemini", concurrency=1, price={"input": 1, "output": 10})},
-            "mutators": {"edit": {"weight": 2}, "mine": {"prompt": "prompts/mine.md"}, **mutators},
+            "mutators": {"mine": {"prompt": "prompts/mine.md"}, **mutators},
+            "islands": [{"name": "memory"}, crossing],
             "migration": {"every": 3},
         }
         Path("islands.yaml").write_text(yaml.safe_dump(settings))
-        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 24)
+        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 16)
 
-    assert status["evaluations"] == 24
+    assert status["evaluations"] == 16
     assert status["replies"] == len(server.prompts)
     assert status["usd"] == pytest.approx(0.003 * len(server.prompts))
     assert status["migrations"] >= 1
     assert status["best"]["speedup_over_seed"] > 2
 
     log = evolve_json("log", "out")
-    assert {entry["mutator"] for entry in log} == {"seed", "edit", "mine", *mutators}
+    assert {entry["mutator"] for entry in log} == {"seed", "mine", "crossover", *mutators}
     assert {entry["island"] for entry in log} == {None, "memory", "compute"}
     reasons = {entry["outcome"]: entry["reason"] for entry in log}
     assert reasons["rejected"].startswith("build:")
