@@ -29,7 +29,11 @@ islands:
 
 migration: {every: 10, elites: 1, topology: ring}   # every: evaluations on an island
 
-fitness: {precision: strict, timeout: 60}
+# max_slowdown: a kernel that takes over this many times the seed's time at any shape cannot win.
+fitness: {precision: strict, timeout: 60, max_slowdown: 1.1}
+
+# Further kernels to compare the winner with: a file that defines ModelNew, or a function.
+# baselines: {vendor: "package.module:function", ours: old_kernel.py}
 
 # Limits count the whole campaign, earlier runs included. With none at all, it ends at 200 evaluations.
 # budget: {evals: 500, minutes: 480, usd: 20}    # also tokens, replies, speedup and stall

@@ -9,12 +9,17 @@ from evolve.errors import UsageError
 
 if TYPE_CHECKING:
     from evolve.api import Campaign, check, run
+    from evolve.intake.recording import record
 
-__all__ = ["Campaign", "UsageError", "check", "run"]
+__all__ = ["Campaign", "UsageError", "check", "record", "run"]
 
 
 def __getattr__(name: str) -> Any:
     # Kernels import evolve.native, and should not load the whole framework for it.
+    if name == "record":
+        from evolve.intake.recording import record
+
+        return record
     if name in __all__:
         from evolve import api
 

@@ -126,4 +126,4 @@ def check(
                 return Verdict(False, Stage.SANITIZER, inspection.fault)
             note = inspection.skipped or "compute-sanitizer finds no fault"
             verdict = replace(verdict, notes=(*verdict.notes, note))
-        return replace(verdict, baselines=(judge.time_compiled(),)) if compile and verdict.ok else verdict
+        return replace(verdict, baselines=(judge.time_baseline(),)) if compile and verdict.ok else verdict

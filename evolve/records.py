@@ -16,6 +16,7 @@ Precision = Literal["strict", "tf32", "half", "kernelbench"]
 TextId = NewType("TextId", str)
 
 SEED = "seed"  # the mutator of a seed's attempt
+COMPILED = "torch.compile"  # the name of that baseline
 CUT_OFF = "the reply was cut off at the token limit"
 
 
@@ -59,6 +60,7 @@ class Setup:
     chosen: bool  # the user named these settings, so they outrank an islands.yaml that is merely found
     notes: tuple[str, ...] = ()  # the text of each file of notes
     withheld: tuple[str, ...] = ()  # the settings whose values are not stored
+    baselines: dict[str, str] = field(default_factory=dict)  # the source of each, by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,17 @@ class Shape:
     flops: int
     floor_us: float
     bound: Bound = "memory"
+    overwrites: tuple[str, ...] = ()  # the inputs that the reference writes to
+    traits: dict[str, str] = field(default_factory=dict)  # what tells it from the others, with the values
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The sizes that a dimension may take, both ends included."""
+
+    low: int
+    high: int
+    step: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +99,7 @@ class Bench:
     precision: Precision
     shapes: tuple[Shape, ...]
     eager_us: float
+    ranges: dict[str, Range] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +110,8 @@ class Baseline:
     name: str
     time_us: float | None = None
     reason: str | None = None
+    times_us: tuple[float, ...] = ()  # by shape
+    source: str | None = None  # its hash
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +132,7 @@ class Plan:
     repairs: str | None = None  # the failed attempt that this one tries to mend
     repair_depth: int = 0
     follows: str | None = None  # the attempt whose structural idea this one tries to make pay
-    added: bool = False  # by the user, and not planned by its island
+    added: bool = False  # not planned by an island: a user's, a dispatcher, or an inherited seed
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +181,7 @@ class Timing:
     tflop_per_s: float | None = None
     roofline_share: float | None = None  # the shape's floor over this time
     bound: Bound | None = None
+    slowdown: float | None = None  # this time over the seed's, where a campaign has several shapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +213,7 @@ class Verdict:
     own_share: float | None = None  # of the kernels' time
     peak_bytes: int | None = None  # GPU memory that one call allocates
     baselines: tuple[Baseline, ...] = ()  # further ones, where `check` was asked for them
+    probes: int = 0  # the unlisted shapes, within the problem's ranges, that it was checked at
 
 
 @dataclass(frozen=True, slots=True)

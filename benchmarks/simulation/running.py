@@ -10,7 +10,7 @@ from evolve import Campaign
 from evolve.campaign.launch import conduct
 from evolve.campaign.request import Request
 from evolve.records import Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
-from evolve.source import fingerprint
+from evolve.source import digest, fingerprint
 from simulation.clock import VirtualLoop
 
 _CURRENT = ContextVar("simulation")
@@ -75,7 +75,7 @@ class Simulation:
     def require(self, backend):
         """Nothing is built."""
 
-    async def evaluate(self, source, rival=None):
+    async def evaluate(self, source, rival=None, seed=None):
         self.judged.append(source)
         await asyncio.sleep(self.judge_seconds)
         true_us = self.world.true_us(source)
@@ -98,8 +98,8 @@ class Simulation:
             peak_bytes=2**25,
         )
 
-    async def time_compiled(self):
-        return Baseline(self.bench.key, "torch.compile", 80.0)
+    async def time_baseline(self, name, source):
+        return Baseline(self.bench.key, name, 80.0, None, (80.0,), source and digest(source))
 
     async def sanitize(self, source):
         return Inspection(fingerprint(source), self.bench.key)

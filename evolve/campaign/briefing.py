@@ -11,6 +11,7 @@ from evolve.mutators import Brief, Failure, Kernel, Sibling, Win
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
 from evolve.records import Backend, Idea, Outcome, Plan, Verdict
 from evolve.source import DEVICE_BACKENDS
+from evolve.standing import too_slow
 from evolve.store import History
 
 _IDEAS_SHOWN = 5
@@ -39,6 +40,7 @@ def brief(state: State, island: Island, plan: Plan, rng: random.Random) -> Brief
         wins=_wins(state, island, plan) if plan.parents and island.strategy.shares else (),
         promising=_promising(state, island, backend, rng) if plan.mutator == "ideate" else (),
         stalled=island.is_stalled,
+        max_slowdown=state.history.max_slowdown if state.history.seed() else None,
     )
 
 
@@ -73,7 +75,9 @@ def _tried(state: State, parent: str) -> tuple[Sibling, ...]:
 
 def _result(history: History, trial: Trial) -> str:
     if trial.best:
-        return f"{trial.gain:.2f} times the speed."
+        verdict = history.verdict(trial.best)
+        behind = verdict and too_slow(verdict, history.max_slowdown)
+        return f"{trial.gain:.2f} times the speed{f', but too slow at {behind.shape}' if behind else ''}."
     attempt = history.outcome(trial.plan.id)
     if attempt.reason:
         return f"{attempt.outcome} ({attempt.reason.splitlines()[0][:200]})."

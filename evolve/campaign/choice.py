@@ -11,6 +11,7 @@ from evolve.errors import UsageError, read_text
 from evolve.mutators import Prompts
 from evolve.plugins import Plugins
 from evolve.records import Setup
+from evolve.source import static_fault
 
 _LONGEST_NOTES = 100_000  # characters; they are paid for in every prompt
 
@@ -28,7 +29,14 @@ class Choice:
         else:
             settings, base = config.read_settings(given), given.parent
         stored, withheld = config.for_storage(settings)
-        setup = Setup(stored, _templates(settings, base), chosen, _notes(settings, base), withheld)
+        setup = Setup(
+            stored,
+            _templates(settings, base),
+            chosen,
+            _notes(settings, base),
+            withheld,
+            _baselines(settings, base),
+        )
         return cls(settings, setup, base)
 
     @classmethod
@@ -45,7 +53,7 @@ class Choice:
         return replace(
             self,
             settings=settings,
-            setup=replace(self.setup, settings=stored, templates=templates, withheld=withheld),
+            setup=replace(self.setup, settings=stored, templates=templates, withheld=withheld, baselines={}),
         )
 
     def plugins(self) -> Plugins:
@@ -95,3 +103,21 @@ def _notes(settings: Settings, base: Path) -> tuple[str, ...]:
             f"the notes hold {length:,} characters, for every prompt; keep them under {_LONGEST_NOTES:,}"
         )
     return notes
+
+
+def _baselines(settings: Settings, base: Path) -> dict[str, str]:
+    return {name: _baseline(name, reference, base) for name, reference in settings.baselines.items()}
+
+
+def _baseline(name: str, reference: str, base: Path) -> str:
+    """A kernel file, or a function. A vendor's package stays an import."""
+    if reference.endswith(".py"):
+        source = read_text(base / Path(reference).expanduser(), "baseline")
+    else:
+        from evolve.bundling import Function
+
+        function = Function(reference, f"baseline '{name}'", base, bring=False)
+        source = function.as_model("ModelNew", "*inputs", "*inputs")
+    if fault := static_fault(source):
+        raise UsageError(f"the baseline '{name}' is of no use: {fault}")
+    return source

@@ -23,9 +23,9 @@ from evolve.campaign.scoring import Comparison, score
 from evolve.campaign.seeds import Seed
 from evolve.config import BudgetSettings, MutatorSettings
 from evolve.errors import UsageError
-from evolve.fitness import LocalPool, Pool, Rival
+from evolve.fitness import LocalPool, Pool, Rival, Yardstick
 from evolve.mutators import Prompts
-from evolve.records import Backend, Baseline, Inspection, Setup, Verdict
+from evolve.records import Backend, Baseline, Inspection, Precision, Setup, Verdict
 from evolve.source import digest, fingerprint
 from evolve.store import History, Store
 
@@ -188,11 +188,17 @@ class _SharedPool:
     def require(self, backend: Backend) -> None:
         self._pool.require(backend)
 
-    async def evaluate(self, source: str, rival: Rival | None = None) -> Verdict:
-        return await self._pool.evaluate(source, rival)
+    async def evaluate(
+        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+    ) -> Verdict:
+        return await self._pool.evaluate(source, rival, seed)
 
-    async def time_compiled(self) -> Baseline:
-        return Baseline(self.bench.key, "torch.compile", reason="not timed in a comparison")
+    async def time_baseline(self, name: str, source: str | None) -> Baseline:
+        return Baseline(self.bench.key, name, reason="not timed in a comparison")
+
+    async def passes(self, source: str, precision: Precision) -> bool:
+        """The judge is busy with the other campaigns, and cannot change its precision."""
+        return False
 
     async def sanitize(self, source: str) -> Inspection:
         return Inspection(fingerprint(source), self.bench.key, skipped="not sanitized in a comparison")

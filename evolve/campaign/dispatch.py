@@ -5,6 +5,7 @@ from collections.abc import Collection
 from evolve.campaign.budget import Budget
 from evolve.campaign.replay import Replay
 from evolve.campaign.roster import Roster, Seat
+from evolve.campaign.splicer import Splicer
 from evolve.campaign.state import State
 from evolve.campaign.tinkerer import Tinkerer
 from evolve.campaign.workshop import Workshop
@@ -25,6 +26,7 @@ class Dispatcher:
         self._budget = budget
         self._replay = replay
         self._tinkerer = Tinkerer(state, self.workshop)
+        self._splicer = Splicer(state, self.workshop)
         self._slots = workers + sum(seat.model.settings.concurrency for seat in roster.seats.values())
         self._drawn: dict[str, Seat] = {}  # by island: the priced model whose turn it is
         self._wordless: set[str] = set()  # islands whose model is ready, with nothing to be asked
@@ -53,7 +55,7 @@ class Dispatcher:
         return next(filter(self._is_ready, [seat for seat in usable if seat.name == llm] or usable), None)
 
     def next_candidate(self, judging: Collection[str]) -> Candidate | None:
-        """Tuning that has earned its turn goes first, then what waits, then tuning that fills the time.
+        """A dispatcher goes first, then tuning that has earned its turn, what waits, and further tuning.
 
         An island is not tuned until its told replies are judged, or their turns would go to older kernels.
         """
@@ -64,6 +66,8 @@ class Dispatcher:
             return waiting[0] if waiting else None
         if told := next(filter(self._was_told, waiting), None):
             return told
+        if spliced := self._splicer.start():
+            return spliced
         population = self._state.population
         held = {population.home_of(one.plan) for one in pending if self._was_told(one)}
         for island in population.in_turn(prompting=False):

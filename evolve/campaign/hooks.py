@@ -48,6 +48,8 @@ class Hooks:
                 "EVOLVE_TIME_US": f"{time_us:.2f}",
                 "EVOLVE_SPEEDUP": f"{history.bench.eager_us / time_us:.3f}",
             }
+        if gain := history.gain():
+            variables["EVOLVE_SPEEDUP_OVER_SEED"] = f"{gain.ratio:.3f}"
         try:
             done = await shell.run(command, _TIMEOUT, variables=variables)
             fault = done.complaint if done.status else None

@@ -115,7 +115,10 @@ class _Launch:
             inheritance, elites = None, []
         wanted = elites + self._seeds(state, pool.bench, has_llm or bool(elites))
         measured = state.history.verdicts.get(pool.bench.key, {}) if state else {}
-        planted = await seeds.judged([one for one in wanted if fingerprint(one.source) not in measured], pool)
+        new = [one for one in wanted if fingerprint(one.source) not in measured]
+        planted = await seeds.judged(
+            new, pool, seeds.yardstick(state) if state and state.history.bench.key == pool.bench.key else None
+        )
         if state is None:
             self._create(pool.bench)
             state = self._state(pool.bench)
@@ -152,7 +155,7 @@ class _Launch:
                 state.record(inheritance)
             workshop = Workshop(state)
             for seed, verdict in planted:
-                workshop.plant(f"The seed, {seed.name}.", seed.source, verdict)
+                workshop.plant(f"The seed, {seed.name}.", seed.source, verdict, inherited=seed.inherited)
 
     def _state(self, bench: Bench) -> State:
         store = self._stack.enter_context(Store.open(self._order.folder, write=True))

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import threading
 
+from evolve.campaign import seeds
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.dispatch import Dispatcher
 from evolve.campaign.pilot import Meter
@@ -19,11 +20,11 @@ from evolve.disk import require_room
 from evolve.errors import UsageError
 from evolve.fitness import Pool, Rival
 from evolve.llm import Unavailable
-from evolve.records import Candidate, Elapsed, Plan, Start, Stop
+from evolve.records import COMPILED, Candidate, Elapsed, Plan, Start, Stop
+from evolve.source import digest
 
 _POLL_SECONDS = 0.25
 _ELAPSED_EVERY = 10  # seconds; at most this much running time goes uncounted after a kill
-_BASELINE = "torch.compile"
 # On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
 _COMPILE_AFTER_SECONDS = {"cuda": 0, "cpu": 120}
 _log = logging.getLogger("evolve")
@@ -59,6 +60,7 @@ class Loop:
         self._state.record(self._opening())
         reason = "an error"
         try:
+            await self._time_baselines()
             await self._measure_elites_again()
             while not (ending := self._turn()):
                 await self._wait()
@@ -89,7 +91,7 @@ class Loop:
 
     def _advance_all(self) -> None:
         if self._compiled_is_due() and len(self._judging) < self._pool.workers:
-            self._judging[_BASELINE] = asyncio.create_task(self._time_compiled())
+            self._judging[COMPILED] = asyncio.create_task(self._time_compiled())
         for plan in list(self._history.unfinished.values()):
             if plan.id not in self._asking and plan.id not in self._history.products:
                 if plan.id in self._history.replies:
@@ -130,7 +132,7 @@ class Loop:
             elite = members.elite
             rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite else None
             with self.meter.judging():
-                verdict = await self._pool.evaluate(source, rival)
+                verdict = await self._pool.evaluate(source, rival, seeds.yardstick(self._state))
             # If another took the lead meanwhile, that is the one to beat.
             new = members.elite
             if not (verdict.confirmed and new and new is not elite and (verdict.time_us or 0) < new.time_us):
@@ -154,10 +156,20 @@ class Loop:
 
     def _compiled_is_due(self) -> bool:
         waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]
-        return waited and _BASELINE not in self._judging and self._history.compiled() is None
+        return waited and COMPILED not in self._judging and self._history.compiled() is None
 
     async def _time_compiled(self) -> None:
-        self._state.record(await self._pool.time_compiled())
+        self._state.record(await self._pool.time_baseline(COMPILED, None))
+
+    async def _time_baselines(self) -> None:
+        """The user's. One that fails is left out, with its reason."""
+        history = self._history
+        for name, source in history.setup.baselines.items():
+            known = history.baselines.get((history.bench.key, name))
+            if not (self._stop.is_set() or (known and known.source == digest(source))):
+                self._state.record(baseline := await self._pool.time_baseline(name, source))
+                if baseline.reason:
+                    _log.warning(f"The baseline {name} has no time: {baseline.reason}")
 
     async def _inspect_winner(self) -> None:
         """A winner that the sanitizer faults is deposed, and the next one is inspected."""
@@ -183,7 +195,7 @@ class Loop:
                     await self._evaluate(candidate)
 
     def _judge_is_free(self) -> bool:
-        within_budget = len(self._judging.keys() - {_BASELINE}) < self._budget.evaluations_left()
+        within_budget = len(self._judging.keys() - {COMPILED}) < self._budget.evaluations_left()
         return within_budget and len(self._judging) < self._pool.workers
 
     async def _wait(self) -> None:

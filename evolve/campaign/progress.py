@@ -10,6 +10,7 @@ from evolve.campaign.hooks import WINNER_FILE, Hooks
 from evolve.campaign.state import State
 from evolve.errors import UsageError
 from evolve.records import Attempt, Idea, Inspection
+from evolve.standing import Gain
 from evolve.units import format_time
 
 _SECONDS_BETWEEN_SNAPSHOTS = 0.2
@@ -37,6 +38,10 @@ class Progress:
     usd: float
     seconds: float
     share_of_budget: float
+    gain: Gain | None  # over the seed
+    shapes: tuple[str, ...]
+    best_times_us: tuple[float, ...]  # by shape
+    seed_times_us: tuple[float, ...]
 
 
 class Reporter:
@@ -90,7 +95,9 @@ class Reporter:
         ideas = attempt.ideas or ([plan.idea] if plan.idea else [])
         detail = " ".join((attempt.reason or " | ".join(idea.text for idea in ideas)).split())
         columns = f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}"
-        return f"{columns}  {detail[:160]}"
+        times = self._history.times_us(self._history.candidates.get(attempt.candidate or ""))
+        by_shape = f" ({', '.join(map(format_time, times))})" if len(times) > 1 else ""
+        return f"{columns}{by_shape}  {detail[:160]}"
 
     def _write_winner(self) -> None:
         best = self._history.best()
@@ -127,4 +134,8 @@ class Reporter:
             usd=history.usd,
             seconds=self._budget.seconds,
             share_of_budget=self._budget.share_used(),
+            gain=history.gain(),
+            shapes=tuple(shape.label for shape in history.bench.shapes),
+            best_times_us=history.times_us(best),
+            seed_times_us=history.times_us(history.seed()),
         )

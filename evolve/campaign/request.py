@@ -1,5 +1,6 @@
 """What a user asks of `run`, checked before anything is spent or written."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from evolve.store import Store
 
 SETTINGS_FILE = "islands.yaml"
 _DEFAULT_EVALS = 200
+_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,9 @@ class Request:
                 f"a new campaign would overwrite {folder / WINNER_FILE}; choose another folder with -o"
             )
         choice = self._choice(earlier)
+        unused = path.with_name(SETTINGS_FILE)
+        if not choice.setup.chosen and unused.is_file() and unused.resolve().parent != Path.cwd():
+            _log.warning(f"{unused} is not in use. To use it, add: -c {unused}")
         for other in (self.start_from, choice.recording()):
             if other and other.resolve() == folder.resolve():
                 raise UsageError(

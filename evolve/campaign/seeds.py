@@ -8,11 +8,17 @@ from pathlib import Path
 from evolve import library
 from evolve.campaign.state import State
 from evolve.errors import UsageError, read_text
-from evolve.fitness import Pool
-from evolve.records import SEED, DeviceKind, Inheritance, Problem, Verdict
+from evolve.fitness import Pool, Yardstick
+from evolve.records import SEED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
 from evolve.source import DEVICE_BACKENDS, backend_of, digest, fingerprint
 from evolve.store import History, Store
 
+_PRECISIONS: dict[Precision, str] = {
+    "strict": "is the default",
+    "tf32": "lets every kernel round its operands to TF32",
+    "half": "lets every kernel round its operands to 16 bits",
+    "kernelbench": "tries no hard inputs, and so lets unstable kernels win",
+}
 _log = logging.getLogger("evolve")
 
 
@@ -21,6 +27,7 @@ class Seed:
     name: str
     source: str
     required: bool = True  # if it fails the run stops, for everything would descend from it
+    inherited: bool = False  # from an older campaign, so gains are not measured against it
 
     def runs_on(self, device: DeviceKind) -> bool:
         return backend_of(self.source) in (*DEVICE_BACKENDS[device], "torch")
@@ -41,7 +48,7 @@ def by_default(paths: Sequence[Path], device: DeviceKind) -> list[Seed]:
 
 def stored(store: Store, history: History) -> list[Seed]:
     """A campaign's own. It can go on without one that fails on other hardware."""
-    return [Seed(seed.id, store.text(seed.source), required=False) for seed in history.seeds]
+    return [Seed(seed.id, store.text(seed.source), False, seed.plan.added) for seed in history.seeds]
 
 
 def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
@@ -58,23 +65,56 @@ def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
         elites = [one for one in history.elites(history.bench.key) if one.plan.mutator != SEED]
         name = folder.resolve().name
         return inheritance, [
-            Seed(f"{one.id} of the campaign {name}", old.source_of(one.id), False) for one in elites
+            Seed(f"{one.id} of the campaign {name}", old.source_of(one.id), False, True) for one in elites
         ]
 
 
-async def judged(seeds: Sequence[Seed], pool: Pool) -> list[tuple[Seed, Verdict]]:
-    results = []
-    for seed in {fingerprint(seed.source): seed for seed in seeds}.values():
+def yardstick(state: State) -> Yardstick | None:
+    """With one shape there is no need for it: whatever beats the best beats the seed."""
+    seed = state.history.seed() if len(state.history.bench.shapes) > 1 else None
+    return Yardstick(state.source_of(seed.id), state.history.times_us(seed)) if seed else None
+
+
+async def judged(seeds: Sequence[Seed], pool: Pool, known: Yardstick | None) -> list[tuple[Seed, Verdict]]:
+    """The user's own go first, for inherited ones are held to the fastest of those, or to the `known`."""
+    results: list[tuple[Seed, Verdict]] = []
+    distinct = {fingerprint(seed.source): seed for seed in seeds}
+    for seed in sorted(distinct.values(), key=lambda seed: seed.inherited):
         if not (fault := _obstacle(seed, pool)):
-            verdict = await pool.evaluate(seed.source)
+            held_to = (_fastest_own(results) or known) if seed.inherited else None
+            verdict = await pool.evaluate(seed.source, None, held_to)
             results.append((seed, verdict))
             if not verdict.ok:
                 fault = f"the judge rejects the seed {seed.name}: {verdict.stage}: {verdict.reason}"
+                fault += await _advice(seed, verdict, pool) if seed.required else ""
         if fault and seed.required:
             raise UsageError(fault)
         if fault:
             _log.warning(f"Going on, though {fault}")
     return results
+
+
+def _fastest_own(results: list[tuple[Seed, Verdict]]) -> Yardstick | None:
+    own = [(seed, verdict) for seed, verdict in results if len(verdict.timings) > 1 and not seed.inherited]
+    if not own:
+        return None
+    seed, verdict = min(own, key=lambda pair: pair[1].time_us or 0)
+    return Yardstick(seed.source, [one.time_us for one in verdict.timings])
+
+
+async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
+    """What would pass it. For a fault in its values, that may be a looser precision."""
+    narrow = verdict.stage is Stage.SHAPES and pool.bench.ranges
+    advice = ". If that size never occurs, narrow get_ranges in the problem" if narrow else ""
+    if not verdict.tolerance_used:
+        return advice
+    settings = list(_PRECISIONS)
+    has_float32 = any("float32" in shape.signature for shape in pool.bench.shapes)
+    for setting in settings[settings.index(pool.bench.precision) + 1 :]:
+        if (has_float32 or setting == "kernelbench") and await pool.passes(seed.source, setting):
+            passing = f"`fitness: {{precision: {setting}}}`"
+            return f"{advice}. It would pass with {passing}, which {_PRECISIONS[setting]}"
+    return f"{advice}. No precision setting would pass it"
 
 
 def _obstacle(seed: Seed, pool: Pool) -> str | None:

@@ -10,6 +10,7 @@ from evolve.mutators import Knobs, Prompts, Unusable, apply_reply, read_ideas
 from evolve.population import Island
 from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Outcome, Plan, Prompt, Reply, Verdict
 from evolve.source import backend_of, digest, essence, fingerprint
+from evolve.standing import too_slow
 
 
 class Workshop:
@@ -35,11 +36,13 @@ class Workshop:
     def numbered(self, draft: Plan) -> Plan:
         return replace(draft, id=digest(len(self._history.plans), draft))
 
-    def plant(self, description: str, source: str, verdict: Verdict) -> None:
+    def plant(self, description: str, source: str, verdict: Verdict, *, inherited: bool) -> None:
         """Add a seed that has been judged, or give one of the campaign's its verdict on a new bench."""
         with self._state.step():
             if fingerprint(source) not in self._history.candidates:
-                plan = Plan(digest(SEED, fingerprint(source)), None, SEED, idea=Idea(description))
+                plan = Plan(
+                    digest(SEED, fingerprint(source)), None, SEED, idea=Idea(description), added=inherited
+                )
                 self._state.record(plan, self._candidate(plan, source))
             self.settle(self._history.candidates[fingerprint(source)], verdict)
 
@@ -90,7 +93,7 @@ class Workshop:
             home = population.home_of(candidate.plan)
             records: list[Evaluation | Attempt] = [Evaluation(candidate.id, self._history.bench.key, verdict)]
             if candidate.plan.id in self._history.unfinished:
-                records.append(_ending(candidate, verdict, home))
+                records.append(_ending(candidate, verdict, home, self._history.max_slowdown))
             self._state.record(*records)
             self._state.record(*population.migrations_due())
             if restart := population.restart_due(home, self._state.rng("restart")):
@@ -129,12 +132,19 @@ class Workshop:
         )
 
 
-def _ending(candidate: Candidate, verdict: Verdict, home: Island) -> Attempt:
+def _ending(candidate: Candidate, verdict: Verdict, home: Island, max_slowdown: float) -> Attempt:
     if not verdict.ok:
         return Attempt(
             candidate.plan.id, Outcome.REJECTED, f"{verdict.stage}: {verdict.reason}", candidate.id
         )
     elite = home.members.elite
-    leads = verdict.confirmed and (elite is None or (verdict.time_us or 0) < elite.time_us)
+    is_faster = elite is None or (verdict.time_us or 0) < elite.time_us
+    if is_faster and (behind := too_slow(verdict, max_slowdown)):
+        reason = (
+            f"cannot win: at {behind.shape} it takes {behind.slowdown:.2f} times the seed's time, "
+            f"and the limit is {max_slowdown:g}"
+        )
+        return Attempt(candidate.plan.id, Outcome.CORRECT, reason, candidate.id)
+    leads = verdict.confirmed and is_faster
     outcome = Outcome.IMPROVED if leads and candidate.plan.island else Outcome.CORRECT
     return Attempt(candidate.plan.id, outcome, candidate=candidate.id)

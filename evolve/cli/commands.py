@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import evolve
-from evolve.cli import output, prompt_commands, tables
+from evolve.cli import output, prompt_commands, summary, tables
 from evolve.cli.parameters import CandidateId, Config, Device, Folder, Json, Problem
 from evolve.errors import read_text
 
@@ -20,6 +20,31 @@ app = typer.Typer(
 )
 
 app.add_typer(prompt_commands.app, name="prompt")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")],
+    kernel: Annotated[
+        str | None, typer.Option(metavar="FILE:FUNC", help="Your kernel; package.module:FUNC works too.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="FILE:FUNC", help="The same function in plain PyTorch.")
+    ] = None,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(metavar="CALLS.pt", help="From evolve.record, or a saved list of argument tuples."),
+    ] = None,
+    returns: Annotated[
+        str | None,
+        typer.Option(metavar="N[,N]", help="Which of the kernel's results the reference gives, if not all."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a problem, a seed and settings: for your own kernel, or else as an example."""
+    from evolve.intake import project
+
+    (output.as_json if as_json else summary.project)(project.init(folder, kernel, reference, inputs, returns))
 
 
 @app.command()
@@ -55,15 +80,15 @@ def run(
     request = campaign.Request(problem, out, config, seed_kernel or (), device, limits, start_from, pilot)
     with watching(sys.stderr if as_json else sys.stdout) as watch:
         ending = campaign.run(request, watch)
-    summary = genealogy.status(ending.history)
+    figures = genealogy.status(ending.history)
     if as_json:
         more = {"projection": ending.projection} if pilot else {}
-        output.as_json(summary, winner=ending.winner and str(ending.winner), **more)
+        output.as_json(figures, winner=ending.winner and str(ending.winner), **more)
     elif pilot:
-        output.status(summary)
+        summary.status(figures)
         tables.projection(ending.projection)
     else:
-        output.ending(ending, summary, [problem, *(["-c", str(config)] if config else [])])
+        summary.ending(ending, figures, [problem, *(["-c", str(config)] if config else [])])
 
 
 @app.command("list")
@@ -106,7 +131,7 @@ def check(
 @app.command()
 def status(folder: Folder, as_json: Json = False) -> None:
     """Show a campaign's figures and its best kernel."""
-    (output.as_json if as_json else output.status)(evolve.Campaign(folder).status())
+    (output.as_json if as_json else summary.status)(evolve.Campaign(folder).status())
 
 
 @app.command()

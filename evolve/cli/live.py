@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import repeat
 from typing import TextIO
 
 from rich import box
@@ -14,7 +15,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evolve.campaign import Progress
-from evolve.cli.output import printable, standing
+from evolve.cli.output import printable
+from evolve.cli.summary import standing
 from evolve.units import format_time
 
 
@@ -71,11 +73,18 @@ def view(progress: Progress) -> Group:
         table.add_row(
             Text(island.name), str(island.members), str(island.evaluations), format_time(island.best_us), text
         )
-    best = standing(progress.best_us, progress.seed_us, progress.eager_us) if progress.best_us else "none yet"
+    best = "none yet"
+    if progress.best_us:
+        best = standing(progress.best_us, progress.seed_us, progress.gain.interval if progress.gain else None)
+        best += f"; {progress.eager_us / progress.best_us:.2f}× PyTorch's"
+    times = zip(progress.shapes, progress.best_times_us, progress.seed_times_us or repeat(None), strict=False)
+    shapes = [
+        Text(f"  {printable(label)}: {standing(best_us, seed_us)}") for label, best_us, seed_us in times
+    ]
     totals = Table.grid(padding=(0, 2))
     totals.add_row(
         ProgressBar(total=1, completed=progress.share_of_budget, width=14),
         f"{timedelta(seconds=int(progress.seconds))} · {progress.evaluations} evals"
         f" · {progress.replies} replies · {progress.migrations} migrations · ${progress.usd:.2f}",
     )
-    return Group(table, Text(f"best {best}", "bold"), totals)
+    return Group(table, Text(f"best {best}", "bold"), *(shapes if len(shapes) > 1 else []), totals)

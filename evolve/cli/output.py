@@ -14,8 +14,8 @@ from evolve.records import Outcome, Verdict
 from evolve.units import format_time
 
 if TYPE_CHECKING:
-    from evolve.campaign import Ending, Question, Receipt
-    from evolve.genealogy import Entry, Status, Step
+    from evolve.campaign import Question, Receipt
+    from evolve.genealogy import Entry, Step
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -57,7 +57,9 @@ def verdict(result: Verdict) -> None:
         say(f"    {format_time(kernel.time_us):>9}  {kernel.name} ×{kernel.launches}{resources}")
         if kernel.warning:
             say(f"{'':15}the assembler warns: {kernel.warning}")
-    if result.tolerance_used is not None:
+    if result.probes:
+        say(f"  right at {result.probes} more shapes within the problem's ranges")
+    if result.ok and result.tolerance_used is not None:
         say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
     for note in result.notes:
         say(f"  note: {note}")
@@ -68,45 +70,6 @@ def findings(sections: dict[str, dict[str, Any]]) -> None:
         say(title)
         for name, value in found.items():
             say(f"  {name:<40} {'yes' if value is True else value or 'no'}")
-
-
-def status(summary: Status) -> None:
-    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary.outcomes.items())
-    unpriced = f", and {summary.unpriced_replies} of unknown price" if summary.unpriced_replies else ""
-    if summary.stopped:
-        say(f"Stopped: {summary.stopped.rstrip('.')}.")
-    say(f"{summary.problem} on {summary.hardware}")
-    say(f"  best         {_best(summary)}")
-    if summary.best and summary.compiled_us:
-        ratio = summary.compiled_us / summary.best.time_us
-        say(f"               {ratio:.2f}× torch.compile's ({format_time(summary.compiled_us)})")
-    say(f"  attempts     {summary.attempts}" + (f": {outcomes}" if outcomes else ""))
-    say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
-    say(
-        f"  migrations   {summary.migrations}"
-        + (f", and {summary.restarts} restart{'s' * (summary.restarts > 1)}" if summary.restarts else "")
-    )
-    say(f"  replies      {summary.replies} ({summary.tokens:,} tokens, ${summary.usd:.2f}{unpriced})")
-
-
-def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
-    folder = shlex.quote(str(end.folder))
-    say("")
-    status(summary)
-    steps = {}
-    if end.winner:
-        say(f"  winner       {end.winner}")
-        steps[f"evolve lineage {folder}"] = "how the winner came to be"
-    if end.wants_replies:
-        steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
-    else:
-        steps[f"evolve {'ideas' if summary.replies else 'log'} {folder}"] = (
-            "which ideas paid" if summary.replies else "every attempt"
-        )
-        steps[f"evolve run {shlex.join(arguments)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
-    say("\nNext:")
-    for command, purpose in steps.items():
-        say(f"  {command:<{max(map(len, steps))}}  # {purpose}")
 
 
 def lineage(steps: list[Step]) -> None:
@@ -157,17 +120,6 @@ def copied(name: str, path: Path) -> None:
     say(f"Wrote {path}. To use it, name it in islands.yaml, beside the other mutators that are to run:\n")
     say(f"  mutators:\n    {name}: {{prompt: {json.dumps(str(path))}}}\n")
     say(f"To see it on a real parent: evolve prompt preview DIR {shlex.quote(str(path))} --as {name}")
-
-
-def standing(best_us: float, seed_us: float | None, eager_us: float) -> str:
-    seed = f"{seed_us / best_us:.2f}× the seed's speed ({format_time(seed_us)}), " if seed_us else ""
-    return f"{format_time(best_us)}: {seed}{eager_us / best_us:.2f}× PyTorch's ({format_time(eager_us)})"
-
-
-def _best(summary: Status) -> str:
-    if summary.best is None:
-        return "no correct kernel yet"
-    return f"{summary.best.id}, {standing(summary.best.time_us, summary.seed_us, summary.eager_us)}"
 
 
 def say(text: str) -> None:

@@ -15,12 +15,13 @@ from evolve.config.values import (
     Names,
     Seconds,
     Section,
+    Share,
     choice_or_plug_in,
     fault_at,
     is_plug_in,
 )
 from evolve.errors import suggest
-from evolve.records import SEED, Precision
+from evolve.records import COMPILED, SEED, Precision
 
 BUILT_IN_MUTATORS = ("ideate", "edit", "rewrite", "crossover", "repair", "tune")
 
@@ -74,6 +75,7 @@ class IslandSettings(Section):
     mutators: Mutators | None = None
     strategy: Annotated[Literal["evolve", "rounds", "climb", "sample"], ANY_CASE] = "evolve"
     selection: Annotated[str, choice_or_plug_in("rank", "tournament", "best", "random")] = "rank"
+    lexicase: Share = 0.3
     patience: Count = 12
     follow_ups: CountOrZero = 3
     restart: CountOrZero = 100
@@ -105,7 +107,8 @@ class FitnessSettings(Section):
     precision: Annotated[Precision, ANY_CASE] = "strict"
     timeout: Seconds = 60
     workers: Count | None = None
-    min_own_share: Annotated[float, Field(ge=0, le=1), NUMBER] = 0
+    min_own_share: Share = 0
+    max_slowdown: Annotated[float, Field(ge=1, allow_inf_nan=False), NUMBER] = 1.1
 
 
 class BudgetSettings(Section):
@@ -141,6 +144,8 @@ class Settings(Section):
         IslandSettings(name="memory", tags=("memory-access", "latency-hiding", "fusion")),
         IslandSettings(name="compute", tags=("instructions", "tensor-cores", "occupancy", "loops")),
     )
+    dispatch: bool = True
+    baselines: dict[str, str] = Field(default_factory=dict)
     migration: MigrationSettings = MigrationSettings()
     fitness: FitnessSettings = FitnessSettings()
     budget: BudgetSettings = BudgetSettings()
@@ -156,6 +161,12 @@ class Settings(Section):
                 if len(island.llm) > 1 and not self.llm[name].is_called:
                     kind = self.llm[name].provider
                     raise fault_at("islands", f"'{name}' has provider: {kind}, so it cannot share an island")
+        return self
+
+    @model_validator(mode="after")
+    def _baselines_have_names_of_their_own(self) -> Self:
+        if COMPILED in self.baselines:
+            raise fault_at("baselines", f"{COMPILED} is timed anyway; give yours another name")
         return self
 
     def mutators_of(self, island: IslandSettings) -> dict[str, MutatorSettings]:

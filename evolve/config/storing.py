@@ -15,6 +15,7 @@ def for_storage(settings: Settings) -> tuple[dict[str, Any], tuple[str, ...]]:
     """What the user set, and the names of the values that were taken out of it."""
     stored = settings.model_dump(mode="json", exclude_unset=True)
     withheld = ["hooks"] if stored.pop("hooks", None) else []
+    stored.pop("baselines", None)  # their sources are stored, and their paths are of no use elsewhere
     for name, model in stored.get("llm", {}).items():
         for key, placeholder in _PLACEHOLDERS.items():
             if key in model and (key != "base_url" or re.search("[@?]", model[key])):

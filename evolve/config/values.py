@@ -55,6 +55,7 @@ ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 Count = Annotated[int, Field(gt=0), NUMBER]
 CountOrZero = Annotated[int, Field(ge=0), NUMBER]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER]
+Share = Annotated[float, Field(ge=0, le=1), NUMBER]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), _duration("s")]
 Minutes = Annotated[float, Field(gt=0, allow_inf_nan=False), _duration("min")]
 Names = Annotated[

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,7 +24,17 @@ from evolve.fitness.confinement import protections
 from evolve.fitness.wire import Channel, Disconnected, Message
 from evolve.native import _cubin
 from evolve.native._toolchain import BuildError, cpp_compiler
-from evolve.records import Backend, Baseline, Bench, DeviceKind, Inspection, Problem, Verdict
+from evolve.records import (
+    COMPILED,
+    Backend,
+    Baseline,
+    Bench,
+    DeviceKind,
+    Inspection,
+    Precision,
+    Problem,
+    Verdict,
+)
 from evolve.source import backend_of, fingerprint
 
 # Workers get these variables and no others, so that no key reaches a candidate.
@@ -50,6 +61,14 @@ class Rival:
     time_us: float
 
 
+@dataclass(frozen=True)
+class Yardstick:
+    """The seed, which a winner must not trail by much at any shape."""
+
+    source: str
+    times_us: Sequence[float]
+
+
 class Judge:
     """Use as a context manager. `evaluate` may be called from `workers` threads at once."""
 
@@ -73,13 +92,18 @@ class Judge:
             self._closed = True
             self._processes.close()
 
-    def evaluate(self, source: str, rival: Rival | None = None) -> Verdict:
+    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
         require_compiler(backend_of(source), self.bench.device)
-        return _VERDICT.validate_python(self._ask({"evaluate": source, "rival": rival and asdict(rival)}))
+        request = {"evaluate": source, "rival": rival and asdict(rival), "seed": seed and asdict(seed)}
+        return _VERDICT.validate_python(self._ask(request))
 
-    def time_compiled(self) -> Baseline:
-        """The torch.compile baseline."""
-        return Baseline(**self._ask({"baseline": "torch.compile"}))
+    def time_baseline(self, name: str = COMPILED, source: str | None = None) -> Baseline:
+        """Of a kernel, or with none of torch.compile."""
+        return TypeAdapter(Baseline).validate_python(self._ask({"baseline": name, "source": source}))
+
+    def passes(self, source: str, precision: Precision) -> bool:
+        """Whether it would under another setting. No other call may be in flight."""
+        return bool(self._ask({"passes": source, "precision": precision})["ok"])
 
     def sanitize(self, source: str) -> Inspection:
         return Inspection(fingerprint(source), self.bench.key, **self._ask({"sanitize": source}))

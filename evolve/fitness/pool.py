@@ -10,8 +10,8 @@ from typing import Protocol, Self
 
 from evolve.config import FitnessSettings
 from evolve.disk import require_room
-from evolve.fitness.client import Judge, Rival, require_compiler
-from evolve.records import Backend, Baseline, Bench, Inspection, Problem, Verdict
+from evolve.fitness.client import Judge, Rival, Yardstick, require_compiler
+from evolve.records import Backend, Baseline, Bench, Inspection, Precision, Problem, Verdict
 
 
 class Pool(Protocol):
@@ -21,9 +21,13 @@ class Pool(Protocol):
     def require(self, backend: Backend) -> None:
         """Raises UsageError if kernels in that language cannot be built."""
 
-    async def evaluate(self, source: str, rival: Rival | None = None) -> Verdict: ...
+    async def evaluate(
+        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+    ) -> Verdict: ...
 
-    async def time_compiled(self) -> Baseline: ...
+    async def time_baseline(self, name: str, source: str | None) -> Baseline: ...
+
+    async def passes(self, source: str, precision: Precision) -> bool: ...
 
     async def sanitize(self, source: str) -> Inspection: ...
 
@@ -48,14 +52,19 @@ class LocalPool:
     def require(self, backend: Backend) -> None:
         require_compiler(backend, self.bench.device)
 
-    async def evaluate(self, source: str, rival: Rival | None = None) -> Verdict:
-        verdict = await asyncio.wrap_future(self._threads.submit(self._judge.evaluate, source, rival))
+    async def evaluate(
+        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+    ) -> Verdict:
+        verdict = await asyncio.wrap_future(self._threads.submit(self._judge.evaluate, source, rival, seed))
         if not verdict.ok:
             require_room(Path(tempfile.gettempdir()))  # a build that had no room is not the kernel's fault
         return verdict
 
-    async def time_compiled(self) -> Baseline:
-        return await asyncio.wrap_future(self._threads.submit(self._judge.time_compiled))
+    async def time_baseline(self, name: str, source: str | None) -> Baseline:
+        return await asyncio.wrap_future(self._threads.submit(self._judge.time_baseline, name, source))
+
+    async def passes(self, source: str, precision: Precision) -> bool:
+        return await asyncio.wrap_future(self._threads.submit(self._judge.passes, source, precision))
 
     async def sanitize(self, source: str) -> Inspection:
         return await asyncio.wrap_future(self._threads.submit(self._judge.sanitize, source))

@@ -1,5 +1,7 @@
 """How PyTorch runs under each precision setting."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +18,16 @@ def configure(precision: Precision, device: torch.device) -> None:
         torch.cuda.set_device(device)
         if precision in ("tf32", "half"):
             torch.backends.cuda.matmul.allow_tf32 = True
+
+
+@contextmanager
+def restored() -> Iterator[None]:
+    """Undo what `configure` does inside for another setting."""
+    before = torch.backends.cuda.matmul.allow_tf32
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def run_eager(model: nn.Module, inputs: list[Any], precision: Precision, device: torch.device) -> Any:

@@ -1,11 +1,9 @@
 """A problem file, loaded: its shapes, its inputs and its models."""
 
 import inspect
-import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from evolve.errors import UsageError, suggest
+from evolve.errors import UsageError
 from evolve.fitness import modules, trees, weights
+from evolve.fitness.shapes import Ranges, ShapeSpec
+from evolve.fitness.strides import laid_out_like
 
 FILE_NAME = "problem.py"
 _CONSTRUCTOR_SEED = 42
-
-
-@dataclass(frozen=True)
-class ShapeSpec:
-    """One entry of `get_shapes`. A weight of 0 means checked but not timed."""
-
-    arguments: dict[str, Any]
-    weight: float
-
-    @property
-    def label(self) -> str:
-        pairs = (f"{name}={str(value).removeprefix('torch.')}" for name, value in self.arguments.items())
-        return " ".join(pairs) or "default"
 
 
 class LoadedProblem:
@@ -40,30 +27,23 @@ class LoadedProblem:
         self._module = modules.load(source, folder / FILE_NAME)
         self.model_class: type[nn.Module] = self._module.Model
         entries = self._module.get_shapes(device.type) if hasattr(self._module, "get_shapes") else [{}]
-        self.shapes = [self._read_shape(entry) for entry in entries]
+        self._constructor_keys = _parameters(self._module.get_init_inputs)
+        defaults = _parameters(self._module.get_inputs) | self._constructor_keys
+        self.shapes = [ShapeSpec.read(index, entry, defaults) for index, entry in enumerate(entries)]
         if not any(shape.weight for shape in self.shapes):
             raise UsageError(f"get_shapes('{device.type}') returns no shape with a weight above 0")
+        declared = self._module.get_ranges(device.type) if hasattr(self._module, "get_ranges") else {}
+        self.ranges = Ranges(declared, self.shapes, defaults)
 
-    def _read_shape(self, entry: object) -> ShapeSpec:
-        if not isinstance(entry, dict):
-            raise UsageError(f"get_shapes must return a list of dicts, but one entry is {entry!r}")
-        arguments = dict(entry)
-        weight = arguments.pop("weight", 1)
-        if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
-            raise UsageError(f"a shape's weight must be a number of at least 0, not {weight!r}")
-        known = {"dtype", *_parameters(self._module.get_inputs), *_parameters(self._module.get_init_inputs)}
-        for name in sorted(arguments.keys() - known):
-            hint = suggest(name, known)
-            raise UsageError(
-                f"get_shapes gives '{name}', which get_inputs and get_init_inputs do not take; {hint}"
-            )
-        return ShapeSpec(arguments, weight)
+    def needs_new_model(self, shape: ShapeSpec) -> bool:
+        """Whether its sizes reach the constructor."""
+        return not self._constructor_keys.keys().isdisjoint(shape.sizes)
 
     def inputs(self, shape: ShapeSpec, seed: int) -> list[Any]:
         values = self._draw(self._module.get_inputs, shape, seed)
         if not isinstance(values, list | tuple):
             raise UsageError(f"get_inputs must return a list of arguments, not a {type(values).__name__}")
-        return trees.map_tensors(lambda tensor: _cast(tensor.detach(), shape).to(self.device), list(values))
+        return trees.map_tensors(lambda tensor: self._convert(tensor.detach(), shape), list(values))
 
     def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
         """A model as its constructor leaves it, on the device, with dropout off."""
@@ -79,6 +59,10 @@ class LoadedProblem:
             elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
                 module.dropout = 0.0
         return model
+
+    def _convert(self, tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:
+        dtype = shape.arguments.get("dtype") if tensor.is_floating_point() else None
+        return laid_out_like(tensor, tensor.to(device=self.device, dtype=dtype))
 
     def _draw(self, function: Callable[..., Any], shape: ShapeSpec, seed: int) -> Any:
         arguments = {name: value for name, value in shape.arguments.items() if name in _parameters(function)}
@@ -113,9 +97,6 @@ def _switch_off_functional_dropout() -> None:
         setattr(nn.functional, name, lambda input, *_, **__: input)
 
 
-def _parameters(function: Callable[..., Any]) -> set[str]:
-    return set(inspect.signature(function).parameters)
-
-
-def _cast(tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:
-    return tensor.to(shape.arguments.get("dtype", tensor.dtype)) if tensor.is_floating_point() else tensor
+def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each with its default."""
+    return {name: one.default for name, one in inspect.signature(function).parameters.items()}

@@ -2,6 +2,6 @@
 
 from evolve.genealogy.ideas import Score, Scores, ideas
 from evolve.genealogy.lineage import Step, lineage
-from evolve.genealogy.status import Entry, Status, attempts, status
+from evolve.genealogy.status import Best, Entry, Status, attempts, status
 
-__all__ = ["Entry", "Score", "Scores", "Status", "Step", "attempts", "ideas", "lineage", "status"]
+__all__ = ["Best", "Entry", "Score", "Scores", "Status", "Step", "attempts", "ideas", "lineage", "status"]

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from evolve.records import Outcome, Plan, Stop, Timing
+from evolve.records import Baseline, Outcome, Plan, Range, Stop, Timing
 from evolve.store import History
 
 
@@ -16,6 +16,18 @@ class Best:
     timings: tuple[Timing, ...]
     own_share: float | None
     sanitized: bool  # compute-sanitizer ran it, and found no fault
+    interval_over_seed: tuple[float, float] | None
+    probes: int  # the unlisted shapes that it was checked at
+
+
+@dataclass(frozen=True)
+class ShapeTimes:
+    label: str
+    weight: float
+    best_us: float | None
+    seed_us: float | None
+    eager_us: float
+    baselines_us: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,9 @@ class Status:
     tokens: int
     restarts: int
     stopped: str | None  # why the last run ended; None while it runs, or if it was killed
+    shapes: list[ShapeTimes]
+    ranges: dict[str, Range]  # with none, a winner is good for the listed shapes alone
+    baselines_us: dict[str, float | None]  # those that the settings name; None if one has no time
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,7 @@ class Entry:
     template: str | None  # the hash of its prompt's template
     model: str | None
     usd: float | None
+    times_us: tuple[float, ...]  # by shape
 
 
 def status(history: History) -> Status:
@@ -73,6 +89,9 @@ def status(history: History) -> Status:
         tokens=history.tokens,
         restarts=len(history.restarts),
         stopped=history.phase.reason if isinstance(history.phase, Stop) else None,
+        shapes=_shapes(history),
+        ranges=history.bench.ranges,
+        baselines_us={name: one.time_us if one else None for name, one in _named_baselines(history).items()},
     )
 
 
@@ -86,17 +105,40 @@ def _best(history: History) -> Best | None:
     verdict = history.verdict(candidate.id) if candidate else None
     if not candidate or not verdict or not verdict.time_us:
         return None
-    seed_us = history.seed_us()
+    gain = history.gain()
     inspection = history.inspections.get((history.bench.key, candidate.id))
     return Best(
         id=candidate.id,
         time_us=verdict.time_us,
         speedup=history.bench.eager_us / verdict.time_us,
-        speedup_over_seed=seed_us / verdict.time_us if seed_us else None,
+        speedup_over_seed=gain.ratio if gain else None,
         timings=verdict.timings,
         own_share=verdict.own_share,
         sanitized=inspection is not None and not inspection.skipped,
+        interval_over_seed=gain.interval if gain else None,
+        probes=verdict.probes,
     )
+
+
+def _named_baselines(history: History) -> dict[str, Baseline | None]:
+    return {name: history.baselines.get((history.bench.key, name)) for name in history.setup.baselines}
+
+
+def _shapes(history: History) -> list[ShapeTimes]:
+    baselines = filter(None, [history.compiled(), *_named_baselines(history).values()])
+    others = {one.name: one.times_us for one in baselines if one.times_us}
+    best, seed = history.times_us(history.best()), history.times_us(history.seed())
+    return [
+        ShapeTimes(
+            shape.label,
+            shape.weight,
+            best[index] if best else None,
+            seed[index] if seed else None,
+            shape.eager_us,
+            {name: times[index] for name, times in others.items()},
+        )
+        for index, shape in enumerate(history.bench.shapes)
+    ]
 
 
 def _entry(history: History, plan: Plan) -> Entry:
@@ -115,4 +157,5 @@ def _entry(history: History, plan: Plan) -> Entry:
         template=prompt.template if prompt else None,
         model=reply.model if reply else None,
         usd=reply.usd if reply else None,
+        times_us=history.times_us(history.candidates.get(end.candidate or "")),
     )

@@ -1,5 +1,6 @@
 """Plans in, source out: prompts for an LLM, readers of its replies, and the knob tuner."""
 
+from evolve.mutators.dispatcher import write_dispatcher
 from evolve.mutators.ideas import clean_idea, read_ideas
 from evolve.mutators.knobs import Knobs
 from evolve.mutators.patch import apply_reply, check_blocks
@@ -32,4 +33,5 @@ __all__ = [
     "clean_idea",
     "propose",
     "read_ideas",
+    "write_dispatcher",
 ]

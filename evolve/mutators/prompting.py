@@ -70,6 +70,7 @@ class Brief:
     wins: tuple[Win, ...] = ()
     promising: tuple[str, ...] = ()  # tags, drawn by their record
     stalled: bool = False
+    max_slowdown: float | None = None  # against the seed, at any one shape; None with no seed
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def _sample_brief(mutator: str) -> Brief:
         "0" * 12,
         "",
         2.0,
-        (Timing("default", 2.0, 1.0, 3.0, 1.0, 20, 1.0, 1.0, 0.5, "memory"),),
+        (Timing("default", 2.0, 1.0, 3.0, 1.0, 20, 1.0, 1.0, 0.5, "memory", 1.0),),
         (idea,),
         (KernelUse("kernel", 2.0, 1, True, 32, 0, 0),),
         1,
@@ -185,4 +186,5 @@ def _sample_brief(mutator: str) -> Brief:
         notes=("A note.",),
         wins=(Win(idea, 1.1, "+a line"),),
         promising=idea.tags,
+        max_slowdown=1.1,
     )

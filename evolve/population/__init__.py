@@ -6,6 +6,7 @@ from evolve.population.ledger import Ledger, Trial, tally
 from evolve.population.members import Member
 from evolve.population.odds import draw_tags, pick_model
 from evolve.population.playbook import TAGS, ideas_for
+from evolve.population.routing import routes
 
 __all__ = [
     "TAGS",
@@ -17,5 +18,6 @@ __all__ = [
     "draw_tags",
     "ideas_for",
     "pick_model",
+    "routes",
     "tally",
 ]

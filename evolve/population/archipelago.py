@@ -27,6 +27,7 @@ from evolve.records import (
     Restart,
 )
 from evolve.source import DEVICE_BACKENDS
+from evolve.standing import can_win
 
 _TAGS_AFTER_RESTART = 3
 _FAILURES = (Outcome.REJECTED, Outcome.UNUSABLE)
@@ -44,12 +45,13 @@ class Archipelago:
                 settings.mutators_of(one),
                 one.backend or backend,
                 self.ledger,
-                Selector(one.selection, plugins),
+                Selector(one.selection, one.lexicase, plugins),
             )
             for one in settings.islands
         }
         self.are_apart = settings.migration.topology == "none"
         self._migration = settings.migration
+        self._max_slowdown = settings.fitness.max_slowdown
         self._bench = bench.key
         self._prompting = Turns(dict.fromkeys(self.islands, 1))
         self._tuning = Turns(dict.fromkeys(self.islands, 1))
@@ -117,8 +119,10 @@ class Archipelago:
             self._since_migration[homes[0].name] += 1
         if verdict.time_us:
             tags = self._tags[candidate.structure]
+            times = tuple(one.time_us for one in verdict.timings) if len(verdict.timings) > 1 else ()
+            confirmed = can_win(verdict, self._max_slowdown)
             member = Member(
-                candidate.id, candidate.structure, verdict.time_us, verdict.confirmed, tags, candidate
+                candidate.id, candidate.structure, verdict.time_us, confirmed, tags, candidate, times
             )
             self._timed[candidate.id] = member
             for island in homes:

@@ -176,7 +176,7 @@ class Island:
     def _plan_crossover(self, rng: random.Random) -> Plan | None:
         parent = self._parent(rng)
         # A seed has no idea to give.
-        mates = [one for one in self.members.leaders() if one is not parent and one.tags]
+        mates = [one for one in self.members.leaders() if one.structure != parent.structure and one.tags]
         if not mates or not parent.tags:
             return None
         mate = self._select(mates, lambda _: 0, rng)

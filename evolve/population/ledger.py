@@ -63,6 +63,11 @@ def combined(*tallies: Tally) -> Tally:
     )
 
 
+def _is_dispatcher(plan: Plan) -> bool:
+    """It tries no idea that a model could be asked for. What a user adds has one parent at most."""
+    return plan.added and len(plan.parents) > 1
+
+
 class Ledger:
     """Gains are ratios of times from one bench, so they stay good on another."""
 
@@ -122,7 +127,7 @@ class Ledger:
     def on_plan(self, plan: Plan) -> None:
         if earlier := plan.repairs or plan.follows:
             trial = self._by_attempt.get(earlier)
-        elif plan.parents and plan.idea and plan.mutator != "tune":
+        elif plan.parents and plan.idea and plan.mutator != "tune" and not _is_dispatcher(plan):
             trial = self._open(plan)
         else:
             return

@@ -17,6 +17,7 @@ class Member(NamedTuple):
     confirmed: bool
     tags: tuple[str, ...]  # of the idea behind its structure
     candidate: Candidate
+    times_us: tuple[float, ...] = ()  # by shape, where there are several
 
 
 class Members:
@@ -30,6 +31,7 @@ class Members:
         self._size = size
         self._members: list[Member] = []
         self._niches: dict[str, Member] = {}  # the fastest member with each tag
+        self.specialists: list[Member] = []  # the fastest member at each shape, where there are several
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self._members)
@@ -42,9 +44,9 @@ class Members:
         return self.elite or self._members[0]
 
     def leaders(self) -> list[Member]:
-        """The fastest setting of each structure."""
+        """The fastest setting of each structure, and any other that is the fastest at some shape."""
         first = {member.structure: member for member in reversed(self._members)}
-        return [member for member in self._members if first[member.structure] is member]
+        return [one for one in self._members if first[one.structure] is one or one in self.specialists]
 
     def expel(self, candidate: str) -> None:
         self._keep([member for member in self._members if member.id != candidate])
@@ -53,7 +55,7 @@ class Members:
         self._keep([founder])
 
     def admit(self, newcomer: Member) -> None:
-        """The elite stays, then the best of each tag niche, then the fastest others."""
+        """The elite stays, then the best of each shape and of each tag niche, then the fastest others."""
         is_seed = newcomer.candidate.plan.mutator == SEED
         if not self._members or (is_seed and newcomer.time_us < self.founder.time_us):
             self.founder = newcomer
@@ -61,7 +63,11 @@ class Members:
             return
         self._keep([*[member for member in self._members if member.id != newcomer.id], newcomer])
         settings = [member for member in self._members if member.structure == newcomer.structure]
-        surplus = [member for member in settings[_SETTINGS_OF_A_STRUCTURE:] if member is not self.elite]
+        surplus = [
+            member
+            for member in settings[_SETTINGS_OF_A_STRUCTURE:]
+            if member is not self.elite and member not in self.specialists
+        ]
         if len(self._members) - len(surplus) > self._size:
             surplus.append(self._weakest)
         if leaving := {member.id for member in surplus}:
@@ -70,6 +76,8 @@ class Members:
     def _has_no_place_for(self, newcomer: Member) -> bool:
         """A short cut for the usual case, which a long campaign's resume meets again and again."""
         if len(self._members) < self._size or newcomer.confirmed or newcomer.time_us < self._weakest.time_us:
+            return False
+        if any(newcomer.times_us[shape] < one.times_us[shape] for shape, one in enumerate(self.specialists)):
             return False
         return all(
             tag in self._niches and self._niches[tag].time_us <= newcomer.time_us for tag in newcomer.tags
@@ -81,5 +89,9 @@ class Members:
         self.elite = next((member for member in self._members if member.confirmed), None)
         owners = {member.id for member in self._niches.values()}
         others = [member for member in reversed(self._members) if member is not self.elite] or self._members
+        if self._members and self._members[0].times_us:
+            shapes = range(len(self._members[0].times_us))
+            self.specialists = [min(self._members, key=lambda one: one.times_us[shape]) for shape in shapes]
+            others = [member for member in others if member not in self.specialists] or others
         if others:
             self._weakest = next((member for member in others if member.id not in owners), others[0])

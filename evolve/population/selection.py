@@ -1,5 +1,6 @@
 """Picks a parent, with one of DEAP's selectors or a user's."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from evolve.population.members import Member
 from evolve.rng import deap_tools
 
 _TOURNAMENT_SIZE = 3
+_EPSILON = math.log(1.03)  # times this close count as equal
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Contender:
 
 
 class _Fitness(NamedTuple):
-    values: tuple[float]  # greater is better, and above 0: DEAP's roulette knows no other kind
+    values: tuple[float, ...]  # greater is better; DEAP's roulette also needs them above 0
+    weights: tuple[float, ...] = (1,)
 
 
 class _Entrant(NamedTuple):
@@ -34,14 +37,17 @@ class _Entrant(NamedTuple):
 
 
 class Selector:
-    def __init__(self, method: str, plugins: Plugins) -> None:
+    def __init__(self, method: str, lexicase: float, plugins: Plugins) -> None:
         self._method = method
+        self._lexicase = lexicase
         self._plugins = plugins
 
     def __call__(
         self, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
     ) -> Member:
         """`ranked` is fastest first. Under `rank`, a member with many children gives others a turn."""
+        if ranked[0].times_us and rng.random() < self._lexicase:
+            return _by_lexicase(ranked, rng)
         if is_plug_in(self._method):
             return self._by_plug_in(ranked, children, rng)
         entrants = [
@@ -70,3 +76,14 @@ class Selector:
                 f"not {chosen!r:.60}"
             )
         return ranked[contenders.index(chosen)]
+
+
+def _by_lexicase(members: Sequence[Member], rng: random.Random) -> Member:
+    """Shapes are taken in random order, and each keeps those that are about the fastest at it."""
+    entrants = [
+        _Entrant(one, _Fitness(tuple(-math.log(us) for us in one.times_us), (1,) * len(one.times_us)))
+        for one in members
+    ]
+    with deap_tools(rng) as tools:
+        chosen: list[_Entrant] = tools.selEpsilonLexicase(entrants, 1, _EPSILON)
+    return chosen[0].member

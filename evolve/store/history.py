@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterator
 from typing import Self
 
+from evolve.config import FitnessSettings
 from evolve.errors import UsageError
 from evolve.feed import Feed
 from evolve.records import (
+    COMPILED,
     SEED,
     Attempt,
     Baseline,
@@ -28,6 +30,7 @@ from evolve.records import (
     Stop,
     Verdict,
 )
+from evolve.standing import Gain, can_win, gain_over
 from evolve.store.database import Store
 
 _ELITES_OF_AN_ISLAND = 3
@@ -38,6 +41,7 @@ class History:
     problem: Problem
     setup: Setup
     bench: Bench
+    max_slowdown: float  # the setup's
 
     def __init__(self) -> None:
         self.plans: dict[str, Plan] = {}
@@ -78,6 +82,11 @@ class History:
 
     def on_setup(self, setup: Setup) -> None:
         self.setup = setup
+        self.max_slowdown = FitnessSettings(**setup.settings.get("fitness", {})).max_slowdown
+        for bench, verdicts in self.verdicts.items():
+            able = {one: verdict for one, verdict in verdicts.items() if can_win(verdict, self.max_slowdown)}
+            elites = self._elites[bench] = {one: verdict.time_us or 0 for one, verdict in able.items()}
+            self._best[bench] = min(elites, key=elites.__getitem__, default=None)
 
     def on_bench(self, bench: Bench) -> None:
         self.bench = bench
@@ -135,7 +144,7 @@ class History:
         self.evaluations += 1
         self.verdicts[record.bench][record.candidate] = record.verdict
         self.stall += not self.replies or self.candidates[record.candidate].plan.mutator != "tune"
-        if record.verdict.confirmed and record.verdict.time_us:
+        if record.verdict.time_us and can_win(record.verdict, self.max_slowdown):
             elites, best = self._elites.setdefault(record.bench, {}), self._best.get(record.bench)
             elites[record.candidate] = record.verdict.time_us
             if best is None or record.verdict.time_us < elites[best]:
@@ -146,7 +155,7 @@ class History:
         if record.fault:
             self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)
             elites = self._elites[record.bench]
-            del elites[record.candidate]
+            elites.pop(record.candidate, None)
             self._best[record.bench] = min(elites, key=elites.__getitem__, default=None)
             attempt = self.candidates[record.candidate].plan.id
             self.attempts[attempt] = Attempt(
@@ -161,6 +170,11 @@ class History:
         verdict = self.verdict(candidate)
         return verdict.time_us if verdict else None
 
+    def times_us(self, candidate: Candidate | None) -> tuple[float, ...]:
+        """By shape; empty if it has no time."""
+        verdict = candidate and self.verdict(candidate.id)
+        return tuple(one.time_us for one in verdict.timings) if verdict else ()
+
     def best(self) -> Candidate | None:
         """The fastest confirmed candidate on the current bench."""
         best = self._best.get(self.bench.key)
@@ -171,11 +185,20 @@ class History:
         return fingerprint if fingerprint in self.candidates else self.by_essence.get(essence or "")
 
     def compiled(self) -> Baseline | None:
-        return self.baselines.get((self.bench.key, "torch.compile"))
+        return self.baselines.get((self.bench.key, COMPILED))
+
+    def seed(self) -> Candidate | None:
+        """What gains are measured against: the fastest of the user's own seeds, else of the inherited."""
+        timed = (seed for seed in self.seeds if self.time_us(seed.id))
+        return min(timed, key=lambda seed: (seed.plan.added, self.time_us(seed.id)), default=None)
 
     def seed_us(self) -> float | None:
-        """The time of the fastest seed."""
-        return min(filter(None, (self.time_us(seed.id) for seed in self.seeds)), default=None)
+        return self.time_us(seed.id) if (seed := self.seed()) else None
+
+    def gain(self) -> Gain | None:
+        """Of the best over the seed."""
+        best, seed = (one and self.verdict(one.id) for one in (self.best(), self.seed()))
+        return gain_over(seed, best, self.bench) if best and seed else None
 
     def elites(self, bench: str) -> list[Candidate]:
         """The fastest few confirmed structures of each island on a bench, fastest first."""

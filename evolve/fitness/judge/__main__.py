@@ -13,18 +13,18 @@ import torch
 from evolve.config import FitnessSettings
 from evolve.errors import UsageError
 from evolve.fitness import modules, precision, problem
-from evolve.fitness.client import Rival
+from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import hardware
 from evolve.fitness.judge.examiner import Examiner
 from evolve.fitness.judge.remote import Spawner
 from evolve.fitness.wire import Channel, Disconnected, Message
-from evolve.records import Problem
+from evolve.records import Precision, Problem
 
 
 class Server:
     def __init__(self, control: Channel, spawner: Channel) -> None:
         self._control = control
-        self._spawner = spawner
+        self._to_spawner = spawner
 
     def run(self) -> None:
         greeting = self._open(self._control.receive())
@@ -35,14 +35,14 @@ class Server:
             threading.Thread(target=self._answer, args=(request, Channel(descriptors[0]))).start()
 
     def _open(self, opening: Message) -> Message:
-        subject = Problem(**opening["problem"])
+        self._subject = subject = Problem(**opening["problem"])
         self._settings = FitnessSettings(**opening["settings"])
         try:
             self._device: torch.device = hardware.choose(opening["device"])
-            spawner = Spawner(self._spawner, self._device)
+            self._spawner = Spawner(self._to_spawner, self._device)
             # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
             importlib.import_module("torch._dynamo")
-            self._examiner = Examiner(subject.source, self._settings, self._device, spawner)
+            self._examiner = Examiner(subject.source, self._settings, self._device, self._spawner)
         except UsageError as error:
             return {"refused": f"cannot judge {subject.name}: {error}"}
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
@@ -62,11 +62,21 @@ class Server:
 
     def _do(self, request: Message) -> Message:
         match request:
-            case {"evaluate": source, "rival": rival}:
-                return asdict(self._examiner.evaluate(source, rival and Rival(**rival)))
+            case {"evaluate": source, "rival": rival, "seed": seed}:
+                others = rival and Rival(**rival), seed and Yardstick(**seed)
+                return asdict(self._examiner.evaluate(source, *others))
+            case {"passes": source, "precision": setting}:
+                return {"ok": self._passes(source, setting)}
             case {"sanitize": source}:
                 return self._examiner.sanitize(source)
-        return asdict(self._examiner.time_compiled())
+        return asdict(self._examiner.time_baseline(request["baseline"], request["source"]))
+
+    def _passes(self, source: str, setting: Precision) -> bool:
+        """Under another precision. Its flags are the whole process's, so nothing else may be under way."""
+        settings = self._settings.model_copy(update={"precision": setting})
+        with precision.restored(), suppress(UsageError):
+            return Examiner(self._subject.source, settings, self._device, self._spawner).evaluate(source).ok
+        return False
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
 """Shares out the device's memory between the judge and its workers."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
 from evolve.fitness.judge import hardware
-from evolve.fitness.judge.reference import Reference
 
 _MOST_WORKERS = 12
 _IDLE_WORKER_BYTES = 1 << 30  # a CUDA context, and the buffer that flushes L2
@@ -28,7 +26,7 @@ def spare_bytes(device: torch.device) -> int:
     )
 
 
-def plan(device: torch.device, references: Sequence[Reference], workers: int | None) -> Capacity:
+def plan(device: torch.device, largest_bytes: int, workers: int | None) -> Capacity:
     """Call it after the references have run, so that the judge's own peak tells how much a call may need."""
     if device.type == "cpu":
         return Capacity(workers or 1, 1.0)  # a build would disturb a timing
@@ -37,7 +35,7 @@ def plan(device: torch.device, references: Sequence[Reference], workers: int | N
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     room = max(free - (peak - kept) - spare_bytes(device), free // 4)
-    each = _IDLE_WORKER_BYTES + 2 * max(reference.bytes for reference in references) + (peak - kept) // 2
+    each = _IDLE_WORKER_BYTES + 2 * largest_bytes + (peak - kept) // 2
     # A would-be elite has its rival's worker beside it, but they are seldom all that at once.
     workers = workers or max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) - 2, room // (2 * each)))
     return Capacity(workers, room / workers / total)

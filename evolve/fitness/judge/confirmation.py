@@ -3,58 +3,94 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from statistics import median
 
-from evolve.fitness.client import Rival
+from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import feedback, statistics
 from evolve.fitness.judge.contestant import Contestant, Sample
 from evolve.fitness.judge.entrance import Entrance
+from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.stages import Rejection, stage
 from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.records import Bench, Stage, Verdict
+from evolve.standing import too_slow
 
 # Two processes that run the same kernel differ by up to this share, which no number of calls averages out.
 _MARGIN = {"cuda": 0.01, "cpu": 0.03}
+# How far a time may have moved since the seed was timed. Within this, only a duel with the seed can tell.
+_DRIFT = {"cuda": 1.1, "cpu": 1.6}
 
 
 class Confirmation:
-    def __init__(self, entrance: Entrance, turn: Turn, timers: Sequence[Timer], bench: Bench) -> None:
+    def __init__(
+        self,
+        entrance: Entrance,
+        turn: Turn,
+        timers: Sequence[Timer],
+        prober: Prober,
+        bench: Bench,
+        max_slowdown: float,
+    ) -> None:
         self._entrance = entrance
         self._turn = turn
         self._timers = timers
+        self._prober = prober
         self._bench = bench
         self._margin = _MARGIN[bench.device]
+        self._max_slowdown = max_slowdown
 
     def is_due(self, screened: Verdict, rival: Rival | None) -> bool:
-        return bool(screened.time_us) and (self._may_lead(screened, rival) or _beats_roofline(screened))
+        hopeless = too_slow(screened, self._max_slowdown * _DRIFT[self._bench.device])
+        may_win = self._may_lead(screened, rival) and not hopeless
+        return bool(screened.time_us) and (may_win or _beats_roofline(screened))
 
-    def confirm(self, screened: Verdict, source: str, rival: Rival | None) -> Verdict:
+    def confirm(self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None) -> Verdict:
         with ExitStack() as stack:
             contestant = stack.enter_context(self._entrance.enter(source))
             try:
-                incumbents = [stack.enter_context(self._entrance.enter(rival.source))] if rival else []
-                return self._duel(screened, [contestant, *incumbents], rival)
+                sources = dict.fromkeys(one.source for one in (rival, seed) if one)
+                others = {one: stack.enter_context(self._entrance.enter(one)) for one in sources}
+                verdict = self._duel(screened, contestant, others, rival, seed)
             except Rejection:
                 if contestant.has_failed:
                     raise
-            note = "the elite failed when it was run again, so this is compared with its recorded time"
-            return self._duel(_noted(screened, note), [contestant], rival)
+                who = "the elite or the seed" if seed else "the elite"
+                note = f"{who} failed when it was run again, so this is compared with its recorded time"
+                verdict = self._duel(_noted(screened, note), contestant, {}, rival, seed)
+            if not verdict.confirmed:
+                return verdict
+            with self._turn:
+                return replace(verdict, probes=verdict.probes + self._prober.sweep(contestant, source))
 
-    def _duel(self, screened: Verdict, contestants: list[Contestant], rival: Rival | None) -> Verdict:
+    def _duel(
+        self,
+        screened: Verdict,
+        contestant: Contestant,
+        others: dict[str, Contestant],
+        rival: Rival | None,
+        seed: Yardstick | None,
+    ) -> Verdict:
+        """`others` are by their source. One that is missing is stood in for by its recorded times."""
         weights = [shape.weight for shape in self._bench.shapes]
         with self._turn, stage(Stage.TIMING):
-            ours, *theirs = zip(*(timer.confirm(contestants) for timer in self._timers), strict=True)
+            runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
+            ours, *rest = zip(*runs, strict=True)
+            theirs = dict(zip(others, rest, strict=True))
             verdict = feedback.with_samples(screened, ours, self._bench)
-            won = self._may_lead(verdict, rival) and all(
-                statistics.wins(ours, other, weights, self._margin) for other in theirs
-            )
+            won = self._may_lead(verdict, rival)
+            if won and rival and theirs:
+                won = statistics.wins(ours, theirs[rival.source], weights, self._margin)
             if won or _beats_roofline(verdict):
-                claimed, verdict = verdict, self._audited(verdict, ours, contestants[0])
+                claimed, verdict = verdict, self._audited(verdict, ours, contestant)
                 # A false clock would win every later duel too, so it may lead only where there is no other.
                 won = won and (verdict is claimed or rival is None)
+        if seed:
+            beside = [median(one.time_us for one in calls) for calls in theirs.get(seed.source, ())]
+            verdict = feedback.against_seed(verdict, beside or seed.times_us)
         if _beats_roofline(verdict):
             verdict = _noted(verdict, "faster than the measured roofline, also by the judge's own clock")
-        return replace(verdict, confirmed=won)
+        return replace(verdict, confirmed=won and not too_slow(verdict, self._max_slowdown))
 
     def _audited(
         self, verdict: Verdict, samples: Sequence[Sequence[Sample]], contestant: Contestant

@@ -108,6 +108,7 @@ class Contestant:
                 raise Failure("the worker's answer is malformed")
             for call, delivered in zip([] if idle else calls, answers, strict=False):
                 self._verify_outputs(call, delivered)
+                self._verify_overwritten(call)
             if not identical(seen, spots):
                 raise Failure("outputs were still being written after the worker called them done")
         return elapsed_us
@@ -133,8 +134,10 @@ class Contestant:
         values = {name: layout.place(tensor.detach()) for name, tensor in weights.named(model).items()}
         if values:
             self._fill(layout)
-        request = {"shape": reference.index, "values": values, "learned": list(weights.learned(model))}
-        homeless = self._worker.ask({"do": "construct", **request}, self._timeout).get("homeless")
+        request = {"shape": reference.shape.index, "sizes": reference.shape.sizes, "values": values}
+        homeless = self._worker.ask(
+            {"do": "construct", **request, "learned": list(weights.learned(model))}, self._timeout
+        ).get("homeless")
         self._hint = f"; ModelNew has no tensor to take the weights {homeless!s:.200}" if homeless else ""
         self._model, self._calls = model, 0
 
@@ -154,16 +157,24 @@ class Contestant:
 
     def _verify(self, call: Call, answer: Message) -> None:
         self._verify_outputs(call, answer)
+        self._verify_overwritten(call)
         memory = self._arena.memory
         for path, (slot, original) in call.input_slots.items():
             if path in call.case.expected:
-                self._compare(call.case, path, self._arena.tensor(slot))
-            elif not identical(self._arena.tensor(slot), original):
+                self._arena.tensor(slot).copy_(original)  # so that only a write to its gaps shows
+            if not identical(self._arena.bytes_of(slot), raw_bytes(original)):
+                if identical(self._arena.tensor(slot), original):
+                    raise Failure(f"wrote between the elements of {path}, whose strides leave gaps")
                 raise Failure(f"{path} was overwritten; inputs must come back unchanged")
             end = slot.offset + slot.size
             bands = [memory[slot.offset - BAND_BYTES : slot.offset], memory[end : end + BAND_BYTES]]
             if torch.cat(bands).min() != POISON:
                 raise Failure(f"wrote out of bounds, beside {path}")
+
+    def _verify_overwritten(self, call: Call) -> None:
+        for path, (slot, _) in call.input_slots.items():
+            if path in call.case.expected:
+                self._compare(call.case, path, self._arena.tensor(slot))
 
     def _verify_outputs(self, call: Call, answer: Any) -> None:
         delivered = {path: self._arena.tensor(slot) for path, slot in call.outputs.items()}
@@ -176,7 +187,10 @@ class Contestant:
     def _compare(self, case: Case, path: str, tensor: torch.Tensor) -> None:
         fault, used = case.expected[path].compare(tensor)
         if fault:
-            raise Failure(("" if path == "output" else f"{path}: ") + fault + self._hint)
+            where = f"{path}, which the reference overwrites: " if path.startswith("input") else f"{path}: "
+            raise Failure(
+                ("" if path == "output" else where) + fault + self._hint, tolerance_used=used or None
+            )
         self.tolerance_used = max(self.tolerance_used, used)
 
     @contextmanager
@@ -185,7 +199,9 @@ class Contestant:
             yield
         except Failure as failure:
             self.has_failed = True
-            raise (failure if failure.in_build else Failure(f"{label}: {failure}")) from None
+            if not failure.in_build:
+                failure.args = (f"{label}: {failure}",)
+            raise
 
 
 def _listed(outputs: object) -> str:

@@ -8,11 +8,12 @@ import torch
 from evolve.config import FitnessSettings
 from evolve.errors import UsageError
 from evolve.fitness import precision
-from evolve.fitness.client import Rival
+from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import capacity, feedback, sanitizer, stages, survey
 from evolve.fitness.judge.confirmation import Confirmation
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.entrance import Entrance
+from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure, Spawner
 from evolve.fitness.judge.stages import Rejection, stage
@@ -38,29 +39,35 @@ class Examiner:
         spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
         with self._turn:
             self._references = [
-                Reference(loaded, i, settings.precision, spare) for i in range(len(loaded.shapes))
+                Reference(loaded, shape, settings.precision, spare) for shape in loaded.shapes
             ]
             timed = [reference for reference in self._references if reference.shape.weight]
             if settings.precision != "kernelbench":
                 survey.refuse_if_void(timed)
-            self.capacity = capacity.plan(device, self._references, settings.workers)
+            self._prober = Prober(loaded.ranges, self._references)
+            largest = max(self._prober.largest_bytes(), *(reference.bytes for reference in self._references))
+            self.capacity = capacity.plan(device, largest, settings.workers)
         opening = self._subject | {"memory_share": self.capacity.memory_share}
         self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
         self._timers = [Timer(reference, gpu=self._gpu, spare_bytes=spare) for reference in timed]
         self._time_eager()
         with self._turn:
-            self.bench = survey.describe(timed, device, settings.precision)
-        self._confirmation = Confirmation(self._entrance, self._turn, self._timers, self.bench)
+            self.bench = survey.describe(self._references, loaded.ranges, device, settings.precision)
+        self._confirmation = Confirmation(
+            self._entrance, self._turn, self._timers, self._prober, self.bench, settings.max_slowdown
+        )
 
-    def evaluate(self, source: str, rival: Rival | None) -> Verdict:
+    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
         if fault := static_fault(source):
             return Verdict(ok=False, stage=Stage.STATIC, reason=fault)
         try:
             with self._spawner.folder(digest(source)):  # its builds serve both of its workers
                 with self._entrance.enter(source) as contestant, self._turn:
                     verdict = self._screen(contestant, source)
+                if seed and verdict.time_us:
+                    verdict = feedback.against_seed(verdict, seed.times_us)
                 if self._confirmation.is_due(verdict, rival):
-                    verdict = self._confirmation.confirm(verdict, source, rival)
+                    verdict = self._confirmation.confirm(verdict, source, rival, seed)
                 if verdict.confirmed:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
@@ -68,17 +75,20 @@ class Examiner:
         notes = dict.fromkeys(note for reference in self._references for note in reference.notes)
         return replace(verdict, notes=(*verdict.notes, *notes))
 
-    def time_compiled(self) -> Baseline:
-        baseline = Baseline(self.bench.key, "torch.compile")
+    def time_baseline(self, name: str, source: str | None) -> Baseline:
+        """Of a kernel, or with none of torch.compile. It need be right only in the timed calls."""
+        baseline = Baseline(self.bench.key, name, source=source and digest(source))
         times = []
         try:
-            with self._entrance.enter(None) as compiled, self._turn:
+            with self._entrance.enter(source) as contestant, self._turn:
                 for timer in self._timers:
-                    compiled.order("compile", timer.reference)
-                    times.append(median(sample.time_us for sample in timer.screen(compiled)))
-        except Failure as failure:
+                    if source is None:
+                        contestant.order("compile", timer.reference)
+                    times.append(median(sample.time_us for sample in timer.screen(contestant)))
+        except (Failure, Rejection) as failure:
             return replace(baseline, reason=str(failure).splitlines()[0][:300])
-        return replace(baseline, time_us=fmean(times, [shape.weight for shape in self.bench.shapes]))
+        time_us = fmean(times, [shape.weight for shape in self.bench.shapes])
+        return replace(baseline, time_us=time_us, times_us=tuple(times))
 
     def sanitize(self, source: str) -> Message:
         if not self._gpu:
@@ -102,13 +112,15 @@ class Examiner:
                 contestant.order("build_only", self._references[0])
             return Verdict(ok=True, notes=("compiled, but not run; checking and timing it need a GPU",))
         stages.check(contestant, self._references)
+        probes = self._prober.sample(contestant)
         if not self._gpu and backend_of(source) == "triton":
+            probes += self._prober.sweep(contestant, source)  # with no time, it will never be confirmed
             note = "checked in Triton's interpreter; timing it needs a GPU"
-            return Verdict(ok=True, notes=(note,), tolerance_used=contestant.tolerance_used)
+            return Verdict(ok=True, notes=(note,), tolerance_used=contestant.tolerance_used, probes=probes)
         with stage(Stage.TIMING):
             samples = [timer.screen(contestant) for timer in self._timers]
         verdict = feedback.with_samples(
-            Verdict(ok=True, tolerance_used=contestant.tolerance_used), samples, self.bench
+            Verdict(ok=True, tolerance_used=contestant.tolerance_used, probes=probes), samples, self.bench
         )
         costs = [
             timing.time_us * shape.weight

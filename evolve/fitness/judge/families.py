@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from evolve.fitness.judge.tolerance import chunks
+from evolve.fitness.strides import laid_out_like
 
 Transform = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 _STRUCTURAL_ZEROS = 0.25
@@ -29,7 +30,7 @@ class Family:
             free &= tensor != 0
         wide = torch.promote_types(tensor.dtype, torch.float32)
         values = self.transform(tensor.where(free, 0).to(wide), generator).where(free, tensor)
-        return torch.empty_like(tensor).copy_(values)
+        return laid_out_like(tensor, values.to(tensor.dtype))
 
 
 OWN = Family("the problem's inputs")

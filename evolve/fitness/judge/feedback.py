@@ -25,6 +25,11 @@ def with_samples(verdict: Verdict, samples: Sequence[Sequence[Sample]], bench: B
     return replace(verdict, time_us=time_us, speedup=bench.eager_us / time_us, timings=timings)
 
 
+def against_seed(verdict: Verdict, seed_times_us: Sequence[float]) -> Verdict:
+    pairs = zip(verdict.timings, seed_times_us, strict=True)
+    return replace(verdict, timings=tuple(replace(one, slowdown=one.time_us / us) for one, us in pairs))
+
+
 def _timing(shape: Shape, samples: Sequence[Sample]) -> Timing:
     times = [sample.time_us for sample in samples]
     time_us = median(times)

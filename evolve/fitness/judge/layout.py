@@ -10,6 +10,7 @@ from evolve.fitness import trees
 from evolve.fitness.arena import Slot
 from evolve.fitness.judge.reference import Case
 from evolve.fitness.judge.tolerance import blank
+from evolve.fitness.strides import misalignment
 from evolve.fitness.wire import Message
 
 BAND_BYTES = 64 << 10
@@ -22,8 +23,9 @@ class Layout:
         self.placed: list[tuple[Slot, torch.Tensor]] = []
 
     def reserve(self, like: torch.Tensor) -> Slot:
-        slot = Slot.like(like, self.size)
-        self.size += slot.size + -slot.size % _ALIGNMENT + BAND_BYTES
+        slot = Slot.like(like, self.size + misalignment(like))
+        end = slot.offset + slot.size
+        self.size = end + -end % _ALIGNMENT + BAND_BYTES
         return slot
 
     def place(self, tensor: torch.Tensor) -> Slot:
@@ -38,8 +40,12 @@ class Layout:
             return {"dict": [(key, self.encode(value)) for key, value in tree.items()]}
         if isinstance(tree, list | tuple):
             return {"list" if isinstance(tree, list) else "tuple": [self.encode(item) for item in tree]}
+        if isinstance(tree, torch.dtype):
+            return {"dtype": str(tree).removeprefix("torch.")}
         if not isinstance(tree, bool | int | float | str | None):
-            raise UsageError(f"get_inputs returns a {type(tree).__name__}; use tensors, numbers and strings")
+            raise UsageError(
+                f"get_inputs returns a {type(tree).__name__}; use tensors, numbers, strings and dtypes"
+            )
         return {"value": tree}
 
 

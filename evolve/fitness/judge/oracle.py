@@ -26,11 +26,28 @@ class Oracle:
         self._double: nn.Module | None = None
 
     def eager(self, inputs: list[Any]) -> Answer:
+        return self._eager(inputs)[0]
+
+    def survey(self, inputs: list[Any]) -> tuple[Answer, int]:
+        """The answer, and the bytes that were written for it. An input that is only handed back has none."""
+        answer, given = self._eager(inputs)
+        theirs = {one.untyped_storage().data_ptr() for one in given.values()}
+        return answer, sum(
+            one.nbytes
+            for path, one in answer.items()
+            if path in given or one.untyped_storage().data_ptr() not in theirs
+        )
+
+    def _eager(self, inputs: list[Any]) -> tuple[Answer, Answer]:
+        """The answer, and the copies of the inputs that the reference was given."""
         given = trees.map_tensors(torch.clone, inputs)
         result = precision.run_eager(self.model, given, self._precision, self._device)
         before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
-        overwritten = {path: one for path, one in after.items() if not identical(one, before[path])}
-        return trees.outputs(result, self._device) | overwritten
+        # A write may happen to change nothing, and one through `.data` is not counted as a version.
+        overwritten = {
+            path: one for path, one in after.items() if one._version or not identical(one, before[path])
+        }
+        return trees.outputs(result, self._device) | overwritten, after
 
     def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype]) -> Answer:
         """Computed in float64. It is kept in float32 unless the output is float64, to halve its memory."""

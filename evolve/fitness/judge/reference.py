@@ -11,11 +11,13 @@ from torch import nn
 
 from evolve.errors import UsageError
 from evolve.fitness import trees, weights
-from evolve.fitness.judge import families, hardware
+from evolve.fitness.arena import Slot
+from evolve.fitness.judge import description, families, hardware
 from evolve.fitness.judge.families import EDGES, OWN, SIGNED, Family
 from evolve.fitness.judge.oracle import Answer, Oracle
 from evolve.fitness.judge.tolerance import Close, Errors, Exact, Expected, fault_in, is_finite
 from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.shapes import ShapeSpec
 from evolve.records import Precision
 
 _KERNELBENCH_TRIALS = 5
@@ -49,9 +51,10 @@ class _OutOfDomain(Exception):
 
 
 class Reference:
-    def __init__(self, problem: LoadedProblem, index: int, setting: Precision, spare_bytes: int) -> None:
-        self.index = index
-        self.shape = problem.shapes[index]
+    def __init__(
+        self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, spare_bytes: int
+    ) -> None:
+        self.shape = shape
         self.notes: list[str] = []
         self.eager_us: float | None = None
         self._problem = problem
@@ -70,6 +73,20 @@ class Reference:
             self.edges: list[Recipe] = []
         else:
             self._choose_families()
+
+    def at(self, shape: ShapeSpec) -> "Reference":
+        """At other sizes, with one case. It keeps the model if it can, so one ModelNew meets them all."""
+        if self._problem.needs_new_model(shape):
+            return Reference(self._problem, shape, self._precision, 0)
+        other = copy.copy(self)
+        other.shape, other.notes, other.eager_us, other._keeps_cases = shape, [], None, False
+        other._survey()
+        other.stability = [other._recipe(OWN)]
+        return other
+
+    def own_case(self) -> Case:
+        """A new draw of the problem's inputs."""
+        return self._make(self._recipe(OWN), keep=False)
 
     def case(self, recipe: Recipe) -> Case:
         return recipe.kept or self._make(recipe, keep=True)
@@ -94,13 +111,17 @@ class Reference:
 
     def _survey(self) -> None:
         inputs = self._problem.inputs(self.shape, self._rng.getrandbits(62))
-        answer = self._oracle.eager(inputs)
+        answer, written = self._oracle.survey(inputs)
         if not answer:
             raise UsageError("Model.forward returns nothing to compare")
-        arguments, results = trees.leaves(inputs, "").values(), answer.values()
-        self.signature = f"({', '.join(map(_describe, arguments))}) -> {', '.join(map(_describe, results))}"
-        tensors = trees.tensors(inputs, "").values()
+        given = trees.tensors(inputs, "input")
+        tensors, results = given.values(), answer.values()
+        self.signature = description.signature(inputs, [answer[path] for path in answer if path not in given])
+        self.traits = description.traits(inputs)
+        self.overwrites = tuple(path for path in answer if path in given)
         self.bytes = sum(one.nbytes for one in [*tensors, *weights.named(self.model).values(), *results])
+        read = [*tensors, *weights.named(self.model).values()]
+        self.bytes_moved = written + sum(min(one.nbytes, Slot.like(one, 0).size) for one in read)
         self.output_bytes = sum(one.nbytes for one in results)
         self.float_dtypes = [one.dtype for one in tensors if one.is_floating_point()]
         self._dtypes = {path: one.dtype for path, one in answer.items()}
@@ -260,7 +281,7 @@ class Reference:
 
     def _label(self, recipe: Recipe) -> str:
         perturbed = "" if recipe.oracle.model is self.model else ", with perturbed weights"
-        shape = f", at {self.shape.label}" if len(self._problem.shapes) > 1 else ""
+        shape = f", at {self.shape.label}" if len(self._problem.shapes) > 1 or self.shape.sizes else ""
         return recipe.family.label + perturbed + shape
 
     def _generator(self, seed: int) -> torch.Generator:
@@ -270,7 +291,3 @@ class Reference:
 def _fits(other: torch.Tensor | None, eager: torch.Tensor) -> bool:
     """An output whose size depends on the values may have another size in float64."""
     return other is not None and other.shape == eager.shape
-
-
-def _describe(value: object) -> str:
-    return trees.describe(value) if isinstance(value, torch.Tensor) else repr(value)

@@ -25,9 +25,10 @@ _MILLISECONDS_TO_DIE = 10_000
 class Failure(Exception):
     """The candidate is at fault. The message is for a person, and for the next prompt."""
 
-    def __init__(self, reason: str, *, in_build: bool = False) -> None:
+    def __init__(self, reason: str, *, in_build: bool = False, tolerance_used: float | None = None) -> None:
         super().__init__(reason)
         self.in_build = in_build
+        self.tolerance_used = tolerance_used  # if the fault is in the values of floats
 
 
 class Spawner:

@@ -10,8 +10,9 @@ from evolve.records import Stage, Verdict
 
 
 class Rejection(Exception):
-    def __init__(self, stage: Stage, reason: str) -> None:
-        self.verdict = Verdict(ok=False, stage=stage, reason=reason)
+    def __init__(self, stage: Stage, reason: str, tolerance_used: float | None = None) -> None:
+        super().__init__(reason)
+        self.verdict = Verdict(ok=False, stage=stage, reason=reason, tolerance_used=tolerance_used)
 
 
 @contextmanager
@@ -19,14 +20,16 @@ def stage(name: Stage) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        raise Rejection(Stage.BUILD if failure.in_build else name, str(failure)) from None
+        raise Rejection(
+            Stage.BUILD if failure.in_build else name, str(failure), failure.tolerance_used
+        ) from None
 
 
 def check(contestant: Contestant, references: Sequence[Reference]) -> None:
     """Cases are made just for their call and then let go, for one may take gigabytes."""
     timed = [reference for reference in references if reference.shape.weight]
     for reference in references:
-        with stage(Stage.SHAPES if reference.index else Stage.SMOKE):
+        with stage(Stage.SHAPES if reference.shape.index else Stage.SMOKE):
             contestant.call(reference, reference.case(reference.smoke))
             contestant.call_guarded(reference, reference.case(reference.smoke))
     with stage(Stage.STABILITY):

@@ -9,7 +9,8 @@ from evolve.errors import UsageError
 from evolve.fitness.judge import flops, hardware
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.tolerance import fault_in
-from evolve.records import Bench, Precision, Shape
+from evolve.fitness.shapes import Ranges
+from evolve.records import Bench, Precision, Range, Shape
 from evolve.source import digest
 
 _TF32_PRODUCTS_FOR_FLOAT32 = 3
@@ -32,8 +33,16 @@ def refuse_if_void(references: Sequence[Reference]) -> None:
     )
 
 
-def describe(references: Sequence[Reference], device: torch.device, precision: Precision) -> Bench:
-    shapes = tuple(_describe_shape(reference, device, precision) for reference in references)
+def describe(
+    references: Sequence[Reference], ranges: Ranges, device: torch.device, precision: Precision
+) -> Bench:
+    timed = [reference for reference in references if reference.shape.weight]
+    telling = [
+        trait
+        for trait in timed[0].traits
+        if all(trait in one.traits for one in references) and len({one.traits[trait] for one in timed}) > 1
+    ]
+    shapes = tuple(_describe_shape(reference, telling, device, precision) for reference in timed)
     name, facts = hardware.name(device), hardware.facts(device)
     return Bench(
         key=digest(name, precision, facts["PyTorch"], facts.get("Triton")),
@@ -43,25 +52,30 @@ def describe(references: Sequence[Reference], device: torch.device, precision: P
         precision=precision,
         shapes=shapes,
         eager_us=fmean([shape.eager_us for shape in shapes], [shape.weight for shape in shapes]),
+        ranges={name: Range(sizes[0], sizes[-1], sizes.step) for name, sizes in ranges.sizes.items()},
     )
 
 
-def _describe_shape(reference: Reference, device: torch.device, precision: Precision) -> Shape:
+def _describe_shape(
+    reference: Reference, traits: Sequence[str], device: torch.device, precision: Precision
+) -> Shape:
     assert reference.eager_us
     inputs = reference.case(reference.smoke).inputs
     counts = flops.by_operator(lambda: reference.smoke.oracle.eager(inputs))
     dtype = next(iter(reference.float_dtypes), torch.float32)
-    moving = reference.bytes / hardware.bandwidth(device)
+    moving = reference.bytes_moved / hardware.bandwidth(device)
     computing = sum(count / _flop_rate(op, dtype, device, precision) for op, count in counts.items())
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,
         weight=reference.shape.weight,
         eager_us=reference.eager_us,
-        bytes=reference.bytes,
+        bytes=reference.bytes_moved,
         flops=sum(counts.values()),
         floor_us=1e6 * max(moving, computing),
         bound="memory" if moving >= computing else "compute",
+        overwrites=reference.overwrites,
+        traits={trait: reference.traits[trait] for trait in traits},
     )
 
 

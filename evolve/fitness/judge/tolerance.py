@@ -14,6 +14,7 @@ from evolve.records import Precision
 _TIMES_EAGER = 4
 _FULL_SLACK = (32, 256)  # of the rms and of the largest error, in units of eps
 _HALF_SLACK = (1, 4)
+_WHOLLY_WRONG = 1e9  # times the limit; JSON has no NaN
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
 
 
@@ -82,9 +83,10 @@ class Close:
 
     def compare(self, output: torch.Tensor) -> Finding:
         errors = self._errors(output)
+        used = max(errors.largest / self.limits.largest, errors.rms / self.limits.rms)
         if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
-            return Finding(None, max(errors.rms / self.limits.rms, errors.largest / self.limits.largest))
-        return Finding(self._explain(output, errors))
+            return Finding(None, used)
+        return Finding(self._explain(output, errors), used if used < _WHOLLY_WRONG else _WHOLLY_WRONG)
 
     def _explain(self, output: torch.Tensor, errors: Errors) -> str:
         if not math.isfinite(errors.largest):

@@ -21,7 +21,7 @@ def main(problem: str, source: str, device: str, setting: Precision, folder: str
     confinement.confine(Path(folder), readable, gpu=True)
     loaded = LoadedProblem(problem, Path(folder), torch.device(device))
     candidate = modules.load(source, Path(folder, FILE_NAME)).ModelNew
-    for shape in loaded.shapes:
+    for shape in loaded.shapes + loaded.ranges.ends():
         reference, model = loaded.build(loaded.model_class, shape), loaded.build(candidate, shape)
         weights.copy_into(model, weights.named(reference), list(weights.learned(reference)))
         model(*loaded.inputs(shape, seed=0))

@@ -70,9 +70,9 @@ class Session:
             driver.active.get_current_target()  # builds Triton's own helpers, before our turn
         self._candidate = modules.load(source, self._folder / FILE_NAME).ModelNew
 
-    def construct(self, shape: int, values: Slots, learned: list[str]) -> Message:
+    def construct(self, shape: int, sizes: dict[str, int], values: Slots, learned: list[str]) -> Message:
         self._model = self._problem.build(
-            self._candidate or self._problem.model_class, self._problem.shapes[shape]
+            self._candidate or self._problem.model_class, self._problem.shapes[shape].resized(sizes)
         )
         given = {name: self._arena.tensor(Slot(*slot)) for name, slot in values.items()}
         homeless = weights.copy_into(self._model, given, learned)
@@ -167,6 +167,8 @@ class Session:
         match kind:
             case "tensor":
                 return self._arena.tensor(Slot(*value))
+            case "dtype":
+                return getattr(torch, value)
             case "list" | "tuple":
                 items = [self._decode(item) for item in value]
                 return items if kind == "list" else tuple(items)

@@ -1,0 +1,73 @@
+"""Finds the file behind an import, and says whether it is the user's own, to be brought along."""
+
+import importlib.util
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from evolve.errors import UsageError
+
+_ALWAYS_THERE = {"evolve", "numpy", "torch", "triton", *sys.stdlib_module_names}
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+class Finder:
+    """A module is its file, and a package its folder. `home` is an installed package that counts as own."""
+
+    def __init__(self, roots: Sequence[Path], home: str | None = None) -> None:
+        self._roots = roots
+        self._home = home
+
+    def find(self, name: str, level: int = 0, importer: Path | None = None) -> Path | None:
+        """None for a module that stays an import. `level` counts the dots of a relative import."""
+        parts = name.split(".") if name else []
+        if level and importer:
+            found: Path | None = [importer, *importer.parents][level - importer.is_dir()]
+        elif (found := self._top_level(parts.pop(0))) is None:
+            return None
+        for part in parts:
+            found = found and child(found, part)
+        if found is None:
+            where = f", which {file_of(importer).name} imports," if importer else ""
+            raise UsageError(f"the module {'.' * level}{name}{where} has no Python source to bring along")
+        return found
+
+    def _top_level(self, name: str) -> Path | None:
+        if name in _ALWAYS_THERE:
+            return None
+        near = [found for root in self._roots if (found := child(root, name))]
+        # As in Python, a folder with no __init__.py counts only if nothing else has its name.
+        if regular := next((one for one in near if file_of(one).is_file()), None):
+            return regular
+        if far := installed(name):
+            return far if name == self._home or _INSTALLED.isdisjoint(far.parts) else None
+        return near[0] if near else None
+
+
+def installed(name: str) -> Path | None:
+    """Where Python would find a top-level module. Looking it up imports nothing."""
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(name):
+            return Path(next(iter(spec.submodule_search_locations or []), spec.origin or "")).resolve()
+    return None
+
+
+def child(package: Path, name: str) -> Path | None:
+    folder, file = package / name, package / f"{name}.py"
+    if file.is_file() and not (folder / "__init__.py").is_file():
+        return file
+    return folder if folder.is_dir() else None
+
+
+def file_of(module: Path) -> Path:
+    return module / "__init__.py" if module.is_dir() else module
+
+
+def top_folder(module: Path) -> Path:
+    """The folder that holds its outermost package."""
+    return next(folder for folder in module.parents if not (folder / "__init__.py").is_file())
+
+
+def dotted_name(module: Path) -> str:
+    return ".".join(module.relative_to(top_folder(module)).with_suffix("").parts)

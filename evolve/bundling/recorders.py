@@ -1,0 +1,28 @@
+"""Takes `evolve.record` back out of a user's file, for a kernel may not import evolve."""
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, QualifiedNameProvider
+
+
+def without_recorders(module: cst.Module) -> cst.Module:
+    if "evolve" not in module.code or "record" not in module.code:
+        return module
+    return MetadataWrapper(module).visit(_Unwrapper())
+
+
+class _Unwrapper(cst.CSTTransformer):
+    METADATA_DEPENDENCIES = (QualifiedNameProvider,)
+
+    def leave_Decorator(
+        self, original_node: cst.Decorator, updated_node: cst.Decorator
+    ) -> cst.Decorator | cst.RemovalSentinel:
+        return cst.RemoveFromParent() if self._is_record(original_node.decorator) else updated_node
+
+    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
+        wraps = updated_node.args and self._is_record(original_node.func)
+        return updated_node.args[0].value if wraps else updated_node
+
+    def _is_record(self, node: cst.BaseExpression) -> bool:
+        return any(
+            one.name == "evolve.record" for one in self.get_metadata(QualifiedNameProvider, node, set())
+        )

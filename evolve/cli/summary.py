@@ -1,0 +1,104 @@
+"""How a campaign begins and how it stands, as text for people."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING
+
+from evolve.cli.output import say
+from evolve.records import COMPILED, Range
+from evolve.units import format_time
+
+if TYPE_CHECKING:
+    from evolve.campaign import Ending
+    from evolve.genealogy import Best, Status
+    from evolve.intake.project import Project
+
+
+def project(made: Project) -> None:
+    say(f"Wrote {', '.join(made.files)}.")
+    if made.calls:
+        say(f"\nThese shapes are timed, each with the number of the {made.calls:,} calls that it stands for:")
+    for shape in (one for one in made.shapes if one["weight"]):
+        sizes = " ".join(f"{name}={value}" for name, value in shape.items() if name != "weight")
+        say(f"  {shape['weight']:>9,}  {sizes or 'as recorded'}")
+    if made.ranges:
+        say(f"Kernels must be right for {_ranges(made.ranges)}. To change that, edit get_ranges.")
+    elif made.calls:
+        say("Kernels are checked at the listed shapes only. For more, edit get_shapes and get_ranges.")
+    for note in made.notes:
+        say(f"Note: {note}")
+    _next(
+        {f"cd {shlex.quote(made.folder)}": "its islands.yaml is used there", "evolve run . --minutes 5": "go"}
+    )
+
+
+def status(summary: Status) -> None:
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary.outcomes.items())
+    unpriced = f", and {summary.unpriced_replies} of unknown price" if summary.unpriced_replies else ""
+    restarts = f", and {summary.restarts} restart{'s' * (summary.restarts > 1)}" if summary.restarts else ""
+    if summary.stopped:
+        say(f"Stopped: {summary.stopped.rstrip('.')}.")
+    say(f"{summary.problem} on {summary.hardware}")
+    if summary.best:
+        _best(summary, summary.best)
+    else:
+        say("  best         no correct kernel yet")
+    say(f"  attempts     {summary.attempts}" + (f": {outcomes}" if outcomes else ""))
+    say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
+    say(f"  migrations   {summary.migrations}{restarts}")
+    say(f"  replies      {summary.replies} ({summary.tokens:,} tokens, ${summary.usd:.2f}{unpriced})")
+
+
+def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
+    folder = shlex.quote(str(end.folder))
+    say("")
+    status(summary)
+    steps = {}
+    if end.winner:
+        say(f"  winner       {end.winner}")
+        steps[f"evolve lineage {folder}"] = "how the winner came to be"
+    if end.wants_replies:
+        steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
+    else:
+        steps[f"evolve {'ideas' if summary.replies else 'log'} {folder}"] = (
+            "which ideas paid" if summary.replies else "every attempt"
+        )
+        steps[f"evolve run {shlex.join(arguments)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
+    _next(steps)
+
+
+def standing(best_us: float, seed_us: float | None, interval: tuple[float, float] | None = None) -> str:
+    if not seed_us:
+        return format_time(best_us)
+    within = f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else ""
+    times = f"{format_time(best_us)} against {format_time(seed_us)}"
+    return f"{seed_us / best_us:.2f}× the seed's speed{within}, {times}"
+
+
+def _best(summary: Status, best: Best) -> None:
+    say(f"  best         {standing(best.time_us, summary.seed_us, best.interval_over_seed)}: {best.id}")
+    others = {"PyTorch": summary.eager_us, COMPILED: summary.compiled_us, **summary.baselines_us}
+    for name, time_us in others.items():
+        if time_us:
+            say(f"{'':15}{time_us / best.time_us:.2f}× {name}'s ({format_time(time_us)})")
+    for shape in summary.shapes if len(summary.shapes) > 1 else []:
+        times = {"PyTorch": shape.eager_us, **shape.baselines_us}
+        beside = ", ".join(f"{name} {format_time(time_us)}" for name, time_us in times.items())
+        say(f"  {'shapes' if shape is summary.shapes[0] else '':<13}{shape.label}, weight {shape.weight:g}")
+        say(f"{'':17}{standing(shape.best_us or 0, shape.seed_us)}; {beside}")
+    probed = f"also at {best.probes} unlisted shapes, with {_ranges(summary.ranges)}"
+    say(f"  checked      {probed if summary.ranges else 'at the listed shapes only'}")
+
+
+def _ranges(ranges: dict[str, Range]) -> str:
+    return " and ".join(
+        f"{name} from {one.low} to {one.high}" + (f" in steps of {one.step}" if one.step > 1 else "")
+        for name, one in ranges.items()
+    )
+
+
+def _next(steps: dict[str, str]) -> None:
+    say("\nNext:")
+    for command, purpose in steps.items():
+        say(f"  {command:<{max(map(len, steps))}}  # {purpose}")

@@ -1,0 +1,182 @@
+"""Calls of a kernel, described without their tensors, and the files that hold them."""
+
+import numbers
+import pickle
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import torch
+
+from evolve.errors import UsageError
+from evolve.fitness.strides import misalignment
+from evolve.intake.values import Values, summarise
+
+_FORMAT = "evolve calls 1"
+Natural = Annotated[int, msgspec.Meta(ge=0)]
+# A file's words end up in the code of a problem, so they must be no more than words.
+Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
+
+
+class Tensor(msgspec.Struct, frozen=True, tag=True):
+    dtype: Word
+    shape: tuple[Natural, ...]
+    strides: tuple[Natural, ...]
+    offset: Natural  # in elements, past an aligned address
+
+
+class Dtype(msgspec.Struct, frozen=True, tag=True):
+    name: Word
+
+
+class Items(msgspec.Struct, frozen=True, tag=True):
+    is_list: bool
+    items: "tuple[Node, ...]"
+    keys: tuple[str | int, ...] | None = None  # of a dict
+
+
+Leaf = Tensor | Dtype | bool | int | float | str | None
+Node = Leaf | Items
+
+
+class Arguments(msgspec.Struct, frozen=True):
+    positional: tuple[Node, ...]
+    keywords: tuple[tuple[Word, Node], ...] = ()
+
+
+class Call(msgspec.Struct):
+    arguments: Arguments
+    values: list[Values | None]  # for each tensor, from the first such call
+    count: Annotated[int, msgspec.Meta(gt=0)] = 1
+
+
+class Unrecordable(Exception):
+    def __init__(self, argument: int | str, what: str) -> None:
+        self.argument = argument  # its position or its keyword
+        self.what = what
+
+    def explain(self, names: Sequence[str]) -> str:
+        at = self.argument
+        name = (
+            f"'{at}'" if isinstance(at, str) else f"'{names[at]}'" if at < len(names) else f"number {at + 1}"
+        )
+        return (
+            f"the argument {name} holds {self.what}, which cannot be recorded; use dense tensors, numbers, "
+            "strings, dtypes and None, alone or in lists, tuples and dicts"
+        )
+
+
+class Tally:
+    """Counts calls. Those that differ only in their tensors' values are one."""
+
+    def __init__(self) -> None:
+        self.calls: dict[Arguments, Call] = {}
+
+    def add(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        tensors: list[torch.Tensor] = []
+        arguments = Arguments(
+            tuple(describe(value, place, tensors) for place, value in enumerate(positional)),
+            tuple((name, describe(value, name, tensors)) for name, value in keywords.items()),
+        )
+        if call := self.calls.get(arguments):
+            call.count += 1
+        else:
+            self.calls[arguments] = Call(arguments, list(map(summarise, tensors)))
+
+
+def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> Node:
+    """The tensors that it meets are appended."""
+    if isinstance(value, torch.Tensor):
+        if value.layout != torch.strided or value.is_quantized or value.is_nested:
+            raise Unrecordable(argument, "a sparse, nested or quantized tensor")
+        tensors.append(value)
+        offset = misalignment(value) // value.itemsize
+        return Tensor(_name(value.dtype), tuple(value.shape), value.stride(), offset)
+    if isinstance(value, torch.dtype):
+        return Dtype(_name(value))
+    if value is None or type(value) in (bool, str):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if type(value) in (list, tuple, torch.Size):
+        return Items(type(value) is list, tuple(describe(item, argument, tensors) for item in value))
+    if type(value) is dict and all(type(key) in (str, int) for key in value):
+        return Items(False, tuple(describe(item, argument, tensors) for item in value.values()), tuple(value))
+    raise Unrecordable(argument, f"an object of the class {type(value).__name__}")
+
+
+def leaves(node: Node) -> Iterator[Leaf]:
+    if isinstance(node, Items):
+        for item in node.items:
+            yield from leaves(item)
+    else:
+        yield node
+
+
+def save(calls: Sequence[Call], path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            torch.save({"format": _FORMAT, "calls": msgspec.to_builtins(calls)}, file)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def load(path: Path, names: Sequence[str]) -> list[Call]:
+    """What `evolve.record` saved, or a saved list of argument tuples. `names` are the arguments'."""
+    content = _read(path)
+    if isinstance(content, dict) and content.get("format") == _FORMAT:
+        try:
+            calls = msgspec.convert(content.get("calls"), list[Call])
+        except msgspec.ValidationError as error:
+            raise UsageError(f"the recording {path} is damaged: {error}") from None
+    elif isinstance(content, list | tuple):
+        calls = _tally(content, path, names)
+    else:
+        raise UsageError(f"{path} must hold a list of argument tuples, not a {type(content).__name__}")
+    if not calls:
+        raise UsageError(f"{path} holds no calls")
+    return calls
+
+
+def _tally(content: Sequence[Any], path: Path, names: Sequence[str]) -> list[Call]:
+    tally = Tally()
+    for number, entry in enumerate(content, 1):
+        if not isinstance(entry, list | tuple):
+            raise UsageError(
+                f"{path} must hold a list of argument tuples, but entry {number} is a "
+                f"{type(entry).__name__}; one call with one argument is [(x,)]"
+            )
+        try:
+            tally.add(entry, {})
+        except Unrecordable as error:
+            raise UsageError(f"{path}, call {number}: {error.explain(names)}") from None
+    return list(tally.calls.values())
+
+
+def _read(path: Path) -> object:
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except FileNotFoundError:
+        raise UsageError(f"the file of calls {path} does not exist") from None
+    except Exception as error:  # noqa: BLE001 - what a damaged file raises depends on where it breaks off
+        wanted = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
+        if wanted:
+            raise UsageError(
+                f"{path} holds an object made by {wanted[1]}, and loading that would run code; "
+                "save only tensors, numbers and strings"
+            ) from None
+        cause = (
+            error.strerror
+            if isinstance(error, OSError)
+            else "it was not written by torch.save, or is cut off"
+        )
+        raise UsageError(f"cannot read the file of calls {path}: {cause}") from None
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

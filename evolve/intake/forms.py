@@ -1,0 +1,156 @@
+"""Sorts calls into forms. Within a form, they differ only in sizes and in numbers."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from evolve.intake.binding import Row
+from evolve.intake.calls import Items, Leaf, Node, Tensor, leaves
+from evolve.intake.terms import Layout, Term
+
+Column = tuple[float, ...]  # one quantity, over a form's calls
+_LARGEST_MULTIPLE = 8
+
+
+@dataclass
+class Place:
+    """One leaf of the arguments, over a form's calls."""
+
+    name: str
+    leaves: list[Leaf]
+    layouts: list[Layout] = field(default_factory=list)  # those that fit them all, if they are tensors
+    shape: list[Term] = field(default_factory=list)
+    formula: str | None = None  # of a number that varies
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
+
+    @property
+    def strides(self) -> list[Term]:
+        return self.layouts[0].strides(self.shape, Term(1))
+
+
+class Form:
+    def __init__(self, names: Sequence[str], first: Row) -> None:
+        self.rows = [first]
+        self.places = [
+            Place(name, [leaf], Layout.options(leaf) if isinstance(leaf, Tensor) else [])
+            for name, leaf in zip(_leaf_names(names, first), _leaves(first), strict=True)
+        ]
+        self.sizes: dict[str, Column] = {}  # the dimensions that vary, but for those that follow from others
+        self.numbers: dict[str, Column] = {}  # the scalars that do
+
+    def take(self, row: Row) -> bool:
+        """Add a call of the same outline, unless its strides follow other rules."""
+        pairs = list(zip(self.places, _leaves(row), strict=True))
+        layouts = [
+            [one for one in place.layouts if one.fits(leaf)] if isinstance(leaf, Tensor) else []
+            for place, leaf in pairs
+        ]
+        if any(place.layouts and not left for place, left in zip(self.places, layouts, strict=True)):
+            return False
+        self.rows.append(row)
+        for (place, leaf), left in zip(pairs, layouts, strict=True):
+            place.leaves.append(leaf)
+            place.layouts = left
+        return True
+
+    @property
+    def loose_integers(self) -> list[str]:
+        """Those that vary by no rule. Sizes cannot be chosen freely beside them."""
+        return [name for name, column in self.numbers.items() if isinstance(column[0], int)]
+
+    def name_what_varies(self, taken: dict[str, tuple[float, float]]) -> None:
+        """`taken` holds the names of other forms' sizes, each with its bounds, and gains this form's."""
+        tensors = [place for place in self.places if place.tensors]
+        columns = {
+            (place.name, axis): column
+            for place in tensors
+            for axis, column in enumerate(zip(*(one.shape for one in place.tensors), strict=True))
+        }
+        known: dict[Column, Term] = {}
+        for (name, axis), column in sorted(columns.items(), key=lambda item: sum(item[1])):
+            if _term(column, known) is None:
+                known[column] = Term(1, (self._new_size(f"{name}_dim{axis}", column, taken),))
+        for place in tensors:
+            terms = (_term(columns[place.name, axis], known) for axis in range(len(place.tensors[0].shape)))
+            place.shape = list(filter(None, terms))
+        for place in tensors:
+            known.setdefault(
+                tuple(math.prod(one.shape) for one in place.tensors), math.prod(place.shape, start=Term(1))
+            )
+            for column, term in zip(
+                zip(*(one.strides for one in place.tensors), strict=True), place.strides, strict=True
+            ):
+                known.setdefault(column, term)
+        for place in self.places:
+            self._name_number(place, known)
+
+    def _new_size(self, name: str, column: Column, taken: dict[str, tuple[float, float]]) -> str:
+        bounds = min(column), max(column)
+        while taken.setdefault(name, bounds) != bounds or name in self.sizes:
+            name += "_"
+        self.sizes[name] = column
+        return name
+
+    def _name_number(self, place: Place, known: dict[Column, Term]) -> None:
+        column = tuple(leaf for leaf in place.leaves if isinstance(leaf, int | float))
+        if len(set(map(repr, column))) > 1:
+            term = _term(column, known) if isinstance(column[0], int) else None
+            place.formula = str(term or f"{place.name}_value")
+            if term is None:
+                self.numbers[place.formula] = column
+
+
+def sort_into_forms(names: Sequence[str], rows: Sequence[Row]) -> list[Form]:
+    """The most frequent first."""
+    by_outline: dict[Hashable, list[Form]] = {}
+    for row in sorted(rows, key=_ambiguity):
+        forms = by_outline.setdefault(tuple(map(_outline, row.nodes)), [])
+        if not any(form.take(row) for form in forms):
+            forms.append(Form(names, row))
+    found = [form for forms in by_outline.values() for form in forms]
+    found.sort(key=lambda form: -sum(row.count for row in form.rows))
+    taken: dict[str, tuple[float, float]] = {}
+    for form in found:
+        form.name_what_varies(taken)
+    return found
+
+
+def _term(column: Column, known: dict[Column, Term]) -> Term | None:
+    """A constant, or what is known, or a small multiple of that, or one more."""
+    if len(set(column)) == 1:
+        return Term(int(column[0]))
+    if column in known:
+        return known[column]
+    for other, term in known.items():
+        factor = int(max(column) // max(1, *other))
+        if factor <= _LARGEST_MULTIPLE and column == tuple(factor * size for size in other):
+            return term * factor
+        if column == tuple(size + 1 for size in other):
+            return term + 1
+    return None
+
+
+def _ambiguity(row: Row) -> int:
+    """Axes of size 1 say nothing of a layout, so a form starts with the call that has the fewest."""
+    return sum(size <= 1 for leaf in _leaves(row) if isinstance(leaf, Tensor) for size in leaf.shape)
+
+
+def _outline(node: Node) -> Hashable:
+    if isinstance(node, Items):
+        return node.is_list, node.keys, tuple(map(_outline, node.items))
+    if isinstance(node, Tensor):
+        return node.dtype, len(node.shape), node.offset
+    return type(node).__name__ if type(node) in (int, float) else repr(node)
+
+
+def _leaves(row: Row) -> Iterator[Leaf]:
+    return (leaf for node in row.nodes for leaf in leaves(node))
+
+
+def _leaf_names(names: Sequence[str], row: Row) -> Iterator[str]:
+    for name, node in zip(names, row.nodes, strict=True):
+        count = sum(1 for _ in leaves(node))
+        yield from (f"{name}_{number}" for number in range(count)) if isinstance(node, Items) else [name]

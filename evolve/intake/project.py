@@ -1,0 +1,120 @@
+"""`evolve init`: the files that a campaign starts from. Either all of them are written, or none."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evolve.bundling import Function
+from evolve.errors import UsageError
+from evolve.library import SHIPPED
+from evolve.mutators import built_in_prompt
+from evolve.records import Range
+from evolve.source import backend_of, static_fault
+
+_SETTINGS = "islands.yaml"
+_MOST_FORMS = 26
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: str
+    files: list[str]
+    calls: int = 0
+    shapes: list[dict[str, float | str]] = field(default_factory=list)
+    ranges: dict[str, Range] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def init(
+    folder: Path, kernel: str | None, reference: str | None, inputs: Path | None, returns: str | None
+) -> Project:
+    if kernel and reference and inputs:
+        _require_free(folder, ["problem.py", "seed.py"])
+        return _for_kernel(
+            folder, Function(kernel, "kernel"), Function(reference, "reference"), inputs, returns
+        )
+    if kernel or reference or inputs or returns:
+        given = {"--kernel": kernel, "--reference": reference, "--inputs": inputs}
+        missing = " and ".join(name for name, value in given.items() if not value)
+        raise UsageError(f"a kernel of your own needs {missing} too")
+    files = {
+        "problem.py": _shipped("starter/problem.py"),
+        "seed.py": _shipped("kernels/softmax/seed_triton.py"),
+        "seed_cpp.py": _shipped("kernels/softmax/seed_cpp.py"),
+        "prompts/mine.md": built_in_prompt("edit"),
+    }
+    return Project(str(folder), _write(folder, files))
+
+
+def _for_kernel(
+    folder: Path, kernel: Function, reference: Function, inputs: Path, returns: str | None
+) -> Project:
+    from evolve.intake import binding, calls, forms, problem_file, traffic, trial
+
+    if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", one) for one in kernel.decorators):
+        raise UsageError(
+            f"the kernel {kernel.name} is a Triton kernel; name the Python function that launches it"
+        )
+    results = _read_positions(returns)
+    recorded = calls.load(inputs, binding.positional_names(binding.signature_of(kernel, reference)))
+    interface, rows = binding.bind(recorded, kernel, reference)
+    parameters = ", ".join(interface.names)
+    seed = kernel.as_model("ModelNew", parameters, interface.passed, results=results)
+    if fault := static_fault(seed):
+        raise UsageError(f"the kernel {kernel.name} cannot be a seed: {fault}")
+
+    found = forms.sort_into_forms(interface.names, rows)
+    kept = found[:_MOST_FORMS]
+    picks = traffic.pick(kept)
+
+    def problem(ranges: dict[str, Range]) -> str:
+        rest = problem_file.inputs_code(interface.names, kept, picks, ranges)
+        return reference.as_model("Model", parameters, interface.passed, rest=rest)
+
+    ranges, notes = trial.find_ranges(problem({}), picks)
+    if len(found) > len(kept):
+        notes.append(
+            f"The calls have {len(found)} mixes of dtypes, layouts and options; the rarest are left out."
+        )
+    if backend_of(seed) == "torch":
+        notes.append(
+            "seed.py has no Triton, CUDA or C++ in it. If the kernel lies in an installed package, "
+            "name it as package.module:FUNC, so that it is brought along."
+        )
+    files = _write(folder, {"problem.py": problem(ranges), "seed.py": seed})
+    shapes = problem_file.listed(kept, picks)
+    return Project(str(folder), files, sum(row.count for row in rows), shapes, ranges, notes)
+
+
+def _read_positions(returns: str | None) -> list[int]:
+    if returns is not None and not re.fullmatch(r"-?\d+(,-?\d+)*", returns.replace(" ", "")):
+        raise UsageError(f"--returns takes positions such as 0 or 0,2, not '{returns}'")
+    return [int(part) for part in returns.split(",")] if returns else []
+
+
+def _shipped(name: str) -> str:
+    return (SHIPPED / name).read_text(encoding="utf-8")
+
+
+def _require_free(folder: Path, names: list[str]) -> None:
+    for path in (folder / name for name in names):
+        if path.exists():
+            raise UsageError(f"{path} exists, and would be overwritten; choose another folder")
+
+
+def _write(folder: Path, files: dict[str, str]) -> list[str]:
+    """Settings that are there already stay."""
+    if not (folder / _SETTINGS).exists():
+        files = files | {_SETTINGS: _shipped(_SETTINGS)}
+    _require_free(folder, list(files))
+    written = []
+    try:
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            written.append(folder / name)
+            written[-1].write_text(text, encoding="utf-8")
+    except OSError as error:
+        for path in written:
+            path.unlink(missing_ok=True)
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
+    return list(map(str, written))
