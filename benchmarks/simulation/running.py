@@ -99,7 +99,9 @@ class Simulation:
         )
 
     async def time_baseline(self, name, source):
-        return Baseline(self.bench.key, name, 80.0, None, (80.0,), source and digest(source))
+        return Baseline(
+            self.bench.key, name, 80.0, None, (80.0,) * len(self.bench.shapes), source and digest(source)
+        )
 
     async def sanitize(self, source):
         return Inspection(fingerprint(source), self.bench.key)

@@ -34,6 +34,13 @@ class LoadedProblem:
             raise UsageError(f"get_shapes('{device.type}') returns no shape with a weight above 0")
         declared = self._module.get_ranges(device.type) if hasattr(self._module, "get_ranges") else {}
         self.ranges = Ranges(declared, self.shapes, defaults)
+        self.structured: list[int] = getattr(self._module, "get_structured_inputs", list)()
+        if not isinstance(self.structured, list | tuple) or any(
+            type(one) is not int for one in self.structured
+        ):
+            raise UsageError(
+                f"get_structured_inputs must return positions such as [2, 3], not {self.structured!r}"
+            )
 
     def needs_new_model(self, shape: ShapeSpec) -> bool:
         """Whether its sizes reach the constructor."""

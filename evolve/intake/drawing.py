@@ -8,7 +8,7 @@ import torch
 
 from evolve.errors import UsageError
 from evolve.intake.forms import Form, Place
-from evolve.intake.values import Values
+from evolve.intake.values import Repeat, Values
 
 _SPREAD_OF_A_UNIFORM = 4  # its whole width is 3.5 deviations
 # A problem must stand alone, so it carries those of these that it calls.
@@ -41,6 +41,7 @@ def mask(shape, levels, up_to):
     return torch.tensor(levels, dtype=torch.float64)[torch.bucketize(torch.rand(shape), torch.tensor(up_to))]
 ''',
 }
+_REPEATING = {"halves": ".tile(2)", "pairs": ".repeat_interleave(2, dim=-1)"}
 _MOST_TO_SHUFFLE = 1 << 24
 
 
@@ -50,9 +51,14 @@ def literal(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)
 
 
-def tensor_code(form: Form, place: Place, values: Sequence[Values | None]) -> str:
-    """`values` holds what was seen in each of the form's calls."""
-    first = place.tensors[0]
+def repeat_of(form: Form, place: Place) -> Repeat | None:
+    """The way in which its values repeat in every call. A constant tensor has no say."""
+    found = {one.repeat for one in form.values_at(place) if one and (one.spread or one.levels)}
+    return found.pop() if len(found) == 1 else None
+
+
+def tensor_code(form: Form, place: Place) -> str:
+    first, values = place.tensors[0], form.values_at(place)
     if not isinstance(dtype := getattr(torch, first.dtype, None), torch.dtype):
         raise UsageError(f"'{place.name}' has the dtype {first.dtype}, which this PyTorch does not know")
     shape = f"[{', '.join(map(str, place.shape))}]"
@@ -60,6 +66,10 @@ def tensor_code(form: Form, place: Place, values: Sequence[Values | None]) -> st
     seen = [one for _, one in sorted(zip(sizes, values, strict=True), key=lambda pair: -pair[0]) if one]
     if dtype.is_complex:
         code = f"torch.randn({shape}, dtype=torch.complex128)"
+    elif repeat := repeat_of(form, place):
+        *outer, last = place.shape
+        half = f"{last} // 2" if last.factors else last.number // 2
+        code = _floats(f"[{', '.join(map(str, [*outer, half]))}]", seen) + _REPEATING[repeat]
     elif dtype.is_floating_point:
         code = _floats(shape, seen)
     elif dtype is torch.bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from evolve.intake.binding import Row
 from evolve.intake.calls import Items, Leaf, Node, Tensor, leaves
 from evolve.intake.terms import Layout, Term
+from evolve.intake.values import Values
 
 Column = tuple[float, ...]  # one quantity, over a form's calls
 _LARGEST_MULTIPLE = 8
@@ -55,6 +56,11 @@ class Form:
             place.leaves.append(leaf)
             place.layouts = left
         return True
+
+    def values_at(self, place: Place) -> list[Values | None]:
+        """What each call's tensor was like."""
+        number = next(number for number, one in enumerate(self.places) if one is place)
+        return [row.values[number] for row in self.rows]
 
     @property
     def loose_integers(self) -> list[str]:

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 
-from evolve.intake.calls import Dtype, Items, Node
-from evolve.intake.drawing import HELPERS, literal, tensor_code
+from evolve.intake.calls import Dtype, Items, Node, leaves
+from evolve.intake.drawing import HELPERS, literal, repeat_of, tensor_code
 from evolve.intake.forms import Form
 from evolve.intake.traffic import Pick
 from evolve.records import Range
@@ -31,6 +31,12 @@ def get_ranges(device):
     """Kernels must be right at every size within these: (low, high), or (low, high, step)."""
     return {ranges}
 '''
+_STRUCTURED = '''
+
+def get_structured_inputs():
+    """The values of these arguments repeat, and kernels may rely on that."""
+    return {positions}
+'''
 
 
 def listed(forms: Sequence[Form], picks: Sequence[Pick]) -> list[dict[str, float | str]]:
@@ -55,7 +61,14 @@ def inputs_code(
         shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in entries))),
         ranges=_dict({name: astuple(one)[: 2 + (one.step > 1)] for name, one in ranges.items()}),
     )
+    if positions := sorted({position for form in forms for position in _structured(form)}):
+        code += _STRUCTURED.format(positions=positions)
     return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
+
+
+def _structured(form: Form) -> list[int]:
+    positions = (position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node))
+    return [at for at, place in zip(positions, form.places, strict=True) if repeat_of(form, place)]
 
 
 def _label(forms: Sequence[Form], form: Form) -> str:
@@ -63,27 +76,27 @@ def _label(forms: Sequence[Form], form: Form) -> str:
 
 
 def _returned(names: Sequence[str], form: Form) -> str:
-    leaves = _leaf_code(form)
+    pieces = _leaf_code(form)
     lines = (
-        f"{_code(node, leaves)},  # {name}" for name, node in zip(names, form.rows[0].nodes, strict=True)
+        f"{_code(node, pieces)},  # {name}" for name, node in zip(names, form.rows[0].nodes, strict=True)
     )
     return "return [\n" + _indented("\n".join(lines)) + "\n]"
 
 
 def _leaf_code(form: Form) -> Iterator[str]:
-    for number, place in enumerate(form.places):
+    for place in form.places:
         if place.tensors:
-            yield tensor_code(form, place, [row.values[number] for row in form.rows])
+            yield tensor_code(form, place)
         elif isinstance(leaf := place.leaves[0], Dtype):
             yield f"torch.{leaf.name}"
         else:
             yield place.formula or literal(leaf)
 
 
-def _code(node: Node, leaves: Iterator[str]) -> str:
+def _code(node: Node, pieces: Iterator[str]) -> str:
     if not isinstance(node, Items):
-        return next(leaves)
-    items = [_code(item, leaves) for item in node.items]
+        return next(pieces)
+    items = [_code(item, pieces) for item in node.items]
     if node.keys is not None:
         return (
             "{"

@@ -24,7 +24,7 @@ class Term:
 
     def __str__(self) -> str:
         parts = [str(self.number)] * (self.number != 1 or not self.factors) + list(self.factors)
-        return " * ".join(parts) if len(parts) > 1 else parts[0].removeprefix("(").removesuffix(")")
+        return " * ".join(parts) if len(parts) > 1 else parts[0]
 
 
 Size = TypeVar("Size", int, Term)

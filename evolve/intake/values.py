@@ -1,5 +1,7 @@
 """What a tensor's values are like: enough to draw others of their kind, and too little to give them away."""
 
+from typing import Literal
+
 import msgspec
 import torch
 
@@ -9,12 +11,16 @@ _FEWEST_FOR_LEVELS = 16
 _GARBAGE = 1e15  # what `torch.empty` may hold
 
 
+Repeat = Literal["halves", "pairs"]  # along the last axis, as in the two kinds of rotary table
+
+
 class Values(msgspec.Struct, frozen=True):
     low: int | float
     high: int | float
     mean: float = 0.0
     spread: float = 0.0
     levels: tuple[tuple[float, float], ...] = ()  # of a mask of floats: each value, with its share
+    repeat: Repeat | None = None
     ascending: bool = False
     distinct: bool = False
     filler: tuple[int, float] | None = (
@@ -30,11 +36,19 @@ def summarise(tensor: torch.Tensor) -> Values | None:
     flat = tensor.detach().reshape(-1)
     sample = flat[:: len(flat) // _SAMPLE | 1].cpu()  # an odd step does not keep to a few columns
     if tensor.is_floating_point():
-        return _of_floats(sample.double())
+        return _of_floats(sample.double(), _repeat(tensor))
     return _of_integers(flat.cpu().long() if len(flat) <= _SAMPLE << 6 else sample.long())
 
 
-def _of_floats(values: torch.Tensor) -> Values | None:
+def _repeat(tensor: torch.Tensor) -> Repeat | None:
+    if not tensor.ndim or tensor.shape[-1] < 4 or tensor.shape[-1] % 2 or tensor.itemsize == 1:
+        return None
+    if torch.equal(*tensor.chunk(2, dim=-1)):
+        return "halves"
+    return "pairs" if torch.equal(tensor[..., ::2], tensor[..., 1::2]) else None
+
+
+def _of_floats(values: torch.Tensor, repeat: Repeat | None) -> Values | None:
     if values.isnan().any():
         return None
     levels, counts = values.unique(return_counts=True)
@@ -44,7 +58,8 @@ def _of_floats(values: torch.Tensor) -> Values | None:
         return Values(0.0, 0.0, levels=tuple(zip(levels.tolist(), shares, strict=True)))
     if is_extreme.any():
         return None
-    return Values(float(levels[0]), float(levels[-1]), float(values.mean()), float(values.std(correction=0)))
+    mean, spread = float(values.mean()), float(values.std(correction=0))
+    return Values(float(levels[0]), float(levels[-1]), mean, spread, repeat=repeat)
 
 
 def _of_integers(values: torch.Tensor) -> Values:

@@ -165,7 +165,7 @@ class Contestant:
             if not identical(self._arena.bytes_of(slot), raw_bytes(original)):
                 if identical(self._arena.tensor(slot), original):
                     raise Failure(f"wrote between the elements of {path}, whose strides leave gaps")
-                raise Failure(f"{path} was overwritten; inputs must come back unchanged")
+                raise Failure(f"{path} was overwritten; only inputs that the reference overwrites may be")
             end = slot.offset + slot.size
             bands = [memory[slot.offset - BAND_BYTES : slot.offset], memory[end : end + BAND_BYTES]]
             if torch.cat(bands).min() != POISON:

@@ -72,6 +72,9 @@ class Examiner:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
             verdict = rejection.verdict
+            if "InterpreterError" in str(rejection):
+                note = "Triton's interpreter lacks parts of the language, such as libdevice; a GPU may differ"
+                verdict = replace(verdict, notes=(note,))
         notes = dict.fromkeys(note for reference in self._references for note in reference.notes)
         return replace(verdict, notes=(*verdict.notes, *notes))
 

@@ -209,7 +209,10 @@ class Reference:
     def _make(self, recipe: Recipe, *, keep: bool, on_trial: bool = False) -> Case:
         generator = self._generator(recipe.seed + 1)
         vary = partial(recipe.family.apply, generator=generator)
-        inputs = trees.map_tensors(vary, self._problem.inputs(self.shape, recipe.seed))
+        inputs = [
+            one if position in self._problem.structured else trees.map_tensors(vary, one)
+            for position, one in enumerate(self._problem.inputs(self.shape, recipe.seed))
+        ]
         truth = self._truth(recipe.oracle, inputs)  # first, for it needs the most memory
         eager = recipe.oracle.eager(inputs)
         truth = {path: truth[path] if _fits(truth.get(path), one) else one for path, one in eager.items()}
