@@ -45,12 +45,12 @@ CASES = {
         -5,
     ),
     "a fall-back": (
-        "try:\n    from .utils import times\nexcept ImportError:\n    times = None\ndef f(x): return times(x)",
+        "try:\n    from .utils import times\nexcept ImportError:\n    times = 0\ndef f(x): return times(x)",
         {},
         6,
     ),
     "a table that is filled in": (
-        "from .utils import times\nT = {}\nT['a'] = times(1)\nT.update(b=4)\ndef f(x): return T['a'] + T['b']",
+        "from .utils import times\nT = {}\nT['a'] = times(1)\nT.update(b=4)\nf = lambda x: sum(T.values())",
         {},
         7,
     ),
@@ -76,7 +76,8 @@ CASES = {
         -2,
     ),
     "a demo and a recorder": (
-        "import evolve\n@evolve.record\ndef f(x): return x\nf.save('no')\nif __name__ == '__main__':\n    f = 1",
+        "import evolve\n@evolve.record\ndef f(x): return x\nf.save('no')\n"
+        "if __name__ == '__main__':\n    f = 1",
         {},
         2,
     ),

@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 
 def init(calls, signature="x", body="return x", reference=None, returns=None):
     Path("ops.py").write_text(
-        f"import torch\ndef kernel({signature}):\n    {body}\ndef plain({reference or signature}):\n    {body}\n"
+        f"def kernel({signature}):\n    {body}\ndef plain({reference or signature}):\n    {body}\n"
     )
     if calls is not None:
         torch.save(calls, "calls.pt")

@@ -40,7 +40,7 @@ def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_
     for name, text in (files | {"islands.yaml": SETTINGS}).items():
         Path(name).write_text(text)
     torch.save([(torch.randn(rows, 8), 1.5) for rows in (1, 100)], "calls.pt")
-    evolve(*"init op --kernel mine.ops:scale --reference mine/ops.py:reference --inputs calls.pt".split())
+    evolve("init", "op", "--kernel=mine.ops:scale", "--reference=mine/ops.py:reference", "--inputs=calls.pt")
 
     done = evolve("run", "op", "--device", "cpu", "--evals", 3)
     shutil.rmtree("mine")

@@ -7,7 +7,8 @@ from support.judging import accepted, kernel, open_judge, problem, rejection
 
 PROBLEM = problem(
     "x.mul_(gain)\nreturn (x * table).to(dtype)",
-    "torch.randn(rows, 48)[:, 17:33], torch.randn(16).expand(rows, 16), torch.randn(rows, 8).tile(2), torch.half",
+    "torch.randn(rows, 48)[:, 17:33], torch.randn(16).expand(rows, 16), "
+    "torch.randn(rows, 8).tile(2), torch.half",
     arguments="x, gain, table, dtype",
     keywords="rows",
     top="""
