@@ -31,8 +31,8 @@ from evolve.cli import main
 from evolve.fitness import LocalPool
 from evolve.source import fingerprint
 
-async def evaluate(pool, source, rival=None, judge=LocalPool.evaluate):
-    verdict = await judge(pool, source, rival)
+async def evaluate(pool, source, *others, judge=LocalPool.evaluate):
+    verdict = await judge(pool, source, *others)
     with open("verdicts", "a") as file:
         print(fingerprint(source), verdict.time_us, file=file)
     return verdict

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -73,7 +74,8 @@ def test_a_terminal_gets_a_row_for_each_island(workspace):
 def test_a_running_campaign_admits_readers_but_no_second_run_and_stops_cleanly(workspace):
     endless = ", ".join(map(str, range(500)))
     Path("toy/seed.py").write_text(SEED.replace("# tune: 0, 1", f"# tune: {endless}"))
-    with subprocess.Popen([*COMMAND, *RUN], stdout=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen([*COMMAND, *RUN], stdout=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         try:
             next(line for line in process.stdout if " tune " in line and "alone" not in line)
             assert evolve_json("status", "runs/toy")["evaluations"] >= 2

@@ -33,11 +33,12 @@ INTERPRETING = f"""
 import runpy, torch
 from pathlib import Path
 from evolve import library
-from evolve.fitness.problem import LoadedProblem, ShapeSpec
+from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.shapes import ShapeSpec
 
 for name, path in library.problems().items():
     problem = LoadedProblem(path.read_text(), Path(), torch.device("cpu"))
-    shape = ShapeSpec({SMALL}[name] | {{"dtype": torch.float32}}, 1)
+    shape = ShapeSpec(0, {SMALL}[name] | {{"dtype": torch.float32}}, 1)
     reference = problem.build(problem.model_class, shape).requires_grad_(False)
     for weight in reference.parameters():
         weight.add_(torch.randn_like(weight) / 10)

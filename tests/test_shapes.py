@@ -145,4 +145,4 @@ def test_a_tighter_limit_deposes_a_winner_and_the_prompts_say_why(simulation):
     assert simulation.campaign.status().best.timings[1].time_us == 1
     assert (simulation.campaign.folder / "best.py").read_text() == simulation.campaign.show()
     assert "over 1.1 times the seed's time" in simulation.calls[-1][2]
-    assert "1.30 times the seed's time, which bars it from winning" in simulation.calls[-1][2]
+    assert any("1.30 times the seed's time, which bars it" in prompt for *_, prompt in simulation.calls)

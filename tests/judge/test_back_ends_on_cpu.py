@@ -1,6 +1,7 @@
 import shutil
 from importlib import util
 
+import msgspec
 import pytest
 from support.command import evolve as command
 from support.command import evolve_json
@@ -9,7 +10,9 @@ from support.kernels import CPP, CUDA, DOUBLING, TRITON
 
 import evolve
 from evolve import library
+from evolve.cli import output
 from evolve.native import _cubin
+from evolve.records import Verdict
 
 
 @pytest.fixture(scope="module")
@@ -83,12 +86,13 @@ def test_the_librarys_cpp_seeds_are_correct(name):
     assert (verdict.timings[0].tflop_per_s is not None) == (name == "matmul")
 
 
-def test_check_prints_the_verdict_and_exits_by_it(workspace):
+def test_check_prints_the_verdict_and_exits_by_it(workspace, capsys):
     check = ("check", "toy", "toy/seed.py", "--device", "cpu")
     verdict = evolve_json(*check, "--compile")
     assert (verdict["ok"], verdict["stage"], verdict["reason"]) == (True, None, None)
     assert verdict["time_us"] > 0 and verdict["speedup"] > 0
     assert verdict["baselines"][0]["time_us"] > 0
-    assert "of the roofline" in command(*check).stdout
+    output.verdict(msgspec.convert(verdict, Verdict))
+    assert "of the roofline" in capsys.readouterr().out
     (workspace / "toy/seed.py").write_text(kernel("return x"))
     assert command(*check, status=1).stdout.startswith("rejected at smoke")

@@ -79,7 +79,7 @@ def test_a_reference_without_float64_falls_back_and_may_work_in_place(device):
 def test_a_reference_with_no_room_for_float64_falls_back_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr("evolve.fitness.judge.hardware.free_bytes", lambda device: 1000)
     loaded = LoadedProblem(problem("return x.exp()", "torch.randn(64, 64)"), tmp_path, torch.device("cpu"))
-    reference = Reference(loaded, 0, "strict", spare_bytes=0)
+    reference = Reference(loaded, loaded.shapes[0], "strict", spare_bytes=0)
     assert "no room for its float64 form" in reference.notes[0]
     case = reference.case(reference.smoke)
     assert case.expected["output"].compare(case.inputs[0].double().exp().float()).fault is None
