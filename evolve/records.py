@@ -17,6 +17,7 @@ TextId = NewType("TextId", str)
 
 SEED = "seed"  # the mutator of a seed's attempt
 COMPILED = "torch.compile"  # the name of that baseline
+UNLISTED = "an unlisted size within get_ranges"  # starts the reason of a rejection there
 CUT_OFF = "the reply was cut off at the token limit"
 
 
@@ -214,6 +215,8 @@ class Verdict:
     peak_bytes: int | None = None  # GPU memory that one call allocates
     baselines: tuple[Baseline, ...] = ()  # further ones, where `check` was asked for them
     probes: int = 0  # the unlisted shapes, within the problem's ranges, that it was checked at
+    seed: str | None = None  # the seed that it was timed turn about with, if any
+    seed_timings: tuple[Timing, ...] = ()  # that seed's, from then
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A verdict beside the seed's: its gain, and whether it can win. Every layer must agree on those."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,20 +11,23 @@ from evolve.records import Bench, Timing, Verdict
 class Gain:
     ratio: float
     interval: tuple[float, float]
+    seed_us: float
+    seed_times_us: tuple[float, ...]  # by shape
 
 
-def gain_over(seed: Verdict, best: Verdict, bench: Bench) -> Gain:
+def gain_over(seed: Sequence[Timing], best: Sequence[Timing], bench: Bench) -> Gain:
     """The interval sets each end of one's 95% interval against the far end of the other's."""
-    assert seed.time_us
-    assert best.time_us
-    if best is seed:
-        return Gain(1.0, (1.0, 1.0))
-    weights = [shape.weight for shape in bench.shapes]
-    seed_low, best_low = (fmean([timing.low_us for timing in one.timings], weights) for one in (seed, best))
-    seed_high, best_high = (
-        fmean([timing.high_us for timing in one.timings], weights) for one in (seed, best)
+
+    def mean(timings: Sequence[Timing], measure: str) -> float:
+        return fmean([getattr(one, measure) for one in timings], [shape.weight for shape in bench.shapes])
+
+    interval = mean(seed, "low_us") / mean(best, "high_us"), mean(seed, "high_us") / mean(best, "low_us")
+    return Gain(
+        mean(seed, "time_us") / mean(best, "time_us"),
+        (1.0, 1.0) if best is seed else interval,
+        mean(seed, "time_us"),
+        tuple(one.time_us for one in seed),
     )
-    return Gain(seed.time_us / best.time_us, (seed_low / best_high, seed_high / best_low))
 
 
 def too_slow(verdict: Verdict, max_slowdown: float) -> Timing | None:

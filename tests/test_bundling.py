@@ -49,6 +49,22 @@ CASES = {
         {},
         6,
     ),
+    "a flag for an optional package": (
+        "try:\n    import not_installed\n    BY = 3\nexcept ImportError:\n    BY = 2\nf = lambda x: BY * x",
+        {},
+        4,
+    ),
+    "a global that a call sets": (
+        "def setup(by):\n    global BY\n    BY = by\nsetup(5)\ndef f(x): return BY * x",
+        {},
+        10,
+    ),
+    "a registry": (
+        "T = []\ndef register(g): T.append(g)\n@register\ndef neg(x): return -x\ndef f(x): return T[0](x)",
+        {},
+        -2,
+    ),
+    "under src": ("from lib import g\ndef f(x): return g(x)", {"src/lib.py": "def g(x): return 7"}, 7),
     "a table that is filled in": (
         "from .utils import times\nT = {}\nT['a'] = times(1)\nT.update(b=4)\nf = lambda x: sum(T.values())",
         {},
@@ -149,6 +165,9 @@ def test_an_installed_package_is_brought_only_if_it_holds_the_kernel(monkeypatch
         ("pkg.none:f", "", "pkg.none has no Python source"),
         ("pkg/utils.py:timse", "", "no Python definition of 'timse'; did you mean 'times'"),
         ("pkg:utils", "", "is a module, not a function"),
+        ("pkg/utils.py:SCALE", "", "is not a function"),
+        ("pkg/ops.py:F", "class F: ...", "is a class"),
+        ("pkg/ops.py:F.forward", "class F:\n    def forward(ctx, x): ...", "name F.apply"),
         ("pkg/ops.py:f", "def f(:", "pkg.ops is not valid Python: line 1"),
         (
             "pkg/ops.py:f",

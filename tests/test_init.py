@@ -1,5 +1,6 @@
 """`evolve init` writes a problem whose inputs are like the recorded calls, at those sizes and between."""
 
+import copy
 import enum
 import os
 from pathlib import Path
@@ -15,6 +16,8 @@ from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.strides import misalignment
 from evolve.intake import project
 from evolve.records import Range
+
+X = torch.randn(2)
 
 
 @pytest.fixture(autouse=True)
@@ -127,6 +130,51 @@ def test_indices_offsets_labels_and_counts_stay_valid_at_other_sizes():
     assert numel == x.numel()
 
 
+def test_integers_are_read_in_every_call_and_chance_is_not_taken_for_a_rule():
+    recorder = evolve.record(lambda x, position, ids: x)
+    for step in range(60):
+        recorder(X, torch.tensor([step]), torch.randperm(10**6)[:4].sort().values.flip(0) % 50_000)
+    recorder.save("calls.pt")
+    [position, ids] = init(None, "x, position, ids").assumptions
+    assert position == "position is from 0 to 59"
+    assert "distinct" not in ids
+
+
+@pytest.mark.parametrize(("body", "distinct"), [("x[at] = 1", True), ("x.index_add_(0, at, -x[:3])", False)])
+def test_indices_stay_distinct_only_if_equal_ones_would_leave_the_answer_open(body, distinct):
+    [assumption] = init([(torch.randn(9), torch.tensor([7, 0, 3]))], "x, at", body).assumptions
+    assert ("distinct" in assumption) == distinct
+
+
+def test_a_mask_always_masks_something_but_never_a_whole_row_or_every_label():
+    causal = [torch.ones(n, n, dtype=torch.bool).tril() for n in (2, 40)]
+    labels = torch.tensor([-100] * 20 + [3])
+    init([(one, torch.ones(64, dtype=torch.bool), labels) for one in causal], "x, padding, labels")
+    problem = LoadedProblem(Path("out/problem.py").read_text(), Path(), torch.device("cpu"))
+    masks, paddings, labels = zip(
+        *(problem.inputs(problem.shapes[0], seed) for seed in range(50)), strict=True
+    )
+    assert all(mask.any(dim=-1).all() for mask in masks)
+    assert not torch.stack(paddings).all()
+    assert all((one >= 0).any() for one in labels)
+
+
+def test_recording_leaves_the_program_as_it_was():
+    class Layer(torch.nn.Module):
+        @evolve.record
+        def forward(self, x):
+            return -x
+
+    assert torch.equal(copy.deepcopy(Layer())(X), -X)
+    recorder = evolve.record(lambda x, by: x[0] * by)
+    assert torch.equal(torch.vmap(recorder, (0, None))(torch.ones(3, 4), 1), torch.ones(3))
+    with pytest.raises(IndexError):
+        recorder(torch.ones(0), 1)
+    recorder(torch.ones(4), 1.0)
+    recorder.save("calls.pt")
+    assert [shape["weight"] for shape in init(None, "x, by").shapes] == [1, 1]
+
+
 def test_floats_keep_their_kind_but_fresh_weights_and_garbage_are_varied():
     table = torch.randn(9, 4)
     call = (
@@ -177,7 +225,6 @@ class Trap:
         return os.mkdir, ("ran",)
 
 
-X = torch.randn(2)
 REFUSED = {
     "code in the file": ({"calls": [(X, Trap())]}, "made by posix.mkdir, and loading that would run code"),
     "no list": ({"calls": X}, "must hold a list of argument tuples, not a Tensor"),

@@ -54,9 +54,11 @@ def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_
     status = campaign.status()
     low, high = status.best.interval_over_seed
     assert 1 < low <= status.best.speedup_over_seed <= high
-    assert [(shape.best_us, shape.seed_us) for shape in status.shapes] == list(
-        zip(dispatch.times_us, seed.times_us, strict=True)
-    )
+    assert tuple(shape.best_us for shape in status.shapes) == dispatch.times_us
+    # The gain is over the seed's times from the same duel.
+    assert [shape.best_us / shape.seed_us for shape in status.shapes] == [
+        one.slowdown for one in status.best.timings
+    ]
     assert status.baselines_us["broken"] is None
     assert all(shape.baselines_us["vendor"] < shape.seed_us for shape in status.shapes)
     for expected in (

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from simulation import Simulation, World
 
 from evolve import UsageError
 from evolve.fitness import weights
@@ -116,23 +117,52 @@ def test_a_dispatcher_sends_each_call_to_its_kernel_with_the_weights():
         assert torch.equal(y, x * values["gain"] + values["bias"])
 
 
+def test_a_dispatcher_can_extend_a_dispatcher():
+    shapes = [shape(rows, "any") for rows in (1, 10, 100)]
+    inner = write_dispatcher([KERNEL.format(1), KERNEL.format(2)], [1, 0, 0], shapes)
+    exec(write_dispatcher([inner, KERNEL.format(3)], [0, 1, 0], shapes), namespace := {})
+    model = namespace["ModelNew"](4)
+    torch.nn.init.ones_(model.bias)
+    marks, results = zip(*(model(torch.zeros(rows, 4)) for rows in (1, 10, 100)), strict=True)
+    assert marks == (2, 3, 1)
+    assert all(result.all() for result in results)
+
+
+def test_dispatchers_that_lose_come_ever_more_seldom(simulation):
+    two_shapes(simulation)
+    history = simulation.run({}, evals=120).history
+    assert 1 <= sum(plan.mutator == "dispatch" for plan in history.plans.values()) <= 5
+    other = Simulation("other", World())
+    two_shapes(other)
+    assert "dispatch" not in {
+        one.mutator for one in other.run({"dispatch": False}, evals=40).history.plans.values()
+    }
+
+
 def test_no_dispatcher_is_written_over_fixed_lines_or_shapes_that_look_alike():
     sources, shapes = [KERNEL.format(1), KERNEL.format(2)], [shape(1, "a"), shape(9, "a")]
     assert write_dispatcher(sources, [0, 1], shapes)
     assert not write_dispatcher([f"{one}# EVOLVE-BLOCK-START\n" for one in sources], [0, 1], shapes)
     assert not write_dispatcher(sources, [0, 1], [shapes[0]] * 2)
+    assert not write_dispatcher([sources[0] + "TEXT = " + "'a' " * 900, sources[1]], [0, 1], shapes)
 
 
 def two_shapes(simulation):
-    """Whatever is faster than the seed at the heavy shape takes 1.3 times its time at the light one."""
+    """What beats the seed at the heavy shape takes 1.3 times its time at the light. Dispatchers fail."""
     judge, [first] = simulation.evaluate, simulation.bench.shapes
-    simulation.bench = replace(simulation.bench, shapes=(first, replace(first, label="light")))
+    shapes = (
+        replace(first, label=name, weight=weight, traits={"len(inputs)": size})
+        for name, size, weight in [("heavy", "9", 1), ("light", "1", 1e-3)]
+    )
+    simulation.bench = replace(simulation.bench, shapes=tuple(shapes))
 
     async def evaluate(source, rival=None, seed=None):
-        verdict = await judge(source, rival)
+        verdict = await judge("BUG = 1" if "Kernel1" in source else source, rival)
         slowdown = 1.3 if seed and verdict.ok and verdict.time_us < seed.times_us[0] else 1
-        light = Timing("light", slowdown, slowdown, slowdown, 0, 20, slowdown=seed and slowdown)
-        return replace(verdict, timings=(*verdict.timings, light)) if verdict.ok else verdict
+        if not verdict.ok:
+            return verdict
+        light = Timing("light", *[100 * slowdown] * 3, 0, 20, slowdown=seed and slowdown)
+        return replace(verdict, timings=(*verdict.timings, light))
 
     simulation.evaluate = evaluate
 
@@ -142,7 +172,7 @@ def test_a_tighter_limit_deposes_a_winner_and_the_prompts_say_why(simulation):
     simulation.run({"fitness": {"max_slowdown": 1.5}}, evals=30)
     assert simulation.campaign.status().best.speedup_over_seed > 1.05
     simulation.run({}, evals=40)
-    assert simulation.campaign.status().best.timings[1].time_us == 1
+    assert simulation.campaign.status().best.timings[1].time_us == 100
     assert (simulation.campaign.folder / "best.py").read_text() == simulation.campaign.show()
     assert "over 1.1 times the seed's time" in simulation.calls[-1][2]
     assert any("1.30 times the seed's time, which bars it" in prompt for *_, prompt in simulation.calls)

@@ -6,8 +6,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import libcst as cst
-
 from evolve.bundling.finder import Finder, installed, top_folder
 from evolve.bundling.linker import link
 from evolve.bundling.resolver import Resolver, Symbol
@@ -47,7 +45,10 @@ class Function:
         found = self._resolver.follow(Unit("", ""), Import(self._module, 0, self._root, None))
         if isinstance(found, Unit):
             raise UsageError(f"the {what} {reference} is a module, not a function")
-        self._definition = _definition(found) if found and not self._rest else None
+        binder = _last_binder(found) if found else None
+        if fault := _uncallable(binder, self._rest):
+            raise UsageError(f"the {what} {reference} {fault}")
+        self._definition = binder if isinstance(binder, ast.FunctionDef) and not self._rest else None
 
     @property
     def decorators(self) -> list[str]:
@@ -98,22 +99,40 @@ class Function:
 
 def _locate(where: str, what: str, base: Path, bring: bool) -> tuple[Finder, Path | None]:
     """The module's path is None if it stays an import."""
+    near = [base.resolve(), base.resolve() / "src"]
     path = (base / Path(where).expanduser()).resolve()
     if path.is_file():
-        return Finder([top_folder(path), path.parent, base.resolve()]), path
+        return Finder([top_folder(path), path.parent, *near]), path
     if where.endswith(".py") or not all(map(str.isidentifier, where.split("."))):
         raise UsageError(f"the {what}'s file {where} does not exist")
     package = where.partition(".")[0]
-    finder = Finder([base.resolve()], package if bring else None)
+    finder = Finder(near, package if bring else None)
     found = finder.find(where)
     if found is None and not installed(package):
         raise UsageError(f"the {what}'s module {where} is neither here nor installed")
     return finder, found
 
 
-def _definition(symbol: Symbol) -> ast.FunctionDef | None:
-    functions = [one for one in symbol.home.binders[symbol.name] if isinstance(one, cst.FunctionDef)]
-    if not functions:
-        return None
-    [definition] = ast.parse(symbol.home.module.code_for_node(functions[-1])).body
-    return definition if isinstance(definition, ast.FunctionDef) else None
+def _last_binder(symbol: Symbol) -> ast.stmt:
+    home = symbol.home
+    binders = [ast.parse(home.module.code_for_node(one)).body[-1] for one in home.binders[symbol.name]]
+    return [*binders, *(one for one in binders if isinstance(one, ast.FunctionDef))][-1]
+
+
+def _uncallable(binder: ast.stmt | None, attribute: str) -> str | None:
+    """Why it cannot be called with the recorded arguments alone, where its source shows that."""
+    match binder:
+        case ast.Assign(value=ast.Constant() | ast.Tuple() | ast.List() | ast.Dict()):
+            return "is not a function"
+        case ast.ClassDef() if not attribute:
+            return "is a class; name a function that uses it"
+        case ast.ClassDef(name=name, body=body):
+            methods = (
+                one for one in body if isinstance(one, ast.FunctionDef) and f".{one.name}" == attribute
+            )
+            first = next((argument.arg for one in methods for argument in one.args.args), None)
+            return {
+                "self": "is a method; name a plain function",
+                "ctx": f"takes a ctx; name {name}.apply",
+            }.get(first or "")
+    return None

@@ -37,9 +37,7 @@ class _Linker:
     def take(self, unit: Unit, statements: Iterable[cst.BaseStatement]) -> None:
         if unit not in self._taken:
             self._taken[unit] = set()
-            effects = (
-                unit.statements if self._whole else unit.changers("triton")
-            )  # as in triton.set_allocator
+            effects = unit.statements if self._whole else unit.effects()
             statements = chain(statements, unit.binders["annotations"], unit.binders["*"], effects)
         for statement in statements:
             if statement not in self._taken[unit]:
@@ -55,7 +53,7 @@ class _Linker:
         inside: set[cst.CSTNode] = set()  # the parts of a `module.name` that has been dealt with
         for node in walk(statement):
             if isinstance(node, ImportNode):
-                self._scan_import(unit, node)
+                self._scan_import(unit, node, is_guarded=not isinstance(statement, cst.SimpleStatementLine))
             elif isinstance(node, cst.Global):
                 for item in node.names:
                     self._use(Symbol(item.name.value, unit, unit), unit, item.name)
@@ -71,13 +69,19 @@ class _Linker:
                 elif isinstance(node, cst.Name) and unit.is_global(node):
                     self._free.add(node.value)
 
-    def _scan_import(self, unit: Unit, node: ImportNode) -> None:
-        """A name that has other bindings too stays the module's own, and the import becomes an assignment."""
-        if unit.scopes.get(node) is unit.scopes[unit.module]:
-            for one in imports_of(node):
-                is_own = one.attribute != "*" and Symbol(one.bound, unit, unit) in self._uses
-                if is_own and isinstance(source := self._resolver.follow(unit, one), Symbol):
-                    self._use(source, unit, cst.Name(source.name))
+    def _scan_import(self, unit: Unit, node: ImportNode, *, is_guarded: bool) -> None:
+        if unit.scopes.get(node) is not unit.scopes[unit.module]:
+            return
+        for one in (one for one in imports_of(node) if one.attribute != "*"):
+            needed = None
+            if not self._resolver.module_of(unit, one):
+                # Under `try`, whether it succeeds can matter though its name is never used.
+                needed = self._resolver.lookup(unit, one.bound) if is_guarded else None
+            elif one.bound in unit.defined or len(set(unit.imports[one.bound])) > 1:
+                # A name with other bindings too stays the module's own, and the import becomes an assignment.
+                needed = self._resolver.follow(unit, one)
+            if isinstance(needed, Symbol):
+                self._use(needed, unit, cst.Name(needed.name))
 
     def _use(self, symbol: Symbol, unit: Unit, node: cst.CSTNode) -> None:
         self._uses[symbol].append((unit, node))

@@ -22,6 +22,8 @@ from evolve.bundling.recorders import without_recorders
 from evolve.errors import UsageError
 
 ImportNode = cst.Import | cst.ImportFrom
+_Definition = cst.FunctionDef | cst.ClassDef
+_OPERATORS = {"custom_op", "triton_op"}
 _RUN_AS_A_SCRIPT = m.If(test=m.Comparison(left=m.Name("__name__")))
 
 
@@ -46,7 +48,8 @@ class Import:
         return self.module if self.alias else self.bound
 
     def code(self, bound: str) -> str:
-        start = f"from {self.module} import {self.attribute}" if self.attribute else f"import {self.module}"
+        module = "." * self.level + self.module
+        start = f"from {module} import {self.attribute}" if self.attribute else f"import {module}"
         return start if bound == self.bound and not self.alias else f"{start} as {bound}"
 
 
@@ -67,10 +70,13 @@ class Unit:
             python.parse(source)
         except SyntaxError as error:
             raise UsageError(f"the module {name} is not valid Python: {python.describe(error)}") from None
-        wrapper = MetadataWrapper(without_recorders(cst.parse_module(source.replace("\r\n", "\n"))))
+        try:
+            wrapper = MetadataWrapper(without_recorders(cst.parse_module(source.replace("\r\n", "\n"))))
+            self.scopes = wrapper.resolve(ScopeProvider)
+        except (cst.ParserSyntaxError, RecursionError) as error:
+            raise UsageError(f"cannot take the module {name} apart: {str(error).splitlines()[0]}") from None
         self.module = wrapper.module
         self.statements = [one for one in self.module.body if not m.matches(one, _RUN_AS_A_SCRIPT)]
-        self.scopes = wrapper.resolve(ScopeProvider)
         self.binders: dict[str, list[cst.BaseStatement]] = defaultdict(list)
         self.imports: dict[str, list[Import]] = defaultdict(list)  # at module level, by the bound name
         self.defined: set[str] = set()  # the names that something other than an import binds
@@ -120,10 +126,25 @@ class Unit:
         )
 
     def changers(self, name: str) -> list[cst.BaseStatement]:
-        """The statements that fill a table or an object in, such as `TABLE[key] = value`."""
-        if any(isinstance(one, cst.FunctionDef | cst.ClassDef) for one in self.binders[name]):
+        """The statements that fill in a table or a global, if only through a function of this file."""
+        definitions = [one for one in self.statements if isinstance(one, _Definition)]
+        if any(one.name.value == name for one in definitions):
             return []
-        return [one for one in self.statements if name in _changed_by(one)]
+        agents = {
+            one.name.value for one in definitions if one in self.binders[name] or name in _changed_by(one)
+        }
+        return [
+            one
+            for one in self.statements
+            if not agents.isdisjoint(_run_by(one)) or (one not in definitions and name in _changed_by(one))
+        ]
+
+    def effects(self) -> list[cst.BaseStatement]:
+        """What a kernel can need without naming it: Triton's allocator, and operators behind `torch.ops`."""
+        setting_up = [one for one in self.changers("triton") if not isinstance(one, _Definition)]
+        if "torch.ops." not in self.module.code:
+            return setting_up
+        return setting_up + [one for one in self.statements if not _OPERATORS.isdisjoint(_run_by(one))]
 
     def _assignments(self, name: cst.Name) -> set[BaseAssignment]:
         scope = self.scopes[name]
@@ -153,9 +174,16 @@ def _is_builtin(assignment: BaseAssignment) -> bool:
     return isinstance(assignment, BuiltinAssignment)
 
 
+def _run_by(statement: cst.BaseStatement) -> Iterator[str]:
+    """The last part of the name of each function that it calls for its effect, or is decorated with."""
+    if isinstance(statement, _Definition):
+        called = [one.decorator for one in statement.decorators]
+    else:
+        called = [node.value for node in walk(statement) if isinstance(node, cst.Expr)]
+    return ((get_full_name_for_node(one) or "").rpartition(".")[2] for one in called)
+
+
 def _changed_by(statement: cst.BaseStatement) -> Iterator[str]:
-    if isinstance(statement, cst.FunctionDef | cst.ClassDef):
-        return
     for node in walk(statement):
         match node:
             case cst.AssignTarget(target=part) | cst.AugAssign(target=part) | cst.Expr(cst.Call(func=part)):

@@ -116,7 +116,7 @@ def _baseline(name: str, reference: str, base: Path) -> str:
     else:
         from evolve.bundling import Function
 
-        function = Function(reference, f"baseline '{name}'", base, bring=False)
+        function = Function(reference, f"baseline {name}", base, bring=False)
         source = function.as_model("ModelNew", "*inputs", "*inputs")
     if fault := static_fault(source):
         raise UsageError(f"the baseline '{name}' is of no use: {fault}")

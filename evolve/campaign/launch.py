@@ -24,7 +24,7 @@ from evolve.errors import UsageError
 from evolve.fitness import LocalPool, Pool
 from evolve.population import Ledger
 from evolve.records import Bench, Inheritance, Problem, Verdict
-from evolve.source import DEVICE_BACKENDS, fingerprint
+from evolve.source import DEVICE_BACKENDS, backend_of, fingerprint
 from evolve.store import History, Store, hold_for_run
 
 Watch = Callable[[Progress], None]
@@ -133,8 +133,10 @@ class _Launch:
             return seeds.stored(state.store, state.history) + named
         found = named or seeds.by_default(order.default_seeds, bench.device)
         if not (found or can_do_without or self.replay):
+            others = [f" ({one.name} is {backend_of(one.source)})" for one in seeds.read(order.default_seeds)]
             raise UsageError(
-                f"{order.problem.name} has no seed for {bench.device}, and there is no LLM to write one; "
+                f"{order.problem.name} has no seed for {bench.device}{''.join(others)}, "
+                "and there is no LLM to write one; "
                 f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
             )
         return found
@@ -149,7 +151,7 @@ class _Launch:
         with state.step():
             if self._order.choice.setup != state.history.setup:
                 state.record(self._order.choice.setup)
-            if bench.key != state.history.bench.key:
+            if _outline(bench) != _outline(state.history.bench):
                 state.record(bench)
             if inheritance:
                 state.record(inheritance)
@@ -171,6 +173,11 @@ class _Launch:
             Store.create(folder, self._order.problem, self._order.choice.setup, bench)
         except OSError as error:
             raise UsageError(f"cannot make a campaign in {folder}: {error.strerror}") from None
+
+
+def _outline(bench: Bench) -> object:
+    """An earlier release stored less about the same bench."""
+    return bench.key, [(shape.traits, shape.overwrites) for shape in bench.shapes]
 
 
 def _check_backends(settings: Settings, pool: Pool) -> None:

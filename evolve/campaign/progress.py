@@ -30,7 +30,6 @@ class IslandProgress:
 class Progress:
     islands: tuple[IslandProgress, ...]
     best_us: float | None
-    seed_us: float | None
     eager_us: float
     evaluations: int
     replies: int
@@ -41,7 +40,6 @@ class Progress:
     gain: Gain | None  # over the seed
     shapes: tuple[str, ...]
     best_times_us: tuple[float, ...]  # by shape
-    seed_times_us: tuple[float, ...]
 
 
 class Reporter:
@@ -126,7 +124,6 @@ class Reporter:
         return Progress(
             islands=islands,
             best_us=history.time_us(best.id) if best else None,
-            seed_us=history.seed_us(),
             eager_us=history.bench.eager_us,
             evaluations=history.evaluations,
             replies=len(history.replies),
@@ -137,5 +134,4 @@ class Reporter:
             gain=history.gain(),
             shapes=tuple(shape.label for shape in history.bench.shapes),
             best_times_us=history.times_us(best),
-            seed_times_us=history.times_us(history.seed()),
         )

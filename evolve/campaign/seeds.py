@@ -9,7 +9,7 @@ from evolve import library
 from evolve.campaign.state import State
 from evolve.errors import UsageError, read_text
 from evolve.fitness import Pool, Yardstick
-from evolve.records import SEED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
+from evolve.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Verdict
 from evolve.source import DEVICE_BACKENDS, backend_of, digest, fingerprint
 from evolve.store import History, Store
 
@@ -104,8 +104,8 @@ def _fastest_own(results: list[tuple[Seed, Verdict]]) -> Yardstick | None:
 
 async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
     """What would pass it. For a fault in its values, that may be a looser precision."""
-    narrow = verdict.stage is Stage.SHAPES and pool.bench.ranges
-    advice = ". If that size never occurs, narrow get_ranges in the problem" if narrow else ""
+    is_unlisted = (verdict.reason or "").startswith(UNLISTED)
+    advice = ". If that size never occurs, narrow the range or give it a step" if is_unlisted else ""
     if not verdict.tolerance_used:
         return advice
     settings = list(_PRECISIONS)

@@ -6,10 +6,11 @@ from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.mutators import write_dispatcher
 from evolve.population import Island, Member, routes
-from evolve.records import Candidate, Idea, Plan
+from evolve.records import Candidate, Idea, Outcome, Plan
 from evolve.source import backend_of
 
 _MUTATOR = "dispatch"
+_FIRST_PAUSE, _LONGEST_PAUSE = 8, 64
 
 
 class Splicer:
@@ -19,11 +20,12 @@ class Splicer:
         self._workshop = workshop
         self._offered: set[tuple[str, ...]] = set()
         self._latest: str | None = None  # its attempt
+        self._pause = 0  # evaluations
+        self._next_at = 0
 
     def start(self) -> Candidate | None:
-        """One is judged at a time, for its verdict changes what the next must beat."""
         shapes, population = self._history.bench.shapes, self._state.population
-        if len(shapes) == 1 or not self._state.settings.dispatch or self._latest in self._history.unfinished:
+        if len(shapes) == 1 or not self._state.settings.dispatch or not self._is_due():
             return None
         islands = list(population.islands.values())
         for group in [[island] for island in islands] if population.are_apart else [islands]:
@@ -36,6 +38,16 @@ class Splicer:
                     self._latest = candidate.plan.id
                     return candidate
         return None
+
+    def _is_due(self) -> bool:
+        """One is judged at a time. Each that loses doubles the pause, as noise promises endless gains."""
+        if self._latest in self._history.unfinished:
+            return False
+        if self._latest:
+            won = self._history.outcome(self._latest).outcome is Outcome.IMPROVED
+            self._pause = 0 if won else min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+            self._latest, self._next_at = None, self._history.evaluations + self._pause
+        return self._history.evaluations >= self._next_at
 
     def _offer(self, chosen: list[Member], islands: list[Island]) -> Candidate | None:
         shapes, parents = self._history.bench.shapes, self._by_saving(chosen)

@@ -73,18 +73,23 @@ def view(progress: Progress) -> Group:
         table.add_row(
             Text(island.name), str(island.members), str(island.evaluations), format_time(island.best_us), text
         )
-    best = "none yet"
-    if progress.best_us:
-        best = standing(progress.best_us, progress.seed_us, progress.gain.interval if progress.gain else None)
-        best += f"; {progress.eager_us / progress.best_us:.2f}× PyTorch's"
-    times = zip(progress.shapes, progress.best_times_us, progress.seed_times_us or repeat(None), strict=False)
-    shapes = [
-        Text(f"  {printable(label)}: {standing(best_us, seed_us)}") for label, best_us, seed_us in times
-    ]
     totals = Table.grid(padding=(0, 2))
     totals.add_row(
         ProgressBar(total=1, completed=progress.share_of_budget, width=14),
         f"{timedelta(seconds=int(progress.seconds))} · {progress.evaluations} evals"
         f" · {progress.replies} replies · {progress.migrations} migrations · ${progress.usd:.2f}",
     )
-    return Group(table, Text(f"best {best}", "bold"), *(shapes if len(shapes) > 1 else []), totals)
+    return Group(table, *_best(progress), totals)
+
+
+def _best(progress: Progress) -> list[Text]:
+    best_us, gain = progress.best_us, progress.gain
+    if not best_us:
+        return [Text("best none yet", "bold")]
+    overall = standing(best_us, gain.seed_us, gain.interval) if gain else format_time(best_us)
+    times = zip(
+        progress.shapes, progress.best_times_us, gain.seed_times_us if gain else repeat(None), strict=False
+    )
+    shapes = [Text(f"  {printable(label)}: {standing(ours, seeds)}") for label, ours, seeds in times]
+    headline = Text(f"best {overall}; {progress.eager_us / best_us:.2f}× PyTorch's", "bold")
+    return [headline, *(shapes if len(shapes) > 1 else [])]

@@ -26,6 +26,10 @@ def project(made: Project) -> None:
         say(f"Kernels must be right for {_ranges(made.ranges)}. To change that, edit get_ranges.")
     elif made.calls:
         say("Kernels are checked at the listed shapes only. For more, edit get_shapes and get_ranges.")
+    if made.assumptions:
+        say("Kernels may rely on these, as the calls suggest. If one is wrong, edit get_inputs:")
+    for assumption in made.assumptions:
+        say(f"  {assumption}")
     for note in made.notes:
         say(f"Note: {note}")
     _next(

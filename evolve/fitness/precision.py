@@ -21,9 +21,9 @@ def configure(precision: Precision, device: torch.device) -> None:
 
 
 @contextmanager
-def restored() -> Iterator[None]:
-    """Undo what `configure` does inside for another setting."""
-    before = torch.backends.cuda.matmul.allow_tf32
+def set_aside() -> Iterator[None]:
+    """Inside, `configure` starts from PyTorch's defaults, for another setting."""
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, False
     try:
         yield
     finally:

@@ -84,7 +84,7 @@ def status(history: History) -> Status:
         outcomes=dict(Counter(history.outcome(plan).outcome.value for plan in history.plans).most_common()),
         eager_us=history.bench.eager_us,
         compiled_us=compiled.time_us if (compiled := history.compiled()) else None,
-        seed_us=history.seed_us(),
+        seed_us=gain.seed_us if (gain := history.gain()) else None,
         best=_best(history),
         tokens=history.tokens,
         restarts=len(history.restarts),
@@ -127,13 +127,13 @@ def _named_baselines(history: History) -> dict[str, Baseline | None]:
 def _shapes(history: History) -> list[ShapeTimes]:
     baselines = filter(None, [history.compiled(), *_named_baselines(history).values()])
     others = {one.name: one.times_us for one in baselines if one.times_us}
-    best, seed = history.times_us(history.best()), history.times_us(history.seed())
+    best, gain = history.times_us(history.best()), history.gain()
     return [
         ShapeTimes(
             shape.label,
             shape.weight,
             best[index] if best else None,
-            seed[index] if seed else None,
+            gain.seed_times_us[index] if gain else None,
             shape.eager_us,
             {name: times[index] for name, times in others.items()},
         )

@@ -6,7 +6,7 @@ from inspect import Parameter, Signature
 
 from evolve.bundling import Function
 from evolve.errors import UsageError
-from evolve.intake.calls import Call, Node, Tensor, Unrecordable, describe, leaves
+from evolve.intake.calls import Call, Node, Tensor, Unrecordable, describe, leaves, positional_names
 from evolve.intake.values import Values
 
 _ANY = Signature([Parameter("arg", Parameter.VAR_POSITIONAL), Parameter("more", Parameter.VAR_KEYWORD)])
@@ -43,10 +43,6 @@ class _Argument:
 
 def signature_of(kernel: Function, reference: Function) -> Signature:
     return kernel.signature or reference.signature or _ANY
-
-
-def positional_names(signature: Signature) -> list[str]:
-    return [name for name, one in signature.parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
 
 def bind(calls: list[Call], kernel: Function, reference: Function) -> tuple[Interface, list[Row]]:

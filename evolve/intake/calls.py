@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from inspect import Signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,9 +14,10 @@ import torch
 
 from evolve.errors import UsageError
 from evolve.fitness.strides import misalignment
-from evolve.intake.values import Values, summarise
+from evolve.intake.values import Integers, Values, combined, summarise
 
 _FORMAT = "evolve calls 1"
+_ALWAYS_READ = 1000  # calls
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 # A file's words end up in the code of a problem, so they must be no more than words.
 Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
@@ -49,7 +51,7 @@ class Arguments(msgspec.Struct, frozen=True):
 
 class Call(msgspec.Struct):
     arguments: Arguments
-    values: list[Values | None]  # for each tensor, from the first such call
+    values: list[Values | None]  # for each tensor
     count: Annotated[int, msgspec.Meta(gt=0)] = 1
 
 
@@ -73,18 +75,35 @@ class Tally:
     """Counts calls. Those that differ only in their tensors' values are one."""
 
     def __init__(self) -> None:
-        self.calls: dict[Arguments, Call] = {}
+        self.calls: dict[str, Call] = {}  # by the arguments' text, in which 1, 1.0 and True differ
 
-    def add(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+        """Reading values waits for the GPU, so floats are read once, and integers ever more seldom."""
         tensors: list[torch.Tensor] = []
         arguments = Arguments(
             tuple(describe(value, place, tensors) for place, value in enumerate(positional)),
             tuple((name, describe(value, name, tensors)) for name, value in keywords.items()),
         )
-        if call := self.calls.get(arguments):
-            call.count += 1
-        else:
-            self.calls[arguments] = Call(arguments, list(map(summarise, tensors)))
+        count = known.count if (known := self.calls.get(repr(arguments))) else 0
+        is_due = count % (1 + count // _ALWAYS_READ) == 0
+        wanted = (not count or (is_due and not one.is_floating_point()) for one in tensors)
+        return Call(
+            arguments, [summarise(one) if read else None for one, read in zip(tensors, wanted, strict=True)]
+        )
+
+    def add(self, call: Call) -> None:
+        known = self.calls.setdefault(repr(call.arguments), call)
+        if known is not call:
+            known.count += 1
+            for place, (old, new) in enumerate(zip(known.values, call.values, strict=True)):
+                if isinstance(old, Integers) and isinstance(new, Integers):
+                    known.values[place] = combined([old, new])
+                else:
+                    known.values[place] = old or new
+
+
+def positional_names(signature: Signature) -> list[str]:
+    return [name for name, one in signature.parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
 
 def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> Node:
@@ -151,7 +170,7 @@ def _tally(content: Sequence[Any], path: Path, names: Sequence[str]) -> list[Cal
                 f"{type(entry).__name__}; one call with one argument is [(x,)]"
             )
         try:
-            tally.add(entry, {})
+            tally.add(tally.read(entry, {}))
         except Unrecordable as error:
             raise UsageError(f"{path}, call {number}: {error.explain(names)}") from None
     return list(tally.calls.values())

@@ -3,46 +3,25 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 
 from evolve.errors import UsageError
 from evolve.intake.forms import Form, Place
-from evolve.intake.values import Repeat, Values
+from evolve.intake.values import Floats, Integers, Repeat, combined
 
 _SPREAD_OF_A_UNIFORM = 4  # its whole width is 3.5 deviations
-# A problem must stand alone, so it carries those of these that it calls.
-HELPERS = {
-    "strided": '''
-def strided(values, strides, offset=0):
-    """The values, laid out as in the recorded calls."""
-    last = offset + sum(max(size - 1, 0) * stride for size, stride in zip(values.shape, strides))
-    view = values.new_zeros(last + 1).as_strided(values.shape, strides, offset)
-    once = tuple(slice(None if stride else 1) for stride in strides)
-    view[once] = values[once]
-    return view
-''',
-    "integers": '''
-def integers(shape, low, high, distinct=False, ascending=False):
-    """From low to high, both included. Ascending ones run the whole way, as offsets do."""
-    count, low = torch.Size(shape).numel(), min(low, high)
-    if distinct:
-        values = low + torch.randperm(max(count, high - low + 1))[:count] % (high - low + 1)
-    else:
-        values = torch.randint(low, high + 1, [count])
-    if ascending and count > 1:
-        values = values.sort().values
-        values[0], values[-1] = low, high
-    return values.view(shape)
-''',
-    "mask": '''
-def mask(shape, levels, up_to):
-    """Each element is one of the levels. `up_to` holds their shares, summed."""
-    return torch.tensor(levels, dtype=torch.float64)[torch.bucketize(torch.rand(shape), torch.tensor(up_to))]
-''',
-}
 _REPEATING = {"halves": ".tile(2)", "pairs": ".repeat_interleave(2, dim=-1)"}
 _MOST_TO_SHUFFLE = 1 << 24
+_BEYOND_CHANCE = math.log(1000)
+_RAREST_IN_A_MASK = 0.1  # or a kernel could ignore the mask
+
+
+class Drawing(NamedTuple):
+    code: str
+    promises: tuple[str, ...] = ()  # what a kernel may rely on, in words that follow "is"
+    is_structured: bool = False  # the judge must not vary its values
 
 
 def literal(value: object) -> str:
@@ -51,85 +30,122 @@ def literal(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)
 
 
-def repeat_of(form: Form, place: Place) -> Repeat | None:
-    """The way in which its values repeat in every call. A constant tensor has no say."""
-    found = {one.repeat for one in form.values_at(place) if one and (one.spread or one.levels)}
-    return found.pop() if len(found) == 1 else None
-
-
-def tensor_code(form: Form, place: Place) -> str:
-    first, values = place.tensors[0], form.values_at(place)
+def draw(form: Form, place: Place, *, scatters: bool) -> Drawing:
+    """`scatters`: the reference writes through indices, where equal ones would leave the answer open."""
+    first = place.tensors[0]
     if not isinstance(dtype := getattr(torch, first.dtype, None), torch.dtype):
         raise UsageError(f"'{place.name}' has the dtype {first.dtype}, which this PyTorch does not know")
-    shape = f"[{', '.join(map(str, place.shape))}]"
-    sizes = [math.prod(one.shape) for one in place.tensors]
-    seen = [one for _, one in sorted(zip(sizes, values, strict=True), key=lambda pair: -pair[0]) if one]
     if dtype.is_complex:
-        code = f"torch.randn({shape}, dtype=torch.complex128)"
-    elif repeat := repeat_of(form, place):
-        *outer, last = place.shape
-        half = f"{last} // 2" if last.factors else last.number // 2
-        code = _floats(f"[{', '.join(map(str, [*outer, half]))}]", seen) + _REPEATING[repeat]
+        drawing = Drawing(f"torch.randn({_listed(place.shape)}, dtype=torch.complex128)")
     elif dtype.is_floating_point:
-        code = _floats(shape, seen)
-    elif dtype is torch.bool:
-        code = f"(torch.rand({shape}) < {_short(seen[0].mean) if seen else 0.5})"
+        drawing = _floats(form, place)
     else:
-        code = _integers(shape, seen, _highest(form, values), max(sizes))
-    code += f".to({dtype})"
-    if place.layouts[0].is_contiguous and not first.offset:
-        return code
-    offset = f", offset={first.offset}" if first.offset else ""
-    return f"strided({code}, [{', '.join(map(str, place.strides))}]{offset})"
+        drawing = _integers(form, place, is_bool=dtype is torch.bool, scatters=scatters)
+    code = f"{drawing.code}.to({dtype})"
+    if first.offset or not place.layouts[0].is_contiguous:
+        code = (
+            f"strided({code}, {_listed(place.strides)}{f', offset={first.offset}' if first.offset else ''})"
+        )
+    return drawing._replace(code=code)
 
 
-def _floats(shape: str, seen: list[Values]) -> str:
-    """The largest tensor comes first, and tells most."""
-    if levels := next((one.levels for one in seen[:1]), ()):
-        up_to = [round(total, 3) for total in accumulate(share for _, share in levels[:-1])]
-        return f"mask({shape}, [{', '.join(literal(level) for level, _ in levels)}], {up_to})"
-    if not (seen := [one for one in seen if not one.levels]):
-        return f"torch.randn({shape})"
+def _floats(form: Form, place: Place) -> Drawing:
+    """The largest tensor tells most."""
+    by_size = sorted(
+        zip(place.tensors, form.values_at(place), strict=True), key=lambda pair: -math.prod(pair[0].shape)
+    )
+    seen = [one for _, one in by_size if isinstance(one, Floats)]
+    if not seen:
+        return Drawing(f"torch.randn({_listed(place.shape)})")
+    if seen[0].levels or (not seen[0].spread and any(one.levels for one in seen)):
+        levels = dict(next(one.levels for one in seen if one.levels))
+        known = [one.in_every_row for one in seen if one.levels or not one.spread]
+        return _mask(place, levels, [level for level in levels if all(level in one for one in known)])
+    seen = [one for one in seen if not one.levels]
+    repeats: set[Repeat | None] = {one.repeat for one in seen if one.spread}
+    if len(repeats) > 1 or not (repeat := next(iter(repeats), None)):
+        return Drawing(f"torch.empty({_listed(place.shape)}).{_distribution(seen)}")
+    *outer, last = place.shape
+    half = _listed([*outer, f"{last} // 2" if last.factors else last.number // 2])
+    code = f"torch.empty({half}).{_distribution(seen)}{_REPEATING[repeat]}"
+    return Drawing(code, (f"made of equal {repeat}",), is_structured=True)
+
+
+def _distribution(seen: list[Floats]) -> str:
     low, high = min(one.low for one in seen), max(one.high for one in seen)
     mean, spread = seen[0].mean, seen[0].spread
-    if low == high:  # weights as they start out, which a kernel could otherwise ignore
+    if _short(low) == _short(high):  # weights as they start out, which a kernel could otherwise ignore
         mean, spread = low, abs(low) / 10 or 1
     elif low >= 0 or high <= 0 or high - low < _SPREAD_OF_A_UNIFORM * spread or not spread:
-        return (
-            f"torch.empty({shape}).uniform_({low:.3g}, {high:.3g})"
-            if _short(low) != _short(high)
-            else (f"torch.empty({shape}).uniform_({low!r}, {high!r})")
+        return f"uniform_({low:.3g}, {high:.3g})"
+    return f"normal_({0 if abs(mean) < spread / 10 else _short(mean)}, {_short(spread)})"
+
+
+def _mask(place: Place, levels: dict[float, float], in_every_row: Sequence[float]) -> Drawing:
+    """A row that is wholly masked often has no answer. The greater level is the likelier to mean "keep"."""
+    shares = [max(share, _RAREST_IN_A_MASK) for share in levels.values()]
+    up_to = [round(total / sum(shares), 2) for total in accumulate(shares[:-1])]
+    kept = f", in_every_row={literal(max(in_every_row))}" if in_every_row else ""
+    return Drawing(f"mask({_listed(place.shape)}, {_listed(list(map(literal, levels)))}, {up_to}{kept})")
+
+
+def _integers(form: Form, place: Place, *, is_bool: bool, scatters: bool) -> Drawing:
+    rows = {row: one for row, one in enumerate(form.values_at(place)) if isinstance(one, Integers)}
+    if not rows:
+        return Drawing(
+            f"torch.zeros({_listed(place.shape)})", ("always 0, for its values could not be read",)
         )
-    mean = 0 if abs(mean) < spread / 10 else _short(mean)
-    return f"torch.empty({shape}).normal_({mean}, {_short(spread)})"
-
-
-def _integers(shape: str, seen: list[Values], high: str, most: int) -> str:
-    if not seen:
-        return f"torch.zeros({shape})"
-    low = min(one.low for one in seen)
-    is_narrow = max(one.high for one in seen) - low < _MOST_TO_SHUFFLE
-    options = {
-        "distinct": most > 1 and is_narrow and all(one.distinct for one in seen),
-        "ascending": most > 1 and all(one.ascending for one in seen),
+    seen = combined(list(rows.values()))
+    counts = [(math.prod(place.tensors[row].shape), one.readings) for row, one in rows.items()]
+    if is_bool or (seen.low, seen.high, seen.distinct) == (0, 1, False):
+        return _mask(place, {0: 1 - seen.mean, 1: seen.mean}, seen.in_every_row)
+    low, options = seen.low, {}
+    if len(seen.negatives) == 1 and seen.least_natural is not None:
+        low, options["mark"] = seen.least_natural, str((seen.low, min(_short(seen.negative_share), 0.9)))
+    span = seen.high - low + 1
+    # The logarithms of the odds against random values' having been so in every reading.
+    unique = sum(readings * count * (count - 1) / 2 / span for count, readings in counts)
+    ordered = sum(readings * math.lgamma(count + 1) for count, readings in counts)
+    found = {
+        "distinct": seen.distinct
+        and unique > 0
+        and span < _MOST_TO_SHUFFLE
+        and (scatters or unique > _BEYOND_CHANCE),
+        "offsets": seen.ascending and ordered > 0 and _are_offsets(form, rows),
     }
-    code = f"integers({shape}, {low}, {high}{''.join(f', {name}=True' for name in options if options[name])})"
-    if filler := next((one.filler for one in seen if one.filler), None):
-        code += f".masked_fill(torch.rand({shape}) < {_short(filler[1])}, {filler[0]})"
-    return code
+    found["ascending"] = seen.ascending and span > 1 and ordered > _BEYOND_CHANCE and not found["offsets"]
+    options |= {name: "True" for name in found if found[name]}
+    high = _highest(form, rows)
+    arguments = [
+        _listed(place.shape),
+        str(low),
+        high,
+        *(f"{name}={value}" for name, value in options.items()),
+    ]
+    bounds = f"always {low}" if span == 1 else f"from {low} to {high}"
+    return Drawing(f"integers({', '.join(arguments)})", (bounds, *(name for name in found if found[name])))
 
 
-def _highest(form: Form, values: Sequence[Values | None]) -> str:
+def _are_offsets(form: Form, rows: dict[int, Integers]) -> bool:
+    """They ran from 0 to the size of some axis, in every call."""
+    axes = (axis for place in form.places for axis in zip(*(one.shape for one in place.tensors), strict=True))
+    is_whole = all(one.spans_all and one.low == 0 for one in rows.values())
+    return is_whole and any(all(axis[row] == one.high for row, one in rows.items()) for axis in axes)
+
+
+def _highest(form: Form, rows: dict[int, Integers]) -> str:
     """They may be indices or offsets, so they keep below every size that they kept below in all the calls."""
-    highs = {row: one.high for row, one in enumerate(values) if one}
-    highest, bounds, is_tight = max(highs.values(), default=0), [], False
+    highest, bounds, is_tight = max(one.high for one in rows.values()), [], False
     for name, column in form.sizes.items():
-        room = min((column[row] - high for row, high in highs.items()), default=-1)
-        if room >= 0:
+        if (room := min(column[row] - one.high for row, one in rows.items())) >= 0:
             bounds.append(f"{name} - 1" if room else name)
             is_tight = is_tight or highest >= max(column) - 1
     bounds += [] if is_tight else [str(highest)]
     return bounds[0] if len(bounds) == 1 else f"min({', '.join(bounds)})"
+
+
+def _listed(items: Sequence[object]) -> str:
+    return f"[{', '.join(map(str, items))}]"
 
 
 def _short(number: float) -> float:

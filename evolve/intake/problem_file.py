@@ -3,10 +3,12 @@
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
+from string import ascii_lowercase
 
 from evolve.intake.calls import Dtype, Items, Node, leaves
-from evolve.intake.drawing import HELPERS, literal, repeat_of, tensor_code
-from evolve.intake.forms import Form
+from evolve.intake.drawing import Drawing, draw, literal
+from evolve.intake.forms import Form, Place
+from evolve.intake.helpers import HELPERS
 from evolve.intake.traffic import Pick
 from evolve.records import Range
 
@@ -39,58 +41,73 @@ def get_structured_inputs():
 '''
 
 
-def listed(forms: Sequence[Form], picks: Sequence[Pick]) -> list[dict[str, float | str]]:
-    """The entries of get_shapes."""
-    named = [{"form": _label(forms, one.form)} if len(forms) > 1 else {} for one in picks]
-    return [{**name, **one.arguments, "weight": one.weight} for name, one in zip(named, picks, strict=True)]
+class InputsCode:
+    def __init__(
+        self, names: Sequence[str], forms: Sequence[Form], picks: Sequence[Pick], *, scatters: bool
+    ) -> None:
+        self._names = names
+        self._labels = dict(zip(forms, ascii_lowercase, strict=False))
+        self._drawings = {
+            form: [
+                draw(form, one, scatters=scatters) if one.tensors else Drawing(_scalar(one))
+                for one in form.places
+            ]
+            for form in forms
+        }
+        named = [{"form": self._labels[one.form]} if len(forms) > 1 else {} for one in picks]
+        self.shapes: list[dict[str, float | str]] = [
+            {**name, **one.arguments, "weight": one.weight} for name, one in zip(named, picks, strict=True)
+        ]
+
+    @property
+    def promises(self) -> list[str]:
+        """What was guessed of the values, which kernels may rely on."""
+        pairs = (
+            pair
+            for form, drawings in self._drawings.items()
+            for pair in zip(form.places, drawings, strict=True)
+        )
+        return list(
+            dict.fromkeys(
+                f"{place.name} is {', '.join(one.promises)}" for place, one in pairs if one.promises
+            )
+        )
+
+    def text(self, ranges: Mapping[str, Range]) -> str:
+        defaults: dict[str, object] = {}
+        for entry in sorted(self.shapes, key=lambda entry: -int(entry["weight"])):
+            defaults |= {name: value for name, value in entry.items() if name not in {*defaults, "weight"}}
+        *others, last = self._labels
+        branches = [
+            f'if form == "{self._labels[form]}":\n{_indented(self._returned(form))}' for form in others
+        ]
+        code = _TEMPLATE.format(
+            parameters=", ".join(f"{name}={literal(value)}" for name, value in defaults.items()),
+            body=_indented("\n".join([*branches, self._returned(last)])),
+            shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in self.shapes))),
+            ranges=_dict({name: astuple(one)[: 2 + (one.step > 1)] for name, one in ranges.items()}),
+        )
+        if positions := sorted({position for form in self._labels for position in self._structured(form)}):
+            code += _STRUCTURED.format(positions=positions)
+        return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
+
+    def _returned(self, form: Form) -> str:
+        pieces = (one.code for one in self._drawings[form])
+        pairs = zip(self._names, form.rows[0].nodes, strict=True)
+        return (
+            "return [\n"
+            + _indented("\n".join(f"{_code(node, pieces)},  # {name}" for name, node in pairs))
+            + "\n]"
+        )
+
+    def _structured(self, form: Form) -> list[int]:
+        positions = (position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node))
+        return [at for at, one in zip(positions, self._drawings[form], strict=True) if one.is_structured]
 
 
-def inputs_code(
-    names: Sequence[str], forms: Sequence[Form], picks: Sequence[Pick], ranges: Mapping[str, Range]
-) -> str:
-    entries = listed(forms, picks)
-    defaults: dict[str, object] = {}
-    for entry in sorted(entries, key=lambda entry: -int(entry["weight"])):
-        defaults |= {name: value for name, value in entry.items() if name not in {*defaults, "weight"}}
-    branches = [
-        f'if form == "{_label(forms, form)}":\n{_indented(_returned(names, form))}' for form in forms[:-1]
-    ]
-    code = _TEMPLATE.format(
-        parameters=", ".join(f"{name}={literal(value)}" for name, value in defaults.items()),
-        body=_indented("\n".join([*branches, _returned(names, forms[-1])])),
-        shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in entries))),
-        ranges=_dict({name: astuple(one)[: 2 + (one.step > 1)] for name, one in ranges.items()}),
-    )
-    if positions := sorted({position for form in forms for position in _structured(form)}):
-        code += _STRUCTURED.format(positions=positions)
-    return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
-
-
-def _structured(form: Form) -> list[int]:
-    positions = (position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node))
-    return [at for at, place in zip(positions, form.places, strict=True) if repeat_of(form, place)]
-
-
-def _label(forms: Sequence[Form], form: Form) -> str:
-    return chr(ord("a") + forms.index(form))
-
-
-def _returned(names: Sequence[str], form: Form) -> str:
-    pieces = _leaf_code(form)
-    lines = (
-        f"{_code(node, pieces)},  # {name}" for name, node in zip(names, form.rows[0].nodes, strict=True)
-    )
-    return "return [\n" + _indented("\n".join(lines)) + "\n]"
-
-
-def _leaf_code(form: Form) -> Iterator[str]:
-    for place in form.places:
-        if place.tensors:
-            yield tensor_code(form, place)
-        elif isinstance(leaf := place.leaves[0], Dtype):
-            yield f"torch.{leaf.name}"
-        else:
-            yield place.formula or literal(leaf)
+def _scalar(place: Place) -> str:
+    leaf = place.leaves[0]
+    return f"torch.{leaf.name}" if isinstance(leaf, Dtype) else place.formula or literal(leaf)
 
 
 def _code(node: Node, pieces: Iterator[str]) -> str:

@@ -22,6 +22,7 @@ class Project:
     calls: int = 0
     shapes: list[dict[str, float | str]] = field(default_factory=list)
     ranges: dict[str, Range] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)  # about values; kernels may rely on them
     notes: list[str] = field(default_factory=list)
 
 
@@ -56,7 +57,7 @@ def _for_kernel(
             f"the kernel {kernel.name} is a Triton kernel; name the Python function that launches it"
         )
     results = _read_positions(returns)
-    recorded = calls.load(inputs, binding.positional_names(binding.signature_of(kernel, reference)))
+    recorded = calls.load(inputs, calls.positional_names(binding.signature_of(kernel, reference)))
     interface, rows = binding.bind(recorded, kernel, reference)
     parameters = ", ".join(interface.names)
     seed = kernel.as_model("ModelNew", parameters, interface.passed, results=results)
@@ -67,23 +68,22 @@ def _for_kernel(
     kept = found[:_MOST_FORMS]
     picks = traffic.pick(kept)
 
-    def problem(ranges: dict[str, Range]) -> str:
-        rest = problem_file.inputs_code(interface.names, kept, picks, ranges)
-        return reference.as_model("Model", parameters, interface.passed, rest=rest)
+    def problem(code: problem_file.InputsCode, ranges: dict[str, Range]) -> str:
+        return reference.as_model("Model", parameters, interface.passed, rest=code.text(ranges))
 
-    ranges, notes = trial.find_ranges(problem({}), picks)
+    cautious = problem_file.InputsCode(interface.names, kept, picks, scatters=True)
+    findings = trial.try_out(problem(cautious, {}), picks)
+    code = problem_file.InputsCode(interface.names, kept, picks, scatters=findings.scatters)
     if len(found) > len(kept):
-        notes.append(
-            f"The calls have {len(found)} mixes of dtypes, layouts and options; the rarest are left out."
-        )
+        findings.notes.append(f"The calls have {len(found)} forms, and the rarest are left out.")
     if backend_of(seed) == "torch":
-        notes.append(
-            "seed.py has no Triton, CUDA or C++ in it. If the kernel lies in an installed package, "
-            "name it as package.module:FUNC, so that it is brought along."
+        findings.notes.append(
+            "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
+            "name that as package.module:FUNC, so that it is brought along."
         )
-    files = _write(folder, {"problem.py": problem(ranges), "seed.py": seed})
-    shapes = problem_file.listed(kept, picks)
-    return Project(str(folder), files, sum(row.count for row in rows), shapes, ranges, notes)
+    files = _write(folder, {"problem.py": problem(code, findings.ranges), "seed.py": seed})
+    count = sum(row.count for row in rows)
+    return Project(str(folder), files, count, code.shapes, findings.ranges, code.promises, findings.notes)
 
 
 def _read_positions(returns: str | None) -> list[int]:

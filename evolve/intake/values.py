@@ -1,5 +1,7 @@
 """What a tensor's values are like: enough to draw others of their kind, and too little to give them away."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -8,24 +10,38 @@ import torch
 _SAMPLE = 1 << 16
 _MOST_LEVELS = 3
 _FEWEST_FOR_LEVELS = 16
-_GARBAGE = 1e15  # what `torch.empty` may hold
-
+_GARBAGE = 1e9  # what `torch.empty` may hold
 
 Repeat = Literal["halves", "pairs"]  # along the last axis, as in the two kinds of rotary table
 
 
-class Values(msgspec.Struct, frozen=True):
-    low: int | float
-    high: int | float
-    mean: float = 0.0
-    spread: float = 0.0
-    levels: tuple[tuple[float, float], ...] = ()  # of a mask of floats: each value, with its share
-    repeat: Repeat | None = None
-    ascending: bool = False
-    distinct: bool = False
-    filler: tuple[int, float] | None = (
-        None  # a lone negative integer, such as an ignored label, with its share
-    )
+class Floats(msgspec.Struct, frozen=True, tag=True):
+    low: float
+    high: float
+    mean: float
+    spread: float
+    repeat: Repeat | None
+    levels: tuple[tuple[float, float], ...]  # of a mask: each value, with its share
+    in_every_row: tuple[float, ...]  # of a mask or a constant
+
+
+class Integers(msgspec.Struct, frozen=True, tag=True):
+    """Of bools too. Positions and lengths change from call to call, so these are read in many."""
+
+    low: int
+    high: int
+    readings: int
+    mean: float
+    ascending: bool
+    distinct: bool
+    spans_all: bool  # each reading ran from `low` to `high`
+    negatives: tuple[int, ...]  # two at most; a lone one is a mark, such as an ignored label
+    negative_share: float
+    least_natural: int | None
+    in_every_row: tuple[int, ...]  # of 0 and 1
+
+
+Values = Floats | Integers
 
 
 def summarise(tensor: torch.Tensor) -> Values | None:
@@ -33,44 +49,84 @@ def summarise(tensor: torch.Tensor) -> Values | None:
     is_capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
     if tensor.is_meta or tensor.is_complex() or is_capturing or not tensor.numel():
         return None
-    flat = tensor.detach().reshape(-1)
-    sample = flat[:: len(flat) // _SAMPLE | 1].cpu()  # an odd step does not keep to a few columns
-    if tensor.is_floating_point():
-        return _of_floats(sample.double(), _repeat(tensor))
-    return _of_integers(flat.cpu().long() if len(flat) <= _SAMPLE << 6 else sample.long())
+    with suppress(RuntimeError):  # under vmap, for one
+        tensor = torch.atleast_1d(tensor.detach())
+        return _of_floats(tensor) if tensor.is_floating_point() else _of_integers(tensor)
+    return None
+
+
+def combined(parts: Sequence[Integers]) -> Integers:
+    readings = sum(one.readings for one in parts)
+    return Integers(
+        low=min(one.low for one in parts),
+        high=max(one.high for one in parts),
+        readings=readings,
+        mean=sum(one.mean * one.readings for one in parts) / readings,
+        ascending=all(one.ascending for one in parts),
+        distinct=all(one.distinct for one in parts),
+        spans_all=all(one.spans_all for one in parts) and len({(one.low, one.high) for one in parts}) == 1,
+        negatives=tuple(sorted({value for one in parts for value in one.negatives})[:2]),
+        negative_share=sum(one.negative_share * one.readings for one in parts) / readings,
+        least_natural=min(
+            (one.least_natural for one in parts if one.least_natural is not None), default=None
+        ),
+        in_every_row=tuple(value for value in (0, 1) if all(value in one.in_every_row for one in parts)),
+    )
+
+
+def _of_floats(tensor: torch.Tensor) -> Floats | None:
+    tensor = tensor.half() if tensor.itemsize == 1 else tensor
+    values = _sample(tensor, _SAMPLE).double()
+    levels, counts = values.unique(return_counts=True)
+    is_extreme = bool((values.abs() >= _GARBAGE).any())
+    is_mask = 1 < len(levels) <= _MOST_LEVELS and (len(values) >= _FEWEST_FOR_LEVELS or is_extreme)
+    if values.isnan().any() or (is_extreme and not is_mask):
+        return None
+    few = levels.tolist() if is_mask or len(levels) == 1 else []
+    return Floats(
+        low=float(levels[0]),
+        high=float(levels[-1]),
+        mean=float(values.mean()),
+        spread=float(values.std(correction=0)),
+        repeat=_repeat(tensor),
+        levels=tuple(zip(few, (counts / len(values)).tolist(), strict=True)) if is_mask else (),
+        in_every_row=tuple(level for level in few if _is_in_every_row(level, tensor)),
+    )
+
+
+def _of_integers(tensor: torch.Tensor) -> Integers:
+    values = _sample(tensor, _SAMPLE << 4).long()
+    naturals, negatives = values[values >= 0], values[values < 0].unique()
+    in_order = naturals if len(negatives) == 1 else values
+    return Integers(
+        low=int(values.min()),
+        high=int(values.max()),
+        readings=1,
+        mean=float(values.double().mean()),
+        ascending=bool((in_order[1:] >= in_order[:-1]).all()),
+        distinct=len(in_order.unique()) == len(in_order),
+        spans_all=True,
+        negatives=tuple(negatives[:2].tolist()),
+        negative_share=1 - len(naturals) / len(values),
+        least_natural=int(naturals.min()) if len(naturals) else None,
+        in_every_row=tuple(
+            value for value in (0, 1) if values.max() <= 1 and _is_in_every_row(value, tensor)
+        ),
+    )
+
+
+def _sample(tensor: torch.Tensor, size: int) -> torch.Tensor:
+    flat = tensor.reshape(-1)
+    return flat[:: len(flat) // size | 1].cpu()  # an odd step does not keep to a few columns
+
+
+def _is_in_every_row(value: float, tensor: torch.Tensor) -> bool:
+    return bool((tensor == value).any(dim=-1).all())
 
 
 def _repeat(tensor: torch.Tensor) -> Repeat | None:
-    if not tensor.ndim or tensor.shape[-1] < 4 or tensor.shape[-1] % 2 or tensor.itemsize == 1:
+    if tensor.shape[-1] < 4 or tensor.shape[-1] % 2:
         return None
     if torch.equal(*tensor.chunk(2, dim=-1)):
         return "halves"
     return "pairs" if torch.equal(tensor[..., ::2], tensor[..., 1::2]) else None
-
-
-def _of_floats(values: torch.Tensor, repeat: Repeat | None) -> Values | None:
-    if values.isnan().any():
-        return None
-    levels, counts = values.unique(return_counts=True)
-    is_extreme = ~(values.abs() < _GARBAGE)
-    if 1 < len(levels) <= _MOST_LEVELS and (len(values) >= _FEWEST_FOR_LEVELS or is_extreme.any()):
-        shares = (counts / len(values)).tolist()
-        return Values(0.0, 0.0, levels=tuple(zip(levels.tolist(), shares, strict=True)))
-    if is_extreme.any():
-        return None
-    mean, spread = float(values.mean()), float(values.std(correction=0))
-    return Values(float(levels[0]), float(levels[-1]), mean, spread, repeat=repeat)
-
-
-def _of_integers(values: torch.Tensor) -> Values:
-    mean, filler, negative = float(values.double().mean()), None, values < 0
-    if negative.any() and not negative.all() and len(values[negative].unique()) == 1:
-        filler, values = (int(values.min()), float(negative.double().mean())), values[~negative]
-    return Values(
-        int(values.min()),
-        int(values.max()),
-        mean,
-        ascending=bool((values[1:] >= values[:-1]).all()),
-        distinct=len(values.unique()) == len(values),
-        filler=filler,
-    )

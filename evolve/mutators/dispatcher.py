@@ -3,13 +3,16 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
+from evolve.errors import UsageError
 from evolve.mutators.blocks import fixed_lines
 from evolve.records import Shape
 
 _LONGEST = 60_000  # characters; a dispatcher may become part of the next one
+# Its attributes are private to the class, for the kernel that it extends may be a dispatcher too.
 _CLASS = '''\
 import torch
 {imports}
@@ -20,14 +23,14 @@ class ModelNew(Kernel0):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.other_kernels = torch.nn.ModuleList([{others}])
-        self.has_shared_weights = False
+        self.__others = torch.nn.ModuleList([{others}])
+        self.__has_shared_weights = False
 
     def forward(self, *inputs):
-        if not self.has_shared_weights:
-            for kernel in self.other_kernels:
+        if not self.__has_shared_weights:
+            for kernel in self.__others:
                 kernel.load_state_dict(self.state_dict(), strict=False)
-            self.has_shared_weights = True
+            self.__has_shared_weights = True
 {branches}
 '''
 
@@ -51,7 +54,9 @@ def write_dispatcher(sources: Sequence[str], choices: Sequence[int], shapes: Seq
         others=", ".join(f"Kernel{n}(*arguments)" for n in range(1, len(sources))),
         branches=textwrap.indent(branches, " " * 8),
     )
-    return merge(main, {f"kernel{n}": source for n, source in enumerate(sources)})
+    with suppress(UsageError):  # not all that Python runs can be merged
+        return merge(main, {f"kernel{n}": source for n, source in enumerate(sources)})
+    return None
 
 
 def _branches(routes: list[_Route]) -> str:
@@ -59,7 +64,7 @@ def _branches(routes: list[_Route]) -> str:
     splits = [split for trait in routes[0].shape.traits for split in _splits(trait, routes)]
     if len({route.kernel for route in routes}) == 1 or not splits:
         kernel = max(routes, key=lambda route: route.shape.weight * route.shape.eager_us).kernel
-        return f"return {f'self.other_kernels[{kernel - 1}]' if kernel else 'super()'}.forward(*inputs)"
+        return f"return {f'self.__others[{kernel - 1}]' if kernel else 'super()'}.forward(*inputs)"
     test, yes = min(splits, key=lambda split: _kernels_left(routes, split[1]))
     no = [route for route in routes if route not in yes]
     return f"if {test}:\n{textwrap.indent(_branches(yes), ' ' * 4)}\n{_branches(no)}"

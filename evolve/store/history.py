@@ -196,9 +196,13 @@ class History:
         return self.time_us(seed.id) if (seed := self.seed()) else None
 
     def gain(self) -> Gain | None:
-        """Of the best over the seed."""
-        best, seed = (one and self.verdict(one.id) for one in (self.best(), self.seed()))
-        return gain_over(seed, best, self.bench) if best and seed else None
+        """Of the best over the seed: as they were timed turn about, if they were, for machines drift."""
+        if not ((best := self.best()) and (seed := self.seed())):
+            return None
+        ours, theirs = (self.verdicts[self.bench.key][one.id] for one in (best, seed))
+        return gain_over(
+            ours.seed_timings if ours.seed == seed.id else theirs.timings, ours.timings, self.bench
+        )
 
     def elites(self, bench: str) -> list[Candidate]:
         """The fastest few confirmed structures of each island on a bench, fastest first."""

@@ -51,6 +51,8 @@ def test_triton_is_checked_in_the_interpreter_and_given_no_time(judge):
     verdict = accepted(judge.evaluate(TRITON))
     assert (verdict.time_us, verdict.confirmed) == (None, False)
     assert "are wrong" in rejection(judge.evaluate(TRITON.replace("2 * x", "3 * x")))
+    tuned = "@triton.autotune([triton.Config({'BLOCK': size}) for size in (1024, 2048)], ['n'])\n@triton.jit"
+    accepted(judge.evaluate(TRITON.replace("@triton.jit", tuned).replace(", BLOCK=1024", "")))
 
 
 @pytest.mark.skipif(not (_cubin.nvcc() or _cubin.nvrtc_version()), reason="needs a CUDA compiler")

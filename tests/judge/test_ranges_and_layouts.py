@@ -3,7 +3,11 @@
 import re
 
 import pytest
+import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
+
+from evolve.fitness.judge.reference import Reference
+from evolve.fitness.problem import LoadedProblem
 
 PROBLEM = problem(
     "x.mul_(gain)\nreturn (x * table).to(dtype)",
@@ -63,3 +67,32 @@ def test_every_call_has_the_problems_layout_and_structure_and_a_winner_meets_man
 @pytest.mark.parametrize(("forward", "expected"), WRONG.values(), ids=WRONG)
 def test_a_kernel_is_rejected_that_is_wrong_only(judge, forward, expected):
     assert re.search(expected, rejection(judge.evaluate(candidate(forward))))
+
+
+@pytest.mark.gpu
+def test_a_write_in_place_on_a_stream_that_is_not_joined_is_caught():
+    forward = """
+        self.side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.side):
+            torch.cuda._sleep(2_000_000)
+            x.mul_(2)
+    """
+    with open_judge(problem("x.mul_(2)", "torch.randn(4096)"), "cuda") as judge:
+        assert "input[0]" in rejection(
+            judge.evaluate(kernel(forward, init="self.side = torch.cuda.Stream()"))
+        )
+
+
+def test_gaps_count_as_memory_but_not_as_traffic_and_8_bit_floats_are_judged(tmp_path):
+    inputs = "torch.randn(4, 2048)[:, :32], torch.randn(32).to(torch.float8_e4m3fn)"
+    source = problem("return (x * w.float()).to(torch.float8_e5m2)", inputs, arguments="x, w")
+    loaded = LoadedProblem(source, tmp_path, torch.device("cpu"))
+    reference = Reference(loaded, loaded.shapes[0], "strict", spare_bytes=0)
+    assert reference.bytes > 3 * 2048 * 4
+    assert reference.bytes_moved == 128 * 4 + 32 + 128
+    assert len(reference.stability + reference.edges) > 5
+    for case in map(reference.case, reference.stability + reference.edges):
+        answer = case.model(*case.inputs)
+        assert case.expected["output"].compare(answer).fault is None
+    case = reference.case(reference.smoke)
+    assert case.expected["output"].compare(case.model(1.2 * case.inputs[0], case.inputs[1])).fault

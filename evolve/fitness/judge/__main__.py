@@ -74,7 +74,7 @@ class Server:
     def _passes(self, source: str, setting: Precision) -> bool:
         """Under another precision. Its flags are the whole process's, so nothing else may be under way."""
         settings = self._settings.model_copy(update={"precision": setting})
-        with precision.restored(), suppress(UsageError):
+        with precision.set_aside(), suppress(UsageError):
             return Examiner(self._subject.source, settings, self._device, self._spawner).evaluate(source).ok
         return False
 

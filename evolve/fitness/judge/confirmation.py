@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from statistics import median
 
 from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import feedback, statistics
@@ -14,6 +13,7 @@ from evolve.fitness.judge.stages import Rejection, stage
 from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.records import Bench, Stage, Verdict
+from evolve.source import fingerprint
 from evolve.standing import too_slow
 
 # Two processes that run the same kernel differ by up to this share, which no number of calls averages out.
@@ -85,9 +85,13 @@ class Confirmation:
                 claimed, verdict = verdict, self._audited(verdict, ours, contestant)
                 # A false clock would win every later duel too, so it may lead only where there is no other.
                 won = won and (verdict is claimed or rival is None)
+        if seed and theirs:
+            beside = feedback.with_samples(verdict, theirs[seed.source], self._bench).timings
+            verdict = replace(verdict, seed=fingerprint(seed.source), seed_timings=beside)
         if seed:
-            beside = [median(one.time_us for one in calls) for calls in theirs.get(seed.source, ())]
-            verdict = feedback.against_seed(verdict, beside or seed.times_us)
+            verdict = feedback.against_seed(
+                verdict, [one.time_us for one in verdict.seed_timings] or seed.times_us
+            )
         if _beats_roofline(verdict):
             verdict = _noted(verdict, "faster than the measured roofline, also by the judge's own clock")
         return replace(verdict, confirmed=won and not too_slow(verdict, self._max_slowdown))

@@ -15,7 +15,7 @@ from evolve.fitness.judge import burst
 from evolve.fitness.judge.layout import BAND_BYTES, Call, Layout
 from evolve.fitness.judge.oracle import identical
 from evolve.fitness.judge.reference import Case, Reference
-from evolve.fitness.judge.remote import Failure, Worker
+from evolve.fitness.judge.remote import BUILD_SECONDS, Failure, Worker
 from evolve.fitness.wire import Message
 from evolve.source import backend_of
 
@@ -60,6 +60,9 @@ class Contestant:
         """The first calls with new weights may repack them, autotune or capture a graph."""
         return self._model is model and self._calls >= _CALLS_TO_WARM
 
+    def renew_time_to_build(self) -> None:
+        self._worker.build_seconds_left = BUILD_SECONDS
+
     def load(self, source: str) -> None:
         self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
 
@@ -88,6 +91,7 @@ class Contestant:
         """The outputs of the last kept call must still be right."""
         label = "an earlier output, after the next call (each call must return new tensors)"
         with self._prepared(reference, case, label) as call:
+            call.copies = {}  # no call is made, so nothing is overwritten
             self._verify_outputs(
                 call, self._worker.ask({"do": "recall", "outputs": call.outputs}, self._timeout)
             )
@@ -108,7 +112,6 @@ class Contestant:
                 raise Failure("the worker's answer is malformed")
             for call, delivered in zip([] if idle else calls, answers, strict=False):
                 self._verify_outputs(call, delivered)
-                self._verify_overwritten(call)
             if not identical(seen, spots):
                 raise Failure("outputs were still being written after the worker called them done")
         return elapsed_us
@@ -157,7 +160,6 @@ class Contestant:
 
     def _verify(self, call: Call, answer: Message) -> None:
         self._verify_outputs(call, answer)
-        self._verify_overwritten(call)
         memory = self._arena.memory
         for path, (slot, original) in call.input_slots.items():
             if path in call.case.expected:
@@ -171,11 +173,6 @@ class Contestant:
             if torch.cat(bands).min() != POISON:
                 raise Failure(f"wrote out of bounds, beside {path}")
 
-    def _verify_overwritten(self, call: Call) -> None:
-        for path, (slot, _) in call.input_slots.items():
-            if path in call.case.expected:
-                self._compare(call.case, path, self._arena.tensor(slot))
-
     def _verify_outputs(self, call: Call, answer: Any) -> None:
         delivered = {path: self._arena.tensor(slot) for path, slot in call.outputs.items()}
         wanted = {path: trees.describe(tensor) for path, tensor in delivered.items()}
@@ -183,6 +180,11 @@ class Contestant:
             raise Failure(f"returns {_listed(claimed):.500}, but PyTorch returns {_listed(wanted)}")
         for path, tensor in delivered.items():
             self._compare(call.case, path, tensor)
+        for path, slots in call.copies.items():
+            in_place, copy = map(self._arena.tensor, slots)
+            self._compare(call.case, path, copy)
+            if not identical(in_place, copy):
+                raise Failure(f"{path} was still being written after the call")
 
     def _compare(self, case: Case, path: str, tensor: torch.Tensor) -> None:
         fault, used = case.expected[path].compare(tensor)

@@ -72,7 +72,7 @@ class Examiner:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
             verdict = rejection.verdict
-            if "InterpreterError" in str(rejection):
+            if verdict.stage is Stage.SMOKE and "InterpreterError" in str(rejection):
                 note = "Triton's interpreter lacks parts of the language, such as libdevice; a GPU may differ"
                 verdict = replace(verdict, notes=(note,))
         notes = dict.fromkeys(note for reference in self._references for note in reference.notes)
@@ -118,7 +118,7 @@ class Examiner:
         probes = self._prober.sample(contestant)
         if not self._gpu and backend_of(source) == "triton":
             probes += self._prober.sweep(contestant, source)  # with no time, it will never be confirmed
-            note = "checked in Triton's interpreter; timing it needs a GPU"
+            note = "checked in Triton's interpreter, with an autotuner's first choice; timing it needs a GPU"
             return Verdict(ok=True, notes=(note,), tolerance_used=contestant.tolerance_used, probes=probes)
         with stage(Stage.TIMING):
             samples = [timer.screen(contestant) for timer in self._timers]
@@ -129,7 +129,10 @@ class Examiner:
             timing.time_us * shape.weight
             for timing, shape in zip(verdict.timings, self.bench.shapes, strict=True)
         ]
-        verdict = feedback.with_profile(verdict, contestant, self._timers[costs.index(max(costs))].reference)
+        costliest = self._timers[costs.index(max(costs))]
+        with stage(Stage.TIMING):
+            costliest.warm([contestant])
+        verdict = feedback.with_profile(verdict, contestant, costliest.reference)
         if (share := verdict.own_share or 0) < (least := self._settings.min_own_share):
             raise Rejection(
                 Stage.TIMING, f"{share:.0%} of its time is in its own kernels, but {least:.0%} must be"

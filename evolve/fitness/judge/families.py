@@ -37,9 +37,14 @@ OWN = Family("the problem's inputs")
 SIGNED = Family("signed inputs", lambda x, generator: _normal(x, generator) * _rms(x))
 
 
+def is_variable(tensor: torch.Tensor) -> bool:
+    """8-bit floats are quantised values, which PyTorch can hardly compute with."""
+    return tensor.is_floating_point() and tensor.itemsize > 1
+
+
 def is_continuous(tensor: torch.Tensor) -> bool:
     """Floats that are all whole numbers are masks or labels, and other values would mean nothing."""
-    return tensor.is_floating_point() and not torch.equal(tensor, tensor.round())
+    return is_variable(tensor) and not torch.equal(tensor, tensor.round())
 
 
 def stresses(eps: float) -> list[list[Family]]:
@@ -73,7 +78,7 @@ def timing_forms(rng: random.Random) -> list[Family]:
 
 def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Each value moved by one ulp, up or down."""
-    if not tensor.is_floating_point():
+    if not is_variable(tensor):
         return tensor
     away = _normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
     moved = torch.nextafter(tensor, away)
@@ -82,7 +87,7 @@ def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch.Tensor:
     """In float64, each value moved by about an ulp, so that no two are equal."""
-    if not tensor.is_floating_point():
+    if not is_variable(tensor):
         return tensor
     info, wide = torch.finfo(tensor.dtype), tensor.double()
     ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps)

@@ -58,9 +58,13 @@ class Call:
         self.inputs = layout.encode(case.inputs)
         self.inputs_end = layout.size
         self.input_slots = dict(zip(trees.tensors(case.inputs, "input"), layout.placed[first:], strict=True))
-        returned = {path: one for path, one in case.expected.items() if path not in self.input_slots}
-        self.outputs = {path: layout.reserve(blank(expected)) for path, expected in returned.items()}
+        slots = {path: layout.reserve(blank(expected)) for path, expected in case.expected.items()}
+        self.outputs = {path: slot for path, slot in slots.items() if path not in self.input_slots}
+        # An overwritten input is copied out like an output, so that work which comes late is missing from it.
+        self.copies = {
+            path: (self.input_slots[path][0], slots[path]) for path in slots if path in self.input_slots
+        }
 
     @property
     def message(self) -> Message:
-        return {"inputs": self.inputs, "outputs": self.outputs}
+        return {"inputs": self.inputs, "outputs": self.outputs, "copies": list(self.copies.values())}

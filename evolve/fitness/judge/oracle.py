@@ -53,7 +53,7 @@ class Oracle:
         """Computed in float64. It is kept in float32 unless the output is float64, to halve its memory."""
         answer = self._in_float64(trees.map_tensors(_to_double, inputs), dtypes)
         return {
-            path: one.to(torch.promote_types(dtypes[path], torch.float32)) if one.is_floating_point() else one
+            path: one.to(max(dtypes[path], torch.float32, key=_size)) if one.is_floating_point() else one
             for path, one in answer.items()
         }
 
@@ -92,6 +92,10 @@ def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
     if not any(number % 8 for number in (len(a), len(b), a.storage_offset(), b.storage_offset())):
         a, b = a.view(torch.int64), b.view(torch.int64)
     return len(a) == len(b) and all(torch.equal(*pair) for pair in chunks(a, b))
+
+
+def _size(dtype: torch.dtype) -> int:
+    return dtype.itemsize
 
 
 def _to_double(tensor: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,7 @@ from evolve.fitness.judge.remote import Failure
 from evolve.fitness.judge.stages import stage
 from evolve.fitness.problem import FILE_NAME
 from evolve.fitness.shapes import Ranges, ShapeSpec
-from evolve.records import Stage
+from evolve.records import UNLISTED, Stage
 
 _TRAPS_KEPT = 4
 _SWEEP_SECONDS = 30
@@ -66,10 +66,12 @@ class Prober:
             raise
         except Exception:  # noqa: BLE001 - a problem file may raise anything
             return False
+        contestant.renew_time_to_build()  # a kernel may be compiled anew for each size
         with stage(Stage.SHAPES):
             try:
                 _call(contestant, reference)
-            except Failure:
+            except Failure as failure:
+                failure.args = (f"{UNLISTED}: {failure}",)
                 if shape not in self._traps:
                     self._traps.append(shape)
                 raise

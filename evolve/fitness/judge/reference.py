@@ -15,7 +15,7 @@ from evolve.fitness.arena import Slot
 from evolve.fitness.judge import description, families, hardware
 from evolve.fitness.judge.families import EDGES, OWN, SIGNED, Family
 from evolve.fitness.judge.oracle import Answer, Oracle
-from evolve.fitness.judge.tolerance import Close, Errors, Exact, Expected, fault_in, is_finite
+from evolve.fitness.judge.tolerance import Close, Errors, Exact, Expected, fault_in, is_finite, widened
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.shapes import ShapeSpec
 from evolve.records import Precision
@@ -119,11 +119,14 @@ class Reference:
         self.signature = description.signature(inputs, [answer[path] for path in answer if path not in given])
         self.traits = description.traits(inputs)
         self.overwrites = tuple(path for path in answer if path in given)
-        self.bytes = sum(one.nbytes for one in [*tensors, *weights.named(self.model).values(), *results])
-        read = [*tensors, *weights.named(self.model).values()]
-        self.bytes_moved = written + sum(min(one.nbytes, Slot.like(one, 0).size) for one in read)
+        # Gaps make a tensor take more memory than its elements, and repeats less.
+        read = [
+            (one.nbytes, Slot.like(one, 0).size) for one in [*tensors, *weights.named(self.model).values()]
+        ]
+        self.bytes = sum(map(max, read)) + sum(one.nbytes for one in results)
+        self.bytes_moved = sum(map(min, read)) + written
         self.output_bytes = sum(one.nbytes for one in results)
-        self.float_dtypes = [one.dtype for one in tensors if one.is_floating_point()]
+        self.float_dtypes = [one.dtype for one in tensors if families.is_variable(one)]
         self._dtypes = {path: one.dtype for path, one in answer.items()}
         self._nan_is_usual = any(not is_finite(one) and one.isnan().any() for one in results)
         self._inputs_are_finite = all(map(is_finite, tensors))
@@ -276,7 +279,7 @@ class Reference:
         if self._inputs_are_finite and not all(map(is_finite, trees.tensors(inputs, "").values())):
             return False
         return all(
-            torch.equal(truth[path].isfinite(), one.isfinite())
+            torch.equal(widened(truth[path]).isfinite(), widened(one).isfinite())
             and (self._nan_is_usual or not one.isnan().any())
             for path, one in eager.items()
             if not (is_finite(one) and is_finite(truth[path]))

@@ -70,7 +70,7 @@ class Worker:
     def __init__(self, spawner: Spawner, folder: Path, turn: Turn) -> None:
         self._spawner = spawner
         self._turn = turn
-        self._build_seconds_left = BUILD_SECONDS
+        self.build_seconds_left = BUILD_SECONDS
         self._last_words = b""
         ours, theirs = socket.socketpair()
         errors_in, errors_out = os.pipe()
@@ -129,8 +129,8 @@ class Worker:
     def _receive_from_build(self) -> Message:
         began = time.monotonic()
         overdue = Failure(f"still building after {BUILD_SECONDS:g} s", in_build=True)
-        message = self._receive(self._build_seconds_left, overdue)
-        self._build_seconds_left -= time.monotonic() - began
+        message = self._receive(self.build_seconds_left, overdue)
+        self.build_seconds_left -= time.monotonic() - began
         return message
 
     def _receive(self, seconds: float, overdue: Failure) -> Message:

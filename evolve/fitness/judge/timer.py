@@ -40,13 +40,13 @@ class Timer:
         self._overhead_us = median(eager.burst(cases, idle=True) for _ in range(5))
 
     def screen(self, contestant: Contestant, calls: int = _SCREEN_CALLS) -> list[Sample]:
-        self._warm([contestant])
+        self.warm([contestant])
         cases = (self.reference.screening_case(number % _SCREEN_CALLS) for number in _within_time(calls))
         return list(map(partial(contestant.call, self.reference), cases))  # holds one case at a time
 
     def confirm(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
         """Turn about, on new inputs. Hard cases are slipped in, for a kernel that is careful at first."""
-        self._warm(contestants)
+        self.warm(contestants)
         hard = self.reference.stability[1:] + self.reference.edges
         slipped_in = dict(zip(self._rng.sample(range(_CONFIRM_CALLS), len(hard)), hard, strict=True))
         rounds: list[list[Sample]] = []
@@ -58,7 +58,7 @@ class Timer:
 
     def audit(self, contestant: Contestant, claimed_us: float, turn: Turn) -> float | None:
         """The time of a call by the judge's clock, if that refutes the claim."""
-        self._warm([contestant])
+        self.warm([contestant])
         per_call_us = self._slack[0] * claimed_us + _GAP_US
         allowed_us = per_call_us * self._burst_calls + self._slack[1] * self._overhead_us
         bursts = []
@@ -71,7 +71,7 @@ class Timer:
                     return None
         return (min(bursts) - self._overhead_us) / self._burst_calls
 
-    def _warm(self, contestants: Sequence[Contestant]) -> None:
+    def warm(self, contestants: Sequence[Contestant]) -> None:
         for contestant in contestants:
             while not contestant.is_warm(self.reference.stability[0].oracle.model):
                 contestant.call(self.reference, self.reference.case(self.reference.stability[0]))

@@ -14,6 +14,7 @@ from evolve.records import Precision
 _TIMES_EAGER = 4
 _FULL_SLACK = (32, 256)  # of the rms and of the largest error, in units of eps
 _HALF_SLACK = (1, 4)
+_BYTE_SLACK = (1 / 8, 1)  # a few values may round the other way
 _WHOLLY_WRONG = 1e9  # times the limit; JSON has no NaN
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
 
@@ -61,28 +62,29 @@ class Close:
     @classmethod
     def around(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
         """Still without limits."""
+        dtype, truth, eager = eager.dtype, widened(truth), widened(eager)
         finite = is_finite(eager) and is_finite(truth)
         if not finite:
             truth = torch.where(eager.isfinite() & truth.isfinite(), truth, eager)
-        scale = max(_rms(truth, finite), torch.finfo(eager.dtype).tiny)
-        return cls(truth.contiguous(), eager.dtype, finite, scale, Errors(0, 0))
+        scale = max(_rms(truth, finite), torch.finfo(dtype).tiny)
+        return cls(truth.contiguous(), dtype, finite, scale, Errors(0, 0))
 
     @classmethod
     def like_kernelbench(cls, eager: torch.Tensor) -> Self:
         """With a scale of 1, the bound on the largest error is `allclose` with rtol = atol."""
         limits = Errors(math.inf, 1e-2 if eager.itemsize < 4 else 1e-4)
-        return cls(eager.contiguous(), eager.dtype, is_finite(eager), 1.0, limits)
+        return cls(widened(eager).contiguous(), eager.dtype, is_finite(eager), 1.0, limits)
 
     def limited_by(self, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision) -> Self:
         """`nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these."""
         lowered = precision != "strict" and self.dtype == torch.float32
         eps = torch.finfo(torch.float16 if lowered else self.dtype).eps
-        slack = _HALF_SLACK if lowered or eager.itemsize < 4 else _FULL_SLACK
-        pairs = zip(self._errors(eager, nudged), slack, strict=True)
+        slack = {1: _BYTE_SLACK, 2: _HALF_SLACK}.get(2 if lowered else eager.itemsize, _FULL_SLACK)
+        pairs = zip(self._errors(widened(eager), nudged), slack, strict=True)
         return replace(self, limits=Errors(*(_TIMES_EAGER * error + units * eps for error, units in pairs)))
 
     def compare(self, output: torch.Tensor) -> Finding:
-        errors = self._errors(output)
+        errors = self._errors(output := widened(output))
         used = max(errors.largest / self.limits.largest, errors.rms / self.limits.rms)
         if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
             return Finding(None, used)
@@ -141,11 +143,16 @@ def fault_in(output: torch.Tensor, expected: Expected) -> str | None:
     return expected.compare(output).fault
 
 
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch has few operators for 8-bit floats."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def is_finite(tensor: torch.Tensor) -> bool:
     return (
         not tensor.is_floating_point()
         or not tensor.numel()
-        or bool(torch.stack(tensor.aminmax()).isfinite().all())
+        or bool(torch.stack(widened(tensor).aminmax()).isfinite().all())
     )
 
 

@@ -1,6 +1,6 @@
 """A worker: holds one candidate, and does what the judge asks with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from evolve.records import Backend, Precision
 
 FILE_NAME = "candidate.py"
 Slots = dict[str, list[Any]]
+Copies = Sequence[Sequence[list[Any]]]  # for each overwritten input: its slot, and one to copy it to
 
 
 def serve(judge: Channel, folder: Path) -> None:
@@ -68,6 +69,12 @@ class Session:
             from triton.runtime import driver
 
             driver.active.get_current_target()  # builds Triton's own helpers, before our turn
+        elif backend == "triton":
+            from triton.runtime import Autotuner
+
+            Autotuner._bench = lambda *_, **__: [
+                0.0
+            ]  # the interpreter has no clock, so the first choice wins
         self._candidate = modules.load(source, self._folder / FILE_NAME).ModelNew
 
     def construct(self, shape: int, sizes: dict[str, int], values: Slots, learned: list[str]) -> Message:
@@ -95,13 +102,13 @@ class Session:
             if is_build_error(error):
                 raise
 
-    def call(self, inputs: Message, span: int, outputs: Slots, keep: bool) -> Message:
+    def call(self, inputs: Message, span: int, outputs: Slots, copies: Copies, keep: bool) -> Message:
         """Run the model on inputs that lie in the arena's first `span` bytes. Every call is timed."""
         found = trees.outputs(
             self._stopwatch.run(self._bind(inputs), self._arena.memory[:span]), self._device
         )
         # No wait comes first, so work that was left on another stream or thread is caught unfinished.
-        answer = self._deliver(found, outputs)
+        answer = self._deliver(found, outputs, copies)
         if keep:
             self._kept = {path: one.clone() if self._arena.holds(one) else one for path, one in found.items()}
         else:
@@ -109,12 +116,12 @@ class Session:
         synchronize(self._device)
         return answer | self._stopwatch.read()
 
-    def call_guarded(self, inputs: Message, outputs: Slots) -> Message:
+    def call_guarded(self, inputs: Message, outputs: Slots, copies: Copies) -> Message:
         run = self._bind(inputs)
         self._release_memory()
         with GuardBands() as bands:
             result = run()
-        answer = self._deliver(trees.outputs(result, self._device), outputs)
+        answer = self._deliver(trees.outputs(result, self._device), outputs, copies)
         synchronize(self._device)
         breach = bands.breach()
         del result, bands
@@ -137,7 +144,10 @@ class Session:
         ]
         if self._gpu:
             gpu_memory.hold_stream_until_set(self._arena.go)
-        answers = [self._deliver(run(), call["outputs"]) for run, call in zip(runs, calls, strict=True)]
+        answers = [
+            self._deliver(run(), call["outputs"], call["copies"])
+            for run, call in zip(runs, calls, strict=True)
+        ]
         self._arena.done.fill_(1)
         self._judge.send({"notice": "queued"})
         synchronize(self._device)
@@ -176,7 +186,9 @@ class Session:
                 return {key: self._decode(item) for key, item in value}
         return value
 
-    def _deliver(self, found: dict[str, torch.Tensor], slots: Slots) -> Message:
+    def _deliver(self, found: dict[str, torch.Tensor], slots: Slots, copies: Copies = ()) -> Message:
+        for source, copy in copies:
+            self._arena.tensor(Slot(*copy)).copy_(self._arena.tensor(Slot(*source)))
         for path in found.keys() & slots.keys():
             target = self._arena.tensor(Slot(*slots[path]))
             if trees.describe(target) == trees.describe(found[path]):
