@@ -96,3 +96,12 @@ def test_gaps_count_as_memory_but_not_as_traffic_and_8_bit_floats_are_judged(tmp
         assert case.expected["output"].compare(answer).fault is None
     case = reference.case(reference.smoke)
     assert case.expected["output"].compare(case.model(1.2 * case.inputs[0], case.inputs[1])).fault
+
+
+@pytest.mark.parametrize(
+    ("forward", "overwrites"),
+    [("x.relu_()", ("input[0]",)), ("x.data.add_(1)", ("input[0]",)), ("return 2 * x.unsqueeze_(0)", ())],
+)
+def test_a_write_is_found_even_where_it_changes_no_value(tmp_path, forward, overwrites):
+    loaded = LoadedProblem(problem(forward, "torch.rand(64)"), tmp_path, torch.device("cpu"))
+    assert Reference(loaded, loaded.shapes[0], "strict", spare_bytes=0).overwrites == overwrites

@@ -43,10 +43,7 @@ class Oracle:
         given = trees.map_tensors(torch.clone, inputs)
         result = precision.run_eager(self.model, given, self._precision, self._device)
         before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
-        # A write may happen to change nothing, and one through `.data` is not counted as a version.
-        overwritten = {
-            path: one for path, one in after.items() if one._version or not identical(one, before[path])
-        }
+        overwritten = {path: one for path, one in after.items() if _was_written(one, before[path])}
         return trees.outputs(result, self._device) | overwritten, after
 
     def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype]) -> Answer:
@@ -82,6 +79,11 @@ class Oracle:
         finally:
             torch.set_default_dtype(usual)
         return {path: answer[path] for path in paths}
+
+
+def _was_written(copy: torch.Tensor, original: torch.Tensor) -> bool:
+    """A write may happen to change nothing. Versions miss one through `.data`, and count a `squeeze_` too."""
+    return bool(copy._version and copy.shape == original.shape) or not identical(copy, original)
 
 
 def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
