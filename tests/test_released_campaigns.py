@@ -1,4 +1,4 @@
-"""Real campaigns from GPUs, one for each format. Their replies and ideas are model-written."""
+"""Real campaigns, at least one for each format. Their replies and ideas are model-written."""
 
 import shutil
 import sqlite3
@@ -50,6 +50,22 @@ def test_a_campaign_keeps_what_it_inherited_and_its_notes(tmp_path):
     campaign = copy_of(2, tmp_path / "copy")
     assert {score.name: score.trials for score in campaign.ideas().tags}["instructions"] == 3
     assert "the weights never change after loading" in campaign.ask(1)[0].prompt
+
+
+def test_a_campaign_keeps_its_shapes_ranges_and_dispatchers(tmp_path):
+    campaign = copy_of("2-shapes", tmp_path / "copy")
+    status = campaign.status()
+    assert (status.best.id, round(status.best.speedup_over_seed, 2)) == ("a976c6ef457c", 2.86)
+    assert [round(shape.seed_us) for shape in status.shapes] == [89, 231, 650]
+    assert (status.ranges["q_dim2"].high, status.best.probes) == (512, 57)
+    assert sum(entry.mutator == "dispatch" for entry in campaign.log()) == 6
+    prompt = campaign.ask(1)[0].prompt
+    for expected in (
+        "every `q_dim2` from 1 to 512",
+        "input[0] and input[1] in place",
+        "At q_dim2=157 it takes",
+    ):
+        assert expected in prompt
 
 
 @pytest.mark.parametrize("way", ["resumed", "replayed", "started from"])
