@@ -145,6 +145,19 @@ def test_comments_knobs_and_licences_are_kept_and_no_path_is(tmp_path):
     assert str(tmp_path) not in source
 
 
+def test_what_sets_a_library_up_is_kept_and_a_demo_is_not():
+    lines = [
+        "import torch, triton",
+        "triton.set_allocator(print)",
+        "@torch.library.custom_op('pkg::twice', mutates_args=())\ndef twice(x): ...",
+        "def f(x): return torch.ops.pkg.twice(x)",
+        "print(f('demo'))",
+    ]
+    write({"pkg/ops.py": "\n".join(lines)})
+    source = bundle("pkg.ops:f")
+    assert [line in source for line in lines[1:]] == [True, True, True, False]
+
+
 def test_an_installed_package_is_brought_only_if_it_holds_the_kernel(monkeypatch):
     site = "env/site-packages"
     write({f"{site}/theirs/__init__.py": "raise SystemExit", f"{site}/theirs/ops.py": UTILS})

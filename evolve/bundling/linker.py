@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain, count
 
 import libcst as cst
 
+from evolve.bundling.effects import Effects
 from evolve.bundling.resolver import Resolver, Symbol
 from evolve.bundling.unit import ImportNode, Unit, imports_of, walk
 from evolve.bundling.writer import Links, write
@@ -30,6 +32,7 @@ class _Linker:
         self._resolver = resolver
         self._whole = whole
         self._taken: dict[Unit, set[cst.BaseStatement]] = {}
+        self._effects = cache(Effects)
         self._needed: set[tuple[Symbol, Unit]] = set()
         self._uses: dict[Symbol, list[tuple[Unit, cst.CSTNode]]] = defaultdict(list)
         self._free: set[str] = set()  # built-ins, and what a star import from outside may bring
@@ -37,7 +40,7 @@ class _Linker:
     def take(self, unit: Unit, statements: Iterable[cst.BaseStatement]) -> None:
         if unit not in self._taken:
             self._taken[unit] = set()
-            effects = unit.statements if self._whole else unit.effects()
+            effects = unit.statements if self._whole else self._effects(unit).on_libraries()
             statements = chain(statements, unit.binders["annotations"], unit.binders["*"], effects)
         for statement in statements:
             if statement not in self._taken[unit]:
@@ -88,8 +91,7 @@ class _Linker:
         home = symbol.home
         if (symbol, home) not in self._needed:
             self._needed.add((symbol, home))
-            changers = home.changers(symbol.name) if symbol.name in home.defined else []
-            self.take(home, [*home.binders[symbol.name], *changers])
+            self.take(home, [*home.binders[symbol.name], *self._effects(home).on(symbol.name)])
 
     def _names(self, main: Unit) -> dict[Symbol, str]:
         """The main file's symbols keep their names, then imports, then those that were needed first."""

@@ -1,7 +1,6 @@
 """One Python file, read: what each top-level statement binds, and which names in it are the module's."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,8 +21,6 @@ from evolve.bundling.recorders import without_recorders
 from evolve.errors import UsageError
 
 ImportNode = cst.Import | cst.ImportFrom
-_Definition = cst.FunctionDef | cst.ClassDef
-_OPERATORS = {"custom_op", "triton_op"}
 _RUN_AS_A_SCRIPT = m.If(test=m.Comparison(left=m.Name("__name__")))
 
 
@@ -125,42 +122,24 @@ class Unit:
             for one in (scope[name] if scope else ())
         )
 
-    def changers(self, name: str) -> list[cst.BaseStatement]:
-        """The statements that fill in a table or a global, if only through a function of this file."""
-        definitions = [one for one in self.statements if isinstance(one, _Definition)]
-        if any(one.name.value == name for one in definitions):
-            return []
-        agents = {
-            one.name.value for one in definitions if one in self.binders[name] or name in _changed_by(one)
-        }
-        return [
-            one
-            for one in self.statements
-            if not agents.isdisjoint(_run_by(one)) or (one not in definitions and name in _changed_by(one))
-        ]
-
-    def effects(self) -> list[cst.BaseStatement]:
-        """What a kernel can need without naming it: Triton's allocator, and operators behind `torch.ops`."""
-        setting_up = [one for one in self.changers("triton") if not isinstance(one, _Definition)]
-        if "torch.ops." not in self.module.code:
-            return setting_up
-        return setting_up + [one for one in self.statements if not _OPERATORS.isdisjoint(_run_by(one))]
-
     def _assignments(self, name: cst.Name) -> set[BaseAssignment]:
         scope = self.scopes[name]
         return self._referents.get(name) or (scope[name.value] if scope else set())
 
 
+class _Collector(cst.CSTVisitor):
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[cst.CSTNode] = []
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        self.nodes.append(node)
+        return True
+
+
 def walk(node: cst.CSTNode) -> list[cst.CSTNode]:
-    found: list[cst.CSTNode] = []
-
-    class Collector(cst.CSTVisitor):
-        def on_visit(self, node: cst.CSTNode) -> bool:
-            found.append(node)
-            return True
-
-    node.visit(Collector())
-    return found
+    node.visit(collector := _Collector())
+    return collector.nodes
 
 
 def root_of(node: cst.CSTNode) -> cst.Name | None:
@@ -172,20 +151,3 @@ def root_of(node: cst.CSTNode) -> cst.Name | None:
 
 def _is_builtin(assignment: BaseAssignment) -> bool:
     return isinstance(assignment, BuiltinAssignment)
-
-
-def _run_by(statement: cst.BaseStatement) -> Iterator[str]:
-    """The last part of the name of each function that it calls for its effect, or is decorated with."""
-    if isinstance(statement, _Definition):
-        called = [one.decorator for one in statement.decorators]
-    else:
-        called = [node.value for node in walk(statement) if isinstance(node, cst.Expr)]
-    return ((get_full_name_for_node(one) or "").rpartition(".")[2] for one in called)
-
-
-def _changed_by(statement: cst.BaseStatement) -> Iterator[str]:
-    for node in walk(statement):
-        match node:
-            case cst.AssignTarget(target=part) | cst.AugAssign(target=part) | cst.Expr(cst.Call(func=part)):
-                if not isinstance(part, cst.Name) and (root := root_of(part)):
-                    yield root.value

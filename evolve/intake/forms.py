@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from evolve.intake.binding import Row
 from evolve.intake.calls import Items, Leaf, Node, Tensor, leaves
@@ -23,8 +24,9 @@ class Place:
     shape: list[Term] = field(default_factory=list)
     formula: str | None = None  # of a number that varies
 
-    @property
+    @cached_property
     def tensors(self) -> list[Tensor]:
+        """For when the form has all of its calls."""
         return [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
 
     @property
