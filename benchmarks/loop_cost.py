@@ -79,12 +79,12 @@ def grow(folder, total):
         each = f"{milliseconds:.2f} ms of CPU and {kilobytes:.2f} KB each"
         print(f"candidates {count0:>7,} to {count:>7,}: {each}; peak {peak_megabytes():.0f} MB", flush=True)
 
-    async def counting(source, rival=None):
+    async def counting(source, *others):
         nonlocal count
         count += 1
         if count in marks:
             note()
-        return await evaluate(source, rival)
+        return await evaluate(source, *others)
 
     simulation.evaluate = counting
     ending = simulation.run(evals=total)
@@ -96,9 +96,9 @@ def resume(folder, total, began):
     simulation = simulation_in(folder)
     evaluate = simulation.evaluate
 
-    async def first(source, rival=None):
+    async def first(source, *others):
         print(f"a new process has a new candidate after {time.monotonic() - began:.1f} s")
-        return await evaluate(source, rival)
+        return await evaluate(source, *others)
 
     simulation.evaluate = first
     simulation.run(evals=total + 1)
