@@ -6,6 +6,7 @@ import pytest
 import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
+from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.problem import LoadedProblem
 
@@ -81,6 +82,18 @@ def test_a_write_in_place_on_a_stream_that_is_not_joined_is_caught():
         assert "input[0]" in rejection(
             judge.evaluate(kernel(forward, init="self.side = torch.cuda.Stream()"))
         )
+
+
+def test_a_size_at_which_the_reference_fails_is_skipped_with_a_note(tmp_path):
+    top = """
+        def get_shapes(device): return [{"rows": 8}, {"rows": 10}]
+        def get_ranges(device): return {"rows": (8, 10)}
+    """
+    source = problem("return x.view(2, -1) + 1", "torch.randn(rows)", keywords="rows", top=top)
+    loaded = LoadedProblem(source, tmp_path, torch.device("cpu"))
+    prober = Prober(loaded.ranges, [Reference(loaded, one, "strict", spare_bytes=0) for one in loaded.shapes])
+    assert prober.sweep(contestant=None, source="") == 0
+    assert "the reference fails, such as rows=9: " in prober.notes[0]
 
 
 def test_gaps_count_as_memory_but_not_as_traffic_and_8_bit_floats_are_judged(tmp_path):

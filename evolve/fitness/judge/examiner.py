@@ -76,7 +76,7 @@ class Examiner:
                 note = "Triton's interpreter lacks parts of the language, such as libdevice; a GPU may differ"
                 verdict = replace(verdict, notes=(note,))
         notes = dict.fromkeys(note for reference in self._references for note in reference.notes)
-        return replace(verdict, notes=(*verdict.notes, *notes))
+        return replace(verdict, notes=(*verdict.notes, *notes, *self._prober.notes))
 
     def time_baseline(self, name: str, source: str | None) -> Baseline:
         """Of a kernel, or with none of torch.compile. It need be right only in the timed calls."""

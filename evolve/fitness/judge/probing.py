@@ -26,6 +26,7 @@ _NEAR_MISS = 1000  # times the limit
 
 class Prober:
     def __init__(self, ranges: Ranges, references: Sequence[Reference]) -> None:
+        self.notes: tuple[str, ...] = ()
         self._ranges = ranges
         self._references = references
         self._rng = random.Random()  # unseeded, so that no kernel can be written for these sizes
@@ -62,9 +63,15 @@ class Prober:
         """False if the reference has no answer there."""
         try:
             reference = self._references[shape.index].at(shape)
-        except torch.AcceleratorError:
-            raise
-        except Exception:  # noqa: BLE001 - a problem file may raise anything
+        except (torch.AcceleratorError, torch.OutOfMemoryError, MemoryError):
+            raise  # a fault of the harness
+        except Exception as error:
+            if shape in self._ranges.ends():  # it had one at the start
+                raise
+            self.notes = (
+                f"not checked at sizes where the reference fails, such as {shape.label}: "
+                f"{modules.explain(error, FILE_NAME):.200}",
+            )
             return False
         contestant.renew_time_to_build()  # a kernel may be compiled anew for each size
         with stage(Stage.SHAPES):
