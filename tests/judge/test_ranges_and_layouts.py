@@ -84,6 +84,16 @@ def test_a_write_in_place_on_a_stream_that_is_not_joined_is_caught():
         )
 
 
+@pytest.mark.gpu
+def test_the_judges_clock_agrees_with_an_honest_kernel_on_many_transposed_tensors():
+    forward = "torch._foreach_mul_([q, k], 0.5)\nreturn q, k"
+    inputs = ", ".join(f"torch.randn(rows, {heads}, 128).half().transpose(0, 1)" for heads in (32, 8))
+    top = 'def get_shapes(device): return [{"rows": 8}, {"rows": 4096}]'
+    with open_judge(problem(forward, inputs, "q, k", top=top, keywords="rows"), "cuda") as judge:
+        verdict = accepted(judge.evaluate(kernel(forward, "q, k")))
+    assert not [note for note in verdict.notes if "worker's clock" in note]
+
+
 def test_a_size_at_which_the_reference_fails_is_skipped_with_a_note(tmp_path):
     top = """
         def get_shapes(device): return [{"rows": 8}, {"rows": 10}]

@@ -12,6 +12,7 @@ from evolve.fitness.wire import Message
 
 _SECONDS_TO_QUEUE = 0.1  # a kernel that waits for the GPU inside `forward` never gets all its calls queued
 _HEAD_START_CYCLES = 4_000_000
+_CYCLES_TO_QUEUE_A_COPY = 400_000  # on a busy host
 _SECONDS_TO_POLL = 1.0
 
 
@@ -38,13 +39,14 @@ def on_gpu(
     spots: torch.Tensor,
     limit: float,
     arena: Arena,
+    copies: int,
 ) -> Burst:
     """The worker queues its calls behind a flag, and sets another after them, so no host is in the timing."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     seen = spots.clone()
     worker.send(request)
     worker.pause_until_heard(_SECONDS_TO_QUEUE)
-    torch.cuda._sleep(_HEAD_START_CYCLES)  # while the copies are queued
+    torch.cuda._sleep(_HEAD_START_CYCLES + copies * _CYCLES_TO_QUEUE_A_COPY)  # while `reveal` queues them
     start.record()
     reveal()
     arena.go.fill_(1)

@@ -104,7 +104,8 @@ class Contestant:
         with self._blamed_on("calls made back to back"):
             self._clear(layout)
             spots = self._arena.memory[BAND_BYTES : layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
-            run = partial(burst.on_gpu, arena=self._arena) if self._device.type == "cuda" else burst.on_cpu
+            on_gpu = partial(burst.on_gpu, arena=self._arena, copies=len(layout.placed))
+            run = on_gpu if self._device.type == "cuda" else burst.on_cpu
             elapsed_us, answer, seen = run(
                 self._worker, request, partial(self._write, layout), spots, self._timeout
             )

@@ -54,6 +54,7 @@ class Session:
         self._arena = Arena.allocate(8, torch.device("cpu"))  # until the judge shares one
         self._candidate: type[torch.nn.Module] | None = None  # None: this worker runs the reference
         self._kept: dict[str, torch.Tensor] = {}
+        self._strides: dict[str, tuple[int, ...]] = {}  # of the last call's outputs
 
     def share(self, descriptor: int, size: int, output_bytes: int) -> None:
         self._arena.close()
@@ -109,6 +110,7 @@ class Session:
         )
         # No wait comes first, so work that was left on another stream or thread is caught unfinished.
         answer = self._deliver(found, outputs, copies)
+        self._strides = {path: one.stride() for path, one in found.items()}
         if keep:
             self._kept = {path: one.clone() if self._arena.holds(one) else one for path, one in found.items()}
         else:
@@ -168,8 +170,11 @@ class Session:
         return trees.outputs(run(), self._device)
 
     def _blanks(self, slots: Slots) -> Callable[[], dict[str, torch.Tensor]]:
+        """Laid out as the real outputs are, for a transposed one takes longer to deliver."""
+        targets = {path: self._arena.tensor(Slot(*slot)) for path, slot in slots.items()}
         return lambda: {
-            path: torch.empty_like(self._arena.tensor(Slot(*slot))) for path, slot in slots.items()
+            path: one.new_empty_strided(one.shape, self._strides.get(path, one.stride()))
+            for path, one in targets.items()
         }
 
     def _decode(self, node: Message) -> Any:
