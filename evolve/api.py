@@ -1,16 +1,24 @@
-"""The Python interface. Each call mirrors a command, and returns what its `--json` prints, as objects."""
+"""The Python interface. Each call mirrors a command, and returns what its `--json` prints, as objects.
 
-from collections.abc import Mapping, Sequence
+What only reads a campaign must start at once, so the rest is imported by the calls that need it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from evolve import campaign, config, genealogy, library
+from evolve import genealogy
 from evolve.errors import read_text
-from evolve.fitness import Judge
 from evolve.records import Stage, Verdict
-from evolve.store import History, Store
+from evolve.store import History, Store, excerpt
+
+if TYPE_CHECKING:
+    from evolve.campaign import Question, Receipt
+    from evolve.genealogy.ideas import Scores
 
 StrPath = str | PathLike[str]
 
@@ -27,24 +35,84 @@ class Campaign:
     def status(self) -> genealogy.Status:
         return genealogy.status(self._history())
 
-    def log(self) -> list[genealogy.Entry]:
-        """Every attempt, with its outcome and the reason for it."""
-        return genealogy.attempts(self._history())
+    def log(
+        self,
+        *,
+        island: str | None = None,
+        tag: str | None = None,
+        mutator: str | None = None,
+        outcome: str | None = None,
+    ) -> list[genealogy.Entry]:
+        """Every attempt that passes the filters, with its outcome and the reason for it."""
+        return genealogy.attempts(self._history(), island=island, tag=tag, mutator=mutator, outcome=outcome)
+
+    def attempt(self, id: str) -> genealogy.Transcript:
+        """The exact prompt, reply, source and verdict of an attempt, by its id or its candidate's."""
+        with Store.open(self.folder) as store:
+            history = excerpt(store, id)
+            return genealogy.transcript(store, history, history.find_attempt(id))
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The whole log in order, as plain dicts, with sources, prompts and replies in place."""
+        with Store.open(self.folder) as store:
+            yield from genealogy.records(store)
 
     def lineage(self, id: str | None = None) -> list[genealogy.Step]:
         """The chain from a seed to a candidate; to the best if no id is given."""
-        history = self._history()
+        with Store.open(self.folder) as store:
+            history = excerpt(store, id)
         return genealogy.lineage(history, history.find_candidate(id))
+
+    def diff(self, a: str | None = None, b: str | None = None) -> genealogy.Diff:
+        """Between two candidates, from one's parent to it, or from the seed to the best."""
+        with Store.open(self.folder) as store:
+            return genealogy.diff(store, excerpt(store, a, b), a, b)
 
     def show(self, id: str | None = None) -> str:
         """The source of a candidate; of the best if no id is given."""
         with Store.open(self.folder) as store:
-            return store.text(History.of(store).find_candidate(id).source)
+            return store.text(excerpt(store, id).find_candidate(id).source)
 
-    def ideas(self) -> genealogy.Scores:
+    def ideas(self) -> Scores:
         """Tags, ideas and models, each with its trials, wins, gain and cost."""
+        from evolve.genealogy.ideas import ideas
+
         with Store.open(self.folder) as store:
-            return genealogy.ideas(store)
+            return ideas(store)
+
+    def ablate(
+        self, id: str | None = None, *, device: str | None = None, again: bool = False
+    ) -> list[genealogy.Worth]:
+        """What each step is worth in a kernel. Results are stored, and measured anew only with `again`."""
+        from evolve import campaign
+
+        id = campaign.ablate(self.folder, id, device, again=again)
+        with Store.open(self.folder) as store:
+            return genealogy.worths(store, excerpt(store, id), id)
+
+    def explain(
+        self, id: str | None = None, *, device: str | None = None, again: bool = False
+    ) -> genealogy.Explanation:
+        """The seed and a kernel on measured facts. Their instructions are counted once, and stored."""
+        from evolve import campaign
+
+        id, note = campaign.disassemble(self.folder, id, device, again=again)
+        with Store.open(self.folder) as store:
+            return genealogy.explain(excerpt(store, id), id, note)
+
+    def report(self, out: StrPath | None = None) -> Path:
+        """Write the HTML report, by default into the campaign's folder."""
+        from evolve.genealogy.web import write_report
+
+        return write_report(self.folder, self.folder / "report.html" if out is None else Path(out))
+
+    def export(
+        self, out: StrPath, id: str | None = None, *, format: str = "file", upload: str | None = None
+    ) -> list[Path]:
+        """Write a kernel as `file` or `hf`, or the attempts as `tsv` or `jsonl`. Returns the files."""
+        from evolve.export.formats import export
+
+        return export(self.folder, Path(out), id, format, upload)
 
     def add(
         self,
@@ -54,19 +122,25 @@ class Campaign:
         tags: Sequence[str] = (),
         parent: str | None = None,
         island: str | None = None,
-    ) -> campaign.Receipt:
+    ) -> Receipt:
         """Add a kernel file or an idea of your own. With both, the idea describes the kernel."""
+        from evolve import campaign
+
         source = None if kernel is None else read_text(Path(kernel), "kernel file")
         return campaign.add(
             self.folder, source, idea, [tags] if isinstance(tags, str) else tags, parent, island
         )
 
-    def ask(self, n: int = 4) -> list[campaign.Question]:
+    def ask(self, n: int = 4) -> list[Question]:
         """Up to `n` unanswered prompts."""
+        from evolve import campaign
+
         return campaign.ask(self.folder, n)
 
-    def tell(self, id: str, reply: str) -> campaign.Receipt:
+    def tell(self, id: str, reply: str) -> Receipt:
         """Answer a prompt. The next `run` judges the kernel that comes of it."""
+        from evolve import campaign
+
         return campaign.tell(self.folder, id, reply)
 
     def _history(self) -> History:
@@ -91,6 +165,8 @@ def run(
     `config` is a settings file, or a dict with the same keys. `start_from` is an older campaign, whose
     statistics and elites this one takes over. This also works inside a running event loop.
     """
+    from evolve import campaign
+
     paths = [seed_kernels] if isinstance(seed_kernels, str | PathLike) else seed_kernels
     request = campaign.Request(
         problem=problem if isinstance(problem, str) else Path(problem),
@@ -115,6 +191,9 @@ def check(
     sanitize: bool = False,
 ) -> Verdict:
     """Judge one candidate file. `compile` also times torch.compile, and `sanitize` runs compute-sanitizer."""
+    from evolve import config, library
+    from evolve.fitness import Judge
+
     subject = library.read_problem(library.locate(problem if isinstance(problem, str) else Path(problem)))
     source = read_text(Path(candidate), "candidate file")
     settings = config.validate({"fitness": {"precision": precision, "timeout": timeout, "workers": 1}}, "")

@@ -1,11 +1,35 @@
-"""Sees a full disk coming."""
+"""Writes a file whole or not at all, and sees a full disk coming."""
 
 import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from evolve.errors import UsageError
 
 _RESERVE = 8 << 20  # enough for the replies in flight, and to fold in the write-ahead log
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    """What is no plain file, such as /dev/stdout, is written to directly."""
+    if path.name.startswith("campaign.db"):
+        raise UsageError(f"{path} is the name of a campaign's own file; choose another")
+    is_special = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if is_special else path.with_name(f".{path.name}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            file.writelines(parts)
+        if not is_special:
+            draft.replace(path)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not is_special:
+            with suppress(OSError):
+                draft.unlink()
 
 
 def require_room(folder: Path) -> None:

@@ -18,6 +18,7 @@ TextId = NewType("TextId", str)
 SEED = "seed"  # the mutator of a seed's attempt
 COMPILED = "torch.compile"  # the name of that baseline
 UNLISTED = "an unlisted size within get_ranges"  # starts the reason of a rejection there
+MAX_SLOWDOWN = 1.1  # where the settings give none
 CUT_OFF = "the reply was cut off at the token limit"
 
 
@@ -237,6 +238,27 @@ class Inspection:
 
 
 @dataclass(frozen=True, slots=True)
+class Ablation:
+    """A kernel with one change taken back out. The verdict's `seed_timings` are the whole kernel's."""
+
+    candidate: str
+    change: str  # the ancestor that the change ended in
+    obstacle: str | None = None  # why it cannot be taken out; then there is nothing to judge
+    source: TextId | None = None
+    hardware: str | None = None
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Disassembly:
+    """The instructions in the machine code of a candidate's own kernels, counted by kind."""
+
+    candidate: str
+    hardware: str
+    instructions: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """The end of an attempt. Each plan gets at most one."""
 
@@ -310,6 +332,8 @@ Record = (
     | Bench
     | Baseline
     | Inspection
+    | Ablation
+    | Disassembly
     | Plan
     | Prompt
     | Reply

@@ -1,10 +1,13 @@
 """A verdict beside the seed's: its gain, and whether it can win. Every layer must agree on those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from evolve.records import Bench, Timing, Verdict
+
+# Two processes that run the same kernel differ by up to this share, which no number of calls averages out.
+MARGIN = {"cuda": 0.01, "cpu": 0.03}
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,15 @@ class Gain:
     interval: tuple[float, float]
     seed_us: float
     seed_times_us: tuple[float, ...]  # by shape
+
+    @property
+    def within_noise(self) -> bool:
+        return self.interval[0] <= 1 <= self.interval[1]
+
+    def with_margin(self, bench: Bench) -> "Gain":
+        """For telling whether a small gain is one at all."""
+        (low, high), slack = self.interval, 1 + MARGIN[bench.device]
+        return replace(self, interval=(low / slack, high * slack))
 
 
 def gain_over(seed: Sequence[Timing], best: Sequence[Timing], bench: Bench) -> Gain:
@@ -28,6 +40,12 @@ def gain_over(seed: Sequence[Timing], best: Sequence[Timing], bench: Bench) -> G
         mean(seed, "time_us"),
         tuple(one.time_us for one in seed),
     )
+
+
+def costliest_shape(verdict: Verdict, bench: Bench) -> int:
+    """The number of the timed shape that takes the most of its time."""
+    costs = [one.time_us * shape.weight for one, shape in zip(verdict.timings, bench.shapes, strict=True)]
+    return costs.index(max(costs))
 
 
 def too_slow(verdict: Verdict, max_slowdown: float) -> Timing | None:

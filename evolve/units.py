@@ -5,3 +5,7 @@ def format_time(time_us: float | None) -> str:
     if time_us is None:
         return "-"
     return f"{time_us:.1f} µs" if time_us < 1000 else f"{time_us / 1000:.2f} ms"
+
+
+def format_gain(ratio: float, interval: tuple[float, float]) -> str:
+    return f"{ratio:.2f}× ({interval[0]:.2f} to {interval[1]:.2f})"

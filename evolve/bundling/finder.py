@@ -45,6 +45,16 @@ class Finder:
         return near[0] if near else None
 
 
+class OwnFinder(Finder):
+    """Finds evolve's modules, and leaves every other an import."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+    def _top_level(self, name: str) -> Path | None:
+        return Path(__file__).parents[1] if name == "evolve" else None
+
+
 def installed(name: str) -> Path | None:
     """Where Python would find a top-level module. Looking it up imports nothing."""
     with suppress(ImportError, ValueError):

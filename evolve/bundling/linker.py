@@ -8,9 +8,11 @@ from itertools import chain, count
 import libcst as cst
 
 from evolve.bundling.effects import Effects
+from evolve.bundling.finder import OwnFinder
 from evolve.bundling.resolver import Resolver, Symbol
 from evolve.bundling.unit import ImportNode, Unit, imports_of, walk
 from evolve.bundling.writer import Links, write
+from evolve.collector import collector_paused
 from evolve.errors import UsageError
 
 
@@ -19,6 +21,17 @@ def merge(main: str, modules: Mapping[str, str]) -> str:
     return link(main, Resolver(None, modules), whole=True)
 
 
+def carry(main: str) -> str:
+    """`main`, with what it needs of evolve itself."""
+    return link(main, _own_resolver())
+
+
+@cache
+def _own_resolver() -> Resolver:
+    return Resolver(OwnFinder(), {})
+
+
+@collector_paused()
 def link(main: str, resolver: Resolver, *, whole: bool = False) -> str:
     """`main`, with what it needs of the user's modules. Statements keep their text and their comments."""
     unit = Unit("", main)

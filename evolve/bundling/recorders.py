@@ -1,11 +1,13 @@
 """Takes `evolve.record` back out of a user's file, for a kernel may not import evolve."""
 
+import re
+
 import libcst as cst
 from libcst.metadata import MetadataWrapper, QualifiedNameProvider
 
 
 def without_recorders(module: cst.Module) -> cst.Module:
-    if "evolve" not in module.code or "record" not in module.code:
+    if "evolve" not in (code := module.code) or not re.search(r"\brecord\b", code):
         return module
     return MetadataWrapper(module).visit(_Unwrapper())
 

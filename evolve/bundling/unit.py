@@ -1,7 +1,8 @@
 """One Python file, read: what each top-level statement binds, and which names in it are the module's."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cache
 from pathlib import Path
 
 import libcst as cst
@@ -68,7 +69,8 @@ class Unit:
         except SyntaxError as error:
             raise UsageError(f"the module {name} is not valid Python: {python.describe(error)}") from None
         try:
-            wrapper = MetadataWrapper(without_recorders(cst.parse_module(source.replace("\r\n", "\n"))))
+            module = without_recorders(cst.parse_module(source.replace("\r\n", "\n")))
+            wrapper = MetadataWrapper(module, unsafe_skip_copy=True)  # no node of a parse occurs twice
             self.scopes = wrapper.resolve(ScopeProvider)
         except (cst.ParserSyntaxError, RecursionError) as error:
             raise UsageError(f"cannot take the module {name} apart: {str(error).splitlines()[0]}") from None
@@ -127,19 +129,20 @@ class Unit:
         return self._referents.get(name) or (scope[name.value] if scope else set())
 
 
-class _Collector(cst.CSTVisitor):
-    def __init__(self) -> None:
-        super().__init__()
-        self.nodes: list[cst.CSTNode] = []
-
-    def on_visit(self, node: cst.CSTNode) -> bool:
-        self.nodes.append(node)
-        return True
-
-
 def walk(node: cst.CSTNode) -> list[cst.CSTNode]:
-    node.visit(collector := _Collector())
-    return collector.nodes
+    """Each node before its children. A visitor would take five times as long, for it rebuilds the tree."""
+    nodes = [node]
+    for name in _fields(type(node)):
+        value = getattr(node, name)
+        for child in value if isinstance(value, list | tuple) else [value]:
+            if _fields(type(child)):
+                nodes += walk(child)
+    return nodes
+
+
+@cache
+def _fields(kind: type) -> list[str]:
+    return [one.name for one in fields(kind)] if issubclass(kind, cst.CSTNode) else []
 
 
 def root_of(node: cst.CSTNode) -> cst.Name | None:

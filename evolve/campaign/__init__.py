@@ -10,6 +10,7 @@ from evolve.campaign.preview import preview
 from evolve.campaign.progress import Progress
 from evolve.campaign.request import Request
 from evolve.campaign.scoring import Comparison
+from evolve.campaign.studies import ablate, disassemble
 
 __all__ = [
     "Comparison",
@@ -21,9 +22,11 @@ __all__ = [
     "Question",
     "Receipt",
     "Request",
+    "ablate",
     "add",
     "ask",
     "compare",
+    "disassemble",
     "preview",
     "run",
     "tell",

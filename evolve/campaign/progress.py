@@ -8,7 +8,7 @@ from itertools import islice
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import WINNER_FILE, Hooks
 from evolve.campaign.state import State
-from evolve.errors import UsageError
+from evolve.disk import write_whole
 from evolve.records import Attempt, Idea, Inspection
 from evolve.standing import Gain
 from evolve.units import format_time
@@ -100,12 +100,7 @@ class Reporter:
     def _write_winner(self) -> None:
         best = self._history.best()
         if best and best.id != self._written:
-            draft = self._folder / f".{WINNER_FILE}"
-            try:
-                draft.write_bytes(self._state.source_of(best.id).encode())
-                draft.replace(self._folder / WINNER_FILE)
-            except OSError as error:
-                raise UsageError(f"cannot write {self._folder / WINNER_FILE}: {error.strerror}") from None
+            write_whole(self._folder / WINNER_FILE, [self._state.source_of(best.id)])
             self._written = best.id
             self._hooks.announce_best()
 

@@ -5,11 +5,11 @@ import signal
 import sys
 
 from evolve.errors import UsageError
+from evolve.text import printable
 
 
 def main() -> None:
     from evolve.cli.commands import app
-    from evolve.cli.output import printable
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import evolve
-from evolve.cli import output, prompt_commands, summary, tables
-from evolve.cli.parameters import CandidateId, Config, Device, Folder, Json, Problem
+from evolve.cli import genealogy_commands, output, prompt_commands, summary, tables
+from evolve.cli.parameters import Config, Device, Folder, Json, Problem
 from evolve.errors import read_text
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.add_typer(genealogy_commands.app)
 app.add_typer(prompt_commands.app, name="prompt")
 
 
@@ -132,43 +133,6 @@ def check(
 def status(folder: Folder, as_json: Json = False) -> None:
     """Show a campaign's figures and its best kernel."""
     (output.as_json if as_json else summary.status)(evolve.Campaign(folder).status())
-
-
-@app.command()
-def lineage(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
-    """Show the chain of ideas from the seed to a kernel."""
-    (output.as_json if as_json else output.lineage)(evolve.Campaign(folder).lineage(id))
-
-
-@app.command()
-def log(folder: Folder, as_json: Json = False) -> None:
-    """List every attempt, with the reason for each failure."""
-    (output.as_json if as_json else output.log)(evolve.Campaign(folder).log())
-
-
-@app.command()
-def ideas(
-    folder: Folder,
-    count: Annotated[int, typer.Option("-n", min=1, help="Rows of each table; JSON has them all.")] = 20,
-    as_json: Json = False,
-) -> None:
-    """List tags, models and ideas, with their trials, wins, gain and cost."""
-    scores = evolve.Campaign(folder).ideas()
-    if as_json:
-        output.as_json(scores)
-    else:
-        tables.ideas(scores, count)
-
-
-@app.command()
-def show(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
-    """Print a kernel's source, verbatim."""
-    campaign = evolve.Campaign(folder)
-    id = campaign.lineage(id)[-1].id
-    if as_json:
-        output.as_json({"id": id, "source": campaign.show(id)})
-    else:
-        sys.stdout.buffer.write(campaign.show(id).encode())
 
 
 @app.command()

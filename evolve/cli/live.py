@@ -15,8 +15,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evolve.campaign import Progress
-from evolve.cli.output import printable
 from evolve.cli.summary import standing
+from evolve.text import printable
 from evolve.units import format_time
 
 

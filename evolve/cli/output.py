@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
-import textwrap
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evolve.records import Outcome, Verdict
+from evolve.text import one_line, printable
 from evolve.units import format_time
 
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
-    from evolve.genealogy import Entry, Step
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Ideas and errors come from models and candidates, which must not be able to drive the terminal."""
-    return _CONTROL_CHARACTERS.sub("", text)
 
 
 def as_json(result: Any, **more: object) -> None:
@@ -54,7 +46,7 @@ def verdict(result: Verdict) -> None:
             "B shared": kernel.shared_bytes,
         }
         resources = "".join(f", {amount} {what}" for what, amount in uses.items() if amount is not None)
-        say(f"    {format_time(kernel.time_us):>9}  {kernel.name} ×{kernel.launches}{resources}")
+        say(f"    {format_time(kernel.time_us):>9}  {one_line(kernel.name)} ×{kernel.launches}{resources}")
         if kernel.warning:
             say(f"{'':15}the assembler warns: {kernel.warning}")
     if result.probes:
@@ -70,32 +62,6 @@ def findings(sections: dict[str, dict[str, Any]]) -> None:
         say(title)
         for name, value in found.items():
             say(f"  {name:<40} {'yes' if value is True else value or 'no'}")
-
-
-def lineage(steps: list[Step]) -> None:
-    before = None
-    for step in steps:
-        gain = f"{before / step.time_us:.2f}×" if before and step.time_us else ""
-        before = step.time_us or before
-        origin = " ".join(
-            filter(
-                None, [step.mutator, step.island and f"on {step.island}", step.model and f"by {step.model}"]
-            )
-        )
-        tags = f"  [{', '.join(step.tags)}]" if step.tags else ""
-        say(f"{step.id}  {format_time(step.time_us):>9}  {gain:>6}  {origin}{tags}")
-        moves = [f"Migrated to {', '.join(step.migrated_to)}."] if step.migrated_to else []
-        for line in textwrap.wrap(step.idea, 96) + moves:
-            say(f"    {line}")
-
-
-def log(entries: list[Entry]) -> None:
-    for entry in entries:
-        detail = " ".join((entry.reason or entry.idea or "").split())
-        columns = (
-            f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
-        )
-        say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail[:200]}")
 
 
 def questions(asked: list[Question], folder: Path) -> None:
@@ -120,6 +86,18 @@ def copied(name: str, path: Path) -> None:
     say(f"Wrote {path}. To use it, name it in islands.yaml, beside the other mutators that are to run:\n")
     say(f"  mutators:\n    {name}: {{prompt: {json.dumps(str(path))}}}\n")
     say(f"To see it on a real parent: evolve prompt preview DIR {shlex.quote(str(path))} --as {name}")
+
+
+def written(files: list[Path], in_json: bool) -> None:
+    if in_json:
+        as_json({"files": list(map(str, files))})
+    else:
+        say(f"Wrote {', '.join(map(str, files))}.")
+
+
+def verbatim(text: str) -> None:
+    """Byte for byte, unless a terminal would obey what it holds."""
+    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
 
 
 def say(text: str) -> None:

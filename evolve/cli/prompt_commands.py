@@ -9,6 +9,7 @@ import typer
 from evolve.cli import output, tables
 from evolve.cli.parameters import Config, Device, Folder, Json
 from evolve.errors import UsageError
+from evolve.text import printable
 
 app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -61,7 +62,7 @@ def preview(
     if as_json:
         output.as_json({"prompt": shown.text, "template": shown.template})
     else:
-        print(output.printable(shown.text), end="")
+        print(printable(shown.text), end="")
 
 
 @app.command()

@@ -9,7 +9,7 @@ from evolve.cli.output import say
 
 if TYPE_CHECKING:
     from evolve.campaign import Comparison, Estimate, Projection
-    from evolve.genealogy import Scores
+    from evolve.genealogy.ideas import Scores
     from evolve.library import Listing
 
 _LIMITS = {"evals": "evaluations", "usd": "dollars"}

@@ -21,7 +21,7 @@ from evolve.config.values import (
     is_plug_in,
 )
 from evolve.errors import suggest
-from evolve.records import COMPILED, SEED, Precision
+from evolve.records import COMPILED, MAX_SLOWDOWN, SEED, Precision
 
 BUILT_IN_MUTATORS = ("ideate", "edit", "rewrite", "crossover", "repair", "tune")
 
@@ -108,7 +108,7 @@ class FitnessSettings(Section):
     timeout: Seconds = 60
     workers: Count | None = None
     min_own_share: Share = 0
-    max_slowdown: Annotated[float, Field(ge=1, allow_inf_nan=False), NUMBER] = 1.1
+    max_slowdown: Annotated[float, Field(ge=1, allow_inf_nan=False), NUMBER] = MAX_SLOWDOWN
 
 
 class BudgetSettings(Section):

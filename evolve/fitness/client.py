@@ -30,6 +30,7 @@ from evolve.records import (
     Baseline,
     Bench,
     DeviceKind,
+    Disassembly,
     Inspection,
     Precision,
     Problem,
@@ -107,6 +108,14 @@ class Judge:
 
     def sanitize(self, source: str) -> Inspection:
         return Inspection(fingerprint(source), self.bench.key, **self._ask({"sanitize": source}))
+
+    def disassemble(self, source: str, shape: int) -> Disassembly:
+        """`shape` is the number of a timed one. Raises UsageError if its machine code cannot be read."""
+        require_compiler(backend_of(source), self.bench.device)
+        answer = self._ask({"disassemble": source, "shape": shape})
+        if "reason" in answer:
+            raise UsageError(f"the machine code of {fingerprint(source)} cannot be read: {answer['reason']}")
+        return Disassembly(fingerprint(source), self.bench.hardware, answer["counts"])
 
     def _ask(self, request: Message) -> Message:
         """A fault of the harness is retried, and never becomes a verdict."""

@@ -21,18 +21,20 @@ _CONSTRUCTOR_SEED = 42
 
 
 class LoadedProblem:
-    def __init__(self, source: str, folder: Path, device: torch.device) -> None:
+    def __init__(self, source: str, folder: Path, device: torch.device, kind: str | None = None) -> None:
+        """`kind` is the device that the shapes are for, if tensors are to be made on another."""
         self.device = device
+        kind = kind or device.type
         _switch_off_functional_dropout()
         self._module = modules.load(source, folder / FILE_NAME)
         self.model_class: type[nn.Module] = self._module.Model
-        entries = self._module.get_shapes(device.type) if hasattr(self._module, "get_shapes") else [{}]
+        entries = self._module.get_shapes(kind) if hasattr(self._module, "get_shapes") else [{}]
         self._constructor_keys = _parameters(self._module.get_init_inputs)
         defaults = _parameters(self._module.get_inputs) | self._constructor_keys
         self.shapes = [ShapeSpec.read(index, entry, defaults) for index, entry in enumerate(entries)]
         if not any(shape.weight for shape in self.shapes):
-            raise UsageError(f"get_shapes('{device.type}') returns no shape with a weight above 0")
-        declared = self._module.get_ranges(device.type) if hasattr(self._module, "get_ranges") else {}
+            raise UsageError(f"get_shapes('{kind}') returns no shape with a weight above 0")
+        declared = self._module.get_ranges(kind) if hasattr(self._module, "get_ranges") else {}
         self.ranges = Ranges(declared, self.shapes, defaults)
         self.structured: list[int] = getattr(self._module, "get_structured_inputs", list)()
         if not isinstance(self.structured, list | tuple) or any(
@@ -52,19 +54,18 @@ class LoadedProblem:
             raise UsageError(f"get_inputs must return a list of arguments, not a {type(values).__name__}")
         return trees.map_tensors(lambda tensor: self._convert(tensor.detach(), shape), list(values))
 
+    def init_inputs(self, shape: ShapeSpec) -> list[Any]:
+        return list(self._draw(self._module.get_init_inputs, shape, _CONSTRUCTOR_SEED))
+
     def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
         """A model as its constructor leaves it, on the device, with dropout off."""
-        arguments = self._draw(self._module.get_init_inputs, shape, _CONSTRUCTOR_SEED)
+        arguments = self.init_inputs(shape)
         with self._seeded(_CONSTRUCTOR_SEED):
             model = model_class(*arguments)
         if not isinstance(model, nn.Module):
             raise TypeError(f"{model_class.__name__} must be a torch.nn.Module")
         weights.convert(model, self.device, shape.arguments.get("dtype"))
-        for module in model.modules():
-            if isinstance(module, nn.Dropout):
-                module.p = 0.0  # for code that reads it
-            elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
-                module.dropout = 0.0
+        weights.switch_off_dropout(model)
         return model
 
     def _convert(self, tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:

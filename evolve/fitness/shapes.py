@@ -87,6 +87,20 @@ class Ranges:
         rng.shuffle(others)
         return self._at(dict.fromkeys(suspects + others), rng)
 
+    def of(self, shape: ShapeSpec) -> dict[str, range]:
+        """The ranges that hold for a listed shape."""
+        return {name: sizes for name, sizes in self.sizes.items() if shape in self._bases[name]}
+
+    def around(self, shape: ShapeSpec, rng: random.Random, count: int) -> list[ShapeSpec]:
+        """A listed shape with other sizes: at the ends of its ranges, and about `count` between."""
+        found = []
+        for name, sizes in (ranges := self.of(shape)).items():
+            drawn = (rng.choice(_draw(sizes, rng)) for _ in range(1 + count // len(ranges)))
+            found += [
+                self._fitted(self._varied(shape, rng), name, one) for one in (sizes[0], sizes[-1], *drawn)
+            ]
+        return found
+
     def _at(self, choices: Iterable[tuple[str, int]], rng: random.Random) -> list[ShapeSpec]:
         found = []
         for name, size in choices:
@@ -95,8 +109,7 @@ class Ranges:
         return self._unlisted(found)
 
     def _varied(self, base: ShapeSpec, rng: random.Random) -> ShapeSpec:
-        names = [name for name in self.sizes if base in self._bases[name]]
-        return base.resized({name: rng.choice(_draw(self.sizes[name], rng)) for name in names})
+        return base.resized({name: rng.choice(_draw(sizes, rng)) for name, sizes in self.of(base).items()})
 
     def _fitted(self, base: ShapeSpec, name: str, size: int) -> ShapeSpec:
         """With one size set, and the others halved while all together would be too large."""

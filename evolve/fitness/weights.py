@@ -24,6 +24,14 @@ def convert(model: nn.Module, device: torch.device, dtype: torch.dtype | None) -
         setattr(module, name, tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None))
 
 
+def switch_off_dropout(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.modules.dropout._DropoutNd):
+            module.p = 0.0
+        elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
+            module.dropout = 0.0
+
+
 def copy_into(model: nn.Module, values: dict[str, torch.Tensor], by_order: list[str]) -> list[str]:
     """Copy by name; those of `by_order` that are left, by order and shape. Returns those with no place."""
     free = named(model)

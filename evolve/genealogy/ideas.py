@@ -36,6 +36,10 @@ class Scores:
 def ideas(store: Store) -> Scores:
     ledger = Ledger()
     Feed(ledger)(store.read())
+    return scores(ledger)
+
+
+def scores(ledger: Ledger) -> Scores:
     by_idea = _tallied(ledger.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
     return Scores(
         tags=_ranked((tag, (), found) for tag, found in ledger.by_tag().items()),

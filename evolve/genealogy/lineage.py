@@ -1,9 +1,32 @@
-"""The unbroken chain from a seed to a candidate."""
+"""The unbroken chain from a seed to a candidate, and the difference between two."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from difflib import unified_diff
 
-from evolve.records import Candidate
-from evolve.store import History
+from evolve.records import Candidate, Outcome
+from evolve.store import Change, History, Store, changes
+
+
+@dataclass(frozen=True)
+class Mate:
+    """A further parent, of a crossover or a dispatcher."""
+
+    id: str
+    island: str | None
+    idea: str
+    time_us: float | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Several steps of `tune` in a row, taken as one."""
+
+    steps: int
+    idea: str
+    gain: float | None
+    interval: tuple[float, float] | None
+    within_noise: bool
 
 
 @dataclass(frozen=True)
@@ -17,16 +40,66 @@ class Step:
     parents: tuple[str, ...]
     model: str | None
     migrated_to: tuple[str, ...]
+    attempt: str
+    rejection: str | None
+    gain: float | None  # over the last step that has a time
+    interval: tuple[float, float] | None
+    within_noise: bool
+    mates: tuple[Mate, ...]
+    tuning: Tuning | None = None  # that ends with this step
+
+
+@dataclass(frozen=True)
+class Diff:
+    a: str
+    b: str
+    a_us: float | None
+    b_us: float | None
+    diff: str
 
 
 def lineage(history: History, candidate: Candidate) -> list[Step]:
     """Seed first. Where a step has two parents, the chain follows the one that was edited."""
-    return [_step(history, ancestor) for ancestor in history.ancestry(candidate.id)][::-1]
+    destinations = defaultdict(list)
+    for move in history.migrations:
+        destinations[move.candidate].append(move.destination)
+    steps, timed = [], ""
+    for change in changes(history, candidate.id):
+        start = timed
+        for ancestor in change.steps:
+            steps.append(_step(history, ancestor, timed, tuple(destinations[ancestor.id])))
+            timed = ancestor.id if steps[-1].time_us else timed
+        if change.mutator == "tune" and len(change.steps) > 1:
+            steps[-1] = replace(steps[-1], tuning=_tuning(history, change, start))
+    return steps
 
 
-def _step(history: History, candidate: Candidate) -> Step:
+def diff(store: Store, history: History, a: str | None, b: str | None) -> Diff:
+    """With one id, from its parent to it. With none, from the best kernel's first ancestor to the best."""
+    second = history.find_candidate(a if b is None else b)
+    if a is not None and b is not None:
+        first = history.find_candidate(a)
+    else:
+        first = list(history.ancestry(second.id))[: None if a is None else 2][-1]
+    old, new = (store.text(one.source).removesuffix("\n").split("\n") for one in (first, second))
+    text = "".join(f"{line}\n" for line in unified_diff(old, new, first.id, second.id, lineterm=""))
+    return Diff(first.id, second.id, history.time_us(first.id), history.time_us(second.id), text)
+
+
+def step_gain(
+    history: History, before: str, after: str
+) -> tuple[float | None, tuple[float, float] | None, bool]:
+    """The ratio, its interval, and whether that holds 1."""
+    if not (gain := history.gain_between(before, after)):
+        return None, None, False
+    gain = gain.with_margin(history.bench)
+    return gain.ratio, gain.interval, gain.within_noise
+
+
+def _step(history: History, candidate: Candidate, timed: str, destinations: tuple[str, ...]) -> Step:
     plan = candidate.plan
-    reply = history.replies.get(plan.id)
+    reply, end = history.replies.get(plan.id), history.outcome(plan.id)
+    gain, interval, within_noise = step_gain(history, timed, candidate.id)
     return Step(
         id=candidate.id,
         island=plan.island,
@@ -36,5 +109,20 @@ def _step(history: History, candidate: Candidate) -> Step:
         time_us=history.time_us(candidate.id),
         parents=plan.parents,
         model=reply.model if reply else None,
-        migrated_to=tuple(move.destination for move in history.migrations if move.candidate == candidate.id),
+        migrated_to=destinations,
+        attempt=plan.id,
+        rejection=end.reason if end.outcome is Outcome.REJECTED else None,
+        gain=gain,
+        interval=interval,
+        within_noise=within_noise,
+        mates=tuple(_mate(history, history.candidates[one]) for one in plan.parents[1:]),
     )
+
+
+def _tuning(history: History, change: Change, start: str) -> Tuning:
+    return Tuning(len(change.steps), change.idea.text, *step_gain(history, start, change.after))
+
+
+def _mate(history: History, candidate: Candidate) -> Mate:
+    plan = candidate.plan
+    return Mate(candidate.id, plan.island, plan.idea.text if plan.idea else "", history.time_us(candidate.id))

@@ -1,9 +1,9 @@
-"""A campaign in figures, and attempt by attempt."""
+"""A campaign in figures."""
 
 from collections import Counter
 from dataclasses import dataclass
 
-from evolve.records import Baseline, Outcome, Plan, Range, Stop, Timing
+from evolve.records import Baseline, Range, Stop, Timing
 from evolve.store import History
 
 
@@ -54,22 +54,6 @@ class Status:
     baselines_us: dict[str, float | None]  # those that the settings name; None if one has no time
 
 
-@dataclass(frozen=True)
-class Entry:
-    id: str
-    island: str | None
-    mutator: str
-    idea: str | None
-    outcome: Outcome
-    reason: str | None
-    candidate: str | None
-    time_us: float | None
-    template: str | None  # the hash of its prompt's template
-    model: str | None
-    usd: float | None
-    times_us: tuple[float, ...]  # by shape
-
-
 def status(history: History) -> Status:
     return Status(
         problem=history.problem.name,
@@ -93,11 +77,6 @@ def status(history: History) -> Status:
         ranges=history.bench.ranges,
         baselines_us={name: one.time_us if one else None for name, one in _named_baselines(history).items()},
     )
-
-
-def attempts(history: History) -> list[Entry]:
-    """Every attempt in the order of its start, failures included."""
-    return [_entry(history, plan) for plan in history.plans.values()]
 
 
 def _best(history: History) -> Best | None:
@@ -139,23 +118,3 @@ def _shapes(history: History) -> list[ShapeTimes]:
         )
         for index, shape in enumerate(history.bench.shapes)
     ]
-
-
-def _entry(history: History, plan: Plan) -> Entry:
-    end = history.outcome(plan.id)
-    time_us = history.time_us(end.candidate) if end.candidate else None
-    prompt, reply = history.prompts.get(plan.id), history.replies.get(plan.id)
-    return Entry(
-        id=plan.id,
-        island=plan.island,
-        mutator=plan.mutator,
-        idea=plan.idea.text if plan.idea else None,
-        outcome=end.outcome,
-        reason=end.reason,
-        candidate=end.candidate,
-        time_us=time_us,
-        template=prompt.template if prompt else None,
-        model=reply.model if reply else None,
-        usd=reply.usd if reply else None,
-        times_us=history.times_us(history.candidates.get(end.candidate or "")),
-    )

@@ -15,6 +15,7 @@ from evolve.mutators.prompting import (
     built_in_prompt,
 )
 from evolve.mutators.reply import Unusable
+from evolve.mutators.reversal import revert
 from evolve.mutators.tune import propose
 
 __all__ = [
@@ -33,5 +34,6 @@ __all__ = [
     "clean_idea",
     "propose",
     "read_ideas",
+    "revert",
     "write_dispatcher",
 ]

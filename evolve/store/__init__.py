@@ -1,6 +1,8 @@
-"""The campaign database: an append-only log, and the index that is derived from it."""
+"""The campaign database: an append-only log, and the indexes that are derived from it."""
 
+from evolve.store.changes import Change, changes
 from evolve.store.database import Store, hold_for_run
+from evolve.store.excerpts import excerpt
 from evolve.store.history import History
 
-__all__ = ["History", "Store", "hold_for_run"]
+__all__ = ["Change", "History", "Store", "changes", "excerpt", "hold_for_run"]

@@ -15,11 +15,12 @@ from msgspec import msgpack
 
 from evolve.errors import UsageError
 from evolve.records import Bench, Problem, Record, Setup, TextId
+from evolve.store.subjects import subjects
 
 Kind = TypeVar("Kind", Problem, Setup, Bench)
 
 FILE_NAME = "campaign.db"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"evlv")
 _IS_RARE = "kind IN ('Problem', 'Setup', 'Bench')"  # SQLite uses a partial index only for these very words
 _SCHEMA = (
@@ -28,6 +29,12 @@ _SCHEMA = (
     "CREATE TABLE texts (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+# The index of subjects is brought up to date in batches, which costs the loop far less than row by row.
+_INDEX_EVERY = 4096
+_INDEX_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS subjects (id TEXT, seq INTEGER, PRIMARY KEY (id, seq)) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS batches (last_seq INTEGER PRIMARY KEY)",
 )
 _DECODERS = {kind.__name__: msgpack.Decoder(kind) for kind in get_args(Record)}
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
@@ -127,7 +134,16 @@ class Store:
                 self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for record in records:
                 row = time.time(), type(record).__name__, msgpack.encode(record)
-                self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", row)
+                seq = self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", row).lastrowid
+                if seq and seq % _INDEX_EVERY == 0:
+                    self._index_up_to(seq)
+
+    def _index_up_to(self, last: int) -> None:
+        for statement in _INDEX_SCHEMA:
+            self._db.execute(statement)
+        rows = ((one, seq) for seq, record in self.read(after=self.indexed_to()) for one in subjects(record))
+        self._db.executemany("INSERT OR IGNORE INTO subjects VALUES (?, ?)", rows)
+        self._db.execute("INSERT INTO batches VALUES (?)", (last,))
 
     def read(self, after: int = 0) -> Iterator[tuple[int, Record]]:
         """The records that follow a sequence number, each with its own."""
@@ -136,6 +152,30 @@ class Store:
                 "SELECT seq, kind, body FROM log WHERE seq > ?", (after,)
             ):
                 yield seq, _DECODERS[kind].decode(body)
+
+    def read_dated(self, after: int = 0) -> Iterator[tuple[int, float, Record]]:
+        """Like `read`, with the Unix time of each."""
+        with self._explained():
+            for seq, at, kind, body in self._db.execute("SELECT * FROM log WHERE seq > ?", (after,)):
+                yield seq, at, _DECODERS[kind].decode(body)
+
+    def indexed_to(self) -> int:
+        """The last sequence number in the index of subjects; 0 if there is no index yet."""
+        with self._explained():
+            if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'batches'").fetchone():
+                return 0
+            return int(self._db.execute("SELECT max(last_seq) FROM batches").fetchone()[0] or 0)
+
+    def about(self, subject: str, last: int) -> list[tuple[int, Record]]:
+        query = "SELECT seq, kind, body FROM subjects JOIN log USING (seq) WHERE id = ? AND seq <= ?"
+        with self._explained():
+            rows = self._db.execute(query, (subject, last))
+            return [(seq, _DECODERS[kind].decode(body)) for seq, kind, body in rows]
+
+    def subjects_starting(self, prefix: str) -> list[str]:
+        query = "SELECT DISTINCT id FROM subjects WHERE id >= ?1 AND id < ?1 || '~'"
+        with self._explained():
+            return [one for [one] in self._db.execute(query, (prefix.encode(errors="replace").decode(),))]
 
     def latest(self, kind: type[Kind]) -> Kind:
         """The last record of a kind that every campaign has."""

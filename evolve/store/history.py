@@ -3,16 +3,18 @@
 from collections.abc import Collection, Iterator
 from typing import Self
 
-from evolve.config import FitnessSettings
 from evolve.errors import UsageError
 from evolve.feed import Feed
 from evolve.records import (
     COMPILED,
+    MAX_SLOWDOWN,
     SEED,
+    Ablation,
     Attempt,
     Baseline,
     Bench,
     Candidate,
+    Disassembly,
     Elapsed,
     Evaluation,
     Inheritance,
@@ -60,6 +62,8 @@ class History:
         self.verdicts: dict[str, dict[str, Verdict]] = {}  # by bench, then by candidate
         self.baselines: dict[tuple[str, str], Baseline] = {}  # by bench and name
         self.inspections: dict[tuple[str, str], Inspection] = {}  # by bench and candidate
+        self.ablations: dict[tuple[str, str], Ablation] = {}  # by candidate and change
+        self.disassemblies: dict[str, Disassembly] = {}
         self.evaluations = 0
         self.stall = 0  # evaluations since the best last changed; beside an LLM, tune's do not count
         self.usd = 0.0
@@ -82,7 +86,7 @@ class History:
 
     def on_setup(self, setup: Setup) -> None:
         self.setup = setup
-        self.max_slowdown = FitnessSettings(**setup.settings.get("fitness", {})).max_slowdown
+        self.max_slowdown = setup.settings.get("fitness", {}).get("max_slowdown", MAX_SLOWDOWN)
         for bench, verdicts in self.verdicts.items():
             able = {one: verdict for one, verdict in verdicts.items() if can_win(verdict, self.max_slowdown)}
             elites = self._elites[bench] = {one: verdict.time_us or 0 for one, verdict in able.items()}
@@ -94,6 +98,12 @@ class History:
 
     def on_baseline(self, baseline: Baseline) -> None:
         self.baselines[baseline.bench, baseline.name] = baseline
+
+    def on_ablation(self, ablation: Ablation) -> None:
+        self.ablations[ablation.candidate, ablation.change] = ablation
+
+    def on_disassembly(self, disassembly: Disassembly) -> None:
+        self.disassemblies[disassembly.candidate] = disassembly
 
     def on_migration(self, migration: Migration) -> None:
         self.migrations.append(migration)
@@ -166,6 +176,11 @@ class History:
         """A candidate's verdict on the current bench. Times from other benches do not compare."""
         return self.verdicts[self.bench.key].get(candidate)
 
+    def latest_verdict(self, candidate: str) -> Verdict | None:
+        """On the current bench, else on an earlier one."""
+        earlier = (one[candidate] for one in reversed(self.verdicts.values()) if candidate in one)
+        return self.verdict(candidate) or next(earlier, None)
+
     def time_us(self, candidate: str) -> float | None:
         verdict = self.verdict(candidate)
         return verdict.time_us if verdict else None
@@ -196,12 +211,17 @@ class History:
         return self.time_us(seed.id) if (seed := self.seed()) else None
 
     def gain(self) -> Gain | None:
-        """Of the best over the seed: as they were timed turn about, if they were, for machines drift."""
-        if not ((best := self.best()) and (seed := self.seed())):
+        """Of the best over the seed."""
+        best, seed = self.best(), self.seed()
+        return self.gain_between(seed.id, best.id) if best and seed else None
+
+    def gain_between(self, before: str, after: str) -> Gain | None:
+        """As they were timed turn about, if they were, for machines drift."""
+        theirs, ours = self.verdict(before), self.verdict(after)
+        if not (theirs and theirs.timings and ours and ours.timings):
             return None
-        ours, theirs = (self.verdicts[self.bench.key][one.id] for one in (best, seed))
         return gain_over(
-            ours.seed_timings if ours.seed == seed.id else theirs.timings, ours.timings, self.bench
+            ours.seed_timings if ours.seed == before else theirs.timings, ours.timings, self.bench
         )
 
     def elites(self, bench: str) -> list[Candidate]:
@@ -239,6 +259,18 @@ class History:
             return best
         raise UsageError("this campaign has no correct, timed kernel yet")
 
+    def find_timed(self, prefix: str | None) -> Candidate:
+        candidate = self.find_candidate(prefix)
+        if not self.time_us(candidate.id):
+            why = self.outcome(candidate.plan.id).reason or f"it has not been timed on {self.bench.hardware}"
+            raise UsageError(f"{candidate.id} is not a correct, timed kernel: {why}")
+        return candidate
+
+    def find_attempt(self, prefix: str) -> Plan:
+        """The attempt whose id, or whose candidate's, starts so."""
+        found = _complete(prefix, [*self.plans, *self.candidates], "attempt or candidate")
+        return self.plans.get(found) or self.candidates[found].plan
+
     def find_prompt(self, prefix: str) -> Prompt:
         return self.prompts[_complete(prefix, self.prompts, "prompt")]
 
@@ -248,5 +280,5 @@ def _complete(prefix: str, ids: Collection[str], what: str) -> str:
     if not matches:
         raise UsageError(f"this campaign has no {what} '{prefix}'")
     if len(matches) > 1:
-        raise UsageError(f"'{prefix}' starts the ids of {len(matches)} {what}s; give more of it")
+        raise UsageError(f"{len(matches)} {what} ids start with '{prefix}'; give more of it")
     return matches[0]

@@ -67,6 +67,8 @@ class Server:
                 return asdict(self._examiner.evaluate(source, *others))
             case {"passes": source, "precision": setting}:
                 return {"ok": self._passes(source, setting)}
+            case {"disassemble": source, "shape": shape}:
+                return self._examiner.disassemble(source, shape)
             case {"sanitize": source}:
                 return self._examiner.sanitize(source)
         return asdict(self._examiner.time_baseline(request["baseline"], request["source"]))

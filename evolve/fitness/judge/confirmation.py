@@ -14,10 +14,8 @@ from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.records import Bench, Stage, Verdict
 from evolve.source import fingerprint
-from evolve.standing import too_slow
+from evolve.standing import MARGIN, too_slow
 
-# Two processes that run the same kernel differ by up to this share, which no number of calls averages out.
-_MARGIN = {"cuda": 0.01, "cpu": 0.03}
 # How far a time may have moved since the seed was timed. Within this, only a duel with the seed can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
 
@@ -37,7 +35,7 @@ class Confirmation:
         self._timers = timers
         self._prober = prober
         self._bench = bench
-        self._margin = _MARGIN[bench.device]
+        self._margin = MARGIN[bench.device]
         self._max_slowdown = max_slowdown
 
     def is_due(self, screened: Verdict, rival: Rival | None) -> bool:

@@ -23,6 +23,7 @@ from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Message
 from evolve.records import Baseline, Stage, Verdict
 from evolve.source import backend_of, digest, static_fault
+from evolve.standing import costliest_shape
 
 
 class Examiner:
@@ -93,6 +94,15 @@ class Examiner:
         time_us = fmean(times, [shape.weight for shape in self.bench.shapes])
         return replace(baseline, time_us=time_us, times_us=tuple(times))
 
+    def disassemble(self, source: str, shape: int) -> Message:
+        """The counts of its instructions at a timed shape, or why there are none."""
+        try:
+            with self._entrance.enter(source) as contestant, self._turn:
+                answer = contestant.order("disassemble", self._timers[shape].reference)
+        except (Failure, Rejection) as failure:
+            return {"reason": str(failure).splitlines()[0][:300]}
+        return {"counts": {str(kind)[:40]: count for kind, count in answer.items() if type(count) is int}}
+
     def sanitize(self, source: str) -> Message:
         if not self._gpu:
             return {"skipped": "compute-sanitizer needs a GPU"}
@@ -125,11 +135,7 @@ class Examiner:
         verdict = feedback.with_samples(
             Verdict(ok=True, tolerance_used=contestant.tolerance_used, probes=probes), samples, self.bench
         )
-        costs = [
-            timing.time_us * shape.weight
-            for timing, shape in zip(verdict.timings, self.bench.shapes, strict=True)
-        ]
-        costliest = self._timers[costs.index(max(costs))]
+        costliest = self._timers[costliest_shape(verdict, self.bench)]
         with stage(Stage.TIMING):
             costliest.warm([contestant])
         verdict = feedback.with_profile(verdict, contestant, costliest.reference)

@@ -25,6 +25,7 @@ class Builds:
 
     def __init__(self, judge: Channel, *, gpu: bool) -> None:
         self.triton_kernels: list[Any] = []
+        self.on_triton_launch: Callable[[Any], None] | None = None
         self._judge = judge
         self._gpu = gpu
         self._under_way = False
@@ -80,6 +81,9 @@ class Builds:
                 launched.add(id(function))
                 with self.announced():
                     launch(function, *args, **kwargs | {"warmup": True})
-            return launch(function, *args, **kwargs)
+            kernel = launch(function, *args, **kwargs)
+            if self.on_triton_launch:
+                self.on_triton_launch(kernel)
+            return kernel
 
         compiler.compile, JITFunction.run = self._announcing(compile_and_load), prepare_and_launch

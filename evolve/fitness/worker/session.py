@@ -11,7 +11,7 @@ from evolve.fitness import gpu_memory, modules, precision, trees, weights
 from evolve.fitness.arena import POISON, Arena, Slot, raw_bytes, synchronize
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Channel, Message
-from evolve.fitness.worker import profiling
+from evolve.fitness.worker import disassembly, profiling
 from evolve.fitness.worker.building import Builds, is_build_error
 from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.stopwatch import CpuStopwatch, GpuStopwatch
@@ -159,6 +159,11 @@ class Session:
         if self._gpu:
             return profiling.on_gpu(self._bind(inputs), self._stopwatch.chill, self._builds)
         return profiling.on_cpu(self._bind(inputs), has_own_code=self._backend != "torch")
+
+    def disassemble(self, inputs: Message) -> Message:
+        if self._gpu:
+            return disassembly.on_gpu(self._bind(inputs), self._folder, self._builds)
+        return disassembly.on_cpu(self._bind(inputs), self._folder)
 
     def _bind(self, inputs: Message) -> Callable[[], Any]:
         arguments = self._decode(inputs)

@@ -1,0 +1,109 @@
+"""Measures a kernel again after the search: without each of its changes, and as machine code."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+from evolve.config import FitnessSettings
+from evolve.errors import UsageError
+from evolve.fitness import Judge, Yardstick
+from evolve.mutators import Unusable, revert
+from evolve.records import Ablation, Candidate
+from evolve.source import fingerprint, static_fault
+from evolve.standing import costliest_shape
+from evolve.store import Change, History, Store, changes, excerpt
+
+_ANY_SLOWDOWN = 1e9
+_log = logging.getLogger("evolve")
+
+
+def ablate(folder: Path, id: str | None, device: str | None, *, again: bool) -> str:
+    """Stores what is missing, each result as it comes. Returns the kernel's full id."""
+    with _study(folder, id, device) as study:
+        whole = study.subject
+        for change in changes(study.history, whole.id)[1:]:
+            if again or (whole.id, change.after) not in study.history.ablations:
+                study.take_out(change)
+        return whole.id
+
+
+def disassemble(folder: Path, id: str | None, device: str | None, *, again: bool) -> tuple[str, str | None]:
+    """Of a kernel and the seed. Returns its full id, and any obstacle, for `explain` can do without."""
+    with _study(folder, id, device) as study:
+        try:
+            for candidate in dict.fromkeys(filter(None, [study.subject, study.history.seed()])):
+                if again or candidate.id not in study.history.disassemblies:
+                    study.disassemble(candidate)
+        except UsageError as error:
+            if device:
+                raise
+            return study.subject.id, str(error)
+        return study.subject.id, None
+
+
+class _Study:
+    def __init__(
+        self, store: Store, history: History, subject: Candidate, judge: Callable[[], Judge]
+    ) -> None:
+        self.history = history
+        self.subject = subject
+        self._store = store
+        self._judge = judge
+
+    def take_out(self, change: Change) -> None:
+        assert change.before
+        whole = self._source(self.subject.id)
+        try:
+            source = _without(self._source(change.before), self._source(change.after), whole)
+        except Unusable as obstacle:
+            with Store.open(self._store.folder, write=True) as store:
+                return store.append(Ablation(self.subject.id, change.after, str(obstacle)))
+        judge = self._judge()
+        _log.info(f"Judging {self.subject.id} without {change.after}")
+        verdict = judge.evaluate(source, seed=Yardstick(whole, self.history.times_us(self.subject)))
+        if verdict.ok and not verdict.seed_timings:
+            raise UsageError(f"{self.subject.id} itself fails on {judge.bench.hardware}; see `evolve check`")
+        with Store.open(self._store.folder, write=True) as store, store.transaction():
+            text = store.put_text(source)
+            return store.append(
+                Ablation(self.subject.id, change.after, None, text, judge.bench.hardware, verdict)
+            )
+
+    def disassemble(self, candidate: Candidate) -> None:
+        verdict = self.history.verdict(candidate.id)
+        assert verdict
+        found = self._judge().disassemble(
+            self._source(candidate.id), costliest_shape(verdict, self.history.bench)
+        )
+        with Store.open(self._store.folder, write=True) as store:
+            store.append(found)
+
+    def _source(self, candidate: str) -> str:
+        return self._store.text(self.history.candidates[candidate].source)
+
+
+@contextmanager
+def _study(folder: Path, id: str | None, device: str | None) -> Iterator[_Study]:
+    """The judge starts only if something has to be measured, and the campaign is written only then."""
+    with ExitStack() as stack:
+        store = stack.enter_context(Store.open(folder))
+        history = excerpt(store, id)
+        subject, kind = history.find_timed(id), history.bench.device
+        if device and device.partition(":")[0] in {"cpu", "cuda"} - {kind}:
+            raise UsageError(f"the campaign in {folder} runs on {kind}, not on {device}")
+        settings = FitnessSettings(**history.setup.settings.get("fitness", {})).model_copy(
+            update={"workers": 1, "max_slowdown": _ANY_SLOWDOWN, "min_own_share": 0}
+        )
+        judge = cache(lambda: stack.enter_context(Judge(history.problem, settings, device or kind)))
+        yield _Study(store, history, subject, judge)
+
+
+def _without(before: str, after: str, whole: str) -> str:
+    source = revert(before, after, whole)
+    if fingerprint(source) == fingerprint(whole):
+        raise Unusable("nothing of it is left in the kernel")
+    if static_fault(source):
+        raise Unusable("the rest is no valid kernel without it")
+    return source

@@ -1,0 +1,162 @@
+"""The commands that read a campaign, study its winner, and take that home."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evolve
+from evolve.cli import output, stories, tables
+from evolve.cli.parameters import CandidateId, Folder, Json
+
+app = typer.Typer()
+
+_Again = Annotated[bool, typer.Option("--again", help="Measure anew what is already stored.")]
+_Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; of the campaign's kind.")]
+
+
+@app.command()
+def lineage(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
+    """Draw the chain of ideas from the seed to a kernel."""
+    (output.as_json if as_json else stories.lineage)(evolve.Campaign(folder).lineage(id))
+
+
+@app.command()
+def diff(
+    folder: Folder,
+    a: Annotated[str | None, typer.Argument(metavar="[A]", help="A candidate.")] = None,
+    b: Annotated[str | None, typer.Argument(metavar="[B]", help="Another.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two kernels. One alone is compared with its parent, and with none the seed meets the best."""
+    (output.as_json if as_json else stories.diff)(evolve.Campaign(folder).diff(a, b))
+
+
+@app.command()
+def log(
+    folder: Folder,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="An attempt, or its candidate.")] = None,
+    island: Annotated[str | None, typer.Option(help="Only this island's.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only those whose idea has this tag.")] = None,
+    mutator: Annotated[str | None, typer.Option(help="Only this mutator's.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Only those that ended so, such as rejected.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List attempts, failures included, or show the prompt, the reply and the verdict of one."""
+    campaign = evolve.Campaign(folder)
+    if id is None:
+        entries = campaign.log(island=island, tag=tag, mutator=mutator, outcome=outcome)
+        (output.as_json if as_json else stories.log)(entries)
+    elif island or tag or mutator or outcome:
+        raise evolve.UsageError("give either an ID or filters, not both")
+    else:
+        (output.as_json if as_json else stories.transcript)(campaign.attempt(id))
+
+
+@app.command()
+def show(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
+    """Print a kernel's source, verbatim."""
+    campaign = evolve.Campaign(folder)
+    id = campaign.lineage(id)[-1].id
+    if as_json:
+        output.as_json({"id": id, "source": campaign.show(id)})
+    else:
+        output.verbatim(campaign.show(id))
+
+
+@app.command()
+def ideas(
+    folder: Folder,
+    count: Annotated[int, typer.Option("-n", min=1, help="Rows of each table; JSON has them all.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List tags, models and ideas, with their trials, wins, gain and cost."""
+    scores = evolve.Campaign(folder).ideas()
+    if as_json:
+        output.as_json(scores)
+    else:
+        tables.ideas(scores, count)
+
+
+@app.command()
+def ablate(
+    folder: Folder,
+    id: CandidateId = None,
+    device: _Device = None,
+    again: _Again = False,
+    as_json: Json = False,
+) -> None:
+    """Take each step back out of a kernel, and measure what it is worth there."""
+    from evolve.cli.live import logging_to
+
+    with logging_to(sys.stderr):
+        worths = evolve.Campaign(folder).ablate(id, device=device, again=again)
+    (output.as_json if as_json else stories.ablation)(worths)
+
+
+@app.command()
+def explain(
+    folder: Folder,
+    id: CandidateId = None,
+    device: _Device = None,
+    again: _Again = False,
+    as_json: Json = False,
+) -> None:
+    """Set the seed and a kernel side by side, down to their instructions, and check the ideas' tags."""
+    explanation = evolve.Campaign(folder).explain(id, device=device, again=again)
+    (output.as_json if as_json else stories.explanation)(explanation)
+
+
+@app.command()
+def report(
+    folder: Folder,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The file; DIR/report.html if left out.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML file that shows the whole campaign, and works offline."""
+    output.written([evolve.Campaign(folder).report(out)], as_json)
+
+
+@app.command()
+def dashboard(
+    folder: Folder,
+    host: Annotated[str, typer.Option(help="The address to listen on. There is no password.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="8765 if left out, or any free one if that is taken.")
+    ] = None,
+) -> None:
+    """Serve the report live, beside a running campaign. It only reads."""
+    from evolve.genealogy.web import Dashboard
+
+    with Dashboard.open(folder, host, port) as server, suppress(KeyboardInterrupt):
+        if not server.is_private:
+            print(f"Whoever can reach {host} can read this campaign's code and prompts.", file=sys.stderr)
+        print(f"Serving {folder} at {server.url} until Ctrl-C.", flush=True)
+        server.serve_forever()
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Annotated[Path, typer.Option("--out", "-o", help="A file, or for `file` and `hf` a folder.")],
+    id: CandidateId = None,
+    format: Annotated[
+        str,
+        typer.Option(help="file: a module, a test and a benchmark. hf: for `kernels`. tsv, jsonl: attempts."),
+    ] = "file",
+    upload: Annotated[
+        str | None,
+        typer.Option(metavar="OWNER/NAME", help="Also upload an `hf` export; new ones are private."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a kernel as a stand-alone module, or the attempts as a table."""
+    from evolve.cli.live import logging_to
+
+    with logging_to(sys.stderr):
+        files = evolve.Campaign(folder).export(out, id, format=format, upload=upload)
+    output.written(files, as_json)

@@ -1,0 +1,66 @@
+"""The judge's own checks, for the tests beside an export."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import util
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from unittest import mock
+
+import torch
+from torch import nn
+
+from evolve.fitness import precision, trees, weights
+from evolve.fitness.judge.reference import Reference
+from evolve.fitness.judge.tolerance import fault_in
+from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.shapes import ShapeSpec
+from evolve.fitness.strides import laid_out_like
+from evolve.records import Precision
+
+
+def import_file(path: Path) -> ModuleType:
+    spec = util.spec_from_file_location(f"exported_{len(sys.modules)}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def loaded_problem(export: ModuleType, setting: Precision) -> Iterator[LoadedProblem]:
+    """PyTorch is set up as it was for the judge, and put back afterwards."""
+    kit = export.ModelNew._kit
+    device = torch.device("cuda", torch.cuda.current_device()) if kit.machine.device == "cuda" else "cpu"
+    with (
+        TemporaryDirectory() as folder,
+        mock.patch.multiple(
+            nn.functional, **{n: f for n, f in vars(nn.functional).items() if "dropout" in n}
+        ),
+        torch.no_grad(),
+        precision.set_aside(),
+    ):
+        precision.configure(setting, torch.device(device))
+        yield LoadedProblem(kit.problem.text, Path(folder), torch.device(device))
+
+
+def unlisted_shapes(problem: LoadedProblem) -> list[ShapeSpec]:
+    return problem.ranges.ends() + problem.ranges.sample(random.Random())
+
+
+def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting: Precision) -> Iterator[str]:
+    """On the problem's inputs and, at a timed shape, under stress, against the reference in float64."""
+    reference = Reference(problem, shape, setting, spare_bytes=0)
+    model = problem.build(export.ModelNew, shape)
+    for recipe in [reference.smoke, *reference.stability, *reference.edges]:
+        case = reference.case(recipe)
+        weights.copy_into(model, weights.named(case.model), [])
+        model.refresh()  # type: ignore[operator]
+        inputs = trees.map_tensors(lambda one: laid_out_like(one, one.clone()), case.inputs)
+        found = trees.outputs(model(*inputs), problem.device) | trees.tensors(inputs, "input")
+        for path, expected in case.expected.items():
+            if fault := fault_in(found[path], expected):
+                yield f"{case.label}: {path}: {fault}"

@@ -1,0 +1,58 @@
+"""Chooses a format, and writes its files."""
+
+from pathlib import Path
+
+from evolve.disk import write_whole
+from evolve.errors import UsageError, suggest
+from evolve.export import hub, module, tables
+from evolve.export.subject import Subject
+from evolve.store import Store
+
+_FORMATS = ("file", "hf", "tsv", "jsonl")
+
+
+def export(folder: Path, out: Path, id: str | None, format: str, upload: str | None) -> list[Path]:
+    if format not in _FORMATS:
+        raise UsageError(f"unknown format '{format}'; {suggest(format, _FORMATS)}")
+    if upload is not None:
+        if format != "hf":
+            raise UsageError("only the format hf can be uploaded")
+        hub.require_upload(upload)
+    if format in ("tsv", "jsonl"):
+        if id is not None:
+            raise UsageError(f"the format {format} holds every attempt, so it takes no ID")
+        with Store.open(folder) as store:
+            write_whole(out, tables.tsv(store) if format == "tsv" else tables.jsonl(store))
+        return [out]
+    subject = Subject.read(folder, id)
+    root, files = (out, hub.layout(subject, upload)) if format == "hf" else _as_files(subject, out)
+    _require_ours([root / name for name in files if not name.endswith("metadata.json")])
+    for name, text in files.items():
+        write_whole(root / name, [text])
+    if upload:
+        hub.upload(files, upload, f"Add the kernel {subject.candidate.id}")
+    return [root / name for name in files]
+
+
+def _as_files(subject: Subject, out: Path) -> tuple[Path, dict[str, str]]:
+    path = out if out.suffix == ".py" else out / f"{subject.name}.py"
+    return path.parent, {
+        path.name: module.module(subject),
+        f"test_{path.name}": module.test(subject, path.name),
+        f"bench_{path.name}": module.benchmark(subject, path.name),
+    }
+
+
+def _require_ours(paths: list[Path]) -> None:
+    """An earlier export is replaced. Anything else may be a user's only copy."""
+    for path in paths:
+        if path.is_file() and path.stat().st_size and module.MARK.encode() not in _start_of(path):
+            raise UsageError(f"{path} exists and is no export, so it is not overwritten; choose another path")
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(500)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None

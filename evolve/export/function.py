@@ -1,0 +1,134 @@
+"""The plain function that a seed from `evolve init` wraps, written again around the exported model."""
+
+import ast
+import builtins
+import copy
+from dataclasses import dataclass
+from typing import Self
+
+from evolve.source import parse
+
+_TEMPLATE = '''
+def {name}({parameters}){returns}:
+    """As the function that the campaign started from, but with no backward pass."""
+{detour}    return _model.forward({passed})
+'''
+_DETOUR = """\
+    if not ({judged}):
+        _kit.count("seed", "these arguments were not judged")
+        results = _kit.seed.module.{callee}({everything})
+        return {picked}
+"""
+
+
+@dataclass(frozen=True)
+class PlainFunction:
+    callee: str  # as the seed names it
+    recorded: list[str]  # the parameters of the seed's `forward`
+    picked: list[str]  # the positions of the results that the reference gives, if not all
+    definition: ast.FunctionDef | None
+
+    @classmethod
+    def behind(cls, seed: str) -> Self | None:
+        body = parse(seed).body
+        models = [one.body for one in body if isinstance(one, ast.ClassDef) and one.name == "ModelNew"]
+        match models[-1:]:
+            case [
+                [
+                    ast.FunctionDef(args=ast.arguments(vararg=ast.arg("_"))),
+                    ast.FunctionDef("forward") as forward,
+                ]
+            ]:
+                nodes = [node for statement in forward.body for node in ast.walk(statement)]
+                if len(calls := [node for node in nodes if isinstance(node, ast.Call)]) == 1:
+                    callee = ast.unparse(calls[0].func)
+                    picked = [ast.unparse(node.slice) for node in nodes if isinstance(node, ast.Subscript)]
+                    found = [one for one in body if isinstance(one, ast.FunctionDef) and one.name == callee]
+                    recorded = [one.arg for one in forward.args.args[1:]]
+                    if all(map(str.isidentifier, callee.split("."))):
+                        return cls(callee, recorded, picked, found[-1] if found else None)
+        return None
+
+    @property
+    def name(self) -> str:
+        return self.callee.replace(".", "_")
+
+    def code(self) -> str:
+        if self.definition is None:
+            names = ", ".join(self.recorded)
+            return _TEMPLATE.format(name=self.name, parameters=names, returns="", detour="", passed=names)
+        given = _portable(self.definition.args)
+        passed, tests = self._forwarding(given)
+        detour = _DETOUR.format(
+            judged=" and ".join(tests),
+            callee=self.callee,
+            everything=", ".join(_all_arguments(given)),
+            picked=", ".join(f"results[{at}]" for at in self.picked) or "results",
+        )
+        annotation = None if self.picked else self.definition.returns
+        return _TEMPLATE.format(
+            name=self.name,
+            parameters=ast.unparse(given),
+            returns=f" -> {ast.unparse(_annotation(annotation))}" if annotation else "",
+            detour=detour if tests else "",
+            passed=", ".join(passed),
+        )
+
+    def _forwarding(self, given: ast.arguments) -> tuple[list[str], list[str]]:
+        """The recorded arguments, and the tests that no others differ from what the judge left them at."""
+        positional = given.posonlyargs + given.args
+        defaults = dict(
+            zip((one.arg for one in reversed(positional)), reversed(given.defaults), strict=False)
+        )
+        defaults |= {one.arg: to for one, to in zip(given.kwonlyargs, given.kw_defaults, strict=True) if to}
+        named = {one.arg for one in positional + given.kwonlyargs}
+        passed, starred, keyed = [], 0, []
+        for name in self.recorded:
+            if name in named:
+                passed.append(name)
+            elif given.vararg and name == f"{given.vararg.arg}{starred}":
+                passed.append(f"{given.vararg.arg}[{starred}]")
+                starred += 1
+            elif given.kwarg:
+                passed.append(f"{given.kwarg.arg}[{name!r}]")
+                keyed.append(name)
+        left = {name: ast.unparse(to) for name, to in defaults.items() if name not in self.recorded}
+        tests = [f"_is({name}, {default})" for name, default in left.items()]
+        tests += [f"len({given.vararg.arg}) == {starred}"] if given.vararg else []
+        tests += [f"sorted({given.kwarg.arg}) == {sorted(keyed)}"] if given.kwarg else []
+        return passed, tests
+
+
+def _all_arguments(given: ast.arguments) -> list[str]:
+    return [
+        *(one.arg for one in given.posonlyargs + given.args),
+        *([f"*{given.vararg.arg}"] if given.vararg else []),
+        *(f"{one.arg}={one.arg}" for one in given.kwonlyargs),
+        *([f"**{given.kwarg.arg}"] if given.kwarg else []),
+    ]
+
+
+def _portable(given: ast.arguments) -> ast.arguments:
+    """With defaults and annotations that mean the same outside the seed's file."""
+    given = copy.deepcopy(given)
+    for node in ast.walk(given):
+        if isinstance(node, ast.arg) and node.annotation:
+            node.annotation = _annotation(node.annotation)
+    given.defaults = list(map(_default, given.defaults))
+    given.kw_defaults = [one and _default(one) for one in given.kw_defaults]
+    return given
+
+
+def _annotation(node: ast.expr) -> ast.expr:
+    names = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
+    is_plain = not any(isinstance(one, ast.Constant) and type(one.value) is str for one in ast.walk(node))
+    keeps = isinstance(node, ast.Constant) or (is_plain and names <= {"torch", *vars(builtins)})
+    return node if keeps else ast.Constant(ast.unparse(node))
+
+
+def _default(node: ast.expr) -> ast.expr:
+    node = copy.deepcopy(node)
+    for one in ast.walk(node):
+        if isinstance(one, ast.Name) and one.id != "torch" and one.id not in vars(builtins):
+            one.id = f"_kit.seed.module.{one.id}"
+    return node

@@ -1,0 +1,93 @@
+"""The layout of Hugging Face's `kernels`, and its upload."""
+
+import json
+import logging
+import re
+from importlib import util
+
+from evolve.errors import UsageError
+from evolve.export import module
+from evolve.export.provenance import provenance
+from evolve.export.subject import Subject
+from evolve.source import digest
+
+_VERSION = 1
+_CARD = """\
+---
+library_name: kernels
+tags: [kernels, evolve]
+---
+<!-- {mark} -->
+
+# {name}
+
+A kernel made by evolution. {usage}
+
+```python
+from kernels import get_kernel
+
+kernel = get_kernel("{repository}", version={version}, trust_remote_code=True)
+```
+
+{facts}
+
+`tests` checks it as the judge did, and `benchmarks` times it.
+"""
+_log = logging.getLogger("evolve")
+
+
+def layout(subject: Subject, repository: str | None) -> dict[str, str]:
+    """Each file's text, by its path."""
+    name, device, code = subject.name.replace("_", "-"), subject.history.bench.device, module.module(subject)
+    variant = f"build/torch-{device}"
+    metadata = {
+        "name": name,
+        "id": f"_{subject.name}_{device}_{digest(code)}",  # a second module with the same id would not load
+        "version": _VERSION,
+        "license": "other",
+        "python-depends": [],
+        "backend": {"type": device},
+    }
+    card = _CARD.format(
+        mark=module.MARK,
+        name=name,
+        usage=" ".join(module.usage(subject)),
+        repository=repository or f"OWNER/{name}",
+        version=_VERSION,
+        facts="\n".join(f"    {line}" for line in provenance(subject)),  # a block of code holds no markup
+    )
+    return {
+        "README.md": card,
+        f"{variant}/__init__.py": code,
+        f"{variant}/metadata.json": json.dumps(metadata, indent=2) + "\n",
+        f"tests/test_{subject.name}.py": module.test(subject, f"../{variant}/__init__.py"),
+        f"benchmarks/bench_{subject.name}.py": module.benchmark(subject, f"../{variant}/__init__.py"),
+    }
+
+
+def require_upload(repository: str) -> None:
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
+        raise UsageError(f"--upload takes a repository as OWNER/NAME, not '{repository}'")
+    if not util.find_spec("huggingface_hub"):
+        raise UsageError("uploading needs huggingface_hub; install evolve with its `kernels` extra")
+
+
+def upload(files: dict[str, str], repository: str, message: str) -> None:
+    """To the main branch for people, and to the version's branch for `get_kernel`."""
+    from huggingface_hub import CommitOperationAdd, HfApi
+
+    hub = HfApi()
+    try:
+        url = hub.create_repo(repository, repo_type="kernel", private=True, exist_ok=True)
+        hub.create_branch(repository, repo_type="kernel", branch=f"v{_VERSION}", exist_ok=True)
+        for branch in ("main", f"v{_VERSION}"):
+            additions = [CommitOperationAdd(path, text.encode()) for path, text in files.items()]
+            hub.create_commit(
+                repository, additions, commit_message=message, repo_type="kernel", revision=branch
+            )
+    except Exception as error:  # its errors share no base class with those of its transport
+        raise UsageError(
+            f"the export is written, but the upload to {repository} failed: {error}. "
+            "It needs a token with write access, from HF_TOKEN or `hf auth login`"
+        ) from error
+    _log.info(f"Uploaded to {url}")

@@ -1,0 +1,50 @@
+"""Puts a kernel's file into another as text, where it runs with no evolve."""
+
+import ast
+
+from evolve.source import parse
+from evolve.text import printable
+
+STAND_IN = "_inlined"  # takes the place of the package, in a kernel's globals
+
+
+def without_evolve(source: str) -> str:
+    """Each import of evolve becomes an assignment from the stand-in. No other line changes."""
+    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    lines = [line.encode() for line in source.split("\n")]  # the parser's columns count bytes
+    imports = (one for one in ast.walk(parse(source)) if isinstance(one, ast.Import | ast.ImportFrom))
+    for node in sorted(imports, key=lambda one: (one.lineno, one.col_offset), reverse=True):
+        if (text := _replacement(node)) and node.end_lineno:
+            before, after = lines[node.lineno - 1][: node.col_offset], lines[node.end_lineno - 1]
+            lines[node.lineno - 1 : node.end_lineno] = [before + text.encode() + after[node.end_col_offset :]]
+    return b"\n".join(lines).decode()
+
+
+def as_literal(text: str) -> str:
+    """A string literal that reads like the text itself, wherever it can."""
+    text += "" if text.endswith("\n") else "\n"
+    for quotes in ("'''", '"""'):
+        if quotes not in text and printable(text) == text:
+            return f"r{quotes}\n{text}{quotes}[1:]"
+    escaped = (one if printable(one) else ascii(one)[1:-1] for one in text.replace("\\", "\\\\"))
+    return "'''\\\n" + "".join(escaped).replace("'''", r"\'\'\'") + "'''"
+
+
+def _replacement(node: ast.Import | ast.ImportFrom) -> str | None:
+    if isinstance(node, ast.ImportFrom):
+        package, dot, rest = (node.module or "").partition(".")
+        if package != "evolve" or node.level:
+            return None
+        if node.names[0].name == "*":
+            return f"globals().update(vars({STAND_IN}{dot}{rest}))"
+        return "; ".join(f"{one.asname or one.name} = {STAND_IN}{dot}{rest}.{one.name}" for one in node.names)
+    if not any(one.name.partition(".")[0] == "evolve" for one in node.names):
+        return None
+    return "; ".join(map(_plain_import, node.names))
+
+
+def _plain_import(one: ast.alias) -> str:
+    package, dot, rest = one.name.partition(".")
+    if package != "evolve":
+        return f"import {ast.unparse(one)}"
+    return f"{one.asname} = {STAND_IN}{dot}{rest}" if one.asname else f"evolve = {STAND_IN}"

@@ -1,0 +1,81 @@
+"""Where an exported kernel came from and what is known of it, as lines of plain text."""
+
+import textwrap
+
+from evolve.export.subject import Subject
+from evolve.store import changes
+from evolve.text import one_line
+from evolve.units import format_gain, format_time
+
+_WIDTH = 106
+
+
+def provenance(subject: Subject) -> list[str]:
+    sections = {
+        "Measured": _measured(subject),
+        "Checked": _checked(subject),
+        "Elsewhere": [_elsewhere(subject), *subject.notes],
+        "Backward": ["There is none: a backward pass through it raises an error."],
+        "Lineage": _lineage(subject),
+    }
+    return [
+        line
+        for title, paragraphs in sections.items()
+        for number, paragraph in enumerate(paragraphs)
+        for line in textwrap.wrap(
+            one_line(paragraph),
+            _WIDTH,
+            initial_indent=f"{'' if number else title:<11}",
+            subsequent_indent=" " * 13,
+        )
+    ]
+
+
+def _measured(subject: Subject) -> list[str]:
+    history, verdict = subject.history, subject.verdict
+    bench, seed = history.bench, history.seed()
+    versions = " and ".join(
+        f"{name} {bench.facts[name]}" for name in ("PyTorch", "Triton") if name in bench.facts
+    )
+    gain = history.gain_between(seed.id, subject.candidate.id) if seed else None
+    over_seed = f"{format_gain(gain.ratio, gain.interval)} the seed's speed, and " if gain else ""
+    return [
+        f"On {bench.hardware}{versions and f', with {versions}'}.",
+        f"{format_time(verdict.time_us)}: {over_seed}{verdict.speedup:.2f}× eager PyTorch's.",
+        *(
+            f"{shape.signature}: {format_time(timing.time_us)}"
+            for shape, timing in zip(bench.shapes, verdict.timings, strict=True)
+        ),
+        *([] if verdict.confirmed else ["This time is from one screening, and was never confirmed."]),
+    ]
+
+
+def _checked(subject: Subject) -> list[str]:
+    bench = subject.history.bench
+    inspection = subject.history.inspections.get((bench.key, subject.candidate.id))
+    ranges = " and ".join(f"{name} from {one.low} to {one.high}" for name, one in bench.ranges.items())
+    return [
+        f"Against the reference, at the precision '{bench.precision}'.",
+        f"At the listed shapes, and at {subject.verdict.probes} others with {ranges}."
+        if ranges
+        else "At the listed shapes only: the problem is fixed-shape.",
+        *(["compute-sanitizer found no fault."] if inspection and not inspection.skipped else []),
+    ]
+
+
+def _elsewhere(subject: Subject) -> str:
+    target = "your seed, else to the reference" if subject.seed else "the reference"
+    return (
+        f"Calls with other shapes, strides, dtypes or arguments, or on another architecture, go to {target}. "
+        "`calls` counts where calls went, and `fallbacks` why."
+    )
+
+
+def _lineage(subject: Subject) -> list[str]:
+    history = subject.history
+    return [
+        f"{change.after} {format_time(history.time_us(change.after))}, {change.mutator}"
+        + (f" by {reply.model}" if (reply := history.replies.get(change.steps[0].plan.id)) else "")
+        + f": {one_line(change.idea.text, 280)}"
+        for change in changes(history, subject.candidate.id)
+    ]

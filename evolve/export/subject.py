@@ -1,0 +1,80 @@
+"""What there is to know about the kernel that is exported."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from evolve import library
+from evolve.errors import UsageError, read_text
+from evolve.export.function import PlainFunction
+from evolve.records import Candidate, Verdict
+from evolve.source import fingerprint
+from evolve.store import History, Store, excerpt
+
+
+@dataclass(frozen=True)
+class Subject:
+    history: History
+    candidate: Candidate
+    verdict: Verdict
+    source: str
+    seed: str | None  # the user's own
+    function: PlainFunction | None
+    forms: list[str]  # as code, like `result`
+    result: str | None
+    notes: list[str]
+
+    @classmethod
+    def read(cls, folder: Path, id: str | None) -> Self:
+        with Store.open(folder) as store:
+            history = excerpt(store, id)
+            candidate = history.find_timed(id)
+            source, seed = store.text(candidate.source), _users_seed(store, history)
+        verdict = history.verdict(candidate.id)
+        assert verdict
+        function = PlainFunction.behind(seed) if seed else None
+        return cls(history, candidate, verdict, source, seed, function, **_survey(history))
+
+    @property
+    def name(self) -> str:
+        """The problem's, fit to be a module's."""
+        name = "_".join(re.findall(r"[a-z0-9]+", self.history.problem.name.lower()))
+        return name if name[:1].isalpha() else f"kernel_{name}".rstrip("_")
+
+    @property
+    def overwrites(self) -> list[int]:
+        paths = (path for shape in self.history.bench.shapes for path in shape.overwrites)
+        return sorted({int(re.findall(r"\d+", path)[0]) for path in paths})
+
+
+def _users_seed(store: Store, history: History) -> str | None:
+    """One from the library or from another campaign is known to be right only where the winner is."""
+    own = [one for one in history.seeds if not one.plan.added and history.time_us(one.id)]
+    shipped = (path for problem in library.problems().values() for path in library.seeds_beside(problem))
+    ours = {fingerprint(read_text(path, "seed kernel")) for path in shipped}
+    sources = [
+        store.text(one.source)
+        for one in sorted(own, key=lambda one: history.time_us(one.id) or 0)
+        if one.id not in ours
+    ]
+    return max(sources, key=lambda one: bool(PlainFunction.behind(one)), default=None)
+
+
+def _survey(history: History) -> dict[str, Any]:
+    path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "evolve.export.forms", history.bench.device],
+        input=history.problem.source.encode(),
+        capture_output=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), "PYTHONUTF8": "1"},
+    )
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    found = json.loads(done.stdout) if done.stdout else {"error": last_words or f"status {done.returncode}"}
+    if "error" in found:
+        raise UsageError(f"cannot tell which calls were judged, for the problem fails here: {found['error']}")
+    return dict(found)

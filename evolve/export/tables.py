@@ -1,0 +1,69 @@
+"""A campaign's attempts as files of rows."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from evolve import genealogy
+from evolve.records import Candidate, Stage, Verdict
+from evolve.standing import costliest_shape
+from evolve.store import History, Store
+from evolve.text import one_line
+
+_COLUMNS = (
+    "experiment tag kernel_type throughput_tflops latency_us pct_peak speedup_vs_pytorch correctness "
+    "peak_vram_mb description"
+)
+
+
+def jsonl(store: Store) -> Iterator[str]:
+    """Every attempt, failures included. The lines are ASCII, so no reader finds a line end inside one."""
+    history = History.of(store)
+    for plan in history.plans.values():
+        found = genealogy.transcript(store, history, plan)
+        row = asdict(found)
+        texts = {"parent": row.pop("parent_source"), "child": row.pop("source")}
+        yield json.dumps({"problem": history.problem.name, **row, **texts}) + "\n"
+
+
+def tsv(store: Store) -> Iterator[str]:
+    """AutoKernel's results.tsv: a row for each verdict on the latest hardware, and the seed's first."""
+    history = History.of(store)
+    verdicts, seed = history.verdicts[history.bench.key], history.seed()
+    yield "\t".join(_COLUMNS.split()) + "\n"
+    for number, id in enumerate(sorted(verdicts, key=lambda one: not (seed and one == seed.id))):
+        yield "\t".join([str(number), *_row(history, history.candidates[id], verdicts[id])]) + "\n"
+
+
+def _row(history: History, candidate: Candidate, verdict: Verdict) -> list[str]:
+    plan = candidate.plan
+    timing = verdict.timings[costliest_shape(verdict, history.bench)] if verdict.timings else None
+    tags = ",".join(plan.idea.tags if plan.idea else ()) or plan.mutator
+    failure = "" if verdict.ok else f" Rejected at {verdict.stage}: {one_line(verdict.reason or '', 300)}"
+    return [
+        _cell("baseline" if candidate is history.seed() else tags),
+        _cell(history.problem.name),
+        f"{(timing and timing.tflop_per_s) or 0:.3f}",
+        f"{verdict.time_us or 0:.2f}",
+        f"{100 * ((timing and timing.roofline_share) or 0):.1f}",
+        f"{verdict.speedup or 0:.3f}",
+        _correctness(verdict),
+        f"{(verdict.peak_bytes or 0) / 2**20:.1f}",
+        _cell(f"{plan.idea.text if plan.idea else plan.mutator} [{candidate.id}]{failure}"),
+    ]
+
+
+def _correctness(verdict: Verdict) -> str:
+    if verdict.ok:
+        return "PASS"
+    if re.search(r"hung: no answer within|still building after", verdict.reason or ""):
+        return "TIMEOUT"
+    died = re.search(r"crashed: |exited with status |\w+(Error|Exception)\b", verdict.reason or "")
+    return "CRASH" if died or verdict.stage in (Stage.STATIC, Stage.BUILD) else "FAIL"
+
+
+def _cell(text: str) -> str:
+    """A quote could join cells for a CSV reader, and a spreadsheet would run a formula."""
+    text = one_line(text).strip().replace('"', "'")
+    return f"'{text}" if text[:1] in tuple("=+-@") else text

@@ -1,0 +1,111 @@
+"""Counts the instructions in a candidate's machine code. Like a profile, this is advice and ranks nothing."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+from evolve.fitness.worker.building import Builds
+from evolve.native import _cubin, _cuda
+
+_CALLS = 3  # the first ones may autotune, or pack weights
+_SASS_LINE = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?(?!NOP)([A-Z][\w.]*)", re.MULTILINE)
+_SASS_KINDS = {
+    "wide loads": r"LDG?\..*\b(128|256)\b",
+    "narrow loads": r"LDG?\.(?!.*\b(128|256)\b)",
+    "wide stores": r"STG?\..*\b(128|256)\b",
+    "tensor cores": r"[A-Z]+MMA\b",
+    "async copies": r"(LDGSTS|UTMA(LDG|STG|REDG)|UBLK(CP|RED))\b",
+    "shared memory": r"(LDSM?|STSM?|ATOMS)\b",
+    "local memory": r"(LDL|STL)\b",
+    "shuffles": r"(SHFL|REDUX)\b",
+    "barriers": r"(BAR|SYNCS)\b",
+    "atomics": r"(ATOMG?|REDG?)\b",
+    "special functions": r"MUFU\b",
+}
+_CPU_LINE = re.compile(r"^\s*[0-9a-f]+:\t(?!nop|cs nop|data16|xchg +%ax)(.+)", re.MULTILINE)
+_CPU_KINDS = {  # x86-64, then ARM64
+    "wide loads": r"(?!v?p?broadcast)\w+\s.*\).*%[yz]mm|ld\w+\s+(q\d|\{)",
+    "vector arithmetic": r"v?(add|sub|mul|div|max|min|sqrt|fn?m(add|sub)\d+)p[sd]\b|v?p(add|mul|madd)"
+    r"|f?(add|sub|mul|div|ml[as]|max|min)\w*\s+[vz]\d",
+    "fused multiply-adds": r"vfn?m(add|sub)|fml[as]|fn?m(add|sub)",
+    "tensor cores": r"tdp|fmopa",
+    "prefetches": r"prefetch|prfm",
+}
+
+
+def on_gpu(call: Callable[[], Any], folder: Path, builds: Builds) -> dict[str, int]:
+    """Of the kernels that a warm call launches."""
+    if images := _launched(call, builds):
+        return in_cubins(images, folder)
+    # PyTorch's `load_inline` launches from C++. Triton's helpers are libraries too, with no GPU code.
+    listings = [_listing(_cuobjdump(), "-sass", path, may_fail=True) for path in _libraries(folder)]
+    return _count(_SASS_LINE.findall("\n".join(listings)), _SASS_KINDS)
+
+
+def in_cubins(images: dict[str, bytes], scratch: Path) -> dict[str, int]:
+    """`images` holds each kernel's name, with the machine code that it is part of."""
+    instructions = []
+    for name, image in images.items():
+        (path := scratch / "launched.cubin").write_bytes(image)
+        instructions += _SASS_LINE.findall(_listing(_cuobjdump(), "-sass", "-fun", name, str(path)))
+    return _count(instructions, _SASS_KINDS)
+
+
+def on_cpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
+    """Of every library that the candidate has built."""
+    call()
+    if not (tool := shutil.which("objdump")):
+        raise FileNotFoundError("objdump is missing; install binutils")
+    listings = [_listing(tool, "-d", "--no-show-raw-insn", "-j", ".text", one) for one in _libraries(folder)]
+    return _count(_CPU_LINE.findall("\n".join(listings)), _CPU_KINDS)
+
+
+def _launched(call: Callable[[], Any], builds: Builds) -> dict[str, bytes]:
+    """A CUDA graph's kernels count as launched when it was captured."""
+    latest: dict[str, bytes] = {}
+    launch = _cuda.Kernel._launch
+
+    def note_and_launch(kernel: _cuda.Kernel, *arguments: Any) -> None:
+        latest[kernel._name] = kernel._module._cubin
+        launch(kernel, *arguments)
+
+    _cuda.Kernel._launch = note_and_launch  # type: ignore[method-assign, assignment]
+    builds.on_triton_launch = lambda kernel: latest.update({kernel.name: kernel.asm["cubin"]})
+    found: dict[str, bytes] = {}
+    for _ in range(_CALLS):
+        latest.clear()
+        call()
+        found = dict(latest) or found
+    return found
+
+
+def _libraries(folder: Path) -> list[str]:
+    mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    return sorted(path for path in mapped if path.endswith(".so") and Path(path).is_relative_to(folder))
+
+
+def _cuobjdump() -> str:
+    """The toolkit's, else the one that comes with Triton."""
+    triton = util.find_spec("triton")
+    beside = Path(triton.origin).parent / "backends/nvidia/bin" if triton and triton.origin else ""
+    if found := _cubin.find_tool("cuobjdump") or shutil.which("cuobjdump", path=beside):
+        return found
+    raise FileNotFoundError("cuobjdump is missing; install Triton or the CUDA toolkit")
+
+
+def _listing(tool: str, *arguments: str, may_fail: bool = False) -> str:
+    variables = {**os.environ, "PATH": str(Path(tool).parent)}  # cuobjdump runs the nvdisasm beside it
+    done = subprocess.run([tool, *arguments], capture_output=True, text=True, errors="replace", env=variables)
+    if done.returncode and not may_fail:
+        raise RuntimeError(f"{Path(tool).name} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _count(instructions: list[str], kinds: dict[str, str]) -> dict[str, int]:
+    counts = {kind: sum(bool(re.match(form, one)) for one in instructions) for kind, form in kinds.items()}
+    return {"in all": len(instructions), **counts}

@@ -1,0 +1,54 @@
+"""What each change is worth in the final kernel, as far as that has been measured."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from evolve.records import Ablation
+from evolve.standing import gain_over
+from evolve.store import Change, History, Store, changes
+
+
+@dataclass(frozen=True)
+class Worth:
+    id: str  # the ancestor that the change ended in
+    steps: tuple[str, ...]  # an idea goes with its repairs, and a run of tuning is one change
+    mutator: str
+    idea: str
+    tags: tuple[str, ...]
+    outcome: Literal["measured", "inseparable", "needed"]  # needed: the kernel is wrong without it
+    reason: str | None = None
+    worth: float | None = None  # the time without it, over the time with it
+    interval: tuple[float, float] | None = None
+    within_noise: bool = False
+    without_us: float | None = None
+    with_us: float | None = None
+    hardware: str | None = None
+    source: str | None = None  # of the kernel without it
+
+
+def worths(store: Store, history: History, candidate: str) -> list[Worth]:
+    return [
+        _worth(store, history, change, ablation)
+        for change in changes(history, candidate)
+        if (ablation := history.ablations.get((candidate, change.after)))
+    ]
+
+
+def _worth(store: Store, history: History, change: Change, ablation: Ablation) -> Worth:
+    steps, verdict = tuple(step.id for step in change.steps), ablation.verdict
+    found = Worth(change.after, steps, change.mutator, change.idea.text, change.idea.tags, "inseparable")
+    if not (verdict and ablation.source):
+        return replace(found, reason=ablation.obstacle)
+    found = replace(found, hardware=ablation.hardware, source=store.text(ablation.source))
+    if not verdict.ok:
+        return replace(found, outcome="needed", reason=f"{verdict.stage}: {verdict.reason}")
+    gain = gain_over(verdict.timings, verdict.seed_timings, history.bench).with_margin(history.bench)
+    return replace(
+        found,
+        outcome="measured",
+        worth=gain.ratio,
+        interval=gain.interval,
+        within_noise=gain.within_noise,
+        without_us=gain.seed_us,
+        with_us=gain.seed_us / gain.ratio,
+    )

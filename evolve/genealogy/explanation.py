@@ -1,0 +1,123 @@
+"""The seed and a winner side by side, on measured facts, and the tags that those facts do not bear out."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from evolve.records import KernelUse, Timing, Verdict
+from evolve.standing import costliest_shape, gain_over
+from evolve.store import Change, History, changes
+
+# Tags are a model's own words. One that matches promises an instruction of one of these kinds.
+_PROMISES = {
+    r"tensor-?cores?|w?g?mma|amx": ("tensor cores",),
+    r"vectori[sz]\w+|simd|avx\w*": ("wide loads", "wide stores", "vector arithmetic", "async copies"),
+    r"(wide|vector)-loads?": ("wide loads", "async copies"),
+    r"async|tma": ("async copies",),
+    r"shared-memory|smem": ("shared memory", "async copies"),
+    r"shuffles?": ("shuffles",),
+    r"atomics?": ("atomics",),
+}
+_ALL_ITS_OWN = 0.95  # below this share of its time, a library's kernels may keep the promise
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Beside `timings`, they hold at `shape`, where the kernel spends the most time."""
+
+    id: str
+    time_us: float
+    timings: tuple[Timing, ...]
+    shape: str
+    launches: int | None
+    own_share: float | None
+    registers: int | None  # the most of any of its own kernels, like the next two
+    spilled_bytes: int | None
+    shared_bytes: int | None
+    instructions: dict[str, int] | None  # as compiled, not as executed; None until they have been read
+    compiled_for: str | None
+
+
+@dataclass(frozen=True)
+class Claim:
+    step: str
+    tag: str
+    borne_out: bool | None  # None: the facts cannot tell
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    hardware: str
+    seed: Facts | None
+    winner: Facts
+    claims: list[Claim]
+    note: str | None = None  # why instructions are missing
+
+
+def explain(history: History, candidate: str, note: str | None = None) -> Explanation:
+    winner, seed = _facts(history, candidate), history.seed()
+    start = _facts(history, seed.id) if seed else None
+    verdict = history.verdict(candidate)
+    if start and verdict and verdict.seed == start.id:  # timed turn about, which leaves out any drift
+        gain = gain_over(verdict.seed_timings, verdict.timings, history.bench)
+        start = replace(start, time_us=gain.seed_us, timings=verdict.seed_timings)
+    claims = [
+        Claim(change.after, tag, *_check(tag, change, winner, history))
+        for change in changes(history, candidate)
+        if change.mutator != "tune"
+        for tag in change.idea.tags
+    ]
+    return Explanation(history.bench.hardware, start, winner, claims, note)
+
+
+def _facts(history: History, candidate: str) -> Facts:
+    verdict, code = history.verdict(candidate), history.disassemblies.get(candidate)
+    assert verdict and verdict.time_us
+    own = [one for one in verdict.kernels if one.own]
+    return Facts(
+        id=candidate,
+        time_us=verdict.time_us,
+        timings=verdict.timings,
+        shape=verdict.timings[costliest_shape(verdict, history.bench)].shape,
+        launches=_launches(verdict) if history.bench.device == "cuda" else None,
+        own_share=verdict.own_share,
+        registers=_most(own, "registers"),
+        spilled_bytes=_most(own, "spilled_bytes"),
+        shared_bytes=_most(own, "shared_bytes"),
+        instructions=code.instructions if code else None,
+        compiled_for=code.hardware if code else None,
+    )
+
+
+def _check(tag: str, change: Change, winner: Facts, history: History) -> tuple[bool | None, str]:
+    if tag == "fusion":
+        return _check_fusion(_launches(history.verdict(change.before or "")), winner.launches)
+    promised = next((kinds for words, kinds in _PROMISES.items() if re.search(rf"\b({words})\b", tag)), ())
+    if not promised:
+        return None, "no instruction stands for this tag"
+    if winner.instructions is None:
+        return None, "the machine code has not been read"
+    counts = {kind: winner.instructions[kind] for kind in promised if kind in winner.instructions}
+    if any(counts.values()):
+        return True, ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count)
+    if not counts or not winner.instructions.get("in all") or (winner.own_share or 1) < _ALL_ITS_OWN:
+        return None, "not all of the code that runs could be searched for it"
+    return False, f"the machine code has no instruction for {' or '.join(counts)}"
+
+
+def _check_fusion(before: int | None, now: int | None) -> tuple[bool | None, str]:
+    if not (before and now):
+        return None, "launches were not counted"
+    if before == now == 1:
+        return None, "there was one launch already"
+    return now < before, f"launches went from {before} to {now}"
+
+
+def _launches(verdict: Verdict | None) -> int | None:
+    return sum(one.launches for one in verdict.kernels) or None if verdict else None
+
+
+def _most(kernels: Iterable[KernelUse], resource: str) -> int | None:
+    amounts = (getattr(one, resource) for one in kernels)
+    return max((amount for amount in amounts if amount is not None), default=None)

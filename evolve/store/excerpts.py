@@ -1,0 +1,36 @@
+"""Finds a few candidates' records in a long log, without reading all of it."""
+
+from collections import defaultdict
+
+from evolve.feed import Feed
+from evolve.records import Record
+from evolve.store.database import Store
+from evolve.store.history import History
+from evolve.store.subjects import LANDMARK, references, subjects
+
+
+def excerpt(store: Store, *prefixes: str | None) -> History:
+    """The history of the seeds, the elites and whatever the prefixes start the ids of, with their ancestors.
+
+    What it says of those, and of which is the best, is as in the whole history. Its totals are not.
+    """
+    indexed = store.indexed_to()
+    recent = defaultdict(list)
+    for seq, record in store.read(after=indexed):
+        for subject in subjects(record):
+            recent[subject].append((seq, record))
+    waiting = [LANDMARK]
+    for prefix in filter(None, prefixes):
+        waiting += [one for one in recent if one.startswith(prefix)]
+        waiting += store.subjects_starting(prefix) if indexed else []
+    found: dict[int, Record] = {}
+    seen = set()
+    while waiting:
+        if (subject := waiting.pop()) not in seen:
+            seen.add(subject)
+            for seq, record in [*(store.about(subject, indexed) if indexed else []), *recent[subject]]:
+                found[seq] = record
+                waiting += references(record)
+    history = History()
+    Feed(history)(sorted(found.items()))
+    return history

@@ -1,0 +1,43 @@
+"""The ids under which each record is indexed."""
+
+from evolve.records import (
+    SEED,
+    Ablation,
+    Attempt,
+    Bench,
+    Candidate,
+    Disassembly,
+    Evaluation,
+    Inspection,
+    Migration,
+    Plan,
+    Problem,
+    Prompt,
+    Record,
+    Reply,
+    Setup,
+)
+
+LANDMARK = ""  # the subject of all that decides which candidate is the best
+
+
+def subjects(record: Record) -> tuple[str, ...]:
+    match record:
+        case Plan() | Attempt():
+            return (record.id,)
+        case Prompt() | Reply():
+            return (record.attempt,)
+        case Candidate():
+            return (record.id, record.plan.id, *([LANDMARK] if record.plan.mutator == SEED else []))
+        case Evaluation():
+            return (record.candidate, *([LANDMARK] if record.verdict.confirmed else []))
+        case Migration() | Inspection() | Ablation() | Disassembly():
+            return (record.candidate,)
+        case Problem() | Setup() | Bench():
+            return (LANDMARK,)
+    return ()
+
+
+def references(record: Record) -> tuple[str, ...]:
+    """The subjects without which a record cannot be understood."""
+    return (*subjects(record), *(record.parents if isinstance(record, Plan) else ()))

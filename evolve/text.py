@@ -1,0 +1,15 @@
+"""Text from a model or a kernel is untrusted. These keep it from driving whatever shows it."""
+
+import re
+
+# Beside the control characters: those that reorder text, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("", text)
+
+
+def one_line(text: str, most: int | None = None) -> str:
+    line = printable(" ".join(text.split()))
+    return line if most is None or len(line) <= most else f"{line[: most - 1].rstrip()}…"

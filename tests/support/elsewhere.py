@@ -1,0 +1,29 @@
+"""Runs Python where evolve is not installed."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+_START = """\
+import importlib, pytest, torch
+with pytest.raises(ImportError):
+    import evolve.native
+close = torch.testing.assert_close
+"""
+
+
+def without_evolve(code, folder):
+    """-S leaves out the path file of an editable install."""
+    path = [one for one in sys.path if one and not Path(one, "evolve/__init__.py").exists()]
+    (script := Path(folder, "script.py")).write_text(_START + textwrap.dedent(code))
+    done = subprocess.run(
+        [sys.executable, "-S", script],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), "HF_HUB_OFFLINE": "1"},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
