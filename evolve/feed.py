@@ -24,6 +24,9 @@ class Feed:
     def __call__(self, log: Iterable[tuple[int, Record]]) -> None:
         with collector_paused():
             for seq, record in log:
-                self.seen = seq
-                for handler in self._handlers[type(record)]:
-                    handler(record)
+                self.take(seq, record)
+
+    def take(self, seq: int, record: Record) -> None:
+        self.seen = seq
+        for handler in self._handlers[type(record)]:
+            handler(record)

@@ -135,7 +135,7 @@ def walk(node: cst.CSTNode) -> list[cst.CSTNode]:
     for name in _fields(type(node)):
         value = getattr(node, name)
         for child in value if isinstance(value, list | tuple) else [value]:
-            if _fields(type(child)):
+            if _fields(child.__class__):
                 nodes += walk(child)
     return nodes
 

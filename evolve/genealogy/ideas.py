@@ -1,15 +1,16 @@
-"""Which tags, ideas and models paid."""
+"""Which tags, ideas, models and mutators paid."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from evolve.feed import Feed
-from evolve.population import Ledger, Trial, tally
-from evolve.records import Tally
-from evolve.store import Store
+from evolve.population import Ledger, Trial, combined, tally
+from evolve.records import SEED, Outcome, Tally
+from evolve.store import History, Store
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -48,6 +49,23 @@ def scores(ledger: Ledger) -> Scores:
             (model, (), found) for model, found in _tallied(ledger.trials, lambda one: one.model).items()
         ),
     )
+
+
+def mutators(history: History) -> list[Score]:
+    """Here every attempt is a trial, and a win is a new elite of its island."""
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    for plan in (one for one in history.plans.values() if one.mutator != SEED):
+        end, reply = history.outcome(plan.id), history.replies.get(plan.id)
+        won, gain = end.outcome is Outcome.IMPROVED, None
+        if won and end.candidate:
+            gains = (
+                history.gain_between(one.id, end.candidate)
+                for one in islice(history.ancestry(end.candidate), 1, None)
+            )
+            gain = next(filter(None, gains), None)
+        this = Tally(1, won, math.log(gain.ratio) if gain else 0, (reply and reply.usd) or 0)
+        tallies[plan.mutator] = combined(tallies[plan.mutator], this)
+    return _ranked((name, (), found) for name, found in tallies.items())
 
 
 def _tallied(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dict[Key, Tally]:

@@ -2,7 +2,7 @@
 
 from evolve.population.archipelago import Archipelago
 from evolve.population.island import Island
-from evolve.population.ledger import Ledger, Trial, tally
+from evolve.population.ledger import Ledger, Trial, combined, tally
 from evolve.population.members import Member
 from evolve.population.odds import draw_tags, pick_model
 from evolve.population.playbook import TAGS, ideas_for
@@ -15,6 +15,7 @@ __all__ = [
     "Ledger",
     "Member",
     "Trial",
+    "combined",
     "draw_tags",
     "ideas_for",
     "pick_model",

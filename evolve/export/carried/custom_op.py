@@ -11,7 +11,7 @@ import torch
 from evolve.fitness import trees
 
 _NAMESPACE = "evolved"
-_ARGUMENTS = "int model, str outline, Tensor[] read, Tensor(a!)[] written, SymInt[] ints, float[] floats"
+_ARGUMENTS = "int model, str outline, Tensor[] read, Tensor{}[] written, SymInt[] ints, float[] floats"
 
 Runner = Callable[[int, Sequence[Any], Sequence[torch.Tensor]], Any]  # a model's number, inputs and weights
 
@@ -28,7 +28,8 @@ class CustomOp:
         name = next(one for one in names if not hasattr(getattr(torch.ops, _NAMESPACE), one))
         self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
         returns = ", ".join(["Tensor"] * len(self._made))
-        self._library.define(f"{name}({_ARGUMENTS}, Tensor[] weights) -> ({returns})")
+        arguments = _ARGUMENTS.format("(a!)" if overwrites else "")
+        self._library.define(f"{name}({arguments}, Tensor[] weights) -> ({returns})")
         self._library.impl(name, self._implemented_by(run), "CompositeExplicitAutograd")
         torch.library.register_fake(f"{_NAMESPACE}::{name}", self._implemented_by(fake), lib=self._library)
         self._op = getattr(getattr(torch.ops, _NAMESPACE), name).default

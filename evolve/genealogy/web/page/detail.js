@@ -1,0 +1,125 @@
+// The panel for one attempt: its idea, diff, verdict, prompt and reply.
+
+const MOST_CHILDREN = 12;
+let preferredTab = "diff";
+
+async function drawDetail(data, row, panel) {
+  let [attempt, problem] = [null, null];
+  try {
+    attempt = await loadAttempt(row);
+  } catch (error) {
+    problem = `It cannot be loaded: ${error.message}`;
+  }
+  if (panel.dataset.id !== row.id) return; // another was asked for meanwhile
+  const relatives = (name, rows) => {
+    const links = rows.slice(0, MOST_CHILDREN).map((one) => [link(one.candidate ?? one.id), " "]);
+    return (
+      rows.length > 0 &&
+      h(
+        "p.note",
+        `${name} `,
+        links,
+        rows.length > MOST_CHILDREN && `and ${count(rows.length - MOST_CHILDREN)} more`,
+      )
+    );
+  };
+  const origin = [
+    row.mutator,
+    row.island && ` on ${row.island}`,
+    attempt?.model && ` by ${attempt.model}`,
+    attempt?.usd ? `, for ${dollars(attempt.usd)}` : null,
+  ];
+  const body = h("div.tabs");
+  keepingFocus(panel, () => {
+    fill(
+      panel,
+      h(
+        "div.heading",
+        h("h2", link(row.candidate ?? row.id)),
+        h(`span.outcome.${row.outcome}`, row.outcome),
+        h("button", { onclick: closeDetail }, "Close"),
+      ),
+      h("p", row.time_us && h("b.time", `${duration(row.time_us)} `), h("span.note", origin)),
+      h("p.whole-idea", attempt ? attempt.idea : row.hint),
+      h(
+        "div.line",
+        attempt?.tags.map((tag) => h("span.tag", tag)),
+      ),
+      attempt?.reason && h("pre.reason", attempt.reason),
+      relatives(row.parents.length > 1 ? "Parents" : "Parent", row.parents),
+      relatives(
+        "Children",
+        d3.sort(row.children, (one) => one.time_us ?? Infinity),
+      ),
+      body,
+    );
+    if (attempt) drawTabs(attempt, body);
+    else
+      fill(
+        body,
+        problem ?? [
+          "To keep this file small, the rest is left out. See it with ",
+          h("code", `evolve log DIR ${row.id}`),
+          " or in the dashboard.",
+        ],
+      );
+  });
+}
+
+function drawTabs(attempt, body) {
+  const views = {
+    diff: attempt.source && attempt.parent_source && (() => diffView(attempt.parent_source, attempt.source)),
+    source: attempt.source && (() => sourceView(attempt.source)),
+    verdict: attempt.verdict && (() => verdictView(attempt.verdict)),
+    prompt: attempt.prompt != null && (() => h("pre", attempt.prompt)),
+    reply: attempt.reply != null && (() => h("pre", attempt.reply)),
+  };
+  const names = Object.keys(views).filter((name) => views[name]);
+  const chosen = names.includes(preferredTab) ? preferredTab : names[0];
+  const choose = (name) => {
+    preferredTab = name;
+    keepingFocus(body, () => drawTabs(attempt, body));
+  };
+  fill(body, choices(names, chosen, choose), chosen && h("div.view", views[chosen]()));
+}
+
+function verdictView(verdict) {
+  const or = (value, show = count) => (value == null ? "–" : show(value));
+  const timing = (one) => [
+    one.shape,
+    duration(one.time_us),
+    `${duration(one.low_us)} to ${duration(one.high_us)}`,
+    or(one.roofline_share, percent),
+  ];
+  const kernel = (one) => [
+    one.name,
+    duration(one.time_us),
+    one.launches,
+    or(one.registers),
+    or(one.spilled_bytes),
+  ];
+  const lines = [
+    verdict.ok
+      ? verdict.confirmed
+        ? "Correct, and timed again in a new worker."
+        : "Correct."
+      : `Rejected at the stage ${verdict.stage}.`,
+    verdict.ok &&
+      verdict.tolerance_used != null &&
+      `Its worst error is ${percent(verdict.tolerance_used)} of the limit.`,
+    verdict.probes > 0 && `Right at ${verdict.probes} more shapes within the problem's ranges.`,
+    ...verdict.notes,
+  ];
+  return [
+    list("Verdict", lines),
+    verdict.timings.length > 0 &&
+      table(["shape", "median", "95% interval", "of the roofline"], verdict.timings.map(timing)),
+    verdict.kernels.length > 0 &&
+      table(["kernel", "time", "launches", "registers", "bytes spilled"], verdict.kernels.map(kernel)),
+  ];
+}
+
+function closeDetail() {
+  history.pushState(null, "", location.pathname);
+  dispatchEvent(new HashChangeEvent("hashchange"));
+}

@@ -1,0 +1,99 @@
+// The winner against its rivals at each shape, what was checked, and what it cost.
+
+function drawHero(data, part) {
+  const { status, bench } = data;
+  fill(
+    part,
+    status.best ? headline(status) : h("div.headline", h("h2", "No correct, timed kernel yet")),
+    h(
+      "div.shapes",
+      status.shapes.map((shape, at) => bars(shape, bench.shapes[at], status.shapes.length > 1)),
+    ),
+    h("div.columns", list("Checked", checks(data)), list("Cost", costs(status))),
+  );
+}
+
+function headline({ best, eager_us, compiled_us, baselines_us }) {
+  const rivals = [
+    ["eager PyTorch", eager_us],
+    ["torch.compile", compiled_us],
+    ...Object.entries(baselines_us),
+  ];
+  const rival = ([name, us]) =>
+    h("div.figure", h("b", us ? times(us / best.time_us) : "–"), us ? name : `${name}, not timed`);
+  const overSeed = best.speedup_over_seed
+    ? [h("b", times(best.speedup_over_seed)), `the seed's speed (${between(best.interval_over_seed)})`]
+    : [h("b", duration(best.time_us)), "from no seed"];
+  return h("div.headline", h("div.figure.lead", overSeed), rivals.map(rival));
+}
+
+function bars(shape, { signature, floor_us, bound }, weighted) {
+  const rivals = Object.entries(shape.baselines_us).map(([name, us]) => [name, us, "rival"]);
+  const rows = [
+    ["seed", shape.seed_us, "rival"],
+    ["eager PyTorch", shape.eager_us, "rival"],
+    ...rivals,
+    ["winner", shape.best_us, "winner"],
+    [`floor (${bound})`, floor_us, "floor"],
+  ].filter(([, us]) => us);
+  const longest = d3.max(rows, ([, us]) => us);
+  const bar = ([name, us, kind]) =>
+    h(
+      `div.bar.${kind}`,
+      h("span", name),
+      h("span", h("i", { style: `width: ${(100 * us) / longest}%` })),
+      h("span", duration(us)),
+    );
+  const label = weighted ? `${shape.label}, weight ${count(shape.weight)}` : signature;
+  return h("div.shape", h("code", { title: signature }, label), rows.map(bar));
+}
+
+function checks({ status, bench, verdict }) {
+  const versions = ["PyTorch", "Triton"]
+    .filter((name) => bench.facts[name])
+    .map((name) => `${name} ${bench.facts[name]}`);
+  const machine = [bench.hardware, ...versions].join(", ");
+  if (!verdict) return [machine];
+  const ranges = Object.entries(status.ranges).map(
+    ([name, { low, high }]) => `${name} from ${low} to ${high}`,
+  );
+  const used =
+    verdict.tolerance_used == null
+      ? ""
+      : `: its worst error is ${percent(verdict.tolerance_used)} of the limit`;
+  return [
+    machine,
+    `Right at the precision “${bench.precision}”${used}`,
+    ranges.length
+      ? `Also at ${verdict.probes} other shapes, with ${ranges.join(" and ")}`
+      : "At the listed shapes only",
+    status.best.sanitized
+      ? "compute-sanitizer found no fault"
+      : bench.device === "cuda" && "Not run under compute-sanitizer",
+    verdict.notes.length > 0 && link(status.best.id, `The judge's ${several(verdict.notes.length, "note")}`),
+  ];
+}
+
+function costs(status) {
+  const unpriced = status.unpriced_replies ? `, and ${count(status.unpriced_replies)} of unknown price` : "";
+  const spend =
+    status.tokens || status.usd
+      ? `: ${count(status.tokens)} tokens, ${dollars(status.usd)}`
+      : ", none billed here";
+  return [
+    `${several(status.evaluations, "evaluation")} in ${status.minutes < 120 ? `${status.minutes.toFixed(1)} minutes` : `${(status.minutes / 60).toFixed(1)} hours`}`,
+    several(status.replies, "reply") + (status.replies ? spend : "") + unpriced,
+    `${several(status.attempts, "attempt")}, ${several(status.migrations, "migration")}`,
+  ];
+}
+
+function list(title, lines) {
+  return h(
+    "div",
+    h("h3", title),
+    h(
+      "ul",
+      lines.filter(Boolean).map((line) => h("li", line)),
+    ),
+  );
+}

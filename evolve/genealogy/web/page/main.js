@@ -1,0 +1,98 @@
+// Draws the page, follows its links, and keeps a dashboard up to date.
+
+const POLL_MS = 1000;
+const PARTS = {
+  hero: drawHero,
+  story: drawStory,
+  progress: drawProgress,
+  roofline: drawRoofline,
+  ideas: drawScores,
+  facts: drawFacts,
+  failures: drawFailures,
+};
+const tree = new Tree(byId("family"));
+let current = null;
+let opener = null;
+
+function draw() {
+  const { problem, hardware } = current.status;
+  document.title = `${problem} · evolve`;
+  fill(byId("title"), problem, h("span.note", ` on ${hardware}`));
+  for (const [id, drawPart] of Object.entries(PARTS))
+    keepingFocus(byId(id), () => drawPart(current, byId(id)));
+  tree.update(current);
+}
+
+function showState(trouble) {
+  const { running, status } = current ?? {};
+  const text =
+    trouble ??
+    (running
+      ? "running"
+      : status.stopped
+        ? `stopped: ${status.stopped}`
+        : isLive
+          ? "not running"
+          : "unfinished");
+  if (byId("state").textContent !== text) fill(byId("state"), text);
+  byId("state").className = running && !trouble ? "running" : "note";
+}
+
+/** A link holds the id of a candidate or of an attempt, or any unique start of one. */
+function follow() {
+  const [wanted, panel] = [location.hash.slice(1), byId("detail")];
+  const matches =
+    !wanted || current.byId.has(wanted)
+      ? [wanted]
+      : [...current.byId.keys()].filter((id) => id.startsWith(wanted));
+  const row = matches.length === 1 ? current.byId.get(matches[0]) : null;
+  const state = wanted && (row ? `${row.id} ${row.outcome}` : wanted);
+  if (state === (panel.dataset.state ?? "")) return;
+  const isNew = panel.dataset.id !== row?.id;
+  if (panel.hidden) opener = document.activeElement;
+  Object.assign(panel.dataset, { state, id: row?.id ?? "" });
+  panel.hidden = !wanted;
+  tree.select(row);
+  if (!wanted) return opener?.focus({ preventScroll: true });
+  if (isNew) {
+    panel.focus();
+    panel.scrollTo(0, 0);
+  }
+  if (row) return drawDetail(current, row, panel);
+  fill(
+    panel,
+    heading(
+      `${matches.length ? "Several ids start" : "No id starts"} with ${wanted}`,
+      h("button", { onclick: closeDetail }, "Close"),
+    ),
+  );
+}
+
+async function refresh() {
+  let latest = null;
+  try {
+    latest = await loadOverview(current?.version);
+  } catch (error) {
+    return showState(`cannot read the campaign: ${error.message}`);
+  } finally {
+    if (isLive) setTimeout(refresh, POLL_MS);
+  }
+  if (latest) {
+    current = latest;
+    draw();
+    follow();
+  }
+  showState();
+}
+
+byId("theme").onclick = () => {
+  const { style } = document.documentElement;
+  const isDark = style.colorScheme
+    ? style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = isDark ? "light" : "dark";
+};
+addEventListener("hashchange", () => current && follow());
+addEventListener("keydown", (event) => event.key === "Escape" && !byId("detail").hidden && closeDetail());
+addEventListener("resize", () => current && draw());
+refresh();
