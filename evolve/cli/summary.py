@@ -62,6 +62,8 @@ def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
     if end.winner:
         say(f"  winner       {end.winner}")
         steps[f"evolve lineage {folder}"] = "how the winner came to be"
+        steps[f"evolve report {folder}"] = "the whole campaign, for the browser"
+        steps[f"evolve export {folder} -o fast.py"] = "the winner, as a module to ship"
     if end.wants_replies:
         steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
     else:
