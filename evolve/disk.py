@@ -12,7 +12,7 @@ _RESERVE = 8 << 20  # enough for the replies in flight, and to fold in the write
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
     """What is no plain file, such as /dev/stdout, is written to directly."""
-    if path.name.startswith("campaign.db"):
+    if path.resolve().name.startswith("campaign.db"):
         raise UsageError(f"{path} is the name of a campaign's own file; choose another")
     is_special = path.is_symlink() or (path.exists() and not path.is_file())
     draft = path if is_special else path.with_name(f".{path.name}.draft")

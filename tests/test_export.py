@@ -14,7 +14,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.elsewhere import without_evolve
-from support.judging import problem
+from support.judging import kernel, problem
 from support.stored import HOSTILE, SHAPE, Stored
 
 from evolve import Campaign, UsageError
@@ -110,6 +110,11 @@ def test_a_module_runs_its_kernel_only_where_that_was_judged_and_follows_the_wei
             model.gain.mul_(3)
         for one in (model, twin):
             goes_to("kernel", x[:8], one)
+        with torch.inference_mode():
+            frozen = fast.ModelNew(16)
+            for _ in range(2):
+                frozen.load_state_dict({"gain": torch.randn(16)})
+                goes_to("kernel", x[:8], frozen)
         with pytest.raises(RuntimeError, match="no backward"):
             model(x[:8]).sum().backward()
 
@@ -190,6 +195,51 @@ class ModelNew(torch.nn.Module):
         compiled = torch.compile(fast.add_, fullgraph=True, backend="aot_eager")
         goes_to("kernel", 5, 40, compiled)
         goes_to("seed", 5, 60, compiled, by=3.0)
+        fast.add_(row := torch.ones(1, 4), row[0])
+        assert "passed twice" in str(fast.fallbacks)
+        with pytest.raises(RuntimeError, match="no backward"):
+            fast.add_(torch.zeros(5, 4), torch.ones(4, requires_grad=True))
+        """,
+        tmp_path,
+    )
+
+
+def test_a_model_that_is_no_longer_the_judged_one_falls_back(tmp_path):
+    layers = """
+        self.a, self.b, self.scale = nn.Linear(4, 4), nn.Linear(4, 4), 2.0
+        self.register_buffer("mask", torch.tensor([1.0, 0, 1, 0]))
+    """
+    forward = "return F.dropout(self.b(self.a(x)), 0.5, self.training) * self.scale"
+    source = problem(f"{forward} * self.mask", "torch.randn(8, 4)", init=layers)
+    campaign = Stored(tmp_path / "run", source, facts=THIS_CPU)
+    own = f"{layers}    self.evens = self.mask.double()"
+    campaign.grow(kernel(f"assert self.evens.itemsize == 8\n{forward} * self.evens.float()", init=own), 50)
+    campaign.export(tmp_path / "fast.py")
+    without_evolve(
+        """
+        import fast
+        x = torch.randn(8, 4)
+        torch.set_grad_enabled(False)
+
+        def goes_to(target, change, wrap=lambda model: model):
+            (model := fast.ModelNew())(x)
+            change(model)
+            fast.calls.clear()
+            close(wrap(model)(x), model.b(model.a(x)) * model.scale * model.mask)
+            assert fast.calls == {target: 1}, fast.fallbacks
+            return model
+
+        goes_to("kernel", lambda model: model.train())
+        goes_to("kernel", lambda model: model.eval())
+        goes_to("reference", lambda model: setattr(model.b, "weight", model.a.weight))
+        goes_to("reference", lambda model: torch.nn.utils.parametrizations.weight_norm(model.a))
+        goes_to("reference", lambda model: (setattr(model, "scale", 3.0), model.refresh()))
+        goes_to("reference", lambda model: model.mask.fill_(1))
+        compiled = lambda model: torch.compile(model, fullgraph=True, backend="aot_eager")
+        # There are more of them than torch.compile would compile apart.
+        blocks = [goes_to("kernel", lambda model: None, compiled) for _ in range(12)]
+        with torch.autocast("cpu"):
+            goes_to("reference", lambda model: None, lambda model: torch.compile(model, backend="aot_eager"))
         """,
         tmp_path,
     )
@@ -201,6 +251,7 @@ class ModelNew(torch.nn.Module):
         ("torch.randn(b, n, n + 1)", "(b, n, n + 1), (n * (n + 1), n + 1, 1)"),
         ("torch.randn(b, 2 * n).t(), n", "(2 * n, b), (1, 2 * n)"),
         ("torch.randn(3 * n + 1, 2), torch.rand(1, device='cpu').item()", "[range(4, 302, 3)]"),
+        ("torch.randn(int(torch.randint(99, (), device='cpu')) + 1)", "vary in size"),
         ("torch.randn(n + n % 7, b)", "No rule was found"),
     ],
 )
@@ -209,7 +260,6 @@ def test_the_calls_within_ranges_become_formulas(tmp_path, inputs, expected):
     source = problem("return x[0] + 1", inputs, "*x", top=top, keywords="b=2, n=10")
     found = survey(LoadedProblem(source, tmp_path, torch.device("meta"), kind="cpu"))
     assert expected in " ".join(found["forms"] + found["notes"])
-    assert len(found["forms"]) == 1
 
 
 @given(st.text(st.sampled_from("'\"\\\n\r\0\x1b\u202e\u2028aµ")))
@@ -321,10 +371,11 @@ def test_tables_hold_every_attempt_and_hostile_text_stays_in_its_cell(scaling, t
 
 def test_bad_requests_are_refused_and_overwrite_nothing(scaling, tmp_path):
     (mine := tmp_path / "test_mine.py").write_text("mine")
+    (link := scaling.folder / "link.tsv").symlink_to("campaign.db")
     rejected = scaling.log(outcome="rejected")[0].candidate
     for out, options, message in [
         (tmp_path / "mine.py", {}, "test_mine.py exists and is no export"),
-        (scaling.folder / "campaign.db", {"format": "tsv"}, "a campaign's own file"),
+        (link, {"format": "tsv"}, "a campaign's own file"),
         (tmp_path, {"format": "tsv"}, "cannot write"),
         (tmp_path, {"format": "json"}, "did you mean 'jsonl'"),
         (tmp_path, {"id": rejected}, "not a correct, timed kernel"),

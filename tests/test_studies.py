@@ -91,7 +91,9 @@ def test_ablate_measures_each_idea_in_the_final_kernel_and_explain_reads_its_cod
         ("tensor-cores", {"tensor cores": 8}, [True], True),
         ("tensor-cores", {"tensor cores": 0}, [True], False),
         ("tensor-cores", {"tensor cores": 0}, [True, False], None),  # cuBLAS may use them
-        ("tma-loads", {"async copies": 0}, [True], False),
+        ("tma-loads", {"async copies": 4, "TMA copies": 0}, [True], False),
+        ("no-shuffles", {"shuffles": 0}, [True], None),
+        ("tensor-cores", {"tensor cores": 0}, [False], None),
         ("fusion", {}, [True], True),
         ("fusion", {}, [True, True], False),
         ("softmax", {"async copies": 0}, [True], None),

@@ -58,12 +58,7 @@ class Splicer:
         home = max(homes, key=lambda island: any(one.id == parents[0] for one in island.members))
         uses = "; ".join(f"{one.id} at {shape.label}" for one, shape in zip(chosen, shapes, strict=True))
         idea = Idea(f"Send each call to the kernel that is fastest there: {uses}.", (_MUTATOR,))
-        with self._state.step():
-            plan = self._workshop.numbered(Plan("", home.name, _MUTATOR, tuple(parents), idea, added=True))
-            if isinstance(product := self._workshop.product(plan, source), Candidate):
-                self._state.record(plan, product)
-                return product
-        return None
+        return self._workshop.offer(Plan("", home.name, _MUTATOR, tuple(parents), idea, added=True), source)
 
     def _by_saving(self, chosen: list[Member]) -> list[str]:
         """The lineage follows the first parent, so that is the one that saves the most time."""

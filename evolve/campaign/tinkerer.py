@@ -30,12 +30,8 @@ class Tinkerer:
             made = self._tune(draft, rng) if draft.mutator == "tune" else self._call(island, draft, rng)
             if made is None:
                 island.workbench.give_up(draft.mutator, self._history.candidates[draft.parents[0]].structure)
-                continue
-            with self._state.step():
-                plan = self._workshop.numbered(replace(draft, idea=made[1]))
-                if isinstance(product := self._workshop.product(plan, made[0]), Candidate):
-                    self._state.record(plan, product)
-                    return product
+            elif candidate := self._workshop.offer(replace(draft, idea=made[1]), made[0]):
+                return candidate
         return None
 
     def _tune(self, draft: Plan, rng: random.Random) -> tuple[str, Idea] | None:

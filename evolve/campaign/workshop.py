@@ -84,6 +84,15 @@ class Workshop:
             )
         return self._candidate(plan, source)
 
+    def offer(self, draft: Plan, source: str) -> Candidate | None:
+        """Store a kernel that was made with no reply, unless the campaign has it already."""
+        with self._state.step():
+            plan = self.numbered(draft)
+            if isinstance(product := self.product(plan, source), Candidate):
+                self._state.record(plan, product)
+                return product
+        return None
+
     def twin_of(self, source: str) -> str | None:
         return self._history.twin_of(fingerprint(source), essence(source))
 

@@ -124,7 +124,7 @@ def _finding(one: Worth) -> str:
 
 
 def explanation(found: Explanation) -> None:
-    sides = {"seed": found.seed, "winner": found.winner}
+    sides = {"fastest seed" if found.seeds > 1 else "seed": found.seed, "winner": found.winner}
     columns = {name: _column(facts) for name, facts in sides.items() if facts}
     rows = dict.fromkeys(row for column in columns.values() for row, cell in column.items() if cell)
     table = [["", *columns], *([row, *(one.get(row) or "-" for one in columns.values())] for row in rows)]

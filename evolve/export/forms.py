@@ -26,20 +26,30 @@ def survey(problem: LoadedProblem) -> dict[str, Any]:
     forms, notes, results = [], [], set()
     for shape in problem.shapes:
         model = problem.build(problem.model_class, shape)
-        arity = len(problem.init_inputs(shape))
-        listed = _merged([_call(problem, model, shape, seed) for seed in range(_DRAWS)])
-        family = _family(problem, model, shape, listed, arity) if problem.ranges.of(shape) else None
+        building = _building(problem, shape)
+        draws = [_call(problem, model, shape, seed) for seed in range(_DRAWS)]
+        listed = _merged(draws)
+        if any(_merged([one, *draws]) != listed for one in draws):
+            notes.append(
+                f"The inputs at {shape.label} vary in size or kind, and all but one draw falls back."
+            )
+        family = _family(problem, model, shape, listed, building) if problem.ranges.of(shape) else None
         if problem.ranges.of(shape) and not family:
             notes.append(f"No rule was found for the sizes around {shape.label}, so those fall back.")
         forms += [family] if family else []
         if not (family and _evaluated(family).admits(_call(problem, model, shape, 0))):
-            forms.append(_written({}, {path: _literal(one) for path, one in listed.items()}, arity))
+            forms.append(_written({}, {path: _literal(one) for path, one in listed.items()}, building))
         results.add(_result(model, problem.inputs(shape, 0)))
     return {
         "forms": list(dict.fromkeys(forms)),
         "result": results.pop() if len(results) == 1 else None,
         "notes": notes,
     }
+
+
+def _building(problem: LoadedProblem, shape: ShapeSpec) -> str:
+    dtype = shape.arguments.get("dtype")
+    return f"arity={len(problem.init_inputs(shape))}" + (f", dtype={dtype}" if dtype else "")
 
 
 def _call(problem: LoadedProblem, model: torch.nn.Module, shape: ShapeSpec, seed: int) -> Call:
@@ -51,14 +61,14 @@ def _merged(draws: Sequence[Call]) -> Call:
     """A number that differs from draw to draw may be any."""
     return {
         path: type(one)
-        if type(one) in (bool, int, float) and any(one != each[path] for each in draws)
+        if type(one) in (bool, int, float) and any(one != each.get(path) for each in draws)
         else one
         for path, one in draws[0].items()
     }
 
 
 def _family(
-    problem: LoadedProblem, model: torch.nn.Module, shape: ShapeSpec, listed: Call, arity: int
+    problem: LoadedProblem, model: torch.nn.Module, shape: ShapeSpec, listed: Call, building: str
 ) -> str | None:
     """A form with a formula for every size and stride, if one holds for all of many samples."""
     shapes = problem.ranges.around(shape, random.Random(0), _SAMPLES)
@@ -82,7 +92,7 @@ def _family(
     }
     if None in code.values():
         return None
-    text = _written(sizes, {path: str(one) for path, one in code.items()}, arity)
+    text = _written(sizes, {path: str(one) for path, one in code.items()}, building)
     return text if all(_evaluated(text).admits(call) for _, call in calls) else None
 
 
@@ -131,10 +141,10 @@ def _layout(dtype: torch.dtype, shape: Sequence[object], strides: Sequence[objec
     return f"Layout({', '.join([str(dtype), *sizes, *([str(misalignment)] if misalignment else [])])})"
 
 
-def _written(ranges: dict[str, range], code: dict[str, str], arity: int) -> str:
+def _written(ranges: dict[str, range], code: dict[str, str], building: str) -> str:
     entries = "".join(f"        {path!r}: {one},\n" for path, one in code.items())
     call = f"lambda{' ' * bool(ranges)}{', '.join(ranges)}: {{\n{entries}    }}"
-    return f"Form(\n    {list(ranges.values())},\n    {call},\n    arity={arity},\n)"
+    return f"Form(\n    {list(ranges.values())},\n    {call},\n    {building},\n)"
 
 
 def _evaluated(text: str) -> Form:

@@ -17,7 +17,6 @@ from evolve.fitness.shapes import Ranges, ShapeSpec
 from evolve.fitness.strides import laid_out_like
 
 FILE_NAME = "problem.py"
-_CONSTRUCTOR_SEED = 42
 
 
 class LoadedProblem:
@@ -55,12 +54,12 @@ class LoadedProblem:
         return trees.map_tensors(lambda tensor: self._convert(tensor.detach(), shape), list(values))
 
     def init_inputs(self, shape: ShapeSpec) -> list[Any]:
-        return list(self._draw(self._module.get_init_inputs, shape, _CONSTRUCTOR_SEED))
+        return list(self._draw(self._module.get_init_inputs, shape, weights.CONSTRUCTOR_SEED))
 
     def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
         """A model as its constructor leaves it, on the device, with dropout off."""
         arguments = self.init_inputs(shape)
-        with self._seeded(_CONSTRUCTOR_SEED):
+        with self._seeded(weights.CONSTRUCTOR_SEED):
             model = model_class(*arguments)
         if not isinstance(model, nn.Module):
             raise TypeError(f"{model_class.__name__} must be a torch.nn.Module")

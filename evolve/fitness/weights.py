@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
+CONSTRUCTOR_SEED = 42
+
 
 def named(model: nn.Module) -> dict[str, torch.Tensor]:
     attributes = {f"{prefix}.{name}".lstrip("."): tensor for prefix, _, name, tensor in _attributes(model)}

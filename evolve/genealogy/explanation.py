@@ -10,14 +10,17 @@ from evolve.store import Change, History, changes
 
 # Tags are a model's own words. One that matches promises an instruction of one of these kinds.
 _PROMISES = {
-    r"tensor-?cores?|w?g?mma|amx": ("tensor cores",),
+    r"wgmma": ("warpgroup products",),
+    r"tma": ("TMA copies",),
+    r"tensor-?cores?|mma|wmma|amx": ("tensor cores",),
     r"vectori[sz]\w+|simd|avx\w*": ("wide loads", "wide stores", "vector arithmetic", "async copies"),
     r"(wide|vector)-loads?": ("wide loads", "async copies"),
-    r"async|tma": ("async copies",),
+    r"async": ("async copies",),
     r"shared-memory|smem": ("shared memory", "async copies"),
     r"shuffles?": ("shuffles",),
     r"atomics?": ("atomics",),
 }
+_NEGATION = re.compile(r"\b(no|non|not|without|avoid|drop|remove|fewer|less|free)\b")
 _ALL_ITS_OWN = 0.95  # below this share of its time, a library's kernels may keep the promise
 
 
@@ -49,7 +52,8 @@ class Claim:
 @dataclass(frozen=True)
 class Explanation:
     hardware: str
-    seed: Facts | None
+    seeds: int
+    seed: Facts | None  # the fastest, which need not be the one that the winner came from
     winner: Facts
     claims: list[Claim]
     note: str | None = None  # why instructions are missing
@@ -68,7 +72,7 @@ def explain(history: History, candidate: str, note: str | None = None) -> Explan
         if change.mutator != "tune"
         for tag in change.idea.tags
     ]
-    return Explanation(history.bench.hardware, start, winner, claims, note)
+    return Explanation(history.bench.hardware, len(history.seeds), start, winner, claims, note)
 
 
 def _facts(history: History, candidate: str) -> Facts:
@@ -94,14 +98,15 @@ def _check(tag: str, change: Change, winner: Facts, history: History) -> tuple[b
     if tag == "fusion":
         return _check_fusion(_launches(history.verdict(change.before or "")), winner.launches)
     promised = next((kinds for words, kinds in _PROMISES.items() if re.search(rf"\b({words})\b", tag)), ())
-    if not promised:
+    if not promised or _NEGATION.search(tag):
         return None, "no instruction stands for this tag"
     if winner.instructions is None:
         return None, "the machine code has not been read"
     counts = {kind: winner.instructions[kind] for kind in promised if kind in winner.instructions}
     if any(counts.values()):
         return True, ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count)
-    if not counts or not winner.instructions.get("in all") or (winner.own_share or 1) < _ALL_ITS_OWN:
+    is_all_its_own = winner.own_share is None or winner.own_share >= _ALL_ITS_OWN
+    if not (counts and winner.instructions.get("in all") and is_all_its_own):
         return None, "not all of the code that runs could be searched for it"
     return False, f"the machine code has no instruction for {' or '.join(counts)}"
 

@@ -14,7 +14,7 @@ class Mate:
 
     id: str
     island: str | None
-    idea: str
+    idea: str  # the last one before any tuning
     time_us: float | None
 
 
@@ -115,7 +115,7 @@ def _step(history: History, candidate: Candidate, timed: str, destinations: tupl
         gain=gain,
         interval=interval,
         within_noise=within_noise,
-        mates=tuple(_mate(history, history.candidates[one]) for one in plan.parents[1:]),
+        mates=mates(history, candidate),
     )
 
 
@@ -123,6 +123,11 @@ def _tuning(history: History, change: Change, start: str) -> Tuning:
     return Tuning(len(change.steps), change.idea.text, *step_gain(history, start, change.after))
 
 
-def _mate(history: History, candidate: Candidate) -> Mate:
-    plan = candidate.plan
-    return Mate(candidate.id, plan.island, plan.idea.text if plan.idea else "", history.time_us(candidate.id))
+def mates(history: History, candidate: Candidate) -> tuple[Mate, ...]:
+    found = []
+    for id in candidate.plan.parents[1:]:
+        idea = next((one.plan.idea for one in history.ancestry(id) if one.plan.mutator != "tune"), None)
+        found.append(
+            Mate(id, history.candidates[id].plan.island, idea.text if idea else "", history.time_us(id))
+        )
+    return tuple(found)

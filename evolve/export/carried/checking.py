@@ -21,6 +21,9 @@ from evolve.fitness.shapes import ShapeSpec
 from evolve.fitness.strides import laid_out_like
 from evolve.records import Precision
 
+# Loading a problem switches these off everywhere, which an export must manage for itself.
+_DROPOUTS = {name: function for name, function in vars(nn.functional).items() if "dropout" in name}
+
 
 def import_file(path: Path) -> ModuleType:
     spec = util.spec_from_file_location(f"exported_{len(sys.modules)}", path)
@@ -37,9 +40,7 @@ def loaded_problem(export: ModuleType, setting: Precision) -> Iterator[LoadedPro
     device = torch.device("cuda", torch.cuda.current_device()) if kit.machine.device == "cuda" else "cpu"
     with (
         TemporaryDirectory() as folder,
-        mock.patch.multiple(
-            nn.functional, **{n: f for n, f in vars(nn.functional).items() if "dropout" in n}
-        ),
+        mock.patch.multiple(nn.functional, **_DROPOUTS),
         torch.no_grad(),
         precision.set_aside(),
     ):
@@ -60,7 +61,8 @@ def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting
         weights.copy_into(model, weights.named(case.model), [])
         model.refresh()  # type: ignore[operator]
         inputs = trees.map_tensors(lambda one: laid_out_like(one, one.clone()), case.inputs)
-        found = trees.outputs(model(*inputs), problem.device) | trees.tensors(inputs, "input")
+        with mock.patch.multiple(nn.functional, **_DROPOUTS):
+            found = trees.outputs(model(*inputs), problem.device) | trees.tensors(inputs, "input")
         for path, expected in case.expected.items():
             if fault := fault_in(found[path], expected):
                 yield f"{case.label}: {path}: {fault}"

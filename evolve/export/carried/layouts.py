@@ -42,6 +42,7 @@ class Form(NamedTuple):
     ranges: Sequence[range]
     call: Callable[..., dict[str, Any]]  # as `describe` gives it; a type stands for any of its values
     arity: int  # of the constructor, as the judge called it
+    dtype: torch.dtype | None = None  # that the judge converted the model to
 
     def admits(self, seen: dict[str, Any]) -> bool:
         shown = [one for leaf in seen.values() for one in (leaf.shape if type(leaf) is Layout else [leaf])]

@@ -19,12 +19,14 @@ _SASS_KINDS = {
     "narrow loads": r"LDG?\.(?!.*\b(128|256)\b)",
     "wide stores": r"STG?\..*\b(128|256)\b",
     "tensor cores": r"[A-Z]+MMA\b",
+    "warpgroup products": r"([A-Z]GMMA|UTC[A-Z]+MMA)\b",
     "async copies": r"(LDGSTS|UTMA(LDG|STG|REDG)|UBLK(CP|RED))\b",
+    "TMA copies": r"(UTMA(LDG|STG|REDG)|UBLK(CP|RED))\b",
     "shared memory": r"(LDSM?|STSM?|ATOMS)\b",
     "local memory": r"(LDL|STL)\b",
     "shuffles": r"(SHFL|REDUX)\b",
     "barriers": r"(BAR|SYNCS)\b",
-    "atomics": r"(ATOMG?|REDG?)\b",
+    "atomics": r"(ATOM[GS]?|REDG?|UTMAREDG|UBLKRED)\b",
     "special functions": r"MUFU\b",
 }
 _CPU_LINE = re.compile(r"^\s*[0-9a-f]+:\t(?!nop|cs nop|data16|xchg +%ax)(.+)", re.MULTILINE)

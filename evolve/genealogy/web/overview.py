@@ -8,7 +8,7 @@ from typing import Any
 from evolve.genealogy.ablation import worths
 from evolve.genealogy.explanation import explain
 from evolve.genealogy.ideas import mutators, scores
-from evolve.genealogy.lineage import step_gain
+from evolve.genealogy.lineage import mates, step_gain
 from evolve.genealogy.status import status
 from evolve.genealogy.web.chronicle import Chronicle
 from evolve.records import Candidate, Outcome
@@ -66,6 +66,7 @@ def _story(store: Store, history: History, best: Candidate) -> list[dict[str, An
                 "island": change.steps[-1].plan.island,
                 "model": reply and reply.model,
                 "idea": change.idea,
+                "mates": mates(history, change.steps[0]),
                 "time_us": history.time_us(change.after),
                 "times_us": history.times_us(change.steps[-1]),
                 "gain": gain,

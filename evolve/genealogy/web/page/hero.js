@@ -4,16 +4,20 @@ function drawHero(data, part) {
   const { status, bench } = data;
   fill(
     part,
-    status.best ? headline(status) : h("div.headline", h("h2", "No correct, timed kernel yet")),
+    status.best
+      ? headline(status, seedName(data))
+      : h("div.headline", h("h2", "No correct, timed kernel yet")),
     h(
       "div.shapes",
-      status.shapes.map((shape, at) => bars(shape, bench.shapes[at], status.shapes.length > 1)),
+      status.shapes.map((shape, at) =>
+        bars(shape, bench.shapes[at], status.shapes.length > 1, seedName(data)),
+      ),
     ),
     h("div.columns", list("Checked", checks(data)), list("Cost", costs(status))),
   );
 }
 
-function headline({ best, eager_us, compiled_us, baselines_us }) {
+function headline({ best, eager_us, compiled_us, baselines_us }, seed) {
   const rivals = [
     ["eager PyTorch", eager_us],
     ["torch.compile", compiled_us],
@@ -22,15 +26,15 @@ function headline({ best, eager_us, compiled_us, baselines_us }) {
   const rival = ([name, us]) =>
     h("div.figure", h("b", us ? times(us / best.time_us) : "–"), us ? name : `${name}, not timed`);
   const overSeed = best.speedup_over_seed
-    ? [h("b", times(best.speedup_over_seed)), `the seed's speed (${between(best.interval_over_seed)})`]
+    ? [h("b", times(best.speedup_over_seed)), `the ${seed}'s speed (${between(best.interval_over_seed)})`]
     : [h("b", duration(best.time_us)), "from no seed"];
   return h("div.headline", h("div.figure.lead", overSeed), rivals.map(rival));
 }
 
-function bars(shape, { signature, floor_us, bound }, weighted) {
+function bars(shape, { signature, floor_us, bound }, weighted, seed) {
   const rivals = Object.entries(shape.baselines_us).map(([name, us]) => [name, us, "rival"]);
   const rows = [
-    ["seed", shape.seed_us, "rival"],
+    [seed, shape.seed_us, "rival"],
     ["eager PyTorch", shape.eager_us, "rival"],
     ...rivals,
     ["winner", shape.best_us, "winner"],

@@ -53,10 +53,17 @@ function chapter(data, change, refuted) {
     link(
       change.id,
       h("div.line", h("b.time", duration(change.time_us)), gain, h("span.note", origin)),
-      h("p.idea", change.idea.text),
+      h("p.idea", ideaOf(change)),
     ),
     h("div.line", change.mutator !== "tune" && change.idea.tags.map(tag), worthOf(change.worth)),
   );
+}
+
+/** A crossover's own idea only names its parents. */
+function ideaOf({ mutator, idea, mates }) {
+  const [mate] = mates;
+  if (mutator !== "crossover" || !mate) return idea.text;
+  return [h("span.note", `With the ${duration(mate.time_us)} kernel of this idea: `), mate.idea];
 }
 
 function worthOf(worth) {

@@ -87,7 +87,7 @@ function drawFacts({ explanation }, part) {
   fill(
     part,
     heading("Seed and winner", h("span.note", hint)),
-    table([where, "seed", "winner"], rows.filter(Boolean)),
+    table([where, seedName({ explanation }), "winner"], rows.filter(Boolean)),
   );
 }
 
