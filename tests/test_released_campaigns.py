@@ -46,6 +46,15 @@ def test_each_format_opens_whole_and_is_upgraded_only_by_a_write(tmp_path, versi
     assert campaign.log()[: len(log)] == log
 
 
+def test_a_campaign_keeps_its_ablations_and_instructions_and_shows_them_with_no_gpu(tmp_path):
+    campaign = copy_of(3, tmp_path / "copy")
+    assert (version_of(campaign), campaign.status().best.id) == (3, "7f96a192cd30")
+    assert [one.worth and round(one.worth, 2) for one in campaign.ablate()] == [None, 1.6]
+    explanation = campaign.explain()
+    assert explanation.winner.instructions["tensor cores"] == 48
+    assert [claim.tag for claim in explanation.claims if claim.borne_out is False] == ["fusion"]
+
+
 def test_a_campaign_keeps_what_it_inherited_and_its_notes(tmp_path):
     campaign = copy_of(2, tmp_path / "copy")
     assert {score.name: score.trials for score in campaign.ideas().tags}["instructions"] == 3

@@ -41,7 +41,7 @@ const duration = (us) =>
 const link = (id, ...content) => h("a", { href: `#${id}` }, content.length ? content : h("code", id));
 const islandColour = (data, name) =>
   name ? `var(--island-${data.islands.indexOf(name) % 6})` : "var(--dim)";
-const seedName = (data) => (data.explanation?.seeds > 1 ? "fastest seed" : "seed");
+const seedName = (data) => (data.explanation?.seed?.id === data.story[0]?.id ? "seed" : "fastest seed");
 const swatch = (colour) => h("i.swatch", { style: `background: ${colour}` });
 
 function heading(title, ...tools) {

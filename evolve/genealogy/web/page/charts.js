@@ -16,6 +16,13 @@ function chart(part, description, options) {
   });
 }
 
+/** A few round values, evenly spread on a log scale. */
+function logTicks(values) {
+  const [low, high] = d3.extent(values);
+  const spread = d3.range(0.1, 1, 0.2).map((share) => low * (high / low) ** share);
+  return [...new Set(spread.map((value) => Number(value.toPrecision(high / low > 1.5 ? 2 : 3))))];
+}
+
 function drawProgress(data, part) {
   const x = MEASURES[measure];
   const choose = (name) => {
@@ -45,7 +52,14 @@ function drawProgress(data, part) {
   const tip = (one) => visible(`${one.island}: ${duration(one.time_us)}\n${one.id}`);
   const plot = chart(part, `Each island's best time against ${measure}`, {
     x: { label: measure, domain: [0, data.now[x]], ticks: 6 },
-    y: { type: "log", label: null, ticks: 6, tickFormat: duration, grid: true, inset: 10 },
+    y: {
+      type: "log",
+      label: null,
+      ticks: logTicks([...data.progress.map((one) => one.time_us), ...rivals.map(([, us]) => us)]),
+      tickFormat: duration,
+      grid: true,
+      inset: 10,
+    },
     color: { type: "identity" },
     marks: [
       Plot.ruleY(rivals, { y: "1", stroke: "var(--dim)", strokeDasharray: "3 4" }),
@@ -136,7 +150,7 @@ function drawRoofline(data, part) {
       label: unit,
       grid: true,
       inset: 14,
-      ticks: 5,
+      ticks: logTicks([...points.map((one) => one.y), ...roof.map(([, y]) => y)]),
       tickFormat: (value) => d3.format(",.3~r")(value),
     },
     color: { type: "identity" },

@@ -48,7 +48,11 @@ function bars(shape, { signature, floor_us, bound }, weighted, seed) {
       h("span", h("i", { style: `width: ${(100 * us) / longest}%` })),
       h("span", duration(us)),
     );
-  const label = weighted ? `${shape.label}, weight ${count(shape.weight)}` : signature;
+  const label = weighted
+    ? `${shape.label}, weight ${count(shape.weight)}`
+    : shape.label === "default"
+      ? signature
+      : shape.label;
   return h("div.shape", h("code", { title: signature }, label), rows.map(bar));
 }
 
@@ -62,19 +66,18 @@ function checks({ status, bench, verdict }) {
     ([name, { low, high }]) => `${name} from ${low} to ${high}`,
   );
   const used =
-    verdict.tolerance_used == null
-      ? ""
-      : `: its worst error is ${percent(verdict.tolerance_used)} of the limit`;
+    verdict.tolerance_used == null ? "" : `, using ${percent(verdict.tolerance_used)} of the tolerance`;
   return [
     machine,
-    `Right at the precision “${bench.precision}”${used}`,
+    `Right at ${bench.precision} precision${used}`,
     ranges.length
       ? `Also at ${verdict.probes} other shapes, with ${ranges.join(" and ")}`
       : "At the listed shapes only",
     status.best.sanitized
       ? "compute-sanitizer found no fault"
       : bench.device === "cuda" && "Not run under compute-sanitizer",
-    verdict.notes.length > 0 && link(status.best.id, `The judge's ${several(verdict.notes.length, "note")}`),
+    verdict.notes.length > 0 &&
+      link(status.best.id, `${several(verdict.notes.length, "note")} from the judge`),
   ];
 }
 

@@ -12,7 +12,7 @@ function drawStory(data, part) {
     h("span.note", h("code", "evolve ablate"), " adds what each is worth");
   // A short story has room for its ideas in full.
   const told = data.story.filter((one) => !["seed", "tune"].includes(one.mutator)).length;
-  const lines = Math.max(2, Math.floor((20 - 2.5 * data.story.length - told) / Math.max(1, told)) + 1);
+  const lines = Math.max(2, Math.floor((17 - 2 * data.story.length - told) / Math.max(1, told)));
   fill(
     part,
     heading("How it got there", hint),

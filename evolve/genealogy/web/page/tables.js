@@ -57,7 +57,8 @@ function drawScores(data, part) {
   );
 }
 
-function drawFacts({ explanation }, part) {
+function drawFacts(data, part) {
+  const { explanation } = data;
   if (!explanation) return fill(part, heading("Seed and winner"), h("p.note", "Nothing has won yet."));
   const sides = [explanation.seed, explanation.winner];
   const row = (name, read, show = count) => {
@@ -87,7 +88,7 @@ function drawFacts({ explanation }, part) {
   fill(
     part,
     heading("Seed and winner", h("span.note", hint)),
-    table([where, seedName({ explanation }), "winner"], rows.filter(Boolean)),
+    table([where, seedName(data), "winner"], rows.filter(Boolean)),
   );
 }
 
