@@ -101,10 +101,11 @@ class Campaign:
             return genealogy.explain(excerpt(store, id), id, note)
 
     def report(self, out: StrPath | None = None) -> Path:
-        """Write the HTML report, by default into the campaign's folder."""
+        """Write the HTML report, as a file or into a folder; by default into the campaign's."""
         from evolve.genealogy.web import write_report
 
-        return write_report(self.folder, self.folder / "report.html" if out is None else Path(out))
+        path = self.folder if out is None else Path(out)
+        return write_report(self.folder, path / "report.html" if path.is_dir() else path)
 
     def export(
         self, out: StrPath, id: str | None = None, *, format: str = "file", upload: str | None = None

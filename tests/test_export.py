@@ -377,6 +377,8 @@ def test_bad_requests_are_refused_and_overwrite_nothing(scaling, tmp_path):
         (tmp_path / "mine.py", {}, "test_mine.py exists and is no export"),
         (link, {"format": "tsv"}, "a campaign's own file"),
         (tmp_path, {"format": "tsv"}, "cannot write"),
+        (tmp_path / "results.tsv", {}, "add --format"),
+        (tmp_path / "torch.py", {}, "would hide the module"),
         (tmp_path, {"format": "json"}, "did you mean 'jsonl'"),
         (tmp_path, {"id": rejected}, "not a correct, timed kernel"),
         (tmp_path, {"upload": "me/fast"}, "only the format hf"),

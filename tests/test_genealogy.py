@@ -71,6 +71,7 @@ def test_diff_takes_two_one_or_no_ids(campaign):
     assert campaign.diff(campaign.broken).a == campaign.tuned
     assert (campaign.diff().a, campaign.diff().b_us) == (campaign.seed, 40)
     assert evolve("diff", campaign.folder).stdout == campaign.diff().diff
+    assert campaign.diff("seed", campaign.attempt("best").id[:6]) == campaign.diff()
     with pytest.raises(UsageError, match="no candidate 'zz'"):
         campaign.diff(campaign.seed, "zz")
 

@@ -67,6 +67,8 @@ def test_a_campaign_keeps_its_shapes_ranges_and_dispatchers(tmp_path):
     assert (status.best.id, round(status.best.speedup_over_seed, 2)) == ("a976c6ef457c", 2.86)
     assert [round(shape.seed_us) for shape in status.shapes] == [89, 231, 649]
     assert (status.ranges["q_dim2"].high, status.best.probes) == (512, 57)
+    step = campaign.lineage()[-1]
+    assert step.beside_us / step.time_us == pytest.approx(step.gain) == status.best.speedup_over_seed
     assert sum(entry.mutator == "dispatch" for entry in campaign.log()) == 6
     prompt = campaign.ask(1)[0].prompt
     for expected in (

@@ -26,8 +26,8 @@ def lineage(folder: Folder, id: CandidateId = None, as_json: Json = False) -> No
 @app.command()
 def diff(
     folder: Folder,
-    a: Annotated[str | None, typer.Argument(metavar="[A]", help="A candidate.")] = None,
-    b: Annotated[str | None, typer.Argument(metavar="[B]", help="Another.")] = None,
+    a: Annotated[str | None, typer.Argument(metavar="A", help="A candidate.")] = None,
+    b: Annotated[str | None, typer.Argument(metavar="B", help="Another.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compare two kernels. One alone is compared with its parent, and with none the seed meets the best."""
@@ -37,7 +37,7 @@ def diff(
 @app.command()
 def log(
     folder: Folder,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="An attempt, or its candidate.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="An attempt, or its candidate.")] = None,
     island: Annotated[str | None, typer.Option(help="Only this island's.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only those whose idea has this tag.")] = None,
     mutator: Annotated[str | None, typer.Option(help="Only this mutator's.")] = None,
@@ -118,7 +118,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML file that shows the whole campaign, and works offline."""
-    output.written([evolve.Campaign(folder).report(out)], as_json)
+    output.written([evolve.Campaign(folder).report(out and _or_stdout(out))], as_json)
 
 
 @app.command()
@@ -158,5 +158,9 @@ def export(
     from evolve.cli.live import logging_to
 
     with logging_to(sys.stderr):
-        files = evolve.Campaign(folder).export(out, id, format=format, upload=upload)
+        files = evolve.Campaign(folder).export(_or_stdout(out), id, format=format, upload=upload)
     output.written(files, as_json)
+
+
+def _or_stdout(out: Path) -> Path:
+    return output.STDOUT if str(out) == "-" else out

@@ -16,6 +16,8 @@ from evolve.units import format_time
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
 
+STDOUT = Path("/dev/stdout")
+
 
 def as_json(result: Any, **more: object) -> None:
     print(json.dumps(asdict(result) | more if more else result, default=asdict, indent=2))
@@ -89,6 +91,8 @@ def copied(name: str, path: Path) -> None:
 
 
 def written(files: list[Path], in_json: bool) -> None:
+    if files == [STDOUT]:
+        return
     if in_json:
         as_json({"files": list(map(str, files))})
     else:

@@ -9,7 +9,9 @@ Problem = Annotated[
     str, typer.Argument(metavar="PROBLEM", help="A library name or a KernelBench-format file.")
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A campaign's folder.")]
-CandidateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A candidate; the best if left out.")]
+CandidateId = Annotated[
+    str | None, typer.Argument(metavar="ID", help="A candidate, or `seed`; the best if left out.")
+]
 Config = Annotated[Path | None, typer.Option("--config", "-c", help="Settings, as in islands.yaml.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; a GPU if there is one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]

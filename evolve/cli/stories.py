@@ -35,6 +35,8 @@ def lineage(steps: list[Step]) -> None:
         say(f"{mark} {last.id}  {format_time(last.time_us):>9}  {_gain(last)}{_origin(run)}")
         lines = [] if first.mutator == "tune" else textwrap.wrap(first.idea, _WIDTH)
         lines += [f"Rejected at {one_line(last.rejection, _WIDTH - 12)}"] if last.rejection else []
+        if last.beside_us and not last.tuning:
+            lines.append(f"The gain is over {format_time(last.beside_us)}, which the seed took beside it.")
         if destinations := dict.fromkeys(island for step in run for island in step.migrated_to):
             lines.append(f"Migrated to {', '.join(destinations)}.")
         for line in lines:
@@ -59,6 +61,8 @@ def _origin(run: list[Step]) -> str:
 
 
 def diff(found: Diff) -> None:
+    if not found.diff:
+        return print(f"There is no difference between {found.a} and {found.b}.", file=sys.stderr)
     if not sys.stdout.isatty():
         return output.verbatim(found.diff)
     say(f"{found.a} takes {format_time(found.a_us)}, and {found.b} {format_time(found.b_us)}")
@@ -68,11 +72,17 @@ def diff(found: Diff) -> None:
 
 
 def log(entries: list[Entry]) -> None:
+    if not entries:
+        print("There is no such attempt.", file=sys.stderr)
+        return
+    say(f"{'attempt':<12}  {'island':<8} {'mutator':<9} {'outcome':<9} {'candidate':<12} {'time':>9}")
+    fastest = min((one.time_us or 0 for one in entries if one.confirmed), default=0)
     for entry in entries:
         columns = (
             f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
         )
-        detail = one_line(entry.reason or entry.idea or "", 200)
+        doubt = "(not confirmed) " if entry.time_us and entry.time_us < fastest else ""
+        detail = doubt + one_line(entry.reason or entry.idea or "", 200)
         say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail}")
 
 

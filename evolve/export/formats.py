@@ -1,5 +1,7 @@
 """Chooses a format, and writes its files."""
 
+import logging
+import sys
 from pathlib import Path
 
 from evolve.disk import write_whole
@@ -9,6 +11,8 @@ from evolve.export.subject import Subject
 from evolve.store import Store
 
 _FORMATS = ("file", "hf", "tsv", "jsonl")
+_TAKEN = {"cuda", "numpy", "pytest", "torch", "triton", *sys.stdlib_module_names}
+_log = logging.getLogger("evolve")
 
 
 def export(folder: Path, out: Path, id: str | None, format: str, upload: str | None) -> list[Path]:
@@ -24,6 +28,13 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
         with Store.open(folder) as store:
             write_whole(out, tables.tsv(store) if format == "tsv" else tables.jsonl(store))
         return [out]
+    if out.suffix in (".tsv", ".jsonl") or (out.exists() and not out.is_dir() and out.suffix != ".py"):
+        raise UsageError(
+            f"{out} is no {'.py file or ' * (format == 'file')}folder; for a table, add --format"
+        )
+    if format == "file" and out.suffix == ".py" and out.stem in _TAKEN:
+        raise UsageError(f"{out.name} would hide the module {out.stem}; choose another name")
+    _log.info("Working out which calls were judged, and gathering the code…")
     subject = Subject.read(folder, id)
     root, files = (out, hub.layout(subject, upload)) if format == "hf" else _as_files(subject, out)
     _require_ours([root / name for name in files if not name.endswith("metadata.json")])
@@ -35,7 +46,7 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
 
 
 def _as_files(subject: Subject, out: Path) -> tuple[Path, dict[str, str]]:
-    path = out if out.suffix == ".py" else out / f"{subject.name}.py"
+    path = out if out.suffix == ".py" else out / f"{'fast_' * (subject.name in _TAKEN)}{subject.name}.py"
     return path.parent, {
         path.name: module.module(subject),
         f"test_{path.name}": module.test(subject, path.name),

@@ -38,13 +38,13 @@ def _measured(subject: Subject) -> list[str]:
         f"{name} {bench.facts[name]}" for name in ("PyTorch", "Triton") if name in bench.facts
     )
     gain = history.gain_between(seed.id, subject.candidate.id) if seed else None
-    over_seed = ""
+    over_seed, over_eager = "", bench.eager_us / (verdict.time_us or 0)
     if seed and gain:
         which = f"the {'fastest ' * (len(history.seeds) > 1)}seed, {seed.id}"
         over_seed = f"{format_gain(gain.ratio, gain.interval)} the speed of {which}, and "
     return [
         f"On {bench.hardware}{versions and f', with {versions}'}.",
-        f"{format_time(verdict.time_us)}: {over_seed}{verdict.speedup:.2f}× eager PyTorch's.",
+        f"{format_time(verdict.time_us)}: {over_seed}{over_eager:.2f}× eager PyTorch's.",
         *(
             f"{shape.signature}: {format_time(timing.time_us)}"
             for shape, timing in zip(bench.shapes, verdict.timings, strict=True)

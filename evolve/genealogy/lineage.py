@@ -46,6 +46,7 @@ class Step:
     interval: tuple[float, float] | None
     within_noise: bool
     mates: tuple[Mate, ...]
+    beside_us: float | None  # the last step's time, where it was taken again beside this one for the gain
     tuning: Tuning | None = None  # that ends with this step
 
 
@@ -96,6 +97,11 @@ def step_gain(
     return gain.ratio, gain.interval, gain.within_noise
 
 
+def beside_us(history: History, before: str, after: str) -> float | None:
+    verdict, gain = history.verdict(after), history.gain_between(before, after)
+    return gain.seed_us if gain and verdict and verdict.seed == before else None
+
+
 def _step(history: History, candidate: Candidate, timed: str, destinations: tuple[str, ...]) -> Step:
     plan = candidate.plan
     reply, end = history.replies.get(plan.id), history.outcome(plan.id)
@@ -115,6 +121,7 @@ def _step(history: History, candidate: Candidate, timed: str, destinations: tupl
         gain=gain,
         interval=interval,
         within_noise=within_noise,
+        beside_us=beside_us(history, timed, candidate.id),
         mates=mates(history, candidate),
     )
 

@@ -29,6 +29,7 @@ class Entry:
     times_us: tuple[float, ...]  # by shape
     tags: tuple[str, ...]
     parents: tuple[str, ...]
+    confirmed: bool  # timed again, and faster than its island's elite; no other can win
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def attempts(history: History, **wanted: str | None) -> list[Entry]:
 
 def entry(history: History, plan: Plan) -> Entry:
     end = history.outcome(plan.id)
+    verdict = history.verdict(end.candidate or "")
     prompt, reply = history.prompts.get(plan.id), history.replies.get(plan.id)
     return Entry(
         id=plan.id,
@@ -78,6 +80,7 @@ def entry(history: History, plan: Plan) -> Entry:
         times_us=history.times_us(history.candidates.get(end.candidate or "")),
         tags=plan.idea.tags if plan.idea else (),
         parents=plan.parents,
+        confirmed=bool(verdict and verdict.confirmed),
     )
 
 

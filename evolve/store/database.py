@@ -74,6 +74,8 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, *, write: bool = False) -> Self:
+        if folder.name == FILE_NAME and folder.is_file():
+            raise UsageError(f"name the campaign's folder, {folder.parent}, and not the file in it")
         if not cls.exists(folder):
             raise UsageError(
                 f"there is no campaign in {folder}; start one with `evolve run PROBLEM -o {folder}`"

@@ -252,12 +252,16 @@ class History:
         return Attempt(attempt, Outcome.PENDING if attempt in self.replies else Outcome.WAITING)
 
     def find_candidate(self, prefix: str | None) -> Candidate:
-        """The candidate whose id starts so; the best if no id is given."""
-        if prefix is not None:
+        """The candidate whose id starts so, else whose attempt's does; the best if no id is given."""
+        if prefix is None or prefix in ("best", "seed"):
+            if found := self.seed() if prefix == "seed" else self.best():
+                return found
+            raise UsageError(
+                f"this campaign has no correct, timed {'seed' if prefix == 'seed' else 'kernel'} yet"
+            )
+        if any(one.startswith(prefix) for one in self.candidates):
             return self.candidates[_complete(prefix, self.candidates, "candidate")]
-        if best := self.best():
-            return best
-        raise UsageError("this campaign has no correct, timed kernel yet")
+        return self.products[_complete(prefix, self.products, "candidate")]
 
     def find_timed(self, prefix: str | None) -> Candidate:
         candidate = self.find_candidate(prefix)
@@ -268,6 +272,8 @@ class History:
 
     def find_attempt(self, prefix: str) -> Plan:
         """The attempt whose id, or whose candidate's, starts so."""
+        if prefix in ("best", "seed"):
+            return self.find_candidate(prefix).plan
         found = _complete(prefix, [*self.plans, *self.candidates], "attempt or candidate")
         return self.plans.get(found) or self.candidates[found].plan
 
@@ -280,5 +286,6 @@ def _complete(prefix: str, ids: Collection[str], what: str) -> str:
     if not matches:
         raise UsageError(f"this campaign has no {what} '{prefix}'")
     if len(matches) > 1:
-        raise UsageError(f"{len(matches)} {what} ids start with '{prefix}'; give more of it")
+        some = ", ".join(matches[:4])
+        raise UsageError(f"{len(matches)} {what} ids start with '{prefix}', such as {some}; give more of it")
     return matches[0]

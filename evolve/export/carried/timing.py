@@ -30,7 +30,10 @@ def compare(
             times = _time(_contenders(export, problem, shape, compile=compile), problem, shape, setting)
             for name, (time_us, launch_us) in times.items():
                 launch = f"   launching takes the host {launch_us:,.1f} µs" if gpu else ""
-                print(f"  {name:<14}{time_us:>12,.1f} µs{time_us / times['export'][0]:>8.2f}×{launch}")
+                gain = (
+                    "" if name == "export" else f"the export is {time_us / times['export'][0]:.2f}× as fast"
+                )
+                print(f"  {name:<14}{time_us:>10,.1f} µs   {gain:<30}{launch}".rstrip())
     for reason, calls in export.fallbacks.items():
         print(f"\n{calls} calls of the export did not reach the kernel: {reason}")
     return not export.fallbacks

@@ -8,7 +8,7 @@ from typing import Any
 from evolve.genealogy.ablation import worths
 from evolve.genealogy.explanation import explain
 from evolve.genealogy.ideas import mutators, scores
-from evolve.genealogy.lineage import mates, step_gain
+from evolve.genealogy.lineage import beside_us, mates, step_gain
 from evolve.genealogy.status import status
 from evolve.genealogy.web.chronicle import Chronicle
 from evolve.records import Candidate, Outcome
@@ -56,6 +56,7 @@ def _story(store: Store, history: History, best: Candidate) -> list[dict[str, An
     story, timed = [], ""
     for change in changes(history, best.id):
         gain, interval, within_noise = step_gain(history, timed, change.after)
+        beside = beside_us(history, timed, change.after)
         reply = history.replies.get(change.steps[0].plan.id)
         timed = change.after if history.time_us(change.after) else timed
         story.append(
@@ -69,6 +70,7 @@ def _story(store: Store, history: History, best: Candidate) -> list[dict[str, An
                 "mates": mates(history, change.steps[0]),
                 "time_us": history.time_us(change.after),
                 "times_us": history.times_us(change.steps[-1]),
+                "beside_us": beside,
                 "gain": gain,
                 "interval": interval,
                 "within_noise": within_noise,
@@ -93,7 +95,7 @@ def _attempts(chronicle: Chronicle) -> dict[str, list[Any]]:
             "mutator": plan.mutator,
             "outcome": end.outcome,
             "hint": one_line(plan.idea.text[: 2 * _LONGEST_HINT], _LONGEST_HINT) if plan.idea else "",
-            "time_us": time_us and round(time_us, 2),
+            "time_us": time_us and float(f"{time_us:.6g}"),
             "evaluation": moment and moment.evaluations,
         }
         for name, value in row.items():

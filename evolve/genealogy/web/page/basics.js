@@ -79,6 +79,8 @@ function keepingFocus(part, draw) {
   const scrolled = [...part.querySelectorAll(".scroll")].map((one) => one.scrollTop);
   draw();
   part.querySelectorAll("details").forEach((one, at) => (one.open = opened[at] ?? false));
-  part.querySelectorAll(".scroll").forEach((one, at) => (one.scrollTop = scrolled[at] ?? 0));
+  part
+    .querySelectorAll(".scroll")
+    .forEach((one, at) => (one.scrollTop = scrolled[at] ?? (one.matches(".story") ? one.scrollHeight : 0)));
   if (!part.contains(document.activeElement)) stops()[place]?.focus({ preventScroll: true });
 }

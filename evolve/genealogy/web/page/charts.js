@@ -19,7 +19,7 @@ function chart(part, description, options) {
 /** A few round values, evenly spread on a log scale. */
 function logTicks(values) {
   const [low, high] = d3.extent(values);
-  const spread = d3.range(0.1, 1, 0.2).map((share) => low * (high / low) ** share);
+  const spread = d3.range(0.04, 1, 0.23).map((share) => low * (high / low) ** share);
   return [...new Set(spread.map((value) => Number(value.toPrecision(high / low > 1.5 ? 2 : 3))))];
 }
 
@@ -77,7 +77,9 @@ function drawProgress(data, part) {
         y: "time_us",
         z: "island",
         stroke: colour,
-        strokeWidth: 2.5,
+        strokeWidth: (one) =>
+          2 + Math.min(4, 2 * (data.islands.length - 1 - data.islands.indexOf(one.island))),
+        strokeOpacity: 0.85,
         curve: "step-after",
       }),
       Plot.dot(data.progress, {
@@ -174,10 +176,19 @@ function drawRoofline(data, part) {
       }),
     ],
   });
-  const keys = names.map((name) => h("span.key", swatch(colour(name)), name));
+  const keys = [...names, ...(data.story.length > 2 ? [""] : [])].map((name) =>
+    h("span.key", swatch(colour(name)), name || "steps between"),
+  );
   fill(
     part,
-    heading("Roofline", h("span.note", "from measured rates: a guide, and no bound")),
+    heading(
+      "Roofline",
+      h(
+        "span.note",
+        `measured: ${count(Math.round(bandwidth))} GB/s`,
+        peak < Infinity && ` and ${peak.toPrecision(3)} TFLOP/s`,
+      ),
+    ),
     plot,
     h("p.note.keys", keys),
   );

@@ -45,6 +45,9 @@ async function drawDetail(data, row, panel) {
         "div.line",
         attempt?.tags.map((tag) => h("span.tag", tag)),
       ),
+      row.time_us && row.time_us < data.status.best?.time_us * 0.9999 && !attempt?.reason
+        ? h("p.note", "This time was not confirmed in a duel with the elite, so it does not count.")
+        : null,
       attempt?.reason && h("pre.reason", attempt.reason),
       relatives(row.parents.length > 1 ? "Parents" : "Parent", row.parents),
       relatives(
@@ -102,7 +105,7 @@ function verdictView(verdict) {
     verdict.ok
       ? verdict.confirmed
         ? "Correct, and timed again in a new worker."
-        : "Correct."
+        : "Correct. It was not confirmed as faster than its island's elite, so it cannot win."
       : `Rejected at the stage ${verdict.stage}.`,
     verdict.ok &&
       verdict.tolerance_used != null &&

@@ -23,8 +23,16 @@ function headline({ best, eager_us, compiled_us, baselines_us }, seed) {
     ["torch.compile", compiled_us],
     ...Object.entries(baselines_us),
   ];
-  const rival = ([name, us]) =>
-    h("div.figure", h("b", us ? times(us / best.time_us) : "–"), us ? name : `${name}, not timed`);
+  const rival = ([name, us]) => {
+    if (!us) return h("div.figure", h("b", "–"), `${name}, not timed`);
+    const isSlower = us < best.time_us;
+    return h(
+      isSlower ? "div.figure.slower" : "div.figure",
+      h("b", times(us / best.time_us)),
+      `${name}'s speed`,
+      isSlower && ": slower",
+    );
+  };
   const overSeed = best.speedup_over_seed
     ? [h("b", times(best.speedup_over_seed)), `the ${seed}'s speed (${between(best.interval_over_seed)})`]
     : [h("b", duration(best.time_us)), "from no seed"];
@@ -53,7 +61,14 @@ function bars(shape, { signature, floor_us, bound }, weighted, seed) {
     : shape.label === "default"
       ? signature
       : shape.label;
-  return h("div.shape", h("code", { title: signature }, label), rows.map(bar));
+  return h(
+    "div.shape",
+    h("code", { title: signature }, label),
+    rows.map(bar),
+    shape.best_us && shape.best_us < floor_us
+      ? h("p.note", "The floor comes from measured rates, and is no bound.")
+      : null,
+  );
 }
 
 function checks({ status, bench, verdict }) {
@@ -77,7 +92,11 @@ function checks({ status, bench, verdict }) {
       ? "compute-sanitizer found no fault"
       : bench.device === "cuda" && "Not run under compute-sanitizer",
     verdict.notes.length > 0 &&
-      link(status.best.id, `${several(verdict.notes.length, "note")} from the judge`),
+      h(
+        "a",
+        { href: `#${status.best.id}`, onclick: () => (preferredTab = "verdict") },
+        `${several(verdict.notes.length, "note")} from the judge`,
+      ),
   ];
 }
 

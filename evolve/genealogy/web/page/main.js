@@ -51,7 +51,7 @@ function follow() {
   const isNew = panel.dataset.id !== row?.id;
   if (panel.hidden) opener = document.activeElement;
   Object.assign(panel.dataset, { state, id: row?.id ?? "" });
-  panel.hidden = !wanted;
+  if (panel.hidden !== !wanted) togglePanel(panel);
   tree.select(row);
   if (!wanted) return opener?.focus({ preventScroll: true });
   if (isNew) {
@@ -68,14 +68,29 @@ function follow() {
   );
 }
 
+/** On a wide screen the page makes room, and what the user was looking at stays where it was. */
+function togglePanel(panel) {
+  const anchor = opener?.closest("section") ?? byId("family");
+  const { top } = anchor.getBoundingClientRect();
+  panel.hidden = !panel.hidden;
+  draw();
+  scrollBy(0, anchor.getBoundingClientRect().top - top);
+}
+
 async function refresh() {
-  let latest = null;
+  let [latest, pause] = [null, POLL_MS];
   try {
     latest = await loadOverview(current?.version);
   } catch (error) {
-    return showState(`cannot read the campaign: ${error.message}`);
+    const isGone = isLive && error instanceof TypeError;
+    pause = isGone ? 10 * POLL_MS : POLL_MS;
+    return showState(
+      isGone
+        ? "the dashboard has stopped, so this may be out of date"
+        : `cannot read the campaign: ${error.message}`,
+    );
   } finally {
-    if (isLive) setTimeout(refresh, POLL_MS);
+    if (isLive) setTimeout(refresh, pause);
   }
   if (latest) {
     current = latest;

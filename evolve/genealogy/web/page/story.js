@@ -15,7 +15,11 @@ function drawStory(data, part) {
   const lines = Math.max(2, Math.floor((17 - 2 * data.story.length - told) / Math.max(1, told)));
   fill(
     part,
-    heading("How it got there", hint),
+    heading(
+      "How it got there",
+      hint,
+      data.story.length > 4 && h("span.note", `${count(data.story.length)} changes, the latest last`),
+    ),
     data.story.length
       ? h(
           "ol.story.scroll",
@@ -46,7 +50,12 @@ function chapter(data, change, refuted) {
       : change.mutator === "tune"
         ? `${change.steps} steps of tune`
         : `${change.mutator}, repaired`;
-  const origin = [name, change.island && ` on ${change.island}`, change.model && ` by ${change.model}`];
+  const origin = [
+    name,
+    change.island && ` on ${change.island}`,
+    change.model && ` by ${change.model}`,
+    change.beside_us && `; the seed took ${duration(change.beside_us)} beside it`,
+  ];
   return h(
     "li",
     { style: `--mark: ${islandColour(data, change.island)}` },

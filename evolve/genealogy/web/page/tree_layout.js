@@ -1,7 +1,7 @@
 // Where things lie in the family tree. Islands are lanes, in which higher is faster,
 // and evaluations run to the right.
 
-const TREE = { left: 112, right: 48, seeds: 34, axis: 26, rejected: 22, pad: 22, reach: 14, mostEdges: 4000 };
+const TREE = { left: 112, right: 48, seeds: 42, axis: 26, rejected: 22, pad: 22, reach: 14, mostEdges: 4000 };
 
 class TreeLayout {
   constructor(data, width) {
@@ -49,7 +49,7 @@ class TreeLayout {
   }
 
   place(row, island = row.island, evaluation = row.evaluation) {
-    return [this.x(evaluation), island ? this.top(island) + this.depth(row.time_us) : TREE.seeds / 2];
+    return [this.x(evaluation), island ? this.top(island) + this.depth(row.time_us) : TREE.seeds - 14];
   }
 
   /** From a parent to its child, by way of the parent's arrival on the child's island. */

@@ -5,7 +5,7 @@ function drawLanes(layout, lanes) {
   lanes.selectChildren().remove();
   const label = (text, x, y, kind) =>
     lanes.append("text").attr("class", kind).attr("x", x).attr("y", y).text(visible(text));
-  label("seeds", 12, TREE.seeds / 2, "lane-name");
+  label("seeds", 12, TREE.seeds - 14, "lane-name");
   for (const island of data.islands) {
     const [top, colour] = [layout.top(island), islandColour(data, island)];
     lanes
@@ -133,7 +133,7 @@ function drawNodes(layout, marks, selected) {
         .append("text")
         .attr("class", "step-time")
         .text((isWinner ? "★ " : "") + duration(row.time_us));
-      text.attr("x", row.island ? x : x + 40).attr("y", row.island ? y - 14 : y - 8);
+      text.attr("x", x).attr("y", y - 15);
       free = x - 64;
     }
   }
