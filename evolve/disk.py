@@ -11,14 +11,14 @@ _RESERVE = 8 << 20  # enough for the replies in flight, and to fold in the write
 
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """What is no plain file, such as /dev/stdout, is written to directly."""
+    """A pipe or a device, such as /dev/stdout, is written to directly."""
     if path.resolve().name.startswith("campaign.db"):
         raise UsageError(f"{path} is the name of a campaign's own file; choose another")
-    is_special = path.is_symlink() or (path.exists() and not path.is_file())
+    is_special = path.parent == Path("/dev") or (path.exists() and not path.is_file())
     draft = path if is_special else path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        with draft.open("a" if is_special else "w", encoding="utf-8", errors="replace", newline="") as file:
             file.writelines(parts)
         if not is_special:
             draft.replace(path)

@@ -154,7 +154,7 @@ import torch
 from typing import Optional
 SCALE = 1
 
-def add_(x: torch.Tensor, /, y, by: float = 2.0, scale=SCALE, *more, bias: Optional[int] = None, **rest):
+def any(x: torch.Tensor, /, y, by: float = 2.0, scale=SCALE, *more, bias: Optional[int] = None, **rest):
     x.add_(y * by * scale + (bias or 0))
     return x, x.sum(-1), "for the backward pass"
 
@@ -163,7 +163,7 @@ class ModelNew(torch.nn.Module):
         super().__init__()
 
     def forward(self, x, y, by):
-        results = add_(x, y, by)
+        results = any(x, y, by)
         return results[0], results[1]
 """
     inputs = "torch.randn(rows, 12)[:, :4], torch.randn(4), 2.0"
@@ -176,11 +176,11 @@ class ModelNew(torch.nn.Module):
     without_evolve(
         """
         import inspect, fast
-        assert str(inspect.signature(fast.add_)) == (
+        assert str(inspect.signature(fast.any_)) == (
             "(x: torch.Tensor, /, y, by: float = 2.0, scale=1, *more, bias: 'Optional[int]' = None, **rest)"
         )
 
-        def goes_to(target, rows, total, call=fast.add_, **keywords):
+        def goes_to(target, rows, total, call=fast.any_, **keywords):
             whole, y = torch.zeros(rows, 12), torch.ones(4)
             fast.calls.clear()
             x, sums = call(whole[:, :4], y, **keywords)
@@ -192,13 +192,13 @@ class ModelNew(torch.nn.Module):
         goes_to("seed", 5, 60, bias=1)
         goes_to("seed", 10, 80)
         goes_to("seed", 7, 56)  # the kernel fails there, after it has written
-        compiled = torch.compile(fast.add_, fullgraph=True, backend="aot_eager")
+        compiled = torch.compile(fast.any_, fullgraph=True, backend="aot_eager")
         goes_to("kernel", 5, 40, compiled)
         goes_to("seed", 5, 60, compiled, by=3.0)
-        fast.add_(row := torch.ones(1, 4), row[0])
+        fast.any_(row := torch.ones(1, 4), row[0])
         assert "passed twice" in str(fast.fallbacks)
         with pytest.raises(RuntimeError, match="no backward"):
-            fast.add_(torch.zeros(5, 4), torch.ones(4, requires_grad=True))
+            fast.any_(torch.zeros(5, 4), torch.ones(4, requires_grad=True))
         """,
         tmp_path,
     )

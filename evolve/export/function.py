@@ -8,6 +8,7 @@ from typing import Self
 
 from evolve.source import parse
 
+_TAKEN = {"calls", "fallbacks", "cpp", "cuda", *vars(builtins)}
 _TEMPLATE = '''
 def {name}({parameters}){returns}:
     """As the function that the campaign started from, but with no backward pass."""
@@ -51,7 +52,9 @@ class PlainFunction:
 
     @property
     def name(self) -> str:
-        return self.callee.replace(".", "_")
+        """The user's, unless that would hide something that the rest of the export needs."""
+        name = self.callee.replace(".", "_")
+        return f"{name}_" if name in _TAKEN else name
 
     def code(self) -> str:
         if self.definition is None:

@@ -17,6 +17,8 @@ _SCRIPTS = (
     "tree_marks",
     "tree",
     "charts",
+    "progress",
+    "roofline",
     "tables",
     "code",
     "detail",

@@ -25,15 +25,8 @@ function draw() {
 
 function showState(trouble) {
   const { running, status } = current ?? {};
-  const text =
-    trouble ??
-    (running
-      ? "running"
-      : status.stopped
-        ? `stopped: ${status.stopped}`
-        : isLive
-          ? "not running"
-          : "unfinished");
+  const idle = status?.stopped ? `stopped: ${status.stopped}` : isLive ? "not running" : "unfinished";
+  const text = trouble ?? (running ? "running" : idle);
   if (byId("state").textContent !== text) fill(byId("state"), text);
   byId("state").className = running && !trouble ? "running" : "note";
 }
