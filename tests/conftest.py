@@ -1,10 +1,11 @@
 import fcntl
 import os
-from pathlib import Path
 
 import pytest
 from simulation import Simulation, World
 from support.toy import PROBLEM, SEED
+
+_LOCK = os.open(__file__, os.O_RDONLY)
 
 
 def pytest_collection_modifyitems(items):
@@ -16,10 +17,15 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    with Path(__file__).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+def pytest_runtest_protocol(item, nextitem):
+    """A row of `alone` tests keeps the lock, or each would wait for a whole test of the other worker."""
+    alone, next_alone = (one and one.get_closest_marker("alone") for one in (item, nextitem))
+    fcntl.flock(_LOCK, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+    try:
         return (yield)
+    finally:
+        if not (alone and next_alone):
+            fcntl.flock(_LOCK, fcntl.LOCK_UN)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -32,8 +32,10 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
         raise UsageError(
             f"{out} is no {'.py file or ' * (format == 'file')}folder; for a table, add --format"
         )
-    if format == "file" and out.suffix == ".py" and out.stem in _TAKEN:
-        raise UsageError(f"{out.name} would hide the module {out.stem}; choose another name")
+    if format == "file" and out.suffix == ".py":
+        if out.stem in _TAKEN:
+            raise UsageError(f"{out.name} would hide the module {out.stem}; choose another name")
+        _require_ours([out.with_name(start + out.name) for start in ("", "test_", "bench_")])
     _log.info("Working out which calls were judged, and gathering the code…")
     subject = Subject.read(folder, id)
     root, files = (out, hub.layout(subject, upload)) if format == "hf" else _as_files(subject, out)
