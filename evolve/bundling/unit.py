@@ -130,7 +130,7 @@ class Unit:
 
 
 def walk(node: cst.CSTNode) -> list[cst.CSTNode]:
-    """Each node before its children. A visitor would take five times as long, for it rebuilds the tree."""
+    """Each node before its children. A visitor would be slower, for it rebuilds the tree."""
     nodes = [node]
     for name in _fields(type(node)):
         value = getattr(node, name)

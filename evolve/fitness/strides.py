@@ -4,12 +4,12 @@ import torch
 
 from evolve.fitness.arena import POISON, Slot
 
-_WIDEST_LOAD = 16  # bytes
+WIDEST_LOAD = 16  # bytes
 
 
 def misalignment(tensor: torch.Tensor) -> int:
     """The bytes by which it starts past an address that suits every load."""
-    return int(tensor.storage_offset()) * tensor.itemsize % _WIDEST_LOAD
+    return int(tensor.storage_offset()) * tensor.itemsize % WIDEST_LOAD
 
 
 def laid_out_like(like: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

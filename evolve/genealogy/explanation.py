@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from evolve.genealogy.lineage import beside_us
 from evolve.records import KernelUse, Timing, Verdict
-from evolve.standing import costliest_shape, gain_over
+from evolve.standing import costliest_shape
 from evolve.store import Change, History, changes
 
 # Tags are a model's own words. One that matches promises an instruction of one of these kinds.
@@ -63,9 +64,8 @@ def explain(history: History, candidate: str, note: str | None = None) -> Explan
     winner, seed = _facts(history, candidate), history.seed()
     start = _facts(history, seed.id) if seed else None
     verdict = history.verdict(candidate)
-    if start and verdict and verdict.seed == start.id:  # timed turn about, which leaves out any drift
-        gain = gain_over(verdict.seed_timings, verdict.timings, history.bench)
-        start = replace(start, time_us=gain.seed_us, timings=verdict.seed_timings)
+    if start and verdict and (time_us := beside_us(history, start.id, candidate)):  # that leaves out drift
+        start = replace(start, time_us=time_us, timings=verdict.seed_timings)
     claims = [
         Claim(change.after, tag, *_check(tag, change, winner, history))
         for change in changes(history, candidate)

@@ -40,12 +40,9 @@ def structure(model: nn.Module) -> list[Any]:
 
 def changed_constant(model: nn.Module, original: Callable[[], nn.Module]) -> str | None:
     """The judge varies only what is learned, so a kernel may have any other tensor built in."""
-    names = [
-        name
-        for name in weights.named(model).keys() - weights.learned(model).keys()
-        if not name.endswith("num_batches_tracked")
-    ]
-    ours, theirs = weights.named(model), weights.named(original()) if names else {}
+    ours, learned = weights.named(model), weights.learned(model)
+    names = [name for name in ours.keys() - learned.keys() if not name.endswith("num_batches_tracked")]
+    theirs = weights.named(original()) if names else {}
     return next((name for name in names if not torch.equal(ours[name], theirs[name].to(ours[name]))), None)
 
 

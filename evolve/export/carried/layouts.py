@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from evolve.fitness import trees, weights
+from evolve.fitness.strides import WIDEST_LOAD, misalignment
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
-_WIDEST_LOAD = 16  # bytes
 
 
 class Layout(NamedTuple):
@@ -89,7 +89,7 @@ def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
     """Equal for calls that take the same route. It is made for every call, so it is kept cheap."""
     return tuple(
         [
-            (one.shape, one.stride(), one.dtype, one.device, one.data_ptr() % _WIDEST_LOAD)
+            (one.shape, one.stride(), one.dtype, one.device, one.data_ptr() % WIDEST_LOAD)
             if type(one) in PLAIN_TENSORS and one.layout is torch.strided
             else key_of(one.items() if isinstance(one, dict) else one)
             if isinstance(one, (list, tuple, dict))
@@ -101,8 +101,8 @@ def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
 
 def _leaf(value: Any) -> Any:
     if type(value) in PLAIN_TENSORS and value.layout is torch.strided:
-        start = value.storage_offset() * value.itemsize if value.is_meta else value.data_ptr()
-        return Layout(value.dtype, tuple(value.shape), value.stride(), start % _WIDEST_LOAD)
+        lead = misalignment(value) if value.is_meta else value.data_ptr() % WIDEST_LOAD
+        return Layout(value.dtype, tuple(value.shape), value.stride(), lead)
     if isinstance(value, bool | int | float | str | torch.dtype | None):
         return value
     if isinstance(value, torch.Tensor):
