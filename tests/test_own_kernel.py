@@ -21,19 +21,20 @@ def reference(x, by):
 """
 PACE = """\
 import time
-LIGHT, HEAVY = 0.004, 0.016
+LIGHT, HEAVY = 0.006, 0.020
 def wait(rows):
     time.sleep(LIGHT if rows < 10 else HEAVY)
 """
 SETTINGS = """\
 mutators: {trade: {python: "trade:trade"}}
 islands: [{name: only}]
-fitness: {max_slowdown: 1.5}
+fitness: {max_slowdown: 1.35}
 baselines: {vendor: "mine/ops.py:reference", broken: "torch:relu"}
 """
-TRADE = "def trade(brief, rng):\n    return brief.parent.source.replace('0.004, 0.016', '0.008, 0.002')"
+TRADE = "def trade(brief, rng):\n    return brief.parent.source.replace('0.006, 0.020', '0.012, 0.002')"
 
 
+@pytest.mark.alone
 def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_it_can(workspace):
     files = {"mine/__init__.py": "", "mine/ops.py": OPS, "mine/pace.py": PACE, "trade.py": TRADE}
     Path("mine").mkdir()
@@ -47,7 +48,7 @@ def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_
     campaign = package.Campaign("runs/op")
     seed, trade, dispatch = campaign.log()
     assert trade.time_us < 0.7 * seed.time_us
-    assert trade.outcome == "correct"
+    assert trade.outcome == "correct", campaign.attempt(trade.candidate).verdict
     assert trade.reason.startswith("cannot win: at x_dim0=1 it takes")
     assert [step.id for step in campaign.lineage()] == [one.candidate for one in (seed, trade, dispatch)]
 
