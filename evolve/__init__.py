@@ -10,8 +10,9 @@ from evolve.errors import UsageError
 if TYPE_CHECKING:
     from evolve.api import Campaign, check, run
     from evolve.intake.recording import record
+    from evolve.models.applying import apply
 
-__all__ = ["Campaign", "UsageError", "check", "record", "run"]
+__all__ = ["Campaign", "UsageError", "apply", "check", "record", "run"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,6 +21,10 @@ def __getattr__(name: str) -> Any:
         from evolve.intake.recording import record
 
         return record
+    if name == "apply":
+        from evolve.models.applying import apply
+
+        return apply
     if name in __all__:
         from evolve import api
 

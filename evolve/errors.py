@@ -1,12 +1,23 @@
-"""The one error that users are meant to see, and helpers that word it."""
+"""The error that users are meant to see, and helpers that word it."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Literal
+
+Cause = Literal["void", "too large", "failing", "no seed"]
 
 
 class UsageError(Exception):
     """Unusable input or settings. The message names the cause, and is all that a user needs."""
+
+
+class NoStart(UsageError):
+    """The fault is one problem's, so a run over many goes on with the next."""
+
+    def __init__(self, message: str, cause: Cause = "failing") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,9 +1,11 @@
-"""Runs a user's command so that nothing of it outlives the call, or this process."""
+"""Starts other processes: a user's command, of which nothing may outlive the call, or a module of ours."""
 
 import asyncio
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from tempfile import TemporaryFile
 
 # The pipe closes however we end, kill -9 included, and the watcher then kills its process group.
@@ -20,6 +22,12 @@ class Finished:
     def complaint(self) -> str:
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
         return ": ".join([f"exit status {self.status}", *lines[-1:]])
+
+
+def own_module(name: str, variables: Mapping[str, str] = os.environ) -> tuple[list[str], dict[str, str]]:
+    """The command and its environment. It finds this copy of evolve, and nothing in the working folder."""
+    path = filter(None, [variables.get("PYTHONPATH"), str(Path(__file__).parents[1])])
+    return [sys.executable, "-P", "-m", name], {**variables, "PYTHONPATH": os.pathsep.join(path)}
 
 
 async def run(

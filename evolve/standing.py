@@ -54,6 +54,12 @@ def too_slow(verdict: Verdict, max_slowdown: float) -> Timing | None:
     return max(behind, key=lambda one: one.slowdown or 0, default=None)
 
 
+def machine_of(bench: Bench) -> tuple[str, str, int]:
+    """The device, the architecture and the number of SMs that its kernels may rely on."""
+    architecture = bench.facts.get("architecture") or bench.facts.get("vector instructions", "")
+    return bench.device, architecture, int(bench.facts.get("SMs", 0))
+
+
 def can_win(verdict: Verdict, max_slowdown: float) -> bool:
     """The limit may have been tightened since it was confirmed."""
     return verdict.confirmed and not too_slow(verdict, max_slowdown)

@@ -5,18 +5,21 @@ from evolve.campaign.comparison import Contest, compare
 from evolve.campaign.exchange import Question, Receipt, ask, tell
 from evolve.campaign.intervals import Estimate
 from evolve.campaign.launch import Ending, run
+from evolve.campaign.loop import INTERRUPTED
 from evolve.campaign.pilot import Projection
 from evolve.campaign.preview import preview
 from evolve.campaign.progress import Progress
-from evolve.campaign.request import Request
+from evolve.campaign.request import Order, Request
 from evolve.campaign.scoring import Comparison
 from evolve.campaign.studies import ablate, disassemble
 
 __all__ = [
+    "INTERRUPTED",
     "Comparison",
     "Contest",
     "Ending",
     "Estimate",
+    "Order",
     "Progress",
     "Projection",
     "Question",

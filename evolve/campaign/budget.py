@@ -29,7 +29,7 @@ class Budget:
         self._history = history
         self._origin = began - history.seconds
         self._asking = {name: limit for name in _ASKING if (limit := getattr(limits, name)) is not None}
-        self._at_start = self.used() | {"minutes": history.seconds / 60}
+        self._at_start = history.used()
         self.is_paced = bool(not pilot and limits.minutes and self._asking)
 
     @property
@@ -37,14 +37,7 @@ class Budget:
         return now() - self._origin
 
     def used(self) -> dict[str, float]:
-        history = self._history
-        return {
-            "evals": history.evaluations,
-            "minutes": self.seconds / 60,
-            "usd": history.usd + history.lost_usd,
-            "tokens": history.tokens + history.lost_tokens,
-            "replies": len(history.replies),
-        }
+        return self._history.used() | {"minutes": self.seconds / 60}
 
     def evaluations_left(self) -> float:
         return (self.limits.evals or math.inf) - self._history.evaluations

@@ -20,7 +20,7 @@ from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.config import FitnessSettings, Settings
-from evolve.errors import UsageError
+from evolve.errors import NoStart, UsageError
 from evolve.fitness import LocalPool, Pool
 from evolve.population import Ledger
 from evolve.records import Bench, Inheritance, Problem, Verdict
@@ -44,9 +44,10 @@ class Ending:
     projection: Projection | None  # of a pilot
 
 
-def run(request: Request, watch: Watch | None = None) -> Ending:
+def run(request: Request | Order, watch: Watch | None = None) -> Ending:
     """Run until a budget is spent, nothing is left to try, or the user interrupts."""
-    return run_interruptibly(lambda stop: conduct(request.order(), stop, LocalPool.open, watch))
+    order = request.order() if isinstance(request, Request) else request
+    return run_interruptibly(lambda stop: conduct(order, stop, LocalPool.open, watch))
 
 
 async def conduct(
@@ -134,10 +135,11 @@ class _Launch:
         found = named or seeds.by_default(order.default_seeds, bench.device)
         if not (found or can_do_without or self.replay):
             others = [f" ({one.name} is {backend_of(one.source)})" for one in seeds.read(order.default_seeds)]
-            raise UsageError(
+            raise NoStart(
                 f"{order.problem.name} has no seed for {bench.device}{''.join(others)}, "
                 "and there is no LLM to write one; "
-                f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}"
+                f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}",
+                "no seed",
             )
         return found
 

@@ -23,6 +23,7 @@ from evolve.llm import Unavailable
 from evolve.records import COMPILED, Candidate, Elapsed, Plan, Start, Stop
 from evolve.source import digest
 
+INTERRUPTED = "interrupted"
 _POLL_SECONDS = 0.25
 _ELAPSED_EVERY = 10  # seconds; at most this much running time goes uncounted after a kill
 # On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
@@ -211,4 +212,4 @@ class Loop:
                     self._error = self._error or error
 
     def _limit(self) -> str | None:
-        return "interrupted" if self._stop.is_set() or self._error else self._budget.spent()
+        return INTERRUPTED if self._stop.is_set() or self._error else self._budget.spent()

@@ -38,12 +38,14 @@ def read(paths: Sequence[Path]) -> list[Seed]:
 
 
 def by_default(paths: Sequence[Path], device: DeviceKind) -> list[Seed]:
-    """Those beside a problem. The library's CUDA seeds are extras, for not every machine can build them."""
+    """Those beside a problem."""
     usable = [(path, seed) for path, seed in zip(paths, read(paths), strict=True) if seed.runs_on(device)]
-    return [
-        replace(seed, required=backend_of(seed.source) != "cuda" or not library.holds(path))
-        for path, seed in usable
-    ]
+    return [replace(seed, required=not _is_extra(path, seed.source)) for path, seed in usable]
+
+
+def _is_extra(path: Path, source: str) -> bool:
+    """Not every machine can build the library's CUDA seeds, and not every shape suits an extracted one."""
+    return source.startswith(library.OPTIONAL_SEED) or (library.holds(path) and backend_of(source) == "cuda")
 
 
 def stored(store: Store, history: History) -> list[Seed]:

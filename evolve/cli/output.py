@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,6 +98,18 @@ def written(files: list[Path], in_json: bool) -> None:
         as_json({"files": list(map(str, files))})
     else:
         say(f"Wrote {', '.join(map(str, files))}.")
+
+
+def next_steps(steps: dict[str, str]) -> None:
+    say("\nNext:")
+    for command, purpose in steps.items():
+        say(f"  {command:<{max(map(len, steps))}}  # {purpose}")
+
+
+def columns(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def verbatim(text: str) -> None:

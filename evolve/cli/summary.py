@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING
 
-from evolve.cli.output import say
+from evolve.cli.output import next_steps, say
 from evolve.records import COMPILED, Range
 from evolve.units import format_time
 
@@ -32,7 +32,7 @@ def project(made: Project) -> None:
         say(f"  {assumption}")
     for note in made.notes:
         say(f"Note: {note}")
-    _next(
+    next_steps(
         {f"cd {shlex.quote(made.folder)}": "its islands.yaml is used there", "evolve run . --minutes 5": "go"}
     )
 
@@ -71,7 +71,7 @@ def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
             "which ideas paid" if summary.replies else "every attempt"
         )
         steps[f"evolve run {shlex.join(arguments)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
-    _next(steps)
+    next_steps(steps)
 
 
 def standing(best_us: float, seed_us: float | None, interval: tuple[float, float] | None = None) -> str:
@@ -102,9 +102,3 @@ def _ranges(ranges: dict[str, Range]) -> str:
         f"{name} from {one.low} to {one.high}" + (f" in steps of {one.step}" if one.step > 1 else "")
         for name, one in ranges.items()
     )
-
-
-def _next(steps: dict[str, str]) -> None:
-    say("\nNext:")
-    for command, purpose in steps.items():
-        say(f"  {command:<{max(map(len, steps))}}  # {purpose}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from evolve.cli.output import say
+from evolve.cli.output import columns, say
 
 if TYPE_CHECKING:
     from evolve.campaign import Comparison, Estimate, Projection
@@ -79,9 +79,7 @@ def comparison(result: Comparison) -> None:
                 result.better[measure],
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    columns(rows)
     verdict = {"a": f"{a.name} is better", "b": f"{b.name} is better"}.get(
         result.better["gain"], "inconclusive"
     )

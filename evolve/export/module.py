@@ -9,6 +9,7 @@ from evolve.bundling import carry
 from evolve.export.inlining import STAND_IN, as_literal, without_evolve
 from evolve.export.provenance import provenance
 from evolve.export.subject import Subject
+from evolve.standing import machine_of
 from evolve.text import one_line
 
 MARK = "Written by `evolve export`."
@@ -62,7 +63,6 @@ def _main(subject: Subject) -> str:
         if re.search(rf"\b{name}\s*\(|native\.{name}\b|import.*\b{name}\b", sources)
     ]
     builders = ["BuildError", *used] if re.search(r"\bevolve\b", sources) else []
-    architecture = bench.facts.get("architecture") or bench.facts.get("vector instructions")
     seed = f"Embedded(f'{{__name__}}_seed', _SEED, {STAND_IN}={STAND_IN})"
     return _filled(
         "module",
@@ -72,7 +72,7 @@ def _main(subject: Subject) -> str:
         seed=seed if subject.seed else "None",
         seed_is_general=str(bool(function)),
         forms=textwrap.indent("".join(f"{one},\n" for one in subject.forms), " " * 8).rstrip(),
-        machine=f"{bench.device!r}, {architecture!r}, {int(bench.facts.get('SMs', 0))}",
+        machine=", ".join(map(repr, machine_of(bench))),
         overwrites=str(subject.overwrites),
         op_name=repr(f"{subject.name}_{subject.candidate.id}"),
         result=subject.result or "...",

@@ -1,15 +1,13 @@
 """What there is to know about the kernel that is exported."""
 
 import json
-import os
 import re
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from evolve import library
+from evolve import library, shell
 from evolve.errors import UsageError, read_text
 from evolve.export.function import PlainFunction
 from evolve.records import Candidate, Verdict
@@ -66,12 +64,12 @@ def _users_seed(store: Store, history: History) -> str | None:
 
 
 def _survey(history: History) -> dict[str, Any]:
-    path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+    command, variables = shell.own_module("evolve.export.forms")
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "evolve.export.forms", history.bench.device],
+        [*command, history.bench.device],
         input=history.problem.source.encode(),
         capture_output=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), "PYTHONUTF8": "1"},
+        env=variables | {"PYTHONUTF8": "1"},
     )
     last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     found = json.loads(done.stdout) if done.stdout else {"error": last_words or f"status {done.returncode}"}

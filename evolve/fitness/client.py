@@ -7,19 +7,18 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Self
 
 from pydantic import TypeAdapter
 
+from evolve import shell
 from evolve.config import FitnessSettings
-from evolve.errors import UsageError
+from evolve.errors import NoStart, UsageError
 from evolve.fitness.confinement import protections
 from evolve.fitness.wire import Channel, Disconnected, Message
 from evolve.native import _cubin
@@ -50,6 +49,7 @@ _JUDGE_VARIABLES = {
     "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # large cases of changing sizes would fragment
 }
 _TRIES = 3
+_KILLED = "it was killed, probably for want of memory"
 _VERDICT = TypeAdapter(Verdict)
 _log = logging.getLogger("evolve")
 
@@ -74,8 +74,7 @@ class Judge:
     """Use as a context manager. `evaluate` may be called from `workers` threads at once."""
 
     def __init__(self, problem: Problem, settings: FitnessSettings, device: str | None) -> None:
-        if device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-            raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N")
+        require_device_name(device)
         self._opening = {"problem": asdict(problem), "settings": settings.model_dump(), "device": device}
         self._lock = threading.Lock()
         self._closed = False
@@ -144,6 +143,11 @@ def worker_environment() -> dict[str, str]:
     return allowed | _KEEP_FREED_MEMORY
 
 
+def require_device_name(device: str | None) -> None:
+    if device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N")
+
+
 def require_compiler(backend: Backend, device: DeviceKind) -> None:
     """A missing compiler is the machine's fault, and must not be held against a kernel."""
     try:
@@ -179,11 +183,11 @@ class _Processes:
     def _launch(
         self, package: str, variables: dict[str, str], *ends: socket.socket
     ) -> subprocess.Popen[bytes]:
-        path = filter(None, [variables.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+        command, variables = shell.own_module(f"evolve.fitness.{package}", variables)
         descriptors = [end.fileno() for end in ends]
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"evolve.fitness.{package}", *map(str, descriptors)],
-            env=variables | {"PYTHONPATH": os.pathsep.join(path)},
+            [*command, *map(str, descriptors)],
+            env=variables,
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
@@ -196,9 +200,10 @@ class _Processes:
             self._control.send(opening)
             greeting = self._control.receive()
         except Disconnected:
-            raise UsageError(f"the judge stopped while loading the problem: {self._last_words()}") from None
-        if "refused" in greeting:
-            raise UsageError(greeting["refused"])
+            message = f"the judge stopped while loading the problem: {self._last_words()}"
+            raise (NoStart(message, "too large") if _KILLED in message else UsageError(message)) from None
+        if fault := greeting.get("refused"):
+            raise NoStart(fault, greeting["cause"]) if greeting["cause"] else UsageError(fault)
         return greeting
 
     def ask(self, request: Message) -> Message:
@@ -215,7 +220,7 @@ class _Processes:
     def _last_words(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             if self._judge.wait(5) == -9:
-                return "it was killed, probably for want of memory"
+                return _KILLED
         with suppress(ValueError):  # another thread has closed the log
             self._log.seek(0)
             if lines := self._log.read().decode(errors="replace").strip().splitlines():

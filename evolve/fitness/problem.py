@@ -59,7 +59,7 @@ class LoadedProblem:
     def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
         """A model as its constructor leaves it, on the device, with dropout off."""
         arguments = self.init_inputs(shape)
-        with self._seeded(weights.CONSTRUCTOR_SEED):
+        with seeded(weights.CONSTRUCTOR_SEED, self.device):
             model = model_class(*arguments)
         if not isinstance(model, nn.Module):
             raise TypeError(f"{model_class.__name__} must be a torch.nn.Module")
@@ -74,28 +74,29 @@ class LoadedProblem:
     def _draw(self, function: Callable[..., Any], shape: ShapeSpec, seed: int) -> Any:
         arguments = {name: value for name, value in shape.arguments.items() if name in _parameters(function)}
         try:
-            with self._seeded(seed), self.device:  # a GPU draws a thousand times faster
+            with seeded(seed, self.device), self.device:  # a GPU draws a thousand times faster
                 return function(**arguments)
         except (RuntimeError, TypeError):  # it mixes in CPU tensors, a CPU generator or NumPy
-            with self._seeded(seed):
+            with seeded(seed, self.device):
                 return function(**arguments)
 
-    @contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
-        """Problem files draw from the global generators, so those are lent a seed for the call."""
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        gpus = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            torch.default_generator.manual_seed(seed)
-            if gpus:
-                torch.cuda.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-            try:
-                yield
-            finally:
-                random.setstate(python_state)
-                np.random.set_state(numpy_state)
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Users' files draw from the global generators, so those are lent a seed for the call."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 def _switch_off_functional_dropout() -> None:

@@ -172,6 +172,16 @@ class History:
                 attempt, Outcome.REJECTED, f"{Stage.SANITIZER}: {record.fault}", record.candidate
             )
 
+    def used(self) -> dict[str, float]:
+        """Of each limit that a budget may have."""
+        return {
+            "evals": self.evaluations,
+            "minutes": self.seconds / 60,
+            "usd": self.usd + self.lost_usd,
+            "tokens": self.tokens + self.lost_tokens,
+            "replies": len(self.replies),
+        }
+
     def verdict(self, candidate: str) -> Verdict | None:
         """A candidate's verdict on the current bench. Times from other benches do not compare."""
         return self.verdicts[self.bench.key].get(candidate)

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import signal
 import sys
 import threading
@@ -11,7 +12,7 @@ from dataclasses import asdict
 import torch
 
 from evolve.config import FitnessSettings
-from evolve.errors import UsageError
+from evolve.errors import Cause, NoStart, UsageError
 from evolve.fitness import modules, precision, problem
 from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import hardware
@@ -40,15 +41,17 @@ class Server:
         try:
             self._device: torch.device = hardware.choose(opening["device"])
             self._spawner = Spawner(self._to_spawner, self._device)
+        except (UsageError, RuntimeError) as error:
+            return {"refused": f"cannot judge {subject.name}: {error}", "cause": None}
+        try:
             # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
             importlib.import_module("torch._dynamo")
             self._examiner = Examiner(subject.source, self._settings, self._device, self._spawner)
         except UsageError as error:
-            return {"refused": f"cannot judge {subject.name}: {error}"}
+            return {"refused": f"cannot judge {subject.name}: {error}", "cause": _cause(error)}
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
-            return {
-                "refused": f"the problem {subject.name} fails: {modules.explain(error, problem.FILE_NAME)}"
-            }
+            fault = modules.explain(error, problem.FILE_NAME)
+            return {"refused": f"the problem {subject.name} fails: {fault}", "cause": _cause(error)}
         return {"bench": asdict(self._examiner.bench), "workers": self._examiner.capacity.workers}
 
     def _answer(self, request: Message, caller: Channel) -> None:
@@ -79,6 +82,12 @@ class Server:
         with precision.set_aside(), suppress(UsageError):
             return Examiner(self._subject.source, settings, self._device, self._spawner).evaluate(source).ok
         return False
+
+
+def _cause(error: BaseException) -> Cause:
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+        return "too large"
+    return error.cause if isinstance(error, NoStart) else "failing"
 
 
 if __name__ == "__main__":

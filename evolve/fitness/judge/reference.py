@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from evolve.errors import UsageError
+from evolve.errors import NoStart, UsageError
 from evolve.fitness import trees, weights
 from evolve.fitness.arena import Slot
 from evolve.fitness.judge import description, families, hardware
@@ -152,7 +152,9 @@ class Reference:
             if isinstance(expected, Close):
                 expected = replace(Close.around(first[path], first[path]), limits=_BEYOND_ROUNDING)
             if fault_in(second[path], expected):
-                raise UsageError("the reference answers the same inputs differently, so no answer is right")
+                raise NoStart(
+                    "the reference answers the same inputs differently, so no answer is right", "void"
+                )
 
     def _choose_families(self) -> None:
         default, self._oracle = self._oracle, self._perturbed()

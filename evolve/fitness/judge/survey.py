@@ -5,12 +5,12 @@ from statistics import fmean
 
 import torch
 
-from evolve.errors import UsageError
+from evolve.errors import NoStart
 from evolve.fitness.judge import flops, hardware
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.tolerance import fault_in
 from evolve.fitness.shapes import Ranges
-from evolve.records import Bench, Precision, Range, Shape
+from evolve.records import Bench, Bound, Precision, Range, Shape
 from evolve.source import digest
 
 _TF32_PRODUCTS_FOR_FLOAT32 = 3
@@ -28,8 +28,8 @@ def refuse_if_void(references: Sequence[Reference]) -> None:
             if zeros_fail and stale_fails:
                 return
     what = "does not depend on its inputs" if zeros_fail else "is zero for every input"
-    raise UsageError(
-        f"its output {what}, within rounding, so no test can tell a right kernel from a wrong one"
+    raise NoStart(
+        f"its output {what}, within rounding, so no test can tell a right kernel from a wrong one", "void"
     )
 
 
@@ -63,8 +63,7 @@ def _describe_shape(
     inputs = reference.case(reference.smoke).inputs
     counts = flops.by_operator(lambda: reference.smoke.oracle.eager(inputs))
     dtype = next(iter(reference.float_dtypes), torch.float32)
-    moving = reference.bytes_moved / hardware.bandwidth(device)
-    computing = sum(count / _flop_rate(op, dtype, device, precision) for op, count in counts.items())
+    floor_us, bound = floor(reference.bytes_moved, counts, dtype, device, precision)
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,
@@ -72,11 +71,20 @@ def _describe_shape(
         eager_us=reference.eager_us,
         bytes=reference.bytes_moved,
         flops=sum(counts.values()),
-        floor_us=1e6 * max(moving, computing),
-        bound="memory" if moving >= computing else "compute",
+        floor_us=floor_us,
+        bound=bound,
         overwrites=reference.overwrites,
         traits={trait: reference.traits[trait] for trait in traits},
     )
+
+
+def floor(
+    bytes_moved: int, counts: dict[str, int], dtype: torch.dtype, device: torch.device, precision: Precision
+) -> tuple[float, Bound]:
+    """The least time in µs, and what sets it. `counts` are the FLOPs of each operator."""
+    moving = bytes_moved / hardware.bandwidth(device)
+    computing = sum(count / _flop_rate(op, dtype, device, precision) for op, count in counts.items())
+    return 1e6 * max(moving, computing), "memory" if moving >= computing else "compute"
 
 
 def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precision: Precision) -> float:

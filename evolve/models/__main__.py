@@ -1,0 +1,55 @@
+"""The process that holds a model. Its argument is a folder with the job, where it leaves the result."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from evolve import documents
+from evolve.errors import UsageError
+from evolve.fitness import modules, precision
+from evolve.fitness.judge import hardware
+from evolve.models import extraction, session, verifying, workloads
+from evolve.models.session import Job, Suspicion
+
+_COMPILATIONS = 256  # of one function; each set of kernels is one more
+
+
+def work(job: Job, scratch: Path) -> object:
+    device = hardware.choose(job.device)
+    precision.configure("strict", device)
+    workload = workloads.load(job.subject, device, scratch)
+    path = Path(job.path or "")
+    if job.kind == "profile":
+        return extraction.profile(workload, job.subject.name, path if job.path else None)
+    if job.kind == "extract":
+        return extraction.extract(workload, job.subject, path, job.top)
+    with torch._dynamo.config.patch(recompile_limit=_COMPILATIONS):
+        return verifying.verify(
+            workload, path, compile=job.compile, suspicion=Suspicion(scratch, job.crashed)
+        )
+
+
+def main(scratch: Path) -> None:
+    log = logging.getLogger("evolve")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
+    job = documents.read(scratch / session.JOB, Job)
+    try:
+        documents.write(scratch / session.RESULT, work(job, scratch))
+    except UsageError as error:
+        (scratch / session.ERROR).write_text(str(error))
+    except (Exception, SystemExit) as error:
+        if os.environ.get("EVOLVE_DEBUG"):
+            raise
+        file = Path(job.subject.location).name if job.subject.member else "problem.py"
+        (scratch / session.ERROR).write_text(f"{job.subject.name} fails: {modules.explain(error, file)}")
+    except KeyboardInterrupt:
+        return
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

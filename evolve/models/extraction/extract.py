@@ -1,0 +1,65 @@
+"""Writes a model's bottlenecks into a folder."""
+
+import re
+from collections import Counter
+from itertools import count
+from pathlib import Path
+
+from evolve.disk import write_whole
+from evolve.errors import UsageError
+from evolve.fitness.judge import hardware
+from evolve.models.extraction import passes, seeds, selection
+from evolve.models.extraction.problem_file import ProblemFile
+from evolve.models.manifest import Bottleneck, Manifest, Place, Subject
+from evolve.models.workloads import Workload
+from evolve.source import fingerprint
+
+
+def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Manifest:
+    measured = passes.measure(workload)
+    if not (groups := selection.bottlenecks(measured.root)[:top]):
+        raise UsageError(
+            f"no kernel can be put into {subject.name}: each of its calls works in place, draws random "
+            "numbers, or runs under autocast or outside the model's modules"
+        )
+    calls = Counter(span.place for span in measured.root.walk())
+    problems = tuple(_write(ProblemFile(group), subject.name, folder, calls) for group in groups)
+    device = workload.device
+    manifest = Manifest(
+        subject.moved(Path(), folder),
+        "cuda" if device.type == "cuda" else "cpu",
+        hardware.name(device),
+        measured.time_us,
+        top,
+        problems,
+    )
+    manifest.write(folder)
+    return manifest
+
+
+def _write(problem: ProblemFile, model: str, folder: Path, calls: Counter[Place]) -> Bottleneck:
+    group, source, fitted = problem.group, problem.source(model), seeds.fitted(problem)
+    operator = group.lead.match.operator if group.lead.match else None
+    name = _free_name(operator or group.spans[0].title, folder)
+    for file, text in {"problem.py": source, **fitted}.items():
+        write_whole(folder / name / file, [text])
+    places = tuple(dict.fromkeys(span.place for span in group.spans))
+    return Bottleneck(
+        name=name,
+        operator=operator,
+        program=group.lead.program.digest,
+        problem=fingerprint(source),
+        cases=problem.cases(),
+        places=places,
+        time_us=group.time_us,
+        floor_us=group.floor_us,
+        calls=sum(calls[place] for place in places),
+        seeds=tuple(fitted),
+    )
+
+
+def _free_name(title: str, folder: Path) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", title).lower()
+    stem = "_".join(re.findall(r"[a-z0-9]+", words)) or "part"
+    names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+    return next(name for name in names if not (folder / name).exists())

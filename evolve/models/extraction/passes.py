@@ -1,0 +1,53 @@
+"""Measures a workload: warms it up, and keeps the quickest of a few recorded passes."""
+
+import time
+from dataclasses import dataclass
+from itertools import accumulate
+
+from evolve.errors import UsageError
+from evolve.fitness.arena import synchronize
+from evolve.models.extraction.calls import Span
+from evolve.models.extraction.clock import ELSEWHERE, Clock, GpuClock
+from evolve.models.extraction.recorder import Known, Recorder
+from evolve.models.workloads import Workload
+
+_MOST_PASSES = 3
+_ENOUGH_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Pass:
+    root: Span
+    elsewhere_us: float  # in kernels that PyTorch did not launch
+    wall_us: float
+
+    @property
+    def time_us(self) -> float:
+        return self.root.time_us + self.elsewhere_us
+
+
+def measure(workload: Workload) -> Pass:
+    run = workload.prepared(0)
+    run()
+    synchronize(workload.device)
+    began = time.perf_counter()
+    run()
+    synchronize(workload.device)
+    wall_us = 1e6 * (time.perf_counter() - began)
+    known: Known = {}
+    passes: list[Pass] = []
+    while not passes or (len(passes) < _MOST_PASSES and time.perf_counter() - began < _ENOUGH_SECONDS):
+        clock = GpuClock() if workload.device.type == "cuda" else Clock()
+        recorder = Recorder(workload.model, clock, known)
+        recorder.record(run)
+        _give_times(recorder.root, clock)
+        passes.append(Pass(recorder.root, clock.times_us[ELSEWHERE], wall_us))
+    if not (quickest := min(passes, key=lambda one: one.time_us)).time_us:
+        raise UsageError(f"the model does no work on {workload.device}")
+    return quickest
+
+
+def _give_times(root: Span, clock: Clock) -> None:
+    before = [0.0, *accumulate(clock.times_us[step] for step in range(root.end))]
+    for span in root.walk():
+        span.time_us = before[span.end] - before[span.start]

@@ -1,0 +1,104 @@
+"""What a model's folder holds beside its campaigns. As in a campaign, a new field needs a default."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from evolve import documents
+from evolve.errors import UsageError
+from evolve.records import DeviceKind
+
+FILE_NAME = "model.json"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and how to call it."""
+
+    kind: Literal["example", "file", "hub", "folder"]
+    location: str
+    member: str | None = None  # of a file: a class, or a function that returns a model and its driver
+    inputs: tuple[str, ...] = ()
+    dtype: str | None = None
+    generate: int | None = None
+    random_weights: bool = False
+
+    @property
+    def name(self) -> str:
+        path = Path(self.location)
+        return (path.resolve().parent if path.name == "problem.py" else path).name.removesuffix(".py")
+
+    def moved(self, old: Path, new: Path) -> Self:
+        """With its path starting from another folder."""
+        if self.kind in ("example", "hub"):
+            return self
+        return replace(self, location=os.path.relpath((old / self.location).resolve(), new.resolve()))
+
+
+class Layout(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    lead: int = 0  # the elements by which it starts past an address that suits every load
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Place(NamedTuple):
+    """A module's `forward`, or the calls of a function from there."""
+
+    module: str
+    kind: Literal["forward", "helper", "operator"]
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.module or 'the model'}{self.function and ': '}{self.function}"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One shape of a problem. The results are laid out as the model expects them."""
+
+    inputs: tuple[Layout, ...]
+    results: tuple[Layout, ...]
+    calls: float  # in one pass
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    name: str  # of its folder
+    operator: str | None  # of the library
+    program: str  # the hash of what it computes
+    problem: str  # the fingerprint of its problem file
+    cases: tuple[Case, ...]
+    places: tuple[Place, ...]
+    time_us: float  # in one pass, at those cases
+    floor_us: float
+    calls: float  # in one pass, at any shape
+    seeds: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    subject: Subject  # its path starts from the folder
+    device: DeviceKind
+    hardware: str
+    time_us: float  # of one pass, on the device
+    top: int  # the most problems that were asked for
+    problems: tuple[Bottleneck, ...]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / FILE_NAME).is_file():
+            raise UsageError(f"{folder} has no {FILE_NAME}; `evolve optimize MODEL -o {folder}` makes one")
+        return documents.read(folder / FILE_NAME, cls)
+
+    def write(self, folder: Path) -> None:
+        documents.write(folder / FILE_NAME, self)
+
+    def device_for(self, requested: str | None) -> str:
+        if requested and requested.partition(":")[0] != self.device:
+            raise UsageError(f"these problems were extracted on {self.device}, not on {requested}")
+        return requested or self.device

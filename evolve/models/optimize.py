@@ -1,0 +1,155 @@
+"""Runs the campaigns of a model's problems under one budget. All that it knows lies in their folders."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evolve import campaign
+from evolve.campaign import Order, Request
+from evolve.campaign.launch import Watch
+from evolve.config import BudgetSettings
+from evolve.errors import NoStart, UsageError
+from evolve.models import schedule, session, winners
+from evolve.models.manifest import FILE_NAME, Manifest, Subject
+from evolve.models.reports import Optimization, Part
+from evolve.models.schedule import Standing
+from evolve.store import History, Store
+
+_log = logging.getLogger("evolve")
+
+
+@dataclass(frozen=True)
+class Terms:
+    settings: Path | None
+    device: str | None
+    limits: Mapping[str, float | None]
+
+
+def prepare(subject: Subject, out: Path | None, device: str | None, top: int | None) -> Path:
+    """The model's folder. Its problems are extracted, unless it has them."""
+    folder = out or Path("runs", subject.name)
+    if not (folder / FILE_NAME).is_file():
+        session.extract(subject, folder, device, top)
+    elif Manifest.read(folder).subject != subject.moved(Path(), folder):
+        raise UsageError(
+            f"{folder} is for another model, or other options; "
+            f"go on with `evolve optimize {folder}`, or choose another folder with -o"
+        )
+    elif top not in (None, Manifest.read(folder).top):
+        raise UsageError(
+            f"the problems in {folder} are chosen; for --top {top}, choose another folder with -o"
+        )
+    return folder
+
+
+def optimize(folder: Path, terms: Terms, watch: Watch | None = None) -> Optimization:
+    return _Optimizer(folder, terms, watch).run()
+
+
+class _Optimizer:
+    def __init__(self, folder: Path, terms: Terms, watch: Watch | None) -> None:
+        self._folder = folder
+        self._manifest = Manifest.read(folder)
+        self._watch = watch
+        self._standings = {
+            one.name: Standing(one, _history(folder / one.name)) for one in self._manifest.problems
+        }
+        self._orders = self._read_orders(terms)
+        self._limits: BudgetSettings = next(iter(self._orders.values())).limits
+        self._set_aside: dict[str, str] = {}  # for this run, with the reason
+        self._wanting_replies: set[str] = set()
+
+    def run(self) -> Optimization:
+        while not (reason := self._why_over()):
+            open_ones = self._open()
+            chosen = schedule.choose(open_ones)
+            remaining = schedule.left(self._limits, list(self._standings.values()))
+            if not self._run_slice(chosen, schedule.slice_for(chosen, open_ones, remaining)):
+                reason = campaign.INTERRUPTED
+                break
+        return Optimization(
+            self._manifest.subject.name,
+            reason,
+            self._predicted(),
+            tuple(map(self._part, self._standings.values())),
+        )
+
+    def _read_orders(self, terms: Terms) -> dict[str, Order]:
+        """A campaign that begins late takes the settings of one that has begun."""
+        device = self._manifest.device_for(terms.device)
+        orders = {
+            name: Request(
+                self._folder / name, self._folder / name, terms.settings, (), device, terms.limits
+            ).order()
+            for name in self._standings
+        }
+        begun = [one for one in self._standings.values() if one.history]
+        lead = orders[max(begun, key=lambda one: one.problem.time_us).problem.name] if begun else None
+        return {
+            name: replace(order, choice=lead.choice, limits=lead.limits) if lead else order
+            for name, order in orders.items()
+        }
+
+    def _run_slice(self, chosen: Standing, limits: BudgetSettings) -> bool:
+        """False if the user interrupts it."""
+        name, share = chosen.problem.name, chosen.problem.time_us / self._manifest.time_us
+        _log.info(f"{name}, which was {share:.0%} of the model's time, gets the next slice.")
+        try:
+            ending = campaign.run(replace(self._orders[name], limits=limits), self._watch)
+        except NoStart as error:
+            _log.warning(f"Going on, though {error}")
+            self._set_aside[name] = str(error)
+            return True
+        now = self._standings[name] = Standing(chosen.problem, ending.history)
+        if ending.wants_replies:
+            self._wanting_replies.add(name)
+        has_spent = (
+            now.used[one] >= limit > chosen.used[one]
+            for one in ("evals", "minutes")
+            if (limit := getattr(limits, one))
+        )
+        has_paid = ending.out_of_funds and now.used["replies"] > chosen.used["replies"]
+        if not (any(has_spent) or has_paid):
+            self._set_aside[name] = ending.reason
+        return ending.reason != campaign.INTERRUPTED
+
+    def _why_over(self) -> str | None:
+        limits = self._limits
+        remaining = schedule.left(limits, list(self._standings.values()))
+        if limits.speedup and self._predicted() >= limits.speedup:
+            return f"the target of {limits.speedup:g}× for the model is predicted"
+        if remaining.get("evals") == 0:
+            return f"the budget of {limits.evals} evaluations is spent"
+        if remaining.get("minutes") == 0:
+            return f"the budget of {limits.minutes:g} min is spent"
+        return None if self._open() else "no problem has more to try"
+
+    def _open(self) -> list[Standing]:
+        return [one for one in self._standings.values() if not self._why_done(one)]
+
+    def _why_done(self, standing: Standing) -> str | None:
+        return standing.why_done(self._limits.stall) or self._set_aside.get(standing.problem.name)
+
+    def _predicted(self) -> float:
+        return winners.predicted_speedup(self._manifest, (one.saved_us for one in self._standings.values()))
+
+    def _part(self, standing: Standing) -> Part:
+        problem, used = standing.problem, standing.used
+        return Part(
+            problem=problem.name,
+            share=problem.time_us / self._manifest.time_us,
+            speedup=standing.speedup,
+            evaluations=int(used["evals"]),
+            minutes=used["minutes"],
+            usd=used["usd"],
+            done=self._why_done(standing),
+            wants_replies=problem.name in self._wanting_replies,
+        )
+
+
+def _history(folder: Path) -> History | None:
+    if not Store.exists(folder):
+        return None
+    with Store.open(folder) as store:
+        return History.of(store)

@@ -1,0 +1,5 @@
+"""Tries a model's winners in the model: are its outputs right, and is it faster?"""
+
+from evolve.models.verifying.verifier import verify
+
+__all__ = ["verify"]

@@ -1,0 +1,68 @@
+"""Times two forms of a model turn about, on the wall clock, so that launch cost counts and drift cancels."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from statistics import median
+from typing import Self
+
+import torch
+
+from evolve.fitness.arena import synchronize
+from evolve.fitness.judge.statistics import median_interval
+from evolve.models.reports import Mode, Race
+
+_SAMPLE_SECONDS = 0.02
+_LEAST_ROUNDS, _MOST_ROUNDS = 7, 21
+_ENOUGH_SECONDS = 2
+_WARM_UPS = 2
+
+
+@dataclass(frozen=True)
+class Runner:
+    run: Callable[[], object]
+    device: torch.device
+    setting: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def seconds(self, passes: int) -> float:
+        """For one of them."""
+        with self.setting():
+            synchronize(self.device)
+            began = time.perf_counter()
+            for _ in range(passes):
+                self.run()
+            synchronize(self.device)
+            return (time.perf_counter() - began) / passes
+
+    def warm(self) -> float:
+        return min(self.seconds(1) for _ in range(_WARM_UPS))
+
+    def captured(self) -> Self:
+        """As a CUDA graph."""
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)
+        with self.setting():
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self.run()
+            stream.synchronize()
+            with torch.cuda.graph(graph, stream=stream):
+                self.run()
+        return type(self)(graph.replay, self.device)
+
+
+def race(mode: Mode, plain: Runner, evolved: Runner | None) -> Race:
+    runners = [plain, *filter(None, [evolved])]
+    passes = math.ceil(_SAMPLE_SECONDS / min(one.warm() for one in runners))
+    times: list[list[float]] = [[] for _ in runners]
+    began = time.perf_counter()
+    for number in range(_MOST_ROUNDS):
+        if number >= _LEAST_ROUNDS and time.perf_counter() - began > _ENOUGH_SECONDS:
+            break
+        for at in sorted(range(len(runners)), reverse=bool(number % 2)):
+            times[at].append(1e6 * runners[at].seconds(passes))
+    if not evolved:
+        return Race(mode, median(times[0]))
+    ratios = [theirs / ours for theirs, ours in zip(*times, strict=True)]
+    return Race(mode, median(times[0]), median(times[1]), median(ratios), median_interval(ratios, 0.95))

@@ -1,0 +1,196 @@
+"""Keeps the winners that are right and faster in the model, first in eager mode and then in torch.compile."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+
+from evolve.fitness import modules
+from evolve.fitness.arena import synchronize
+from evolve.fitness.judge import hardware
+from evolve.models import winners
+from evolve.models.applying import Kernel, Patch
+from evolve.models.manifest import Manifest
+from evolve.models.reports import Drift, Mode, Race, Trial, Verification
+from evolve.models.session import Suspicion
+from evolve.models.tracing.state import forward_set
+from evolve.models.verifying.outputs import Checker, Wrong
+from evolve.models.verifying.racing import Runner, race
+from evolve.models.winners import Winner
+from evolve.models.workloads import Workload
+from evolve.records import Precision
+from evolve.text import one_line
+from evolve.units import format_gain
+
+_NOT_TRIED = "not tried"
+_log = logging.getLogger("evolve")
+
+
+class _LeftOut(Exception):
+    pass
+
+
+def verify(workload: Workload, folder: Path, *, compile: bool, suspicion: Suspicion) -> Verification:
+    manifest = Manifest.read(folder)
+    found = sorted(winners.of(folder, manifest), key=lambda one: -one.saved_us)
+    verifier = _Verifier(workload, manifest, found, suspicion)
+    kept = verifier.choose()
+    drift = verifier.drift(kept)
+    races = [verifier.race_eagerly(kept)]
+    races += [verifier.race_compiled(kept) if compile else Race("torch.compile", skipped=_NOT_TRIED)]
+    if workload.device.type == "cuda":
+        races += [verifier.race_captured(kept)]  # last, for a failed capture leaves CUDA in doubt
+    return Verification(
+        model=manifest.subject.name,
+        hardware=hardware.name(workload.device),
+        kernels=tuple(verifier.trials.values()),
+        predicted=winners.predicted_speedup(manifest, (one.saved_us for one in kept)),
+        races=tuple(races),
+        drift=drift,
+        tokens=workload.tokens,
+    )
+
+
+class _Verifier:
+    def __init__(
+        self, workload: Workload, manifest: Manifest, found: Sequence[Winner], suspicion: Suspicion
+    ) -> None:
+        self.trials = {
+            one.problem.name: Trial(
+                one.problem.name,
+                one.id,
+                winners.predicted_speedup(manifest, [one.saved_us]),
+                left_out=suspicion.crashed.get(one.problem.name),
+                left_out_of_compile=_NOT_TRIED,
+            )
+            for one in found
+        }
+        self._winners = [one for one in found if one.problem.name not in suspicion.crashed]
+        self._workload = workload
+        self._suspicion = suspicion
+        self._run = workload.prepared(0)
+        loosest: Precision = max(
+            (one.bench.precision for one in found), key=get_args(Precision).index, default="strict"
+        )
+        self._checker = Checker(workload, loosest)
+
+    def choose(self) -> list[Winner]:
+        """The most promising first. Each must speed up the model that has those before it."""
+        kept: list[Winner] = []
+        for winner in self._winners:
+            _log.info(f"Trying {winner.problem.name} in the model.")
+            try:
+                with self._suspecting(winner):
+                    self._try(winner, kept)
+                kept.append(winner)
+            except _LeftOut as reason:
+                self._note(winner, left_out=str(reason))
+        return kept
+
+    def drift(self, kept: Sequence[Winner]) -> Drift | None:
+        return self._checker.check(self._runner(kept)[0].setting) if kept else None
+
+    def race_eagerly(self, kept: Sequence[Winner]) -> Race:
+        return race("eager", self._runner([])[0], self._runner(kept)[0] if kept else None)
+
+    def race_captured(self, kept: Sequence[Winner]) -> Race:
+        mode: Mode = "CUDA graphs"
+        if self._workload.driver:
+            return Race(mode, skipped="a driver's own code cannot be captured")
+        plain, (evolved, _) = self._runner([])[0], self._runner(kept)
+        try:
+            return race(mode, plain.captured(), evolved.captured() if kept else None)
+        except RuntimeError as error:
+            return Race(mode, skipped=f"it cannot be captured: {_brief(error)}")
+
+    def race_compiled(self, kept: Sequence[Winner]) -> Race:
+        """Each kernel is an opaque call there, which ends the compiler's own fusion and so may not pay."""
+        mode: Mode = "torch.compile"
+        _log.info("Compiling the model.")
+        plain, _ = self._runner([], compile=True)
+        try:
+            plain.warm()
+        except Exception as error:  # noqa: BLE001 - the compiler fails in many ways, and that is no fault of ours
+            return Race(mode, skipped=f"it fails on the model itself: {_brief(error)}")
+        chosen: list[Winner] = []
+        best = plain
+        for winner in kept:
+            _log.info(f"Compiling the model with {winner.problem.name}.")
+            try:
+                with self._suspecting(winner):
+                    runner, patch = self._runner([*chosen, winner], compile=True)
+                    self._require_reached(runner, patch)
+                    self._checker.check(runner.setting)
+                    # The compiler alone is a strong rival, so only a gain beyond doubt counts.
+                    _require_gain(race(mode, best, runner), is_expected=False)
+                chosen, best = [*chosen, winner], runner
+                self._note(winner, left_out_of_compile=None)
+            except _LeftOut as reason:
+                self._note(winner, left_out_of_compile=str(reason))
+        return race(mode, plain, best if chosen else None)
+
+    def _try(self, winner: Winner, kept: Sequence[Winner]) -> None:
+        runner, patch = self._runner([*kept, winner])
+        self._note(winner, reached=0.0)
+        self._note(winner, reached=min(1.0, self._require_reached(runner, patch) / winner.problem.calls))
+        self._checker.check(runner.setting)
+        result = race("eager", self._runner(kept)[0], runner)
+        self._note(winner, measured=result.speedup)
+        _require_gain(result, is_expected=winner.saved_us > 0)
+
+    def _require_reached(self, runner: Runner, patch: Patch) -> int:
+        """The calls of the last kernel in one pass."""
+        runner.seconds(1)
+        if not (calls := patch.kernels[-1].calls):
+            raise _LeftOut(
+                "; ".join(["no call reaches it", *(why for why, _ in patch.fallbacks.most_common(1))])
+            )
+        return calls
+
+    def _runner(self, chosen: Sequence[Winner], *, compile: bool = False) -> tuple[Runner, Patch]:
+        model = self._workload.model
+        patch = Patch(model, [Kernel(one, in_graphs=True) for one in chosen])
+        setting: Callable[[], AbstractContextManager[None]] = patch.on
+        if compile:
+            with patch.on():
+                compiled = torch.compile(model.forward)
+
+            @contextmanager
+            def setting() -> Iterator[None]:
+                with patch.on(), forward_set(model, compiled):
+                    yield
+
+        return Runner(self._run, self._workload.device, setting), patch
+
+    @contextmanager
+    def _suspecting(self, winner: Winner) -> Iterator[None]:
+        with self._suspicion.of(winner.problem.name):
+            try:
+                yield
+            except _LeftOut:
+                raise
+            except Wrong as fault:
+                raise _LeftOut(f"it breaks the model: {fault}") from None
+            except Exception as error:  # noqa: BLE001 - a kernel may raise anything
+                synchronize(self._workload.device)  # a fault that has spoilt CUDA must end this process
+                raise _LeftOut(f"it breaks the model: {_brief(error)}") from None
+
+    def _note(self, winner: Winner, **findings: Any) -> None:
+        self.trials[winner.problem.name] = replace(self.trials[winner.problem.name], **findings)
+
+
+def _require_gain(result: Race, *, is_expected: bool) -> None:
+    """A gain that the judge has measured may be too small to stand out of the model's noise."""
+    assert result.speedup and result.interval
+    if result.speedup < 1:
+        raise _LeftOut(f"it slows the model: {format_gain(result.speedup, result.interval)}")
+    if not is_expected and result.interval[0] <= 1:
+        raise _LeftOut(f"its gain is within the noise: {format_gain(result.speedup, result.interval)}")
+
+
+def _brief(error: BaseException) -> str:
+    return one_line(modules.explain(error, ""), 300)

@@ -1,0 +1,57 @@
+"""The kernels that a model's campaigns have found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from evolve.errors import UsageError
+from evolve.models.manifest import Bottleneck, Manifest
+from evolve.records import Bench
+from evolve.source import fingerprint
+from evolve.store import History, Store, excerpt
+
+
+@dataclass(frozen=True)
+class Winner:
+    problem: Bottleneck
+    id: str
+    source: str
+    bench: Bench
+    saved_us: float  # in one pass, by the judge's times
+
+
+def read(folder: Path, problem: Bottleneck, id: str | None = None) -> Winner | None:
+    """The best, if no id is given."""
+    if id is None and not Store.exists(folder / problem.name):
+        return None
+    with Store.open(folder / problem.name) as store:
+        history = excerpt(store, id)
+        if not (candidate := history.find_candidate(id) if id else history.best()):
+            return None
+        source = store.text(candidate.source)
+    if fingerprint(history.problem.source) != problem.problem:
+        raise UsageError(
+            f"the campaign in {folder / problem.name} is not for the problem that was extracted, so its "
+            "kernels may not fit the model; only comments and docstrings of problem.py may be edited"
+        )
+    return Winner(problem, candidate.id, source, history.bench, _saved_us(problem, history, candidate.id))
+
+
+def of(folder: Path, manifest: Manifest) -> list[Winner]:
+    return [winner for problem in manifest.problems if (winner := read(folder, problem))]
+
+
+def _saved_us(problem: Bottleneck, history: History, candidate: str) -> float:
+    if not (verdict := history.latest_verdict(candidate)) or not verdict.speedup:
+        return 0.0
+    return problem.time_us * (1 - 1 / verdict.speedup)
+
+
+def predicted_speedup(manifest: Manifest, savings: Iterable[float]) -> float:
+    """Amdahl's law."""
+    return manifest.time_us / (manifest.time_us - sum(savings))
+
+
+def floor_us(bench: Bench) -> float:
+    return fmean([shape.floor_us for shape in bench.shapes], [shape.weight for shape in bench.shapes])

@@ -1,0 +1,139 @@
+"""Loads a model, with a way to run it on fresh inputs."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from evolve import library
+from evolve.errors import UsageError, suggest
+from evolve.fitness import trees, weights
+from evolve.fitness.problem import LoadedProblem, seeded
+from evolve.models import hub, subjects
+from evolve.models.manifest import Subject
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: nn.Module
+    device: torch.device
+    draw: Callable[[int], list[Any]] | None = None  # the arguments of one call, for a seed
+    driver: Callable[[nn.Module], Any] | None = None  # or else whatever this does
+    tokens: int | None = None
+
+    def prepared(self, seed: int) -> Callable[[], Any]:
+        """One pass. For one seed it is always the same."""
+        if self.draw:
+            inputs = self.draw(seed)
+            return lambda: self.model(*inputs)
+        return partial(self._drive, seed)
+
+    def _drive(self, seed: int) -> Any:
+        assert self.driver
+        with seeded(seed, self.device):
+            return self.driver(self.model)
+
+
+def load(subject: Subject, device: torch.device, scratch: Path) -> Workload:
+    """Random weights are the same each time."""
+    dtype = subject.dtype and getattr(torch, subject.dtype)
+    with seeded(weights.CONSTRUCTOR_SEED, device):
+        if subject.kind in ("hub", "folder"):
+            model, driver, tokens = hub.load(subject, device)
+            return Workload(model, device, driver=driver, tokens=tokens)
+        path = subjects.examples()[subject.location] if subject.kind == "example" else Path(subject.location)
+        sys.path.insert(0, str(path.resolve().parent))
+        if subject.member is None:
+            return _from_problem(path, subject.inputs, dtype, device, scratch)
+        member = _member(_imported(path), subject.member)
+        if inspect.isclass(member):
+            return _from_class(member, subject.inputs, dtype, device)
+        if subject.inputs:
+            raise UsageError(f"{subject.member} drives the model itself, so it takes no --input")
+        return _from_function(member, dtype, device)
+
+
+def _from_problem(
+    path: Path, inputs: Sequence[str], dtype: Any, device: torch.device, scratch: Path
+) -> Workload:
+    try:
+        source = library.read_problem(path).source
+    except UsageError as error:
+        raise UsageError(
+            f"{error}. If it is no problem file, name a class or a function: {path}:NAME"
+        ) from None
+    problem = LoadedProblem(source, scratch, device)
+    shape = max(problem.shapes, key=lambda one: one.weight)
+    shape = shape.resized({"dtype": dtype}) if dtype else shape
+    model = problem.build(problem.model_class, shape).eval()
+    if not inputs:
+        return Workload(model, device, partial(problem.inputs, shape))
+    usual = [one.dtype for one in trees.tensors(problem.inputs(shape, 0), "").values()]
+    return Workload(model, device, _drawer(model, inputs, usual, device))
+
+
+def _from_class(kind: type, inputs: Sequence[str], dtype: Any, device: torch.device) -> Workload:
+    if not issubclass(kind, nn.Module):
+        raise UsageError(f"{kind.__name__} is no torch.nn.Module")
+    if not inputs:
+        raise UsageError(f"{kind.__name__} needs the shape of each input, such as --input 8x512:int64")
+    with device:
+        model = kind()
+    weights.convert(model, device, dtype)
+    return Workload(model.eval(), device, _drawer(model, inputs, [], device))
+
+
+def _from_function(function: Callable[..., Any], dtype: Any, device: torch.device) -> Workload:
+    match function(device) if inspect.signature(function).parameters else function():
+        case [nn.Module() as model, driver] if callable(driver):
+            if dtype:
+                weights.convert(model, device, dtype)
+            if stray := {one.device.type for one in model.parameters()} - {device.type}:
+                raise UsageError(f"the model is on {min(stray)}, but the device is {device}")
+            return Workload(model, device, driver=driver)
+    raise UsageError(f"{function.__name__} must return a model, and a function that takes it and runs it")
+
+
+def _drawer(
+    model: nn.Module, inputs: Sequence[str], usual: Sequence[torch.dtype], device: torch.device
+) -> Callable[[int], list[Any]]:
+    """Integers are taken for tokens, of the first embedding."""
+    floats = next((one.dtype for one in model.parameters() if one.is_floating_point()), torch.float32)
+    words = next((one.num_embeddings for one in model.modules() if isinstance(one, nn.Embedding)), 2)
+
+    def one_input(place: int, text: str) -> torch.Tensor:
+        shape, name = subjects.parse_input(text)
+        dtype = getattr(torch, name) if name else usual[place] if place < len(usual) else floats
+        if dtype.is_floating_point:
+            return torch.randn(shape, dtype=dtype, device=device)
+        return torch.randint(2 if dtype == torch.bool else words, shape, dtype=dtype, device=device)
+
+    def draw(seed: int) -> list[Any]:
+        with seeded(seed, device):
+            return [one_input(*pair) for pair in enumerate(inputs)]
+
+    return draw
+
+
+def _imported(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"_evolve_{path.stem}", path)
+    if not (spec and spec.loader):
+        raise UsageError(f"{path} is no Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    known = {key: one for key, one in vars(module).items() if callable(one) and not key.startswith("__")}
+    if name not in known:
+        raise UsageError(f"{module.__file__} has no class or function '{name}'; {suggest(name, known)}")
+    return known[name]
