@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 
 COMMAND = [sys.executable, "-m", "evolve"]
 
@@ -20,3 +21,11 @@ def evolve_json(*arguments, **options):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def python(script, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script), *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,8 +1,7 @@
-"""A winner, ready to run: directly, or as an operator in a graph of torch.compile."""
+"""A winner, ready to run."""
 
 from collections.abc import Sequence
-from itertools import count
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -10,14 +9,10 @@ from torch import nn
 from evolve.export.carried.embedding import Embedded
 from evolve.export.carried.layouts import Machine
 from evolve.fitness import trees, weights
-from evolve.fitness.strides import WIDEST_LOAD, laid_out_like
+from evolve.fitness.strides import WIDEST_LOAD
 from evolve.models.manifest import Layout
-from evolve.models.tracing.arguments import empty, layout_of
 from evolve.models.winners import Winner
 from evolve.standing import machine_of
-
-_numbers = count()
-_kernels: "WeakValueDictionary[str, Kernel]" = WeakValueDictionary()
 
 
 class Kernel:
@@ -26,10 +21,8 @@ class Kernel:
         self.machine = Machine(*machine_of(winner.bench))
         self.in_graphs = in_graphs
         self.calls = 0
-        self.handle = f"{winner.problem.name}_{winner.id}_{next(_numbers)}"
         self._code = Embedded(f"evolved_{winner.id}", winner.source)
         self._runners: dict[tuple[int, torch.device], _Runner] = {}
-        _kernels[self.handle] = self
 
     def run(self, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """The inputs must be laid out as in that case."""
@@ -44,6 +37,13 @@ class Kernel:
                 return runner(inputs)
             with torch.cuda.device(device):
                 return runner(inputs)
+
+
+class Route(NamedTuple):
+    kernel: Kernel
+    case: int
+    weights: tuple[str, ...]  # that it takes after the arguments
+    result: Any  # its outline
 
 
 class _Runner:
@@ -71,31 +71,5 @@ class _Runner:
         ]
 
 
-def _run(handle: str, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """A compiled graph keeps the strides, but not always the alignment."""
-    kernel = _kernels[handle]
-    judged = zip(inputs, kernel.problem.cases[case].inputs, strict=True)
-    return kernel.run(case, [_as_judged(one, layout) for one, layout in judged])
-
-
-def _as_judged(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
-    is_aligned = tensor.data_ptr() % WIDEST_LOAD == layout.lead * tensor.itemsize
-    if is_aligned and (tensor.stride() == layout.strides or layout_of(tensor).strides == layout.strides):
-        return tensor
-    return laid_out_like(empty(layout, torch.device("meta")), tensor.clone())
-
-
-def _run_on_fakes(handle: str, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [
-        inputs[0].new_empty_strided(one.shape, one.strides, dtype=getattr(torch, one.dtype))
-        for one in _kernels[handle].problem.cases[case].results
-    ]
-
-
-_library = torch.library.Library("evolve", "FRAGMENT")
-_library.define(
-    "run(str kernel, int shape, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.needs_exact_strides]
-)
-_library.impl("run", _run, "CompositeExplicitAutograd")
-torch.library.register_fake("evolve::run", _run_on_fakes, lib=_library)
-run_in_graph = torch.ops.evolve.run.default
+def needs_gradients(tensors: Sequence[torch.Tensor]) -> bool:
+    return torch.is_grad_enabled() and any([one.requires_grad for one in tensors])  # noqa: C419

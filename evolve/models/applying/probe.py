@@ -11,15 +11,25 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 
 from evolve.models.manifest import Layout
 from evolve.models.tracing import program
-from evolve.models.tracing.arguments import empty, put_together, take_apart
+from evolve.models.tracing.arguments import Opaque, empty, put_together, take_apart
+from evolve.models.tracing.names import name_of
 from evolve.models.tracing.state import restored
-from evolve.models.tracing.tracer import Tracer
+from evolve.models.tracing.tracer import Tracer, written_by
 
 
 class Finding(NamedTuple):
     program: str  # its hash
     weights: tuple[str, ...]  # that it takes after the arguments
     result: Any  # its outline
+
+
+class _Harmless(Tracer):
+    """The weights are real, and fake mode lets some writes to them through."""
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not all(isinstance(one, FakeTensor) for one in written_by(name_of(function), args, kwargs)):
+            raise Opaque
+        return super().call(function, args, kwargs)
 
 
 class Prober:
@@ -37,7 +47,7 @@ class Prober:
         device: torch.device,
     ) -> Finding | None:
         """None if no program can hold the call."""
-        tracer = Tracer()
+        tracer = _Harmless()
         with self._lock, restored(module) if module else nullcontext(), torch.no_grad():
             self.is_active = True
             try:

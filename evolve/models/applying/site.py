@@ -2,10 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import reduce
-from itertools import count
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,7 +10,8 @@ from torch import nn
 from evolve.export.carried.layouts import key_of
 from evolve.fitness import weights
 from evolve.fitness.strides import WIDEST_LOAD
-from evolve.models.applying.kernel import Kernel, run_in_graph
+from evolve.models.applying.graphs import GraphSite
+from evolve.models.applying.kernel import Kernel, Route, needs_gradients
 from evolve.models.applying.probe import prober
 from evolve.models.manifest import Layout
 from evolve.models.tracing.arguments import Opaque, layout_of, put_together, take_apart
@@ -21,15 +19,6 @@ from evolve.models.tracing.state import attributes_of, has_inner_hooks, identiti
 
 _MOST_ROUTES = 1024  # a growing cache brings a new shape with every token
 _UNJUDGED = "the kernel was not judged at these shapes, strides or dtypes"
-_numbers = count()
-_sites: "WeakValueDictionary[str, Site]" = WeakValueDictionary()
-
-
-class Route(NamedTuple):
-    kernel: Kernel
-    case: int
-    weights: tuple[str, ...]
-    result: Any  # its outline
 
 
 class Site:
@@ -47,26 +36,18 @@ class Site:
         self._kernels = kernels
         self._fallbacks = fallbacks
         self._device = kernels[0].machine.device
-        self._graph_cases = [
-            [(getattr(torch, one.dtype), one.shape, one.strides) for one in case.inputs]
-            for kernel in kernels
-            if kernel.in_graphs
-            for case in kernel.problem.cases
-        ]
-        self._layouts = [case.inputs for one in kernels if one.in_graphs for case in one.problem.cases]
-        self._handle = f"site {next(_numbers)}"
-        _sites[self._handle] = self
+        self._graph = GraphSite(module, kernels, self._find_afresh)
         self._forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if prober.is_active:
             return self._original(*args, **kwargs)
         if torch.compiler.is_compiling():
-            return self._call_in_graph(args, kwargs)
+            return self._graph.call(self._original, args, kwargs)
         tensors: list[torch.Tensor] = []
         if isinstance(route := self._route(args, kwargs, tensors), Route):
             tensors += [self._weights[name] for name in route.weights]
-            if not _needs_gradients(tensors):
+            if not needs_gradients(tensors):
                 return put_together(route.result, iter(route.kernel.run(route.case, tensors)))
             route = "the call needs gradients"
         self._fallbacks[route] += 1
@@ -87,11 +68,8 @@ class Site:
         key = outline, key_of(tensors), key_of(self._weights.values())
         if (route := self._routes.get(key)) is None:
             devices = {one.device for one in tensors or self._weights.values()}
-            route = (
-                self._find(outline, list(map(_true_layout, tensors)), *devices)
-                if len(devices) == 1
-                else _UNJUDGED
-            )
+            layouts = list(map(_true_layout, tensors))
+            route = self._find(outline, layouts, devices.pop()) if len(devices) == 1 else _UNJUDGED
             self._routes[key] = route
         return route
 
@@ -102,6 +80,10 @@ class Site:
         self._attributes = attributes_of(self._modules)
         self._identities = identities(self._attributes)
         self._routes: dict[Any, Route | str] = {}
+
+    def _find_afresh(self, outline: Any, layouts: Sequence[Layout], device: torch.device) -> Route | str:
+        self._forget()
+        return self._find(outline, layouts, device)
 
     def _find(self, outline: Any, layouts: Sequence[Layout], device: torch.device) -> Route | str:
         options = [
@@ -118,59 +100,11 @@ class Site:
         options = [one for one in options if found and one[0].problem.program == found.program]
         if not (found and options):
             return "the call computes something other than the kernel"
-        held = [self._weights[name] for name in found.weights]
+        held = [_true_layout(one) for name in found.weights if (one := self._weights[name]).device == device]
         for kernel, number, case in options:
-            if list(case.inputs[len(layouts) :]) == [
-                _true_layout(one) for one in held if one.device == device
-            ]:
+            if list(case.inputs[len(layouts) :]) == held:
                 return kernel.machine.lack_of(device) or Route(kernel, number, found.weights, found.result)
         return _UNJUDGED
-
-    def _call_in_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """torch.compile traces this, and so guards on the layouts that it compares."""
-        if self._graph_cases and not torch.is_autocast_enabled(self._device) and _is_plain((args, kwargs)):
-            tensors: list[torch.Tensor] = []
-            outline = take_apart((args, kwargs), tensors)
-            is_training = self._module is not None and self._module.training
-            for number, case in enumerate(self._graph_cases):
-                if tensors and len(tensors) <= len(case) and all(map(_is_laid_out, tensors, case)):
-                    route = _graph_route(
-                        self._handle, outline, number, len(tensors), tensors[0].device, is_training
-                    )
-                    if route:
-                        handle, shape, names, result = route
-                        inputs = tensors + [reduce(getattr, name.split("."), self._module) for name in names]
-                        if not _needs_gradients(inputs):
-                            return put_together(result, iter(run_in_graph(handle, shape, inputs)))
-        return self._original(*args, **kwargs)
-
-
-@torch.compiler.assume_constant_result
-def _graph_route(handle: str, outline: Any, case: int, arity: int, device: torch.device, _: bool) -> Any:
-    site = _sites[handle]
-    site._forget()
-    route = site._find(outline, site._layouts[case][:arity], device)
-    if isinstance(route, str) or not route.kernel.in_graphs:
-        return ()
-    return route.kernel.handle, route.case, route.weights, route.result
-
-
-def _is_plain(value: Any) -> bool:
-    try:
-        take_apart(value, [])
-    except Opaque:
-        return False
-    return True
-
-
-def _is_laid_out(tensor: torch.Tensor, layout: tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]) -> bool:
-    dtype, shape, strides = layout
-    if tensor.dtype != dtype or tensor.ndim != len(shape):
-        return False
-    for at, size in enumerate(shape):
-        if tensor.size(at) != size or (size > 1 and tensor.stride(at) != strides[at]):
-            return False
-    return True
 
 
 def _true_layout(tensor: torch.Tensor) -> Layout:
@@ -178,7 +112,3 @@ def _true_layout(tensor: torch.Tensor) -> Layout:
     if tensor.layout is not torch.strided:
         return Layout(str(tensor.layout), (), ())
     return layout_of(tensor)._replace(lead=tensor.data_ptr() % WIDEST_LOAD // tensor.itemsize)
-
-
-def _needs_gradients(tensors: Sequence[torch.Tensor]) -> bool:
-    return torch.is_grad_enabled() and any([one.requires_grad for one in tensors])  # noqa: C419

@@ -147,7 +147,7 @@ def distance(a: Tensor, b: Tensor) -> float:
 
 def _guesses(program: Program, has_labels: bool) -> Iterator[Match]:
     text = "\n".join(program.lines)
-    small = (float(one) for one in re.findall(r"\b(?:0\.0\d+|\d(?:\.\d+)?e-\d+)", text))
+    small = (float(one) for one in re.findall(r"\b(?:0\.\d+|\d(?:\.\d+)?e-\d+)", text))
     epsilons = dict.fromkeys([*small, *_DEFAULT_EPSILONS])
     for operator, uses in _USES.items():
         for use in uses if has_labels == (operator == "cross_entropy") else []:

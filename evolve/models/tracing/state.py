@@ -38,7 +38,8 @@ def restored(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         for table, copy in zip(tables, copies, strict=True):
-            table.clear()
+            for added in table.keys() - copy.keys():
+                del table[added]
             table.update(copy)
 
 

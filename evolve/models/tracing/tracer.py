@@ -70,7 +70,7 @@ class Tracer(TorchFunctionMode):
     def note(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
         """Returns whether the call was a step."""
         name = names.name_of(function)
-        written = _written(name or "", args, kwargs)
+        written = written_by(name, args, kwargs)
         if not written and not trees.tensors(result, ""):
             if _LAYOUT_QUERIES.fullmatch(name or "") or not trees.tensors([args, kwargs], ""):
                 return False
@@ -86,7 +86,8 @@ class Tracer(TorchFunctionMode):
         return trees.map_tensors(self.value_of, tree)
 
 
-def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+def written_by(name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    name = name or ""
     targets = [kwargs.get("out")]
     if _IN_PLACE.fullmatch(name) or (kwargs.get("inplace") and "dropout" not in name):
         targets += args[:1]

@@ -1,0 +1,107 @@
+"""Routes a call while torch.compile traces it. A kernel becomes one opaque operator of the graph."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import nn
+
+from evolve.fitness.strides import WIDEST_LOAD, laid_out_like
+from evolve.models.applying.kernel import Kernel, Route, needs_gradients
+from evolve.models.manifest import Layout
+from evolve.models.tracing.arguments import Opaque, empty, layout_of, put_together, take_apart
+
+Finder = Callable[[Any, Sequence[Layout], torch.device], Route | str]
+# A graph holds only constants, so it knows our objects by name.
+_numbers = count()
+_sites: "WeakValueDictionary[str, GraphSite]" = WeakValueDictionary()
+_kernels: "WeakValueDictionary[str, Kernel]" = WeakValueDictionary()
+
+
+class GraphSite:
+    def __init__(self, module: nn.Module | None, kernels: Sequence[Kernel], find: Finder) -> None:
+        self.find = find
+        self.layouts = [case.inputs for one in kernels if one.in_graphs for case in one.problem.cases]
+        self._module: Any = module
+        self._device = kernels[0].machine.device
+        self._cases = [
+            [(getattr(torch, one.dtype), one.shape, one.strides) for one in case] for case in self.layouts
+        ]
+        self._name = f"site {next(_numbers)}"
+        _sites[self._name] = self
+
+    def call(self, original: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The compiler guards on all that this reads."""
+        if not self._cases or torch.is_autocast_enabled(self._device):
+            return original(*args, **kwargs)
+        tensors: list[torch.Tensor] = []
+        try:
+            outline = take_apart((args, kwargs), tensors)
+        except Opaque:
+            return original(*args, **kwargs)
+        is_training = self._module is not None and self._module.training
+        for number, case in enumerate(self._cases):
+            if not (0 < len(tensors) <= len(case) and all(map(_is_laid_out, tensors, case))):
+                continue
+            if found := _route(self._name, outline, number, len(tensors), tensors[0].device, is_training):
+                kernel, shape, weights, result = getattr(self, found)
+                inputs = tensors + [reduce(getattr, name.split("."), self._module) for name in weights]
+                if not needs_gradients(inputs):
+                    return put_together(result, iter(torch.ops.evolve.run.default(kernel, shape, inputs)))
+        return original(*args, **kwargs)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _route(name: str, outline: Any, case: int, arity: int, device: torch.device, _is_training: bool) -> str:
+    """It may return nothing nested, so it leaves the route in an attribute of the site, and names that."""
+    site = _sites[name]
+    route = site.find(outline, site.layouts[case][:arity], device)
+    if isinstance(route, str) or not route.kernel.in_graphs:
+        return ""
+    known = (name for name, one in _kernels.items() if one is route.kernel)
+    kernel = next(known, None) or f"{route.kernel.problem.name} {next(_numbers)}"
+    _kernels[kernel] = route.kernel
+    setattr(site, attribute := f"route_{next(_numbers)}", (kernel, route.case, route.weights, route.result))
+    return attribute
+
+
+def _is_laid_out(tensor: torch.Tensor, layout: tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]) -> bool:
+    dtype, shape, strides = layout
+    if tensor.dtype != dtype or tensor.ndim != len(shape):
+        return False
+    for at, size in enumerate(shape):
+        if tensor.size(at) != size or (size > 1 and tensor.stride(at) != strides[at]):
+            return False
+    return True
+
+
+def _run(handle: str, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """A compiled graph keeps the strides, but not always the alignment."""
+    kernel = _kernels[handle]
+    judged = zip(inputs, kernel.problem.cases[case].inputs, strict=True)
+    return kernel.run(case, [_as_judged(one, layout) for one, layout in judged])
+
+
+def _as_judged(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
+    is_aligned = tensor.data_ptr() % WIDEST_LOAD == layout.lead * tensor.itemsize
+    if is_aligned and (tensor.stride() == layout.strides or layout_of(tensor).strides == layout.strides):
+        return tensor
+    return laid_out_like(empty(layout, torch.device("meta")), tensor.clone())
+
+
+def _run_on_fakes(handle: str, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [
+        inputs[0].new_empty_strided(one.shape, one.strides, dtype=getattr(torch, one.dtype))
+        for one in _kernels[handle].problem.cases[case].results
+    ]
+
+
+_library = torch.library.Library("evolve", "FRAGMENT")
+_library.define(
+    "run(str kernel, int shape, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.needs_exact_strides]
+)
+_library.impl("run", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("evolve::run", _run_on_fakes, lib=_library)
