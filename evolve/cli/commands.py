@@ -7,7 +7,15 @@ from typing import Annotated
 import typer
 
 import evolve
-from evolve.cli import genealogy_commands, model_commands, output, prompt_commands, summary, tables
+from evolve.cli import (
+    genealogy_commands,
+    kernelbench,
+    model_commands,
+    output,
+    prompt_commands,
+    summary,
+    tables,
+)
 from evolve.cli.parameters import Config, Device, Folder, Json, Problem
 from evolve.errors import read_text
 
@@ -21,6 +29,7 @@ app = typer.Typer(
 
 app.add_typer(genealogy_commands.app)
 app.add_typer(model_commands.app)
+app.add_typer(kernelbench.app)
 app.add_typer(prompt_commands.app, name="prompt")
 
 

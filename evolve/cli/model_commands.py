@@ -1,4 +1,4 @@
-"""The commands for whole models and for KernelBench."""
+"""The commands for whole models."""
 
 import sys
 from pathlib import Path

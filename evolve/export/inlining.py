@@ -1,6 +1,7 @@
 """Puts a kernel's file into another as text, where it runs with no evolve."""
 
 import ast
+import re
 
 from evolve.source import parse
 from evolve.text import printable
@@ -18,6 +19,19 @@ def without_evolve(source: str) -> str:
             before, after = lines[node.lineno - 1][: node.col_offset], lines[node.end_lineno - 1]
             lines[node.lineno - 1 : node.end_lineno] = [before + text.encode() + after[node.end_col_offset :]]
     return b"\n".join(lines).decode()
+
+
+def stand_in_for(sources: str) -> tuple[str, str]:
+    """As code: the import of the builders that they use, and the stand-in's keyword arguments."""
+    used = [
+        name
+        for name in ("cpp", "cuda")
+        if re.search(rf"\b{name}\s*\(|native\.{name}\b|import.*\b{name}\b", sources)
+    ]
+    if not re.search(r"\bevolve\b", sources):
+        return "", ""
+    builders = ["BuildError", *used]
+    return f"from evolve.native import {', '.join(builders)}", ", ".join(f"{one}={one}" for one in builders)
 
 
 def as_literal(text: str) -> str:

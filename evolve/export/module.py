@@ -1,12 +1,11 @@
 """Writes a kernel as a module that needs no evolve, with a test and a benchmark to go beside it."""
 
-import re
 import textwrap
 from pathlib import Path
 from string import Template
 
 from evolve.bundling import carry
-from evolve.export.inlining import STAND_IN, as_literal, without_evolve
+from evolve.export.inlining import STAND_IN, as_literal, stand_in_for, without_evolve
 from evolve.export.provenance import provenance
 from evolve.export.subject import Subject
 from evolve.standing import machine_of
@@ -56,18 +55,12 @@ def _beside(subject: Subject, template: str, module_path: str, **more: str) -> s
 
 def _main(subject: Subject) -> str:
     bench, function = subject.history.bench, subject.function
-    sources = "\n".join([subject.source, subject.seed or ""])
-    used = [
-        name
-        for name in ("cpp", "cuda")
-        if re.search(rf"\b{name}\s*\(|native\.{name}\b|import.*\b{name}\b", sources)
-    ]
-    builders = ["BuildError", *used] if re.search(r"\bevolve\b", sources) else []
+    imports, builders = stand_in_for("\n".join([subject.source, subject.seed or ""]))
     seed = f"Embedded(f'{{__name__}}_seed', _SEED, {STAND_IN}={STAND_IN})"
     return _filled(
         "module",
-        imports=f"from evolve.native import {', '.join(builders)}" if builders else "",
-        builders=", ".join(f"{name}={name}" for name in builders),
+        imports=imports,
+        builders=builders,
         public=repr(["ModelNew", "calls", "fallbacks", *([function.name] if function else [])]),
         seed=seed if subject.seed else "None",
         seed_is_general=str(bool(function)),

@@ -14,7 +14,7 @@ from evolve.models import schedule, session, winners
 from evolve.models.manifest import FILE_NAME, Manifest, Subject
 from evolve.models.reports import Optimization, Part
 from evolve.models.schedule import Standing
-from evolve.store import History, Store
+from evolve.store import History
 
 _log = logging.getLogger("evolve")
 
@@ -53,7 +53,7 @@ class _Optimizer:
         self._manifest = Manifest.read(folder)
         self._watch = watch
         self._standings = {
-            one.name: Standing(one, _history(folder / one.name)) for one in self._manifest.problems
+            one.name: Standing(one, History.found_in(folder / one.name)) for one in self._manifest.problems
         }
         self._orders = self._read_orders(terms)
         self._limits: BudgetSettings = next(iter(self._orders.values())).limits
@@ -146,10 +146,3 @@ class _Optimizer:
             done=self._why_done(standing),
             wants_replies=problem.name in self._wanting_replies,
         )
-
-
-def _history(folder: Path) -> History | None:
-    if not Store.exists(folder):
-        return None
-    with Store.open(folder) as store:
-        return History.of(store)

@@ -1,6 +1,7 @@
 """The log, indexed in memory."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Self
 
 from evolve.errors import UsageError
@@ -80,6 +81,13 @@ class History:
         history = cls()
         Feed(history)(store.read())
         return history
+
+    @classmethod
+    def found_in(cls, folder: Path) -> Self | None:
+        if not Store.exists(folder):
+            return None
+        with Store.open(folder) as store:
+            return cls.of(store)
 
     def on_problem(self, problem: Problem) -> None:
         self.problem = problem

@@ -1,1 +1,1 @@
-"""Scores on KernelBench."""
+"""Runs and scores KernelBench: `tasks` finds its problems, `runner` judges, and `scores` adds up."""

@@ -1,0 +1,75 @@
+"""Solutions and results, as KernelBench's own scripts read them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from evolve.bundling import carry
+from evolve.export.inlining import as_literal, stand_in_for, without_evolve
+from evolve.records import Stage
+from evolve.suites.scores import Score
+from evolve.suites.tasks import Task
+
+RESULTS_FILE = "eval_results.json"
+# Its evaluator copies no weights: it seeds the generator before each constructor, and expects the same draws.
+_SOLUTION = '''\
+from types import SimpleNamespace
+
+import torch
+
+from evolve.export.carried.embedding import Embedded
+from evolve.fitness import weights
+{imports}
+
+_inlined = SimpleNamespace(native=SimpleNamespace({builders}))
+_kernel = Embedded("evolved_{id}", _KERNEL, _inlined=_inlined).module
+_problem = Embedded("problem_{id}", _PROBLEM).module
+
+
+class ModelNew(_kernel.ModelNew):
+    """The kernel, with the weights that the reference draws."""
+
+    def __init__(self, *arguments):
+        reference = _problem.Model(*arguments)
+        super().__init__(*arguments)
+        with torch.no_grad():
+            weights.copy_into(self, weights.named(reference), list(weights.learned(reference)))
+'''
+
+
+def solution(task: Task, id: str, source: str) -> str:
+    """It needs no evolve."""
+    imports, builders = stand_in_for(source)
+    return "\n\n".join(
+        [
+            f"# KernelBench {task}: kernel {id} of an evolve campaign.",
+            f"_KERNEL = {as_literal(without_evolve(source))}",
+            f"_PROBLEM = {as_literal(task.source)}",
+            carry(_SOLUTION.format(imports=imports, builders=builders, id=id)),
+        ]
+    )
+
+
+def results(scores: Iterable[Score]) -> str:
+    """Of one level, under KernelBench's rule."""
+    samples = defaultdict(list)
+    for score in sorted(scores, key=lambda one: (one.id, one.sample)):
+        samples[str(score.id)].append(_result(score))
+    return json.dumps(samples, indent=4)
+
+
+def _result(score: Score) -> dict[str, Any]:
+    ruling = score.kernelbench
+    was_built = ruling.status in ("correct", "rejected") and ruling.stage not in (Stage.STATIC, Stage.BUILD)
+    runtime = ruling.time_us / 1000 if ruling.time_us else -1.0
+    notes = {"hardware": ruling.hardware, "status": ruling.status, "reason": ruling.reason}
+    return {
+        "sample_id": score.sample,
+        "compiled": was_built,
+        "correctness": ruling.status == "correct",
+        "metadata": {name: note for name, note in notes.items() if note}
+        | {"evolve_rule": score.evolve.status},
+        "runtime": runtime,
+        "runtime_stats": {"median": runtime, "num_trials": ruling.calls} if ruling.time_us else {},
+    }

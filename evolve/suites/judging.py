@@ -1,0 +1,55 @@
+"""Judges one solution under our rule and under KernelBench's."""
+
+from dataclasses import replace
+
+from evolve.config import FitnessSettings
+from evolve.errors import NoStart
+from evolve.fitness import Judge
+from evolve.records import Problem
+from evolve.suites.scores import Ruling
+
+
+def under_both_rules(
+    problem: Problem, source: str, settings: FitnessSettings, device: str | None
+) -> tuple[Ruling, Ruling]:
+    """Afresh, for the time that made a kernel the best of many flatters it."""
+    is_strict = settings.precision in ("strict", "kernelbench")
+    settings = settings.model_copy(update={"workers": 1})
+    ours = _ruling(
+        problem,
+        source,
+        settings.model_copy(update={"precision": "strict"}) if is_strict else settings,
+        device,
+    )
+    theirs = settings.model_copy(update={"precision": "kernelbench", "min_own_share": 0})
+    # Another precision speeds up torch.compile too.
+    return ours, _ruling(problem, source, theirs, device, ours if is_strict and ours.time_us else None)
+
+
+def _ruling(
+    problem: Problem,
+    source: str,
+    settings: FitnessSettings,
+    device: str | None,
+    compiled_in: Ruling | None = None,
+) -> Ruling:
+    try:
+        judge = Judge(problem, settings, device)
+    except NoStart as refusal:
+        return Ruling(refusal.cause, str(refusal))
+    with judge:
+        verdict, bench = judge.evaluate(source), judge.bench
+        ruling = Ruling(
+            "correct" if verdict.ok else "rejected",
+            verdict.reason,
+            verdict.stage,
+            verdict.time_us,
+            bench.eager_us,
+            calls=sum(one.calls for one in verdict.timings),
+            hardware=bench.hardware,
+        )
+        if not verdict.time_us:
+            return ruling
+        return replace(
+            ruling, compiled_us=compiled_in.compiled_us if compiled_in else judge.time_baseline().time_us
+        )

@@ -1,0 +1,146 @@
+"""Gives each problem a campaign, or finds its solution, and scores it. It resumes from its files."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evolve import campaign, documents
+from evolve.campaign import Order, Request
+from evolve.campaign.launch import Watch
+from evolve.disk import write_whole
+from evolve.errors import NoStart, UsageError, read_text
+from evolve.records import Stage
+from evolve.source import digest
+from evolve.store import History, Store
+from evolve.suites import formats, judging
+from evolve.suites.scores import Ruling, Score, Scoreboard
+from evolve.suites.tasks import Task
+from evolve.text import one_line
+
+_MAY_CHANGE = ("too large", "failing")  # with the machine, so such a score is not kept
+_log = logging.getLogger("evolve")
+
+
+@dataclass(frozen=True)
+class Terms:
+    folder: Path
+    settings: Path | None
+    device: str | None
+    limits: Mapping[str, float | None]  # of each campaign
+    solutions: Path | None
+    sample: int
+
+
+def run(tasks: Sequence[Task], terms: Terms, watch: Watch | None = None) -> Scoreboard:
+    return _Runner(terms, watch).run(tasks)
+
+
+class _Runner:
+    def __init__(self, terms: Terms, watch: Watch | None) -> None:
+        self._terms = terms
+        self._watch = watch
+        self._waiting: list[str] = []
+        self._given = (
+            {path.name: path for path in sorted(terms.solutions.rglob("*.py"))} if terms.solutions else {}
+        )
+
+    def run(self, tasks: Sequence[Task]) -> Scoreboard:
+        self._check(tasks)
+        scores = []
+        for task in tasks:
+            scores.append(score := self._score(task))
+            _log.info(f"{task}: {_brief(score.evolve)}; by KernelBench's rule, {_brief(score.kernelbench)}")
+        return Scoreboard.of(str(self._terms.folder), scores, self._waiting)
+
+    def _check(self, tasks: Sequence[Task]) -> None:
+        terms = self._terms
+        if terms.sample < 0:
+            raise UsageError(f"--sample takes a number of at least 0, not {terms.sample}")
+        if not terms.solutions:
+            return
+        if any(limit is not None for limit in terms.limits.values()):
+            raise UsageError("--solutions runs no campaign, so it takes no --evals, --minutes or --usd")
+        if not any(task.solution_file(terms.sample) in self._given for task in tasks):
+            raise UsageError(
+                f"{terms.solutions} has no solution such as {tasks[0].solution_file(terms.sample)}"
+            )
+
+    def _score(self, task: Task) -> Score:
+        order = self._order(task)
+        level, sample = order.folder.parent, self._terms.sample
+        path = order.folder / f"score_{sample}.json"
+        earlier = documents.read(path, Score) if path.is_file() else None
+        fitness = order.choice.settings.fitness
+        if self._terms.solutions:
+            found = self._given.get(task.solution_file(sample))
+            source = _text_of(found) if found else Ruling("unsolved", "there is no solution for it")
+        elif earlier and earlier.evolve.status == "void" and not Store.exists(order.folder):
+            source = earlier.evolve
+        else:
+            source = self._evolved(task, order)
+        key = digest(task.source, source, fitness.model_dump(), self._terms.device)
+        if (
+            earlier
+            and earlier.key == key
+            and {earlier.evolve.status, earlier.kernelbench.status}.isdisjoint(_MAY_CHANGE)
+        ):
+            rulings = earlier.evolve, earlier.kernelbench
+        elif isinstance(source, Ruling):
+            rulings = source, replace(source, status="unsolved") if source.status == "void" else source
+        else:
+            rulings = judging.under_both_rules(order.problem, source, fitness, order.device)
+        documents.write(path, score := Score(task.level, task.id, task.name, sample, *rulings, key))
+        every = (documents.read(one, Score) for one in level.glob("*/score_*.json"))
+        write_whole(level / formats.RESULTS_FILE, [formats.results(every)])
+        return score
+
+    def _order(self, task: Task) -> Order:
+        terms = self._terms
+        folder = terms.folder / f"level_{task.level}" / task.name
+        problem = folder / "problem.py"
+        if not problem.exists():
+            write_whole(problem, [task.source])
+        elif read_text(problem, "problem file") != task.source:
+            raise UsageError(f"{problem} is another version of the problem; choose another folder with -o")
+        return Request(problem, folder, terms.settings, (), terms.device, terms.limits).order()
+
+    def _evolved(self, task: Task, order: Order) -> str | Ruling:
+        """Its best kernel, or why there is none."""
+        history = History.found_in(order.folder)
+        if not (history and _is_spent(order, history)):
+            try:
+                ending = campaign.run(order, self._watch)
+            except NoStart as refusal:
+                if refusal.cause == "no seed":
+                    raise
+                return Ruling(refusal.cause, str(refusal))
+            if ending.reason == campaign.INTERRUPTED:
+                raise KeyboardInterrupt
+            history = ending.history
+            self._waiting += [str(order.folder)] * (ending.wants_replies and not _is_spent(order, history))
+        if not (best := history.best()):
+            return Ruling("unsolved", f"no correct kernel in {history.evaluations} evaluations")
+        with Store.open(order.folder) as store:
+            source = store.text(best.source)
+        exported = formats.solution(task, best.id, source)
+        write_whole(order.folder.parent / task.solution_file(self._terms.sample), [exported])
+        return source
+
+
+def _is_spent(order: Order, history: History) -> bool:
+    used = history.used()
+    return any(used[name] >= limit for name in ("evals", "minutes") if (limit := getattr(order.limits, name)))
+
+
+def _text_of(path: Path) -> str | Ruling:
+    try:
+        return read_text(path, "solution")
+    except UsageError as error:
+        return Ruling("rejected", str(error), Stage.STATIC)
+
+
+def _brief(ruling: Ruling) -> str:
+    if speedup := ruling.speedup():
+        return f"{speedup:.2f}× PyTorch's speed"
+    return f"{ruling.status} ({one_line(ruling.reason, 100)})" if ruling.reason else ruling.status
