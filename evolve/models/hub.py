@@ -1,5 +1,6 @@
 """Loads a Hugging Face model, by its name or from a folder. No code of the Hub's is run."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,8 @@ def _model(subject: Subject, device: torch.device) -> Any:
     except ImportError:
         raise UsageError("Hugging Face models need: pip install 'kernel-evolve[transformers]'") from None
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     try:
         config = transformers.AutoConfig.from_pretrained(subject.location, trust_remote_code=False)
         named = (getattr(transformers, name, None) for name in config.architectures or ())

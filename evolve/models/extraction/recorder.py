@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import get_testing_overrides
 
 from evolve.fitness import trees, weights
 from evolve.models.extraction.calls import Call, Span, floor_of
@@ -43,12 +44,13 @@ class Recorder(Tracer):
 
     def record(self, run: Callable[[], object]) -> None:
         with ExitStack() as stack:
-            diversions = {}
+            diversions = set()
             for path, module in self._model.named_modules():
                 stack.enter_context(forward_set(module, self._watched(path, module)))
-                for name, namespace in helpers_of(module).items():
-                    diversions[id(namespace), name] = Diversion.at(namespace, name)
-            for diversion in diversions.values():
+                diversions |= {
+                    Diversion.at(namespace, name) for name, namespace in helpers_of(module).items()
+                }
+            for diversion in diversions:
                 stack.enter_context(diversion.to(partial(self._call_helper, diversion)))
             with self._clock.running(), self:
                 run()
@@ -182,9 +184,10 @@ class Recorder(Tracer):
 def _parameter_names(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[str]:
-    """One for each tensor among the arguments; empty where the function does not say."""
+    """One for each tensor among the arguments; empty where neither the function nor PyTorch's stub says."""
+    function = function.forward if isinstance(function, nn.Module) else function
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = inspect.signature(get_testing_overrides().get(function, function)).parameters.values()
     except (TypeError, ValueError):
         positional = []
     else:

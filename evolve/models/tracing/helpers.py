@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, update_wrapper
 from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from torch import nn
 
 Namespace = dict[str, Any]
+_diversions: "WeakValueDictionary[tuple[int, str, int], Diversion]" = WeakValueDictionary()
 
 
 class Diversion:
@@ -21,9 +25,14 @@ class Diversion:
         update_wrapper(self, self.original, updated=())
 
     @classmethod
-    def at(cls, namespace: Namespace, name: str) -> Self:
-        found = namespace[name]
-        return found if isinstance(found, cls) else cls(namespace, name)
+    def at(cls, namespace: Namespace, name: str) -> "Diversion":
+        """All who divert one function share one."""
+        if isinstance(found := namespace[name], Diversion):
+            return found
+        return _diversions.setdefault((id(namespace), name, id(found)), cls(namespace, name))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__["original"], name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         target = self.target
@@ -73,6 +82,9 @@ def _plain_function(value: Any) -> Any:
 
 def _is_helper(value: Any, caller: Any) -> bool:
     """A package's helpers are its own. A script's may come from anywhere."""
+    value = value.original if isinstance(value, Diversion) else value
+    if isinstance(value, nn.Module):  # what Hugging Face's decorators make of a function
+        return True
     function = _plain_function(value)
     package = caller.__globals__.get("__package__")
     return bool(function) and (not package or function.__module__.startswith(package.partition(".")[0]))

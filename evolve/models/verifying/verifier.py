@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -83,12 +84,8 @@ class _Verifier:
         kept: list[Winner] = []
         for winner in self._winners:
             _log.info(f"Trying {winner.problem.name} in the model.")
-            try:
-                with self._suspecting(winner):
-                    self._try(winner, kept)
-                kept.append(winner)
-            except _LeftOut as reason:
-                self._note(winner, left_out=str(reason))
+            self._note(winner, left_out=self._objection(winner, partial(self._try, kept=kept)))
+            kept += [] if self.trials[winner.problem.name].left_out else [winner]
         return kept
 
     def drift(self, kept: Sequence[Winner]) -> Drift | None:
@@ -118,19 +115,20 @@ class _Verifier:
             return Race(mode, skipped=f"it fails on the model itself: {_brief(error)}")
         chosen: list[Winner] = []
         best = plain
+
+        def trial(winner: Winner) -> None:
+            nonlocal best
+            runner, patch = self._runner([*chosen, winner], compile=True)
+            self._require_reached(runner, patch)
+            self._checker.check(runner.setting)
+            # The compiler alone is a strong rival, so only a gain beyond doubt counts.
+            _require_gain(race(mode, best, runner), is_expected=False)
+            chosen.append(winner)
+            best = runner
+
         for winner in kept:
             _log.info(f"Compiling the model with {winner.problem.name}.")
-            try:
-                with self._suspecting(winner):
-                    runner, patch = self._runner([*chosen, winner], compile=True)
-                    self._require_reached(runner, patch)
-                    self._checker.check(runner.setting)
-                    # The compiler alone is a strong rival, so only a gain beyond doubt counts.
-                    _require_gain(race(mode, best, runner), is_expected=False)
-                chosen, best = [*chosen, winner], runner
-                self._note(winner, left_out_of_compile=None)
-            except _LeftOut as reason:
-                self._note(winner, left_out_of_compile=str(reason))
+            self._note(winner, left_out_of_compile=self._objection(winner, trial))
         return race(mode, plain, best if chosen else None)
 
     def _try(self, winner: Winner, kept: Sequence[Winner]) -> None:
@@ -166,18 +164,19 @@ class _Verifier:
 
         return Runner(self._run, self._workload.device, setting), patch
 
-    @contextmanager
-    def _suspecting(self, winner: Winner) -> Iterator[None]:
+    def _objection(self, winner: Winner, trial: Callable[[Winner], None]) -> str | None:
+        """Why a trial leaves it out, if it does."""
         with self._suspicion.of(winner.problem.name):
             try:
-                yield
-            except _LeftOut:
-                raise
+                trial(winner)
+            except _LeftOut as reason:
+                return str(reason)
             except Wrong as fault:
-                raise _LeftOut(f"it breaks the model: {fault}") from None
+                return f"it breaks the model: {fault}"
             except Exception as error:  # noqa: BLE001 - a kernel may raise anything
                 synchronize(self._workload.device)  # a fault that has spoilt CUDA must end this process
-                raise _LeftOut(f"it breaks the model: {_brief(error)}") from None
+                return f"it breaks the model: {_brief(error)}"
+        return None
 
     def _note(self, winner: Winner, **findings: Any) -> None:
         self.trials[winner.problem.name] = replace(self.trials[winner.problem.name], **findings)

@@ -1,0 +1,142 @@
+import runpy
+from dataclasses import replace
+
+import pytest
+import torch
+from support.models import BENCH, CPU, Calling, Tiny, extracted, stand_in, workload
+from torch import nn
+
+from evolve import UsageError
+from evolve.fitness.judge import hardware
+from evolve.library import SHIPPED
+from evolve.models import hub, winners
+from evolve.models.manifest import Subject
+from evolve.models.reports import Race
+from evolve.models.session import Suspicion
+from evolve.models.verifying import racing, verifier, verify
+from evolve.models.winners import Winner
+from evolve.models.workloads import Workload
+
+RETURN = "        return t"
+
+
+@pytest.fixture
+def verified(tmp_path, monkeypatch):
+    def run(work, found, compile=False):
+        monkeypatch.setattr(winners, "of", lambda *_: found)
+        with torch.no_grad():
+            result = verify(work, tmp_path, compile=compile, suspicion=Suspicion(tmp_path, {}))
+        return result, {one.problem: one for one in result.kernels}
+
+    return run
+
+
+@pytest.fixture
+def gains(monkeypatch):
+    """The races' results, in order, in place of a clock. After them, every race is won."""
+    results = []
+
+    def race(mode, plain, evolved):
+        speedup, low = results.pop(0) if results else (1.5, 1.4)
+        return Race(mode, speedup, 1.0, speedup, (low, 2 * speedup - low)) if evolved else Race(mode, 1.0)
+
+    monkeypatch.setattr(verifier, "race", race)
+    return results
+
+
+def stand_ins(folder, work, **edits):
+    problems = sorted(extracted(work, folder).problems, key=lambda one: one.name)
+    return [stand_in(folder, one, *edits.get(one.name, [])) for one in problems]
+
+
+def test_kernels_that_break_the_model_are_named_and_left_out(tmp_path, verified, gains):
+    work = workload(Tiny(), (4, 32))
+    edits = {"rmsnorm": [("0.001", "0.002")], "softmax": [(RETURN, "        return 1 / 0, t")]}
+    result, trials = verified(work, stand_ins(tmp_path, work, **edits))
+    assert trials["rmsnorm"].left_out.startswith("it breaks the model: output: ")
+    assert "ZeroDivisionError" in trials["softmax"].left_out
+    assert (trials["swap_halves"].left_out, trials["swap_halves"].reached) == (None, 1)
+    assert result.drift.from_eager == 0
+    assert result.predicted == trials["swap_halves"].predicted > 1
+
+
+def test_a_kernel_stays_only_where_it_pays(tmp_path, verified, gains, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda forward, real=torch.compile: real(forward, backend="eager"))
+    work = workload(Tiny(), (4, 32))
+    gains += [(0.9, 0.8), (1.01, 0.99), (1.2, 1.1), (1.2, 1.1), (1.01, 0.99), (1.1, 1.05)]
+    result, trials = verified(work, stand_ins(tmp_path, work), compile=True)
+    assert {name: (one.left_out, one.left_out_of_compile) for name, one in trials.items()} == {
+        "rmsnorm": ("it slows the model: 0.90× (0.80 to 1.00)", "not tried"),
+        "softmax": (None, "its gain is within the noise: 1.01× (0.99 to 1.03)"),
+        "swap_halves": (None, None),
+    }
+    assert [one.mode for one in result.races] == ["eager", "torch.compile"]
+
+
+def test_a_race_gives_the_ratio_of_the_times(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(racing.time, "perf_counter", lambda: now[0])
+    plain, evolved = (racing.Runner(lambda by=by: now.append(now.pop() + by), CPU) for by in (0.003, 0.002))
+    race = racing.race("eager", plain, evolved)
+    assert [race.plain_us, race.evolved_us, race.speedup, *race.interval] == pytest.approx(
+        [3e3, 2e3, 1.5, 1.5, 1.5]
+    )
+
+
+def test_a_model_with_no_wider_form_is_still_held_to_its_rounding(tmp_path, verified, gains):
+    model = nn.Sequential(Calling(lambda x: x.float().exp()), nn.Linear(32, 8))
+    work = workload(model, (4, 32))
+    _, trials = verified(work, stand_ins(tmp_path, work, calling=[(RETURN, "        return 1.001 * t")]))
+    assert "breaks" in trials["calling"].left_out
+    assert trials["matmul"].left_out is None
+
+
+def test_a_model_that_draws_random_numbers_is_refused(tmp_path, verified):
+    work = workload(nn.Sequential(nn.Softmax(-1), nn.Dropout()), (4, 32))
+    found = stand_ins(tmp_path, work)
+    work.model.train()
+    with pytest.raises(UsageError, match="training mode"):
+        verified(work, found)
+
+
+def test_generate_is_followed_through_prefill_and_decode(tmp_path, verified, gains):
+    from transformers import LlamaConfig
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = LlamaConfig(architectures=["LlamaForCausalLM"], vocab_size=99, num_hidden_layers=2, **sizes)
+    config.save_pretrained(tmp_path / "config")
+    subject = Subject("folder", str(tmp_path / "config"), None, ("2x5",), "bfloat16", 4, random_weights=True)
+    model, driver, tokens = hub.load(subject, CPU)
+    work = Workload(model, CPU, driver=driver, tokens=tokens)
+    problems = {one.name: one for one in extracted(work, tmp_path, top=50).problems}
+    cases = {case.inputs[0].shape: case.calls for case in problems["rmsnorm"].cases}
+    assert cases == {(2, 5, 32): 5, (2, 1, 32): 15}
+    found = [stand_in(tmp_path, problems[name]) for name in ("rmsnorm", "apply_rotary_pos_emb")]
+    result, trials = verified(work, [*found, stand_in(tmp_path, problems["fused_mlp"], ("F.silu", "F.relu"))])
+    assert [(one.reached, bool(one.left_out)) for one in trials.values()] == [
+        (1, False),
+        (1, False),
+        (1, True),
+    ]
+    assert result.tokens == 8
+
+
+@pytest.mark.gpu
+def test_triton_seeds_run_in_a_model_eagerly_compiled_and_in_a_cuda_graph(tmp_path, verified, monkeypatch):
+    monkeypatch.setattr(verifier, "_require_gain", lambda *_, **__: None)
+    device = torch.device("cuda", 0)
+    model = (
+        runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](layers=1, vocabulary=512).to(device).half()
+    )
+    work = replace(workload(model, torch.randint(512, (8, 512), device=device)), device=device)
+    problems = {one.name: one for one in extracted(work, tmp_path).problems}
+    bench = replace(BENCH, device="cuda", facts=hardware.facts(device))
+    found = [
+        Winner(problems[name], name, (tmp_path / name / "seed_triton.py").read_text(), bench, 1.0)
+        for name in ("rmsnorm", "rotary_embedding", "flash_attention")
+    ]
+    result, trials = verified(work, found, compile=True)
+    assert {(one.reached, one.left_out, one.left_out_of_compile) for one in trials.values()} == {
+        (1, None, None)
+    }
+    assert [one.mode for one in result.races if one.speedup] == ["eager", "torch.compile", "CUDA graphs"]
