@@ -1,9 +1,13 @@
 import fcntl
+import json
 import os
 
 import pytest
-from simulation import Simulation, World
+from simulation import MODEL, Simulation, World
 from support.toy import PROBLEM, SEED
+
+from evolve import campaign
+from evolve.campaign.launch import conduct
 
 _LOCK = os.open(__file__, os.O_RDONLY)
 
@@ -56,3 +60,17 @@ def simulation(tmp_path, monkeypatch):
     """The real loop and store, with a simulated model, judge and clock."""
     monkeypatch.chdir(tmp_path)
     return Simulation(tmp_path, World())
+
+
+@pytest.fixture
+def simulated_runs(simulation, monkeypatch):
+    """Commands that run many campaigns get the simulation too. Returns the folder's name for each run."""
+    names = []
+
+    def run(order, watch):
+        names.append(order.folder.name)
+        return simulation.play(conduct(order, simulation.stop, simulation.open, watch))
+
+    monkeypatch.setattr(campaign, "run", run)
+    (simulation.folder / "islands.yaml").write_text(json.dumps({"llm": {"main": MODEL}}))
+    return names

@@ -27,7 +27,15 @@ class Subject:
     @property
     def name(self) -> str:
         path = Path(self.location)
-        return (path.resolve().parent if path.name == "problem.py" else path).name.removesuffix(".py")
+        named = (
+            path.resolve().parent
+            if path.name == "problem.py"
+            else path.resolve()
+            if self.kind == "folder"
+            else path
+        )
+        stem = named.name.removesuffix(".py")
+        return stem if self.member in (None, "Model") else f"{stem}-{self.member}"
 
     def moved(self, old: Path, new: Path) -> Self:
         """With its path starting from another folder."""

@@ -16,6 +16,7 @@ from evolve.models.reports import Optimization, Part
 from evolve.models.schedule import Standing
 from evolve.store import History
 
+_NEEDS_LLM = "it has no seed, so it needs an LLM"
 _log = logging.getLogger("evolve")
 
 
@@ -98,8 +99,8 @@ class _Optimizer:
         try:
             ending = campaign.run(replace(self._orders[name], limits=limits), self._watch)
         except NoStart as error:
-            _log.warning(f"Going on, though {error}")
-            self._set_aside[name] = str(error)
+            self._set_aside[name] = _NEEDS_LLM if error.cause == "no seed" else str(error)
+            _log.warning(f"Going on without {name}: {self._set_aside[name]}")
             return True
         now = self._standings[name] = Standing(chosen.problem, ending.history)
         if ending.wants_replies:

@@ -84,11 +84,13 @@ def _from_class(kind: type, inputs: Sequence[str], dtype: Any, device: torch.dev
     if not issubclass(kind, nn.Module):
         raise UsageError(f"{kind.__name__} is no torch.nn.Module")
     if not inputs:
-        raise UsageError(f"{kind.__name__} needs the shape of each input, such as --input 8x512:int64")
+        raise UsageError(f"{kind.__name__} needs the shape of each input, such as --input 8x512")
     with device:
         model = kind()
     weights.convert(model, device, dtype)
-    return Workload(model.eval(), device, _drawer(model, inputs, [], device))
+    first = next((one for one in model.modules() if list(one.parameters(recurse=False))), None)
+    usual = [torch.int64] if isinstance(first, nn.Embedding) else []
+    return Workload(model.eval(), device, _drawer(model, inputs, usual, device))
 
 
 def _from_function(function: Callable[..., Any], dtype: Any, device: torch.device) -> Workload:

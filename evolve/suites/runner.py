@@ -8,6 +8,7 @@ from pathlib import Path
 from evolve import campaign, documents
 from evolve.campaign import Order, Request
 from evolve.campaign.launch import Watch
+from evolve.campaign.roster import HOW_TO_ADD_AN_LLM
 from evolve.disk import write_whole
 from evolve.errors import NoStart, UsageError, read_text
 from evolve.records import Stage
@@ -113,7 +114,9 @@ class _Runner:
                 ending = campaign.run(order, self._watch)
             except NoStart as refusal:
                 if refusal.cause == "no seed":
-                    raise
+                    raise UsageError(
+                        f"KernelBench has no seeds, so it needs an LLM; {HOW_TO_ADD_AN_LLM}"
+                    ) from None
                 return Ruling(refusal.cause, str(refusal))
             if ending.reason == campaign.INTERRUPTED:
                 raise KeyboardInterrupt

@@ -1,20 +1,29 @@
 """Counts the arithmetic that a call cannot do without."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
+_ATTENTIONS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 _ATTENTION_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
 def by_operator(call: Callable[[], object]) -> dict[str, int]:
-    with FlopCounterMode(display=False) as counter, _CausalMasks(counter) as masks:
+    # PyTorch's own count leaves out the CPU's attention, and in some versions fails on grouped queries.
+    formulas = {getattr(torch.ops.aten, f"_scaled_dot_product_{name}"): _attention for name in _ATTENTIONS}
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter, _CausalMasks(counter) as masks:
         call()
     counts = _counts(counter)
     return {operator: flops - masks.saved.get(operator, 0) for operator, flops in counts.items()}
+
+
+def _attention(query: Sequence[int], key: Sequence[int], value: Sequence[int], *_: Any, **__: Any) -> int:
+    """From their shapes."""
+    return 2 * prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
 
 
 def _counts(counter: FlopCounterMode) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -55,7 +56,8 @@ class GpuClock(Clock):
 
 @contextmanager
 def chrome_trace(path: Path) -> Iterator[None]:
-    with torch.profiler.profile(acc_events=False) as profiler:
+    warnings.filterwarnings("ignore", ".*Profiler clears events")  # said even of a single cycle
+    with torch.profiler.profile() as profiler:
         yield
     profiler.export_chrome_trace(str(path))
 
