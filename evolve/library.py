@@ -11,7 +11,7 @@ from evolve.records import Backend, Problem
 _PACKAGE = Path(__file__).parent
 # A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
-OPTIONAL_SEED = "# optional seed: a campaign goes on without it if it fails"
+OPTIONAL_SEED = "# optional seed"  # a campaign goes on without a seed that starts so, if it fails
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 # The fingerprints of problems as earlier releases had them, so that their campaigns still resume.
 _EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca20": "matmul"}

@@ -1,7 +1,6 @@
 """The process that holds a model. Its argument is a folder with the job, where it leaves the result."""
 
 import logging
-import os
 import sys
 from pathlib import Path
 
@@ -43,8 +42,6 @@ def main(scratch: Path) -> None:
     except UsageError as error:
         (scratch / session.ERROR).write_text(str(error))
     except (Exception, SystemExit) as error:
-        if os.environ.get("EVOLVE_DEBUG"):
-            raise
         file = Path(job.subject.location).name if job.subject.member else "problem.py"
         (scratch / session.ERROR).write_text(f"{job.subject.name} fails: {modules.explain(error, file)}")
     except KeyboardInterrupt:
