@@ -63,11 +63,11 @@ def test_kernels_that_break_the_model_are_named_and_left_out(tmp_path, verified,
 def test_a_kernel_stays_only_where_it_pays(tmp_path, verified, gains, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda forward, real=torch.compile: real(forward, backend="eager"))
     work = workload(Tiny(), (4, 32))
-    gains += [(0.9, 0.8), (1.01, 0.99), (1.2, 1.1), (1.2, 1.1), (1.01, 0.99), (1.1, 1.05)]
+    gains += [(0.9, 0.85), (1.01, 0.99), (1.2, 1.1), (1.2, 1.1), (1.01, 0.99), (1.1, 1.05)]
     result, trials = verified(work, stand_ins(tmp_path, work), compile=True)
     assert {name: (one.left_out, one.left_out_of_compile) for name, one in trials.items()} == {
-        "rmsnorm": ("it slows the model: 0.90× (0.80 to 1.00)", "not tried"),
-        "softmax": (None, "its gain is within the noise: 1.01× (0.99 to 1.03)"),
+        "rmsnorm": ("it slows the model: 0.90× (0.85 to 0.95)", "not tried"),
+        "softmax": (None, "any gain is within the noise: 1.01× (0.99 to 1.03)"),
         "swap_halves": (None, None),
     }
     assert [one.mode for one in result.races] == ["eager", "torch.compile"]

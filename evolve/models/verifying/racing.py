@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from statistics import median
@@ -15,8 +15,8 @@ from evolve.fitness.judge.statistics import median_interval
 from evolve.models.reports import Mode, Race
 
 _SAMPLE_SECONDS = 0.02
-_LEAST_ROUNDS, _MOST_ROUNDS = 7, 21
-_ENOUGH_SECONDS = 2
+_LEAST_ROUNDS, _MOST_ROUNDS = 7, 31
+_SECONDS, _SECONDS_IF_CLOSE = 2, 30
 _WARM_UPS = 2
 
 
@@ -57,12 +57,20 @@ def race(mode: Mode, plain: Runner, evolved: Runner | None) -> Race:
     passes = math.ceil(_SAMPLE_SECONDS / min(one.warm() for one in runners))
     times: list[list[float]] = [[] for _ in runners]
     began = time.perf_counter()
-    for number in range(_MOST_ROUNDS):
-        if number >= _LEAST_ROUNDS and time.perf_counter() - began > _ENOUGH_SECONDS:
-            break
-        for at in sorted(range(len(runners)), reverse=bool(number % 2)):
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for at in sorted(range(len(runners)), reverse=bool(rounds % 2)):
             times[at].append(1e6 * runners[at].seconds(passes))
+        result = _result(mode, *times)
+        is_close = result.interval and result.interval[0] <= 1 <= result.interval[1]
+        if rounds >= _LEAST_ROUNDS and time.perf_counter() - began > (
+            _SECONDS_IF_CLOSE if is_close else _SECONDS
+        ):
+            break
+    return result
+
+
+def _result(mode: Mode, plain: Sequence[float], evolved: Sequence[float] = ()) -> Race:
     if not evolved:
-        return Race(mode, median(times[0]))
-    ratios = [theirs / ours for theirs, ours in zip(*times, strict=True)]
-    return Race(mode, median(times[0]), median(times[1]), median(ratios), median_interval(ratios, 0.95))
+        return Race(mode, median(plain))
+    ratios = [theirs / ours for theirs, ours in zip(plain, evolved, strict=True)]
+    return Race(mode, median(plain), median(evolved), median(ratios), median_interval(ratios, 0.95))

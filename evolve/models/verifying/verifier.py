@@ -185,10 +185,11 @@ class _Verifier:
 def _require_gain(result: Race, *, is_expected: bool) -> None:
     """A gain that the judge has measured may be too small to stand out of the model's noise."""
     assert result.speedup and result.interval
-    if result.speedup < 1:
-        raise _LeftOut(f"it slows the model: {format_gain(result.speedup, result.interval)}")
-    if not is_expected and result.interval[0] <= 1:
-        raise _LeftOut(f"its gain is within the noise: {format_gain(result.speedup, result.interval)}")
+    (low, high), gain = result.interval, format_gain(result.speedup, result.interval)
+    if high < 1:
+        raise _LeftOut(f"it slows the model: {gain}")
+    if (result.speedup if is_expected else low) <= 1:
+        raise _LeftOut(f"any gain is within the noise: {gain}")
 
 
 def _brief(error: BaseException) -> str:
