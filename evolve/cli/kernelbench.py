@@ -65,6 +65,10 @@ def _scoreboard(board: Scoreboard) -> None:
             shares = (f"{one:.0%}" for one in speeds.fast_p.values())
             rows.append([rule, baseline, f"{totals.correct_rate:.0%}", mean, *shares])
     columns(rows)
+    if failures := max(board.evolve.not_compiled, board.kernelbench.not_compiled):
+        say(f"torch.compile fails on {failures} of them, where eager stands in for it.")
+    if machines := sorted({one.kernelbench.hardware or "" for one in board.problems} - {""}):
+        say(f"Measured on {' and on '.join(machines)}.")
     if board.only_kernelbench:
         say("\nThese pass KernelBench's rule, and fail ours:")
     for score in (one for one in board.problems if one.passes_theirs_only):

@@ -24,6 +24,7 @@ def work(job: Job, scratch: Path) -> object:
     if job.kind == "profile":
         return extraction.profile(workload, job.subject.name, path if job.path else None)
     if job.kind == "extract":
+        verifying.require_checkable(workload)  # before any budget is spent on it
         return extraction.extract(workload, job.subject, path, job.top)
     with torch._dynamo.config.patch(recompile_limit=_COMPILATIONS):
         return verifying.verify(
@@ -41,7 +42,7 @@ def main(scratch: Path) -> None:
         documents.write(scratch / session.RESULT, work(job, scratch))
     except UsageError as error:
         (scratch / session.ERROR).write_text(str(error))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - a model may raise anything
         file = Path(job.subject.location).name if job.subject.member else "problem.py"
         (scratch / session.ERROR).write_text(f"{job.subject.name} fails: {modules.explain(error, file)}")
     except KeyboardInterrupt:

@@ -59,6 +59,7 @@ class _Optimizer:
         self._orders = self._read_orders(terms)
         self._limits: BudgetSettings = next(iter(self._orders.values())).limits
         self._set_aside: dict[str, str] = {}  # for this run, with the reason
+        self._have_run: set[str] = set()
         self._wanting_replies: set[str] = set()
 
     def run(self) -> Optimization:
@@ -103,6 +104,7 @@ class _Optimizer:
             _log.warning(f"Going on without {name}: {self._set_aside[name]}")
             return True
         now = self._standings[name] = Standing(chosen.problem, ending.history)
+        self._have_run.add(name)
         if ending.wants_replies:
             self._wanting_replies.add(name)
         has_spent = (
@@ -130,7 +132,10 @@ class _Optimizer:
         return [one for one in self._standings.values() if not self._why_done(one)]
 
     def _why_done(self, standing: Standing) -> str | None:
-        return standing.why_done(self._limits.stall) or self._set_aside.get(standing.problem.name)
+        name = standing.problem.name
+        return standing.why_done(self._limits.stall, has_run=name in self._have_run) or self._set_aside.get(
+            name
+        )
 
     def _predicted(self) -> float:
         return winners.predicted_speedup(self._manifest, (one.saved_us for one in self._standings.values()))

@@ -59,12 +59,14 @@ class Standing:
         hope = _LASTING_HOPE / (1 + self.history.stall / _SLICE) + _recent_progress(self.history)
         return headroom * min(hope, _FIRST_HOPE) * min(1, self.speedup or 1)
 
-    def why_done(self, stall: int | None) -> str | None:
+    def why_done(self, stall: int | None, *, has_run: bool) -> str | None:
+        """`has_run` in this run. A stall of the tuner alone lasts no longer, for an LLM may join."""
         if not (history := self.history) or _has_told_work(history):
             return None
         if history.evaluations and self.roofline_share >= _NEAR_ROOFLINE:
             return f"it is at {min(1, self.roofline_share):.0%} of the roofline"
-        if history.stall >= (stall or _STALL):
+        fruitless = min(history.stall, len(history.replies)) if history.replies else history.stall * has_run
+        if fruitless >= (stall or _STALL):
             return f"{history.stall} evaluations in a row brought no new best"
         return None
 

@@ -1,6 +1,7 @@
 """Gives each problem a campaign, or finds its solution, and scores it. It resumes from its files."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,9 +43,9 @@ class _Runner:
         self._terms = terms
         self._watch = watch
         self._waiting: list[str] = []
-        self._given = (
-            {path.name: path for path in sorted(terms.solutions.rglob("*.py"))} if terms.solutions else {}
-        )
+        self._given: dict[str, list[Path]] = defaultdict(list)
+        for path in sorted(terms.solutions.rglob("*.py")) if terms.solutions else ():
+            self._given[path.name].append(path)
 
     def run(self, tasks: Sequence[Task]) -> Scoreboard:
         self._check(tasks)
@@ -66,6 +67,9 @@ class _Runner:
             raise UsageError(
                 f"{terms.solutions} has no solution such as {tasks[0].solution_file(terms.sample)}"
             )
+        for task in tasks:
+            if len(found := self._given.get(task.solution_file(terms.sample), [])) > 1:
+                raise UsageError(f"both {found[0]} and {found[1]} solve {task}; name the folder of one run")
 
     def _score(self, task: Task) -> Score:
         order = self._order(task)
@@ -75,7 +79,7 @@ class _Runner:
         fitness = order.choice.settings.fitness
         if self._terms.solutions:
             found = self._given.get(task.solution_file(sample))
-            source = _text_of(found) if found else Ruling("unsolved", "there is no solution for it")
+            source = _text_of(found[0]) if found else Ruling("unsolved", "there is no solution for it")
         elif earlier and earlier.evolve.status == "void" and not Store.exists(order.folder):
             source = earlier.evolve
         else:

@@ -64,6 +64,7 @@ class Totals:
     correct_rate: float
     eager: Speeds
     compiled: Speeds
+    not_compiled: int  # the timed problems where torch.compile fails, and eager stands in for it
 
     @classmethod
     def of(cls, rulings: Sequence[Ruling]) -> Self:
@@ -71,6 +72,7 @@ class Totals:
             sum(one.status == "correct" for one in rulings) / len(rulings),
             Speeds.of([one.speedup() for one in rulings]),
             Speeds.of([one.speedup(over_compiled=True) for one in rulings]),
+            sum(bool(one.speedup()) and not one.compiled_us for one in rulings),
         )
 
 

@@ -3,6 +3,7 @@ import gc
 import inspect
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -190,3 +191,72 @@ def test_a_kernel_that_is_not_kept_for_graphs_stays_out_of_them(tmp_path):
     with torch.no_grad(), Applied(Patch(model, [kernel])):
         assert_close(torch.compile(model, backend="eager", fullgraph=True)(x := torch.randn(SHAPE)), model(x))
     assert kernel.calls == 1
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.config, self.kept, self.wants_last = SimpleNamespace(gain=2.0), None, False
+        self.activation, self.dropout = nn.GELU(), nn.Dropout(0.5, inplace=True)
+
+    def forward(self, x):
+        y = self.dropout(self.activation(x) * self.config.gain)
+        if self.wants_last:
+            self.last = y
+        if self.kept is not None:
+            self.kept.append(y)
+        return y.sin()
+
+
+@pytest.fixture
+def block(tmp_path):
+    manifest = extracted(workload(model := Block(), SHAPE), tmp_path)
+    plain = copy.deepcopy(model)
+    with torch.no_grad(), Applied(Patch(model, kernels(tmp_path, manifest))) as applied:
+        model(torch.randn(SHAPE))
+        assert applied.calls == {"block": 1}
+        yield model, plain, applied
+
+
+def seeded_call(model, x):
+    torch.manual_seed(0)
+    return model(x)
+
+
+@pytest.mark.parametrize(
+    ("change", "backend"),
+    [
+        (lambda one: setattr(one.config, "gain", 3.0), None),
+        (lambda one: setattr(one, "activation", nn.Tanh()), None),
+        (lambda one: one.dropout.train(), None),
+        (lambda one: setattr(one, "activation", nn.Tanh()), "eager"),
+        (lambda one: setattr(one.activation, "approximate", "tanh"), "eager"),
+        (lambda one: one.dropout.train(), "eager"),
+    ],
+)
+def test_a_change_within_a_module_is_followed(block, change, backend):
+    model, plain, applied = block
+    torch.compiler.reset()
+    run = torch.compile(model, backend=backend, fullgraph=True) if backend else model
+    run(x := torch.randn(SHAPE))
+    for one in (model, plain):
+        change(one)
+    assert torch.equal(seeded_call(run, x), seeded_call(plain, x))
+    assert applied.calls == {"block": 2}
+
+
+def test_side_effects_that_are_switched_on_later_happen_once_for_each_call(block):
+    model, _, _ = block
+    model.kept = []
+    y = model(x := torch.randn(SHAPE))
+    assert [torch.equal(one.sin(), y) for one in model.kept] == [True]
+    model.kept, model.wants_last = None, True
+    assert torch.equal(model(x), model.last.sin())
+
+
+def test_transforms_take_the_original_path(patched):
+    model, plain, applied = patched
+    x = torch.randn(2, *SHAPE)
+    assert_close(torch.vmap(model)(x), torch.vmap(plain)(x))
+    assert_close(*(torch.func.jvp(one, (x[0],), (x[1],)) for one in (model, plain)))
+    assert not any(applied.calls.values())

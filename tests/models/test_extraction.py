@@ -187,17 +187,20 @@ def test_masks_indices_and_variances_are_drawn_as_such(tmp_path):
 
 class Counting(nn.Module):
     def forward(self, x):
-        self.last = x.exp()
-        return self.last.sin()
+        self.rank = x.ndim
+        return x.exp().sin()
 
 
 @pytest.mark.parametrize(
     "model",
     [
         Counting(),
+        Calling(lambda x: x[x > 0].new_ones(X).mul(x).exp().sin()),
+        Calling(lambda x: torch.vmap(torch.dot)(x[0], x[1]).exp().sin()),
+        Calling(lambda x: torch.ops.aten.add_(x.exp(), 1).sin()),
         Calling(lambda x: x.exp().sin() if x.sum().item() < 1e9 else x),
         Calling(lambda x: x.mul_(1.001).exp().sin()),
-        Calling(lambda x: (x + torch.randn_like(x)).exp().sin()),
+        Calling(lambda x: (x + 1e-3 * torch.randn_like(x)).exp().sin()),
     ],
 )
 def test_state_branches_writes_and_chance_keep_a_module_from_being_replaced_whole(tmp_path, model):
@@ -206,6 +209,17 @@ def test_state_branches_writes_and_chance_keep_a_module_from_being_replaced_whol
     assert all(
         place.kind == "operator" and "rand" not in place.function for one in found for place in one.places
     )
+
+
+def test_pytorchs_own_transformer_keeps_its_fast_path_and_compiled_parts_are_read_as_written(tmp_path):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    model = Calling(lambda x: x)
+    model.parts = nn.Sequential(layer, torch.compile(Norm(16), backend="eager"))
+    model.function = lambda x: model.parts(x).softmax(-1)
+    work = workload(model, X)
+    assert [one.name for one in extracted(work, tmp_path).problems] == ["rmsnorm"]
+    with torch.no_grad():
+        assert "TransformerEncoderLayer" in {one.name for one in extraction.profile(work, "", None).ops}
 
 
 def test_a_model_with_nothing_to_replace_is_refused(tmp_path):

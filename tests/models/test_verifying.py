@@ -1,5 +1,6 @@
+import itertools
 import runpy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from evolve.models import hub, winners
 from evolve.models.manifest import Subject
 from evolve.models.reports import Race
 from evolve.models.session import Suspicion
-from evolve.models.verifying import racing, verifier, verify
+from evolve.models.verifying import racing, require_checkable, verifier, verify
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
 
@@ -91,12 +92,46 @@ def test_a_model_with_no_wider_form_is_still_held_to_its_rounding(tmp_path, veri
     assert trials["matmul"].left_out is None
 
 
-def test_a_model_that_draws_random_numbers_is_refused(tmp_path, verified):
-    work = workload(nn.Sequential(nn.Softmax(-1), nn.Dropout()), (4, 32))
-    found = stand_ins(tmp_path, work)
-    work.model.train()
-    with pytest.raises(UsageError, match="training mode"):
-        verified(work, found)
+@dataclass
+class Answer:
+    scores: torch.Tensor
+    best: torch.Tensor
+
+
+class Ranker(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pick, self.head = Calling(lambda x: x.argmax(-1)), nn.Tanh()
+
+    def forward(self, x):
+        return Answer(x.exp(), self.pick(x))
+
+
+def test_integers_dataclasses_and_what_a_driver_does_afterwards_are_checked(tmp_path, verified, gains):
+    work = Workload(Ranker(), CPU, driver=lambda model: model.head(model(torch.randn(4, 32)).scores))
+    edits = {
+        "calling": [("argmax", "argmin")],
+        "tanh": [("torch.tanh", "torch.sin")],
+        "exp": [(".exp(", ".expm1(")],
+    }
+    _, trials = verified(work, stand_ins(tmp_path, work, **edits))
+    assert "output['best']: 4 of 4 integers differ" in trials["calling"].left_out
+    assert "output['scores']: " in trials["exp"].left_out
+    assert "the driver's result: " in trials["tanh"].left_out
+
+
+def test_a_driver_that_goes_around_forward_is_not_said_to_be_compiled(tmp_path, verified, gains):
+    work = Workload(Ranker(), CPU, driver=lambda model: model.head(torch.randn(4, 32)))
+    result, _ = verified(work, stand_ins(tmp_path, work), compile=True)
+    assert result.races[1].skipped == "the driver never calls the model's own forward"
+
+
+def test_a_model_that_no_check_could_hold_to_an_answer_is_refused():
+    calls = itertools.count(1)
+    with pytest.raises(UsageError, match="answers the same inputs differently"):
+        require_checkable(workload(Calling(lambda x: x * next(calls)), (4, 32)))
+    with pytest.raises(UsageError, match="returns a tensor"):
+        require_checkable(workload(Calling(lambda x: None), (4, 32)))
 
 
 def test_generate_is_followed_through_prefill_and_decode(tmp_path, verified, gains):

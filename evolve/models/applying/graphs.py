@@ -25,7 +25,7 @@ class GraphSite:
     def __init__(self, module: nn.Module | None, kernels: Sequence[Kernel], find: Finder) -> None:
         self.find = find
         self.layouts = [case.inputs for one in kernels if one.in_graphs for case in one.problem.cases]
-        self._module: Any = module
+        self.module = module
         self._device = kernels[0].machine.device
         self._cases = [
             [(getattr(torch, one.dtype), one.shape, one.strides) for one in case] for case in self.layouts
@@ -42,30 +42,47 @@ class GraphSite:
             outline = take_apart((args, kwargs), tensors)
         except Opaque:
             return original(*args, **kwargs)
-        is_training = self._module is not None and self._module.training
         for number, case in enumerate(self._cases):
             if not (0 < len(tensors) <= len(case) and all(map(_is_laid_out, tensors, case))):
                 continue
-            if found := _route(self._name, outline, number, len(tensors), tensors[0].device, is_training):
-                kernel, shape, weights, result = getattr(self, found)
-                inputs = tensors + [reduce(getattr, name.split("."), self._module) for name in weights]
+            route, settings = getattr(
+                self, _route(self._name, outline, number, len(tensors), tensors[0].device)
+            )
+            # They are as the route has just found them. Reading them makes a later change compile anew.
+            if all([_at(self.module, path) == value for path, value in settings]) and route:  # noqa: C419
+                kernel, shape, weights, result = route
+                inputs = tensors + [_at(self.module, name) for name in weights]
                 if not needs_gradients(inputs):
                     return put_together(result, iter(torch.ops.evolve.run.default(kernel, shape, inputs)))
         return original(*args, **kwargs)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _route(name: str, outline: Any, case: int, arity: int, device: torch.device, _is_training: bool) -> str:
+def _route(name: str, outline: Any, case: int, arity: int, device: torch.device) -> str:
     """It may return nothing nested, so it leaves the route in an attribute of the site, and names that."""
     site = _sites[name]
     route = site.find(outline, site.layouts[case][:arity], device)
-    if isinstance(route, str) or not route.kernel.in_graphs:
-        return ""
-    known = (name for name, one in _kernels.items() if one is route.kernel)
-    kernel = next(known, None) or f"{route.kernel.problem.name} {next(_numbers)}"
-    _kernels[kernel] = route.kernel
-    setattr(site, attribute := f"route_{next(_numbers)}", (kernel, route.case, route.weights, route.result))
+    found = None
+    if isinstance(route, Route) and route.kernel.in_graphs:
+        known = (name for name, one in _kernels.items() if one is route.kernel)
+        kernel = next(known, None) or f"{route.kernel.problem.name} {next(_numbers)}"
+        _kernels[kernel] = route.kernel
+        found = kernel, route.case, route.weights, route.result
+    setattr(site, attribute := f"route_{next(_numbers)}", (found, _settings(site.module)))
     return attribute
+
+
+def _settings(module: nn.Module | None) -> tuple[tuple[str, Any], ...]:
+    return tuple(
+        (f"{path}.{name}".lstrip("."), value)
+        for path, part in (() if module is None else module.named_modules())
+        for name, value in vars(part).items()
+        if type(value) in (bool, int, float, str) and not name.startswith("_")
+    )
+
+
+def _at(module: Any, path: str) -> Any:
+    return reduce(getattr, path.split("."), module)
 
 
 def _is_laid_out(tensor: torch.Tensor, layout: tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]) -> bool:

@@ -12,10 +12,11 @@ from evolve.fitness import weights
 from evolve.fitness.strides import WIDEST_LOAD
 from evolve.models.applying.graphs import GraphSite
 from evolve.models.applying.kernel import Kernel, Route, needs_gradients
-from evolve.models.applying.probe import prober
 from evolve.models.manifest import Layout
 from evolve.models.tracing.arguments import Opaque, layout_of, put_together, take_apart
-from evolve.models.tracing.state import attributes_of, has_inner_hooks, identities
+from evolve.models.tracing.probe import prober
+from evolve.models.tracing.state import Snapshot, has_inner_hooks
+from evolve.models.tracing.tracer import is_transformed
 
 _MOST_ROUTES = 1024  # a growing cache brings a new shape with every token
 _UNJUDGED = "the kernel was not judged at these shapes, strides or dtypes"
@@ -37,7 +38,9 @@ class Site:
         self._fallbacks = fallbacks
         self._device = kernels[0].machine.device
         self._graph = GraphSite(module, kernels, self._find_afresh)
-        self._forget()
+        self._routes: dict[Any, Route | str] = {}
+        self._snapshot = Snapshot(module)
+        self._refresh()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if prober.is_active:
@@ -59,12 +62,14 @@ class Site:
         """Or why there is none."""
         if torch.is_autocast_enabled(self._device):
             return "autocast is on"
+        if is_transformed():
+            return "the call is under vmap or another transform"
         try:
             outline = take_apart((args, kwargs), tensors)
         except Opaque:
             return "an argument is no plain tensor or constant"
-        if identities(attributes_of(self._modules)) != self._identities or len(self._routes) > _MOST_ROUTES:
-            self._forget()
+        if self._snapshot.has_changed() or len(self._routes) > _MOST_ROUTES:
+            self._refresh()
         key = outline, key_of(tensors), key_of(self._weights.values())
         if (route := self._routes.get(key)) is None:
             devices = {one.device for one in tensors or self._weights.values()}
@@ -73,16 +78,15 @@ class Site:
             self._routes[key] = route
         return route
 
-    def _forget(self) -> None:
-        """The module may now compute something else, or with other tensors."""
-        self._modules = list(self._module.modules()) if self._module else []
-        self._weights = weights.named(self._module) if self._module else {}
-        self._attributes = attributes_of(self._modules)
-        self._identities = identities(self._attributes)
-        self._routes: dict[Any, Route | str] = {}
+    def _refresh(self) -> None:
+        """The module may now have other tensors, or compute something else."""
+        if len(self._routes) > _MOST_ROUTES or not self._snapshot.has_same_settings():
+            self._routes = {}
+        self._weights = {} if self._module is None else weights.named(self._module)
+        self._snapshot = Snapshot(self._module)
 
     def _find_afresh(self, outline: Any, layouts: Sequence[Layout], device: torch.device) -> Route | str:
-        self._forget()
+        self._refresh()
         return self._find(outline, layouts, device)
 
     def _find(self, outline: Any, layouts: Sequence[Layout], device: torch.device) -> Route | str:
@@ -94,7 +98,7 @@ class Site:
         ]
         if not options or device.type != self._device:
             return _UNJUDGED
-        if self._module and has_inner_hooks(self._module):
+        if self._module is not None and has_inner_hooks(self._module):
             return "a part of the module has hooks"
         found = prober.probe(self._original, self._module, self._weights, outline, layouts, device)
         options = [one for one in options if found and one[0].problem.program == found.program]

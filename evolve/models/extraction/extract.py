@@ -22,7 +22,7 @@ def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Man
             f"no kernel can be put into {subject.name}: each of its calls works in place, draws random "
             "numbers, or runs under autocast or outside the model's modules"
         )
-    calls = Counter(span.place for span in measured.root.walk())
+    calls = Counter((one.place, one.call.program.digest) for one in measured.root.walk() if one.call)
     problems = tuple(_write(ProblemFile(group), subject.name, folder, calls) for group in groups)
     device = workload.device
     manifest = Manifest(
@@ -37,7 +37,7 @@ def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Man
     return manifest
 
 
-def _write(problem: ProblemFile, model: str, folder: Path, calls: Counter[Place]) -> Bottleneck:
+def _write(problem: ProblemFile, model: str, folder: Path, calls: Counter[tuple[Place, str]]) -> Bottleneck:
     group, source, fitted = problem.group, problem.source(model), seeds.fitted(problem)
     operator = group.lead.match.operator if group.lead.match else None
     name = _free_name(operator or group.spans[0].title, folder)
@@ -53,7 +53,7 @@ def _write(problem: ProblemFile, model: str, folder: Path, calls: Counter[Place]
         places=places,
         time_us=group.time_us,
         floor_us=group.floor_us,
-        calls=sum(calls[place] for place in places),
+        calls=sum(calls[place, group.lead.program.digest] for place in places),
         seeds=tuple(fitted),
     )
 

@@ -9,6 +9,7 @@ from itertools import permutations
 import torch
 from torch.nn import functional
 
+from evolve.models.distances import distance
 from evolve.models.manifest import Layout
 from evolve.models.tracing.program import Program
 
@@ -137,12 +138,6 @@ def recognise(
         except (RuntimeError, ValueError, IndexError, ZeroDivisionError):  # the shapes do not suit
             continue
     return None
-
-
-def distance(a: Tensor, b: Tensor) -> float:
-    """Relative to the size of `b`."""
-    a, b = (one.float().nan_to_num(0, 0, 0) for one in (a, b))
-    return float((a - b).norm(dtype=torch.float64) / b.norm(dtype=torch.float64))
 
 
 def _guesses(program: Program, has_labels: bool) -> Iterator[Match]:

@@ -4,11 +4,14 @@ import time
 from dataclasses import dataclass
 from itertools import accumulate
 
+import torch
+
 from evolve.errors import UsageError
 from evolve.fitness.arena import synchronize
 from evolve.models.extraction.calls import Span
+from evolve.models.extraction.catalogue import Catalogue
 from evolve.models.extraction.clock import ELSEWHERE, Clock, GpuClock
-from evolve.models.extraction.recorder import Known, Recorder
+from evolve.models.extraction.recorder import Recorder
 from evolve.models.workloads import Workload
 
 _MOST_PASSES = 3
@@ -27,6 +30,11 @@ class Pass:
 
 
 def measure(workload: Workload) -> Pass:
+    with torch.compiler.set_stance("force_eager"):  # for any part that is compiled already
+        return _measure(workload)
+
+
+def _measure(workload: Workload) -> Pass:
     run = workload.prepared(0)
     run()
     synchronize(workload.device)
@@ -34,11 +42,11 @@ def measure(workload: Workload) -> Pass:
     run()
     synchronize(workload.device)
     wall_us = 1e6 * (time.perf_counter() - began)
-    known: Known = {}
+    catalogue = Catalogue(workload.model)
     passes: list[Pass] = []
     while not passes or (len(passes) < _MOST_PASSES and time.perf_counter() - began < _ENOUGH_SECONDS):
         clock = GpuClock() if workload.device.type == "cuda" else Clock()
-        recorder = Recorder(workload.model, clock, known)
+        recorder = Recorder(workload.model, clock, catalogue)
         recorder.record(run)
         _give_times(recorder.root, clock)
         passes.append(Pass(recorder.root, clock.times_us[ELSEWHERE], wall_us))

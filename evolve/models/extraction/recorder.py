@@ -1,58 +1,53 @@
 """Follows one pass of a model, as a tree of spans."""
 
-import inspect
-import keyword
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
-from itertools import count
 from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import get_testing_overrides
 
-from evolve.fitness import trees, weights
-from evolve.models.extraction.calls import Call, Span, floor_of
+from evolve.models.extraction.calls import Span
+from evolve.models.extraction.catalogue import Catalogue, Seen
 from evolve.models.extraction.clock import OURS, Clock
-from evolve.models.extraction.samples import Sample
-from evolve.models.manifest import Layout, Place
-from evolve.models.tracing import names, program
-from evolve.models.tracing.arguments import Opaque, layout_of, take_apart
+from evolve.models.manifest import Place
+from evolve.models.tracing import names
 from evolve.models.tracing.helpers import Diversion, helpers_of
-from evolve.models.tracing.state import attributes_of, forward_set, has_inner_hooks, identities
-from evolve.models.tracing.tracer import Tracer
+from evolve.models.tracing.state import (
+    Snapshot,
+    assignments_told,
+    forward_set,
+    has_fast_path,
+    has_inner_hooks,
+)
+from evolve.models.tracing.tracer import Step, Tracer, is_transformed
 
-Known = dict[tuple[str, tuple[Layout, ...]], Call | None]
 _MOST_STEPS = 48  # that one kernel is asked to replace
-_TAKEN_NAMES = re.compile(r"t\d+|torch|F|nn|self|shape")
 
 
 class Recorder(Tracer):
-    """`known` holds the calls that earlier passes have checked."""
-
-    def __init__(self, model: nn.Module, clock: Clock, known: Known) -> None:
+    def __init__(self, model: nn.Module, clock: Clock, catalogue: Catalogue) -> None:
         super().__init__()
         self.root = Span(Place("", "forward"), "", 0)
-        self._model = model
+        self._modules = dict(model.named_modules())
         self._clock = clock
-        self._known = known
+        self._catalogue = catalogue
         self._open = [self.root]
-        self._inside = 0  # modules
-        self._weight_names = {id(one): name for name, one in weights.named(model).items()}
+        # `apply` reaches an operator through a function mode, which would close the fast path below it.
+        self._closed = {path for path, one in self._modules.items() if any(map(has_fast_path, one.modules()))}
 
     def record(self, run: Callable[[], object]) -> None:
         with ExitStack() as stack:
             diversions = set()
-            for path, module in self._model.named_modules():
-                stack.enter_context(forward_set(module, self._watched(path, module)))
-                diversions |= {
-                    Diversion.at(namespace, name) for name, namespace in helpers_of(module).items()
-                }
+            for path, module in self._modules.items():
+                watch = self._call_sealed if has_fast_path(module) else self._call_module
+                watched = wraps(module.forward)(partial(watch, path, module.forward))
+                stack.enter_context(forward_set(module, watched))
+                diversions |= {Diversion.at(space, name) for name, space in helpers_of(module).items()}
             for diversion in diversions:
                 stack.enter_context(diversion.to(partial(self._call_helper, diversion)))
-            with self._clock.running(), self:
+            with self._clock.running(), assignments_told(self._note_assignment), self:
                 run()
         self.root.end = len(self.steps)
 
@@ -61,143 +56,75 @@ class Recorder(Tracer):
         with self._clock.step(start):
             result = function(*args, **kwargs)
         if self.note(function, args, kwargs, result):
-            name = names.name_of(function)
+            name, path = names.name_of(function), self._open[-1].place.module
             title = names.short(name or getattr(function, "__name__", "other"))
-            span = self._begin(Place(self._open[-1].place.module, "operator", name or ""), title, start)
-            with self._bookkeeping():
-                # With no module around it, there is nowhere to put a kernel.
-                self._end(span, function if self._inside else None, args, kwargs, result)
+            span = self._begin(Place(path, "operator", name or ""), title, start)
+            is_reachable = len(self._open) > 1 and path not in self._closed
+            self._end(span, Seen(function, args, kwargs, result), is_replaceable=is_reachable)
         return result
 
-    def _watched(self, path: str, module: nn.Module) -> Callable[..., Any]:
-        forward = module.forward
+    def _call_module(self, path: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self.is_paused:
+            return forward(*args, **kwargs)
+        module = self._modules[path]
+        span, before = self._begin(Place(path, "forward"), type(module).__name__), Snapshot(module)
+        with self._within(span):
+            result = forward(*args, **kwargs)
+        is_pure = not (before.has_changed() or has_inner_hooks(module))
+        self._end(span, Seen(forward, args, kwargs, result), module, is_replaceable=is_pure)
+        return result
 
-        @wraps(forward)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            span = self._begin(Place(path, "forward"), type(module).__name__, len(self.steps))
-            before = attributes_of(module.modules())
-            with self._within(span):
-                result = forward(*args, **kwargs)
-            with self._bookkeeping():
-                has_no_state = identities(before) == identities(attributes_of(module.modules()))
-                is_pure = has_no_state and not has_inner_hooks(module)
-                self._end(span, forward if is_pure else None, args, kwargs, result, module)
-            return result
+    def _call_sealed(self, path: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """As one step, so that it takes the path that it takes without us."""
+        if self.is_paused:
+            return forward(*args, **kwargs)
+        span = self._begin(Place(path, "operator"), type(self._modules[path]).__name__)
+        with self.paused(), torch._C.DisableTorchFunction(), self._clock.step(span.start):
+            result = forward(*args, **kwargs)
+        self.steps.append(Step(None))
+        self._end(span, Seen(forward, args, kwargs, result), is_replaceable=False)
+        return result
 
-        return watched
-
-    def _call_helper(self, diversion: Diversion, *args: Any, **kwargs: Any) -> Any:
-        if not self._inside or diversion.name not in self._helpers_here():
+    def _call_helper(self, diversion: Diversion, /, *args: Any, **kwargs: Any) -> Any:
+        path = self._open[-1].place.module
+        if self.is_paused or len(self._open) == 1 or diversion.name not in helpers_of(self._modules[path]):
             return diversion.original(*args, **kwargs)
-        place = Place(self._open[-1].place.module, "helper", diversion.name)
-        span = self._begin(place, diversion.name, len(self.steps))
+        span = self._begin(Place(path, "helper", diversion.name), diversion.name)
         with self._within(span):
             result = diversion.original(*args, **kwargs)
-        with self._bookkeeping():
-            self._end(span, diversion.original, args, kwargs, result)
+        self._end(span, Seen(diversion.original, args, kwargs, result), is_replaceable=True)
         return result
 
-    def _helpers_here(self) -> Mapping[str, object]:
-        return helpers_of(self._model.get_submodule(self._open[-1].place.module))
+    def _note_assignment(self) -> None:
+        if not self.is_paused:
+            self.steps.append(Step(None))
 
-    def _begin(self, place: Place, title: str, start: int) -> Span:
-        self._open[-1].children.append(span := Span(place, title, start))
+    def _begin(self, place: Place, title: str, start: int | None = None) -> Span:
+        self._open[-1].children.append(
+            span := Span(place, title, len(self.steps) if start is None else start)
+        )
         return span
 
     @contextmanager
     def _within(self, span: Span) -> Iterator[None]:
         self._open.append(span)
-        self._inside += 1
         try:
             yield
         finally:
-            self._inside -= 1
             self._open.pop()
 
-    @contextmanager
-    def _bookkeeping(self) -> Iterator[None]:
-        with self.paused(), self._clock.step(OURS):
-            yield
-
-    def _end(
-        self,
-        span: Span,
-        function: Callable[..., Any] | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        result: Any,
-        module: nn.Module | None = None,
-    ) -> None:
+    def _end(self, span: Span, seen: Seen, module: nn.Module | None = None, *, is_replaceable: bool) -> None:
         span.end = len(self.steps)
-        if function and 0 < span.end - span.start <= _MOST_STEPS:
-            try:
-                span.call = self._call_of(span, function, args, kwargs, result, module)
-            except Opaque:
-                span.call = None
-        given = [one for one in trees.tensors([args, kwargs], "").values() if one.layout is torch.strided]
-        if span.call:
-            span.floor = span.call.floor_us, span.call.bound
-            span.shapes = ", ".join(str(one.layout) for one in span.call.inputs)
-        elif given and span.place.kind == "operator":
-            made = (one for one in trees.tensors(result, "").values() if one.layout is torch.strided)
-            span.floor = floor_of([*given, *made], {})
-            span.shapes = ", ".join(map(trees.describe, given))
-
-    def _call_of(
-        self,
-        span: Span,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        result: Any,
-        module: nn.Module | None,
-    ) -> Call | None:
-        arguments: list[torch.Tensor] = []
-        results: list[torch.Tensor] = []
-        take_apart((args, kwargs), arguments)
-        take_apart(result, results)
-        held = weights.named(module) if module else {}
-        written, used = program.write(self, span.start, arguments, held, results)
-        inputs = [*arguments, *(held[name] for name in used)]
-        if len({one.device for one in inputs + results}) > 1 or torch.is_autocast_enabled(
-            inputs[0].device.type
-        ):
-            return None
-        key = written.digest, tuple(map(layout_of, inputs))
-        if key not in self._known:
-            spelt = _parameter_names(function, args, kwargs) + used
-            self._known[key] = Call.checked(written, inputs, self._samples(written, inputs, spelt), results)
-        return self._known[key]
-
-    def _samples(
-        self, written: program.Program, inputs: Sequence[torch.Tensor], spelt: list[str]
-    ) -> list[Sample]:
-        has_labels = bool(re.search(r"\b(cross_entropy|nll_loss)\(", "".join(written.lines)))
-        samples: list[Sample] = []
-        for tensor, name in zip(inputs, spelt, strict=True):
-            weight = self._weight_names.get(id(tensor))
-            name = _identifier(name or (weight or "x").rpartition(".")[2], [one.name for one in samples])
-            samples.append(Sample.of(name, tensor, is_weight=weight is not None, has_labels=has_labels))
-        return samples
-
-
-def _parameter_names(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> list[str]:
-    """One for each tensor among the arguments; empty where neither the function nor PyTorch's stub says."""
-    function = function.forward if isinstance(function, nn.Module) else function
-    try:
-        parameters = inspect.signature(get_testing_overrides().get(function, function)).parameters.values()
-    except (TypeError, ValueError):
-        positional = []
-    else:
-        positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
-    named = [*zip([*positional, *[""] * len(args)], args, strict=False), *kwargs.items()]
-    return [name for name, value in named for _ in trees.tensors(value, "")]
-
-
-def _identifier(text: str, taken: Sequence[str]) -> str:
-    stem = re.sub(r"\W+", "_", "x" if text in ("input", "self") else text)
-    if not stem.isidentifier() or keyword.iskeyword(stem) or _TAKEN_NAMES.fullmatch(stem):
-        stem = f"x_{stem}"
-    return next(one for one in (f"{stem}{n if n > 1 else ''}" for n in count(1)) if one not in taken)
+        if is_transformed():
+            return
+        with self.paused(), self._clock.step(OURS):
+            if is_replaceable and 0 < span.end - span.start <= _MOST_STEPS:
+                span.call = self._catalogue.call_of(self, span.start, seen, module)
+            if span.call:
+                span.shapes, span.floor = (
+                    ", ".join(str(one.layout) for one in span.call.inputs),
+                    span.call.floor,
+                )
+            elif span.place.kind == "operator":
+                writes = bool(self.steps[-1].written)
+                span.shapes, span.floor = self._catalogue.cost_of(span.title, seen, writes=writes)

@@ -49,7 +49,7 @@ def write(
 ) -> tuple[Program, list[str]]:
     """Of the steps from `start` on, with the names of the weights that it takes after the arguments.
 
-    Raises Opaque unless the results are new tensors that follow from those inputs alone.
+    Raises Opaque unless the results are new, separate tensors that follow from those inputs alone.
     """
     steps = tracer.steps[start:]
     read = (trees.leaves([step.arguments, step.keywords], "").values() for step in steps)
@@ -60,7 +60,7 @@ def write(
     inputs = [*arguments, *(weights[name] for name in used)]
     made = list(map(tracer.value_of, results))
     changed = {one.memory for one in made} | {memory for step in steps for memory in step.written}
-    if not (inputs and made) or len(set(given)) < len(given):
+    if not (inputs and made) or len(set(given)) < len(given) or len({one.memory for one in made}) < len(made):
         raise Opaque
     if any(tracer.value_of(one).memory in changed or not one.numel() for one in inputs):
         raise Opaque

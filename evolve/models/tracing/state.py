@@ -1,46 +1,100 @@
-"""What a module holds beside its tensors' values, which its program may depend on."""
+"""What a module holds beside its tensors' values, which its program may depend on or change."""
 
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+
+_GLOBAL_HOOKS = (_global_forward_hooks, _global_forward_pre_hooks)
+_WATCHED = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
+_UNWATCHED = vars(nn.Module()).keys() - _WATCHED
+_LONGEST = 256  # of a container whose items are watched; a vocabulary is no setting
 
 
-def attributes_of(modules: Iterable[nn.Module]) -> list[Any]:
-    found: list[Any] = []
-    for module in modules:
-        own = module.__dict__
-        found += own.values()
-        for table in ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"):
-            found += own[table].values()
-    return found
+class Snapshot:
+    """Of a module and its parts: their attributes, and what their containers and plain objects hold."""
+
+    def __init__(self, module: nn.Module | None) -> None:
+        self._tables: list[Any] = []
+        for part in () if module is None else module.modules():
+            held = (_table(value) for name, value in vars(part).items() if name not in _UNWATCHED)
+            self._tables += [vars(part), *(one for one in held if one is not None)]
+        self._tables += [] if module is None else _GLOBAL_HOOKS
+        self._views = [one.values() if isinstance(one, dict) else one for one in self._tables]
+        self._copies = [one.copy() for one in self._tables]  # these also keep the ids below from being reused
+        self._items = self._current()
+        self._ids = list(map(id, self._items))
+
+    def has_changed(self) -> bool:
+        return list(map(id, self._current())) != self._ids
+
+    def has_same_settings(self) -> bool:
+        """Whether only tensors have been replaced, if anything."""
+        now = self._current()
+        return len(now) == len(self._items) and all(
+            a is b or (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor))
+            for a, b in zip(now, self._items, strict=True)
+        )
+
+    def restore(self) -> None:
+        for table, copy in zip(self._tables, self._copies, strict=True):
+            if isinstance(table, list):
+                table[:] = copy
+            elif isinstance(table, set):
+                table &= copy
+                table |= copy
+            else:
+                for added in table.keys() - copy.keys():
+                    del table[added]
+                table.update(copy)
+
+    def _current(self) -> list[Any]:
+        items: list[Any] = []
+        for view in self._views:
+            items += view
+        return items
 
 
-def identities(attributes: list[Any]) -> list[int]:
-    """They tell of any assignment, as long as the attributes are kept alive."""
-    return list(map(id, attributes))
+def _table(value: Any) -> Any:
+    if isinstance(value, dict | list | set):
+        return value if len(value) <= _LONGEST else None
+    if isinstance(value, torch.Tensor | ModuleType) or callable(value):
+        return None
+    return vars(value) if hasattr(value, "__dict__") else None
 
 
 def has_inner_hooks(module: nn.Module) -> bool:
     """A kernel that replaces the module would skip them."""
-    return any(one._forward_hooks or one._forward_pre_hooks for one in module.modules() if one is not module)
+    parts = (one for one in module.modules() if one is not module)
+    return any(one._forward_hooks or one._forward_pre_hooks or any(_GLOBAL_HOOKS) for one in parts)
+
+
+def has_fast_path(module: nn.Module) -> bool:
+    """PyTorch's own transformer layers leave it under any function mode, and then answer otherwise."""
+    kinds = nn.MultiheadAttention | nn.TransformerEncoderLayer | nn.TransformerEncoder
+    return isinstance(module, kinds) and any(getattr(one, "batch_first", False) for one in module.modules())
 
 
 @contextmanager
-def restored(module: nn.Module) -> Iterator[None]:
-    """Undoes the assignments that are made to it and its parts meanwhile."""
-    tables: list[dict[str, Any]] = [
-        table for one in module.modules() for table in (one.__dict__, one._parameters, one._buffers)
-    ]
-    copies = list(map(dict, tables))
+def assignments_told(tell: Callable[[], None]) -> Iterator[None]:
+    """Before each that this thread makes to any module. One that repeats a value shows in no snapshot."""
+    assign, thread = nn.Module.__setattr__, threading.get_ident()
+
+    def told(module: nn.Module, name: str, value: Any) -> None:
+        if threading.get_ident() == thread:
+            tell()
+        assign(module, name, value)
+
+    nn.Module.__setattr__ = told  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:
-        for table, copy in zip(tables, copies, strict=True):
-            for added in table.keys() - copy.keys():
-                del table[added]
-            table.update(copy)
+        nn.Module.__setattr__ = assign  # type: ignore[method-assign]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -41,15 +42,15 @@ class Tracer(TorchFunctionMode):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._values = WeakIdKeyDictionary()
-        self._is_paused = False
+        self.is_paused = False
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        before, self._is_paused = self._is_paused, True
+        before, self.is_paused = self.is_paused, True
         try:
             yield
         finally:
-            self._is_paused = before
+            self.is_paused = before
 
     def value_of(self, tensor: torch.Tensor) -> Value:
         if (value := self._values.get(tensor)) is None:
@@ -58,7 +59,7 @@ class Tracer(TorchFunctionMode):
         return value  # type: ignore[no-any-return]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._is_paused:
+        if self.is_paused:
             return func(*args, **(kwargs or {}))
         return self.call(func, args, kwargs or {})
 
@@ -69,13 +70,16 @@ class Tracer(TorchFunctionMode):
 
     def note(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
         """Returns whether the call was a step."""
+        if is_transformed():
+            self.steps.append(Step(None))
+            return True
         name = names.name_of(function)
         written = written_by(name, args, kwargs)
         if not written and not trees.tensors(result, ""):
             if _LAYOUT_QUERIES.fullmatch(name or "") or not trees.tensors([args, kwargs], ""):
                 return False
             name = None  # the values leave PyTorch, as in `item`
-        elif not written and args and result is args[0] and name != "Tensor.contiguous":
+        elif not written and args and result is args[0] and name not in (None, "Tensor.contiguous"):
             return False  # such as dropout that is off
         arguments, keywords, result = self._as_values([args, kwargs, result])
         memories = tuple(self.value_of(one).memory for one in written)
@@ -86,10 +90,17 @@ class Tracer(TorchFunctionMode):
         return trees.map_tensors(self.value_of, tree)
 
 
+def is_transformed() -> bool:
+    """Under `vmap`, `grad` or forward-mode differentiation, a tensor is more than its memory."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def written_by(name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     name = name or ""
     targets = [kwargs.get("out")]
-    if _IN_PLACE.fullmatch(name) or (kwargs.get("inplace") and "dropout" not in name):
+    if _IN_PLACE.fullmatch(name) or (
+        kwargs.get("inplace") and kwargs.get("training", True) and kwargs.get("p", 1)
+    ):
         targets += args[:1]
     if name == "F.batch_norm" and kwargs.get("training"):
         targets += args[1:3]

@@ -5,7 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import torch
@@ -14,14 +14,17 @@ from torch import nn
 from evolve.errors import UsageError
 from evolve.fitness import trees, weights
 from evolve.fitness.judge import families
-from evolve.fitness.judge.tolerance import Close, fault_in
-from evolve.models.extraction.operators import distance
+from evolve.fitness.judge.tolerance import Close, Finding
+from evolve.fitness.problem import seeded
+from evolve.models.distances import distance
 from evolve.models.reports import Drift
 from evolve.models.workloads import Workload
 from evolve.records import Precision
 
-Outputs = list[dict[str, torch.Tensor]]  # of each call of the model
+Outputs = dict[str, torch.Tensor]
 _DRAWS = 2
+_BEYOND_ROUNDING = 0.2  # of the outputs' size
+_FLIPS_OVER_EAGER, _FLIPPED_SHARE = 4, 0.02
 
 
 class Wrong(Exception):
@@ -29,10 +32,23 @@ class Wrong(Exception):
 
 
 @dataclass(frozen=True)
+class _Mostly:
+    """The right answer for integers, such as tokens. Near a tie, rounding may flip a few."""
+
+    eager: torch.Tensor
+    allowed: float
+
+    def compare(self, output: torch.Tensor) -> Finding:
+        if (flips := int((output != self.eager).sum())) > self.allowed:
+            return Finding(f"{flips:,} of {output.numel():,} integers differ")
+        return Finding(None)
+
+
+@dataclass(frozen=True)
 class _Draw:
     seed: int
-    eager: Outputs
-    expected: dict[str, Close]
+    calls: list[Outputs]  # eager's
+    expected: dict[str, Close | _Mostly]
 
 
 class Checker:
@@ -48,35 +64,41 @@ class Checker:
         from_eager = used = 0.0
         for draw in self._draws:
             with setting():
-                ours = _joined(_observe(self._workload, draw.seed, draw.eager))
-            for path, eager in _joined(draw.eager).items():
+                ours = _joined(_observe(self._workload, draw.seed, draw.calls))
+            for path, eager in _joined(draw.calls).items():
                 if path not in ours or ours[path].shape != eager.shape:
                     raise Wrong(f"{path} is missing, or has another shape")
-                if fault := fault_in(ours[path], draw.expected[path]):
-                    raise Wrong(f"{path}: {fault}")
-                from_eager = max(from_eager, distance(ours[path], eager) if eager.any() else 0)
-                used = max(used, draw.expected[path].compare(ours[path]).tolerance_used)
+                if (finding := draw.expected[path].compare(ours[path])).fault:
+                    raise Wrong(f"{path}: {finding.fault}")
+                if eager.is_floating_point() and eager.any():
+                    from_eager = max(from_eager, distance(ours[path], eager))
+                used = max(used, finding.tolerance_used)
         return Drift(from_eager, used)
 
     def _draw(self, seed: int) -> _Draw:
-        calls = _observe(self._workload, seed, None)
-        if not (eager := _joined(calls)):
-            raise UsageError("the model returns no floats, so no test could tell how far its outputs drift")
-        truth, nudged = self._widened(seed, calls), {}
-        if _shapes(truth) != _shapes(eager):  # its sensitivity must stand in for its error
+        calls = require_checkable(self._workload, seed)
+        eager, truth, nudged = _joined(calls), self._widened(seed, calls), {}
+        if not resemble(truth, eager):  # its sensitivity must stand in for its error
             with _nudged(self._workload.model):
                 truth, nudged = eager, _joined(_observe(self._workload, seed, calls))
-        expected = {
-            path: Close.around(truth[path], one).limited_by(one, nudged.get(path), self._precision)
-            for path, one in eager.items()
-        }
-        draw = _Draw(seed, calls, expected)
-        for path, again in _joined(_observe(self._workload, seed, calls)).items():
-            if path not in expected or fault_in(again, expected[path]) or distance(again, eager[path]) > 0.02:
-                raise UsageError("the model answers the same inputs differently; is it in training mode?")
-        return draw
+            nudged = {
+                path: one for path, one in nudged.items() if path in eager and one.shape == eager[path].shape
+            }
+        return _Draw(
+            seed,
+            calls,
+            {path: self._expect(one, truth[path], nudged.get(path)) for path, one in eager.items()},
+        )
 
-    def _widened(self, seed: int, forced: Outputs) -> dict[str, torch.Tensor]:
+    def _expect(
+        self, eager: torch.Tensor, truth: torch.Tensor, nudged: torch.Tensor | None
+    ) -> Close | _Mostly:
+        if eager.is_floating_point():
+            return Close.around(truth, eager).limited_by(eager, nudged, self._precision)
+        flips = int((eager != (truth if nudged is None else nudged)).sum())
+        return _Mostly(eager, _FLIPS_OVER_EAGER * flips + _FLIPPED_SHARE * eager.numel())
+
+    def _widened(self, seed: int, forced: list[Outputs]) -> Outputs:
         """Empty if the model has no wider form here."""
         model, device = self._workload.model, self._workload.device
         is_half = any(one.is_floating_point() and one.itemsize < 4 for one in weights.named(model).values())
@@ -98,39 +120,67 @@ class Checker:
         return found if any(one.dtype == wide for one in found.values()) else {}
 
 
-def _observe(workload: Workload, seed: int, forced: Outputs | None) -> Outputs:
-    calls: Outputs = []
+def require_checkable(workload: Workload, seed: int = 0) -> list[Outputs]:
+    """Returns the outputs of each call of the model, and then the driver's."""
+    calls = _observe(workload, seed, [])
+    if not any(calls):
+        raise UsageError(
+            "neither the model nor its driver returns a tensor, so nothing could check a kernel in it"
+        )
+    if not resemble(_joined(_observe(workload, seed, calls)), _joined(calls)):
+        raise UsageError(
+            "the model answers the same inputs differently, so nothing could check a kernel in it"
+        )
+    return calls
+
+
+def tensors_in(tree: Any, name: str) -> Outputs:
+    found = {}
+    for path, leaf in trees.leaves(tree, name).items():
+        if isinstance(leaf, torch.Tensor):
+            found[path] = torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf
+        elif is_dataclass(leaf) and not isinstance(leaf, type):
+            found |= tensors_in({field: getattr(leaf, field) for field in leaf.__dataclass_fields__}, path)
+    return found
+
+
+def _observe(workload: Workload, seed: int, forced: list[Outputs]) -> list[Outputs]:
+    run = workload.prepared(seed)
+    if not workload.driver:
+        with seeded(seed, workload.device):
+            return [tensors_in(run(), "output")]
+    calls: list[Outputs] = []
 
     def note(_module: nn.Module, _args: Any, result: Any) -> None:
-        floats = _floats(result)
-        calls.append({path: one.clone() for path, one in floats.items()})
-        if workload.driver and forced and len(calls) <= len(forced):
-            for path, theirs in forced[len(calls) - 1].items():
-                if path in floats and floats[path].shape == theirs.shape and 0 not in floats[path].stride():
-                    floats[path].copy_(theirs)
+        ours = tensors_in(result, "output")
+        calls.append({path: one.clone() for path, one in ours.items()})
+        for path, theirs in (forced[len(calls) - 1] if len(calls) < len(forced) else {}).items():
+            if path in ours and ours[path].shape == theirs.shape and 0 not in ours[path].stride():
+                ours[path].copy_(theirs)
 
     with workload.model.register_forward_hook(note):
-        result = workload.prepared(seed)()
-    return calls or [_floats(result)]
+        result = run()
+    return [*calls, tensors_in(result, "the driver's result")]
 
 
-def _floats(tree: Any) -> dict[str, torch.Tensor]:
-    return {path: one for path, one in trees.tensors(tree, "output").items() if one.is_floating_point()}
-
-
-def _joined(calls: Outputs) -> dict[str, torch.Tensor]:
+def _joined(calls: list[Outputs]) -> Outputs:
     parts = defaultdict(list)
     for call in calls:
         for path, one in call.items():
             parts[path].append(one)
     return {
-        path: all[0] if len(all) == 1 else torch.cat([one.flatten() for one in all])
-        for path, all in parts.items()
+        path: each[0] if len(each) == 1 else torch.cat([one.flatten() for one in each])
+        for path, each in parts.items()
     }
 
 
-def _shapes(outputs: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
-    return {path: one.shape for path, one in outputs.items()}
+def resemble(a: Outputs, b: Outputs) -> bool:
+    """Whether they are the same function's, however coarsely rounded."""
+    return a.keys() == b.keys() and all(
+        a[path].shape == one.shape
+        and not (one.is_floating_point() and distance(a[path], one) > _BEYOND_ROUNDING)
+        for path, one in b.items()
+    )
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import torch
 from evolve.fitness.arena import synchronize
 from evolve.fitness.judge.statistics import median_interval
 from evolve.models.reports import Mode, Race
+from evolve.models.verifying.outputs import resemble, tensors_in
 
 _SAMPLE_SECONDS = 0.02
 _LEAST_ROUNDS, _MOST_ROUNDS = 7, 31
@@ -40,15 +41,18 @@ class Runner:
         return min(self.seconds(1) for _ in range(_WARM_UPS))
 
     def captured(self) -> Self:
-        """As a CUDA graph."""
+        """As a CUDA graph. A launch that the capture missed would pass for a gain, so it is checked."""
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)
         with self.setting():
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
-                self.run()
+                expected = tensors_in(self.run(), "output")
             stream.synchronize()
             with torch.cuda.graph(graph, stream=stream):
-                self.run()
+                replayed = tensors_in(self.run(), "output")
+        graph.replay()
+        if not resemble(replayed, expected):
+            raise RuntimeError("a replay gives other outputs")
         return type(self)(graph.replay, self.device)
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,6 +28,7 @@ from evolve.text import one_line
 from evolve.units import format_gain
 
 _NOT_TRIED = "not tried"
+_GRAPHS: Mode = "CUDA graphs"
 _log = logging.getLogger("evolve")
 
 
@@ -73,6 +74,7 @@ class _Verifier:
         self._winners = [one for one in found if one.problem.name not in suspicion.crashed]
         self._workload = workload
         self._suspicion = suspicion
+        self._compiled_calls = 0
         self._run = workload.prepared(0)
         loosest: Precision = max(
             (one.bench.precision for one in found), key=get_args(Precision).index, default="strict"
@@ -95,14 +97,16 @@ class _Verifier:
         return race("eager", self._runner([])[0], self._runner(kept)[0] if kept else None)
 
     def race_captured(self, kept: Sequence[Winner]) -> Race:
-        mode: Mode = "CUDA graphs"
         if self._workload.driver:
-            return Race(mode, skipped="a driver's own code cannot be captured")
+            return Race(_GRAPHS, skipped="a driver's own code cannot be captured")
+        if crash := self._suspicion.crashed.get(_GRAPHS):
+            return Race(_GRAPHS, skipped=crash)
         plain, (evolved, _) = self._runner([])[0], self._runner(kept)
-        try:
-            return race(mode, plain.captured(), evolved.captured() if kept else None)
-        except RuntimeError as error:
-            return Race(mode, skipped=f"it cannot be captured: {_brief(error)}")
+        with self._suspicion.of(_GRAPHS):
+            try:
+                return race(_GRAPHS, plain.captured(), evolved.captured() if kept else None)
+            except RuntimeError as error:
+                return Race(_GRAPHS, skipped=f"it cannot be captured: {_brief(error)}")
 
     def race_compiled(self, kept: Sequence[Winner]) -> Race:
         """Each kernel is an opaque call there, which ends the compiler's own fusion and so may not pay."""
@@ -113,6 +117,8 @@ class _Verifier:
             plain.warm()
         except Exception as error:  # noqa: BLE001 - the compiler fails in many ways, and that is no fault of ours
             return Race(mode, skipped=f"it fails on the model itself: {_brief(error)}")
+        if not self._compiled_calls:
+            return Race(mode, skipped="the driver never calls the model's own forward")
         chosen: list[Winner] = []
         best = plain
 
@@ -155,7 +161,12 @@ class _Verifier:
         setting: Callable[[], AbstractContextManager[None]] = patch.on
         if compile:
             with patch.on():
-                compiled = torch.compile(model.forward)
+                forward = torch.compile(model.forward)
+
+            @wraps(forward)
+            def compiled(*args: Any, **kwargs: Any) -> Any:
+                self._compiled_calls += 1
+                return forward(*args, **kwargs)
 
             @contextmanager
             def setting() -> Iterator[None]:
