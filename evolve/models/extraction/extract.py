@@ -20,7 +20,7 @@ def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Man
     if not (groups := selection.bottlenecks(measured.root)[:top]):
         raise UsageError(
             f"no kernel can be put into {subject.name}: each of its calls works in place, draws random "
-            "numbers, or runs under autocast or outside the model's modules"
+            "numbers, or runs under autocast, in a fused transformer layer or outside its modules"
         )
     calls = Counter((one.place, one.call.program.digest) for one in measured.root.walk() if one.call)
     problems = tuple(_write(ProblemFile(group), subject.name, folder, calls) for group in groups)
