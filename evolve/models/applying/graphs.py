@@ -99,7 +99,7 @@ def _run(handle: str, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.T
     """A compiled graph keeps the strides, but not always the alignment."""
     kernel = _kernels[handle]
     judged = zip(inputs, kernel.problem.cases[case].inputs, strict=True)
-    return kernel.run(case, [_as_judged(one, layout) for one, layout in judged])
+    return kernel.runner(case, inputs[0].device)([_as_judged(one, layout) for one, layout in judged])
 
 
 def _as_judged(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:

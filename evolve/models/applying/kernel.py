@@ -20,23 +20,21 @@ class Kernel:
         self.problem = winner.problem
         self.machine = Machine(*machine_of(winner.bench))
         self.in_graphs = in_graphs
-        self.calls = 0
         self._code = Embedded(f"evolved_{winner.id}", winner.source)
         self._runners: dict[tuple[int, torch.device], _Runner] = {}
 
-    def run(self, case: int, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """The inputs must be laid out as in that case."""
-        with torch._C.DisableTorchFunction():
-            device = inputs[0].device
-            if (runner := self._runners.get((case, device))) is None:
+    @property
+    def calls(self) -> int:
+        return sum(one.calls for one in self._runners.values())
+
+    def runner(self, case: int, device: torch.device) -> "_Runner":
+        """It takes inputs that are laid out as in that case."""
+        if (runner := self._runners.get((case, device))) is None:
+            with torch._C.DisableTorchFunction(), torch.cuda.device(device if device.type == "cuda" else -1):
                 model = self._code.module.ModelNew()
                 weights.convert(model, device, None)
-                runner = self._runners[case, device] = _Runner(model, self.problem.cases[case].results)
-            self.calls += 1
-            if device.index is None or device.index == torch.cuda.current_device():
-                return runner(inputs)
-            with torch.cuda.device(device):
-                return runner(inputs)
+            runner = self._runners[case, device] = _Runner(model, self.problem.cases[case].results, device)
+        return runner
 
 
 class Route(NamedTuple):
@@ -49,26 +47,36 @@ class Route(NamedTuple):
 class _Runner:
     """Gives the results the layouts that the model expects, in memory of their own."""
 
-    def __init__(self, model: nn.Module, layouts: Sequence[Layout]) -> None:
+    def __init__(self, model: nn.Module, layouts: Sequence[Layout], device: torch.device) -> None:
+        self.calls = 0
         self._forward = model.forward
         self._layouts = layouts
+        self._gpu = device if device.type == "cuda" and torch.cuda.device_count() > 1 else None
         self._returns_views: bool | None = None
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        made = self._forward(*inputs)
-        results = [made] if type(made) is torch.Tensor else list(trees.tensors(made, "").values())
-        if self._returns_views is None:
-            memories = [one.untyped_storage().data_ptr() for one in (*results, *inputs)]
-            is_shared = any(memories.count(one) > 1 for one in memories[: len(results)])
-            self._returns_views = is_shared or any(one.data_ptr() % WIDEST_LOAD for one in results)
-        if self._returns_views:
-            results = [one.clone() for one in results]
-        return [
-            one
-            if one.shape == layout.shape and one.stride() == layout.strides
-            else one.contiguous().as_strided(layout.shape, layout.strides)
-            for one, layout in zip(results, self._layouts, strict=True)
-        ]
+        self.calls += 1
+        with torch._C.DisableTorchFunction():
+            if self._gpu is None:
+                made = self._forward(*inputs)
+            else:
+                with torch.cuda.device(self._gpu):
+                    made = self._forward(*inputs)
+            results = [made] if type(made) is torch.Tensor else list(trees.tensors(made, "").values())
+            if self._returns_views is None:
+                self._returns_views = _has_views(results, inputs)
+            for at, (_, shape, strides, _) in enumerate(self._layouts):
+                if self._returns_views:
+                    results[at] = results[at].clone()
+                if results[at].stride() != strides:
+                    results[at] = results[at].contiguous().as_strided(shape, strides)
+            return results
+
+
+def _has_views(results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> bool:
+    memories = [one.untyped_storage().data_ptr() for one in (*results, *inputs)]
+    is_shared = any(memories.count(one) > 1 for one in memories[: len(results)])
+    return is_shared or any(one.data_ptr() % WIDEST_LOAD for one in results)
 
 
 def needs_gradients(tensors: Sequence[torch.Tensor]) -> bool:

@@ -14,6 +14,8 @@ from evolve.models.manifest import Bottleneck, Manifest, Place, Subject
 from evolve.models.workloads import Workload
 from evolve.source import fingerprint
 
+_HOST_BOUND = 1.25  # wall time over device time
+
 
 def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Manifest:
     measured = passes.measure(workload)
@@ -22,9 +24,12 @@ def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Man
             f"no kernel can be put into {subject.name}: each of its calls works in place, draws random "
             "numbers, or runs under autocast, in a fused transformer layer or outside its modules"
         )
-    calls = Counter((one.place, one.call.program.digest) for one in measured.root.walk() if one.call)
-    problems = tuple(_write(ProblemFile(group), subject.name, folder, calls) for group in groups)
     device = workload.device
+    is_host_bound = device.type == "cuda" and measured.wall_us > _HOST_BOUND * measured.time_us
+    calls = Counter((one.place, one.call.program.digest) for one in measured.root.walk() if one.call)
+    problems = tuple(
+        _write(ProblemFile(group), subject.name, folder, calls, is_host_bound) for group in groups
+    )
     manifest = Manifest(
         subject.moved(Path(), folder),
         "cuda" if device.type == "cuda" else "cpu",
@@ -37,8 +42,14 @@ def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Man
     return manifest
 
 
-def _write(problem: ProblemFile, model: str, folder: Path, calls: Counter[tuple[Place, str]]) -> Bottleneck:
-    group, source, fitted = problem.group, problem.source(model), seeds.fitted(problem)
+def _write(
+    problem: ProblemFile, model: str, folder: Path, calls: Counter[tuple[Place, str]], is_host_bound: bool
+) -> Bottleneck:
+    group, source, fitted = (
+        problem.group,
+        problem.source(model, is_host_bound=is_host_bound),
+        seeds.fitted(problem),
+    )
     operator = group.lead.match.operator if group.lead.match else None
     name = _free_name(operator or group.spans[0].title, folder)
     for file, text in {"problem.py": source, **fitted}.items():

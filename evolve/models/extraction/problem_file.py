@@ -32,6 +32,11 @@ class Model(nn.Module):
 def get_init_inputs():
     return []
 '''
+_HOST_BOUND = """
+
+The model waits for its host, so a kernel is kept only if `forward` is also cheap to call: with few launches,
+sizes as plain constants, and no descriptors, reshapes or other Python that it can do without.
+"""
 _MEMORY_ORDER = "# The model needs its elements in this order in memory."
 
 
@@ -64,14 +69,14 @@ class ProblemFile:
         ]
         return [*[_MEMORY_ORDER] * (flat != list(results)), f"return {', '.join(flat)}"]
 
-    def source(self, model: str) -> str:
+    def source(self, model: str, *, is_host_bound: bool) -> str:
         program, spans = self.group.lead.program, self.group.spans
         others = len({span.place for span in spans}) - 1
         where = f"{spans[0].place}" + (f" and {others} more" if others else "")
         title = one_line(f"{spans[0].title} of {model}, at {where}.").replace("\\", "/").replace('"', "'")
         body = [*program.statements(self.parameters), *self.returning(program.results)]
         text = _FILE.format(
-            title=title,
+            title=title + _HOST_BOUND * is_host_bound,
             parameters=", ".join(self.parameters),
             body=textwrap.indent("\n".join(body), " " * 8),
             inputs=self._inputs(),

@@ -25,20 +25,21 @@ class Snapshot:
             held = (_table(value) for name, value in vars(part).items() if name not in _UNWATCHED)
             self._tables += [vars(part), *(one for one in held if one is not None)]
         self._tables += [] if module is None else _GLOBAL_HOOKS
-        self._views = [one.values() if isinstance(one, dict) else one for one in self._tables]
-        self._copies = [one.copy() for one in self._tables]  # these also keep the ids below from being reused
-        self._items = self._current()
-        self._ids = list(map(id, self._items))
+        self._copies = [one.copy() for one in self._tables]
 
     def has_changed(self) -> bool:
-        return list(map(id, self._current())) != self._ids
+        """Asked at every call, so it compares by equality, which is quick where nothing was replaced."""
+        try:
+            return self._tables != self._copies
+        except Exception:  # noqa: BLE001 - two tensors, say, were compared, so one has been replaced
+            return True
 
     def has_same_settings(self) -> bool:
         """Whether only tensors have been replaced, if anything."""
-        now = self._current()
-        return len(now) == len(self._items) and all(
+        now, before = _items(self._tables), _items(self._copies)
+        return len(now) == len(before) and all(
             a is b or (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor))
-            for a, b in zip(now, self._items, strict=True)
+            for a, b in zip(now, before, strict=True)
         )
 
     def restore(self) -> None:
@@ -53,11 +54,9 @@ class Snapshot:
                     del table[added]
                 table.update(copy)
 
-    def _current(self) -> list[Any]:
-        items: list[Any] = []
-        for view in self._views:
-            items += view
-        return items
+
+def _items(tables: list[Any]) -> list[Any]:
+    return [item for one in tables for item in (one.values() if isinstance(one, dict) else one)]
 
 
 def _table(value: Any) -> Any:
@@ -66,6 +65,13 @@ def _table(value: Any) -> Any:
     if isinstance(value, torch.Tensor | ModuleType) or callable(value):
         return None
     return vars(value) if hasattr(value, "__dict__") else None
+
+
+def holder_of(module: nn.Module, weight: str) -> tuple[dict[str, Any], str]:
+    """The table that holds a tensor, and its key there."""
+    path, _, name = weight.rpartition(".")
+    part = module.get_submodule(path)
+    return next(one for one in (part._parameters, part._buffers, vars(part)) if name in one), name
 
 
 def has_inner_hooks(module: nn.Module) -> bool:

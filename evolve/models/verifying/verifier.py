@@ -28,6 +28,7 @@ from evolve.text import one_line
 from evolve.units import format_gain
 
 _NOT_TRIED = "not tried"
+_HARMLESS = 0.99
 _GRAPHS: Mode = "CUDA graphs"
 _log = logging.getLogger("evolve")
 
@@ -194,12 +195,12 @@ class _Verifier:
 
 
 def _require_gain(result: Race, *, is_expected: bool) -> None:
-    """A gain that the judge has measured may be too small to stand out of the model's noise."""
+    """A gain that the judge has measured may hide in the model's noise, or show only under CUDA graphs."""
     assert result.speedup and result.interval
     (low, high), gain = result.interval, format_gain(result.speedup, result.interval)
     if high < 1:
         raise _LeftOut(f"it slows the model: {gain}")
-    if (result.speedup if is_expected else low) <= 1:
+    if result.speedup < _HARMLESS if is_expected else low <= 1:
         raise _LeftOut(f"any gain is within the noise: {gain}")
 
 
