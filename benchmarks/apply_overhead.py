@@ -42,9 +42,8 @@ def main():
     with Patch(norm, [kernel]).on():
         routed = microseconds(lambda: norm.forward(x))
     assert kernel.calls
-    print(
-        f"{routed:.1f} µs to reach a kernel; PyTorch adds two small tensors in {microseconds(lambda: x + x):.1f} µs"
-    )
+    adding = microseconds(lambda: x + x)
+    print(f"{routed:.1f} µs to reach a kernel; PyTorch adds two small tensors in {adding:.1f} µs")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,7 @@ def test_a_folder_of_solutions_shows_which_pass_their_rule_and_fail_ours(
         )
     kernelbench.kernelbench(checkout, device="cpu", solutions=Path("theirs"))
     text = capsys.readouterr().out
-    assert "3 problems: 1 rejected, 1 void, 1 unsolved" in text
+    assert "Of 3 chosen: 1 rejected, 1 void, 1 unsolved" in text
     assert "1/1_Softmax: stability: " in text and "1/2_Zeros: void: " in text
     results = json.loads(Path("runs/kernelbench-theirs/level_1/eval_results.json").read_text())
     assert {id: (one["correctness"], one["runtime"] > 0) for id, [one] in results.items()} == {
@@ -115,6 +116,11 @@ def test_each_problem_gets_its_own_budget_and_a_rerun_resumes(
         "level_1_problem_10_sample_0_kernel.py",
         "level_1_problem_1_sample_0_kernel.py",
     ]
+    shutil.copytree("out/level_1", "theirs")
+    with pytest.raises(UsageError, match="has the scores of other solutions"):
+        runner.run(
+            tasks.load(checkout, [1], "1"), runner.Terms(Path("out"), None, None, {}, Path("theirs"), 0)
+        )
 
 
 def test_a_solution_needs_no_evolve_and_draws_the_references_weights(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evolve import config, library
+from evolve import config, library, parts
 from evolve.campaign import seeds
 from evolve.campaign.choice import Choice
 from evolve.campaign.hooks import WINNER_FILE
@@ -50,7 +50,8 @@ class Request:
     def order(self) -> Order:
         path = library.locate(self.problem)
         problem = library.read_problem(path)
-        folder = self.folder or Path("runs", problem.name)
+        runs_in_place = path.name == "problem.py" and parts.is_part(path.parent)
+        folder = self.folder or (path.parent if runs_in_place else Path("runs", problem.name))
         device, earlier = self.device, None
         if Store.exists(folder):
             with Store.open(folder) as store:

@@ -55,7 +55,7 @@ def kernelbench(
 def _scoreboard(board: Scoreboard) -> None:
     statuses = Counter(one.evolve.status for one in board.problems)
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    say(f"\n{len(board.problems)} problems: {counts}\n")
+    say(f"\nOf {len(board.problems)} chosen: {counts}\n")
     rows = [
         ["rule", "against", "correct", "geometric mean", *(f"fast_{p}" for p in board.evolve.eager.fast_p)]
     ]
@@ -74,7 +74,7 @@ def _scoreboard(board: Scoreboard) -> None:
     for score in (one for one in board.problems if one.passes_theirs_only):
         fault = f"{score.evolve.stage or score.evolve.status}: {score.evolve.reason}"
         say(f"  {score.level}/{score.name}: {one_line(fault, 200)}")
-    say(f"\nEach level's results are in {board.folder}.")
+    say(f"\nEach level's results are in {Path(board.folder, 'level_L')}.")
     if board.waiting:
         more = f"and so for {len(board.waiting) - 1} more; " * (len(board.waiting) > 1)
         output.next_steps({f"evolve ask {shlex.quote(board.waiting[0])}": f"{more}then tell, and run again"})

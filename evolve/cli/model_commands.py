@@ -9,6 +9,7 @@ import typer
 from evolve.cli import model_reports, output
 from evolve.cli.parameters import Config, Device, Json
 from evolve.errors import UsageError
+from evolve.parts import MODEL_FILE
 
 app = typer.Typer()
 
@@ -100,15 +101,17 @@ def optimize(
     """
     from evolve.campaign import INTERRUPTED
     from evolve.cli.live import watching
-    from evolve.models import manifest, session, subjects
     from evolve.models import optimize as optimizer
+    from evolve.models import session, subjects
 
     terms = optimizer.Terms(config, device, {"evals": evals, "minutes": minutes, "usd": usd})
-    if not (folder := Path(model)).joinpath(manifest.FILE_NAME).is_file():
+    if not (folder := Path(model)).joinpath(MODEL_FILE).is_file():
         subject = subjects.read(model, inputs or (), dtype, generate, random_weights)
-        folder = optimizer.prepare(subject, out, device, top)
+        folder = optimizer.prepare(subject, out, terms, top)
     elif out or inputs or dtype or generate or random_weights or top:
-        raise UsageError(f"{folder} holds the model's options already; leave them and -o out")
+        raise UsageError(
+            f"{folder} holds the model's options already; for others, name the model and another folder"
+        )
     with watching(sys.stderr if as_json else sys.stdout) as watch:
         result = optimizer.optimize(folder, terms, watch)
     if not as_json:

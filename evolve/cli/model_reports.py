@@ -59,19 +59,28 @@ def optimization(result: Optimization) -> None:
 
 
 def ending(folder: Path, result: Optimization | None, verified: Verification | None) -> None:
-    steps = {}
+    from evolve.models.reports import EXHAUSTED, NEEDS_LLM
+
+    steps, parts = {}, result.problems if result else ()
     if verified:
         _verification(verified)
-    for part in result.problems if result else ():
+    for part in parts:
         if part.wants_replies:
             steps[f"evolve ask {shlex.quote(str(folder / part.problem))}"] = "prompts to answer; then tell"
     if verified and (kept := [one for one in verified.kernels if not one.left_out]):
         steps[f"evolve.apply(model, {str(folder)!r})"] = "in Python, to use the kernels"
         steps[f"evolve report {shlex.quote(str(folder / kept[0].problem))}"] = "how a kernel came to be"
-    elif not verified:
+    elif not verified and any(one.speedup for one in parts):
         steps[f"evolve verify {shlex.quote(str(folder))}"] = "try the winners in the model"
-    more = f" --evals {100 + sum(one.evaluations for one in result.problems)}" if result else ""
-    next_steps(steps | {f"evolve optimize {shlex.quote(str(folder))}{more}": "go on"})
+    again = (
+        f"evolve optimize {shlex.quote(str(folder))} --evals {100 + sum(one.evaluations for one in parts)}"
+    )
+    if any(one.done == NEEDS_LLM for one in parts):
+        steps[again] = "go on, once GEMINI_API_KEY is set or islands.yaml names an llm"
+    elif result and (result.stopped != EXHAUSTED or any(one.wants_replies for one in parts)):
+        steps[again] = "go on"
+    if steps:
+        next_steps(steps)
 
 
 def _verification(verified: Verification) -> None:

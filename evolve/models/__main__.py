@@ -1,7 +1,11 @@
 """The process that holds a model. Its argument is a folder with the job, where it leaves the result."""
 
 import logging
+import os
+import shutil
+import signal
 import sys
+import threading
 from pathlib import Path
 
 import torch
@@ -32,6 +36,12 @@ def work(job: Job, scratch: Path) -> object:
         )
 
 
+def end_with_parent(scratch: Path, pipe: int) -> None:
+    os.read(pipe, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
 def main(scratch: Path) -> None:
     log = logging.getLogger("evolve")
     log.setLevel(logging.INFO)
@@ -45,9 +55,10 @@ def main(scratch: Path) -> None:
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a model may raise anything
         file = Path(job.subject.location).name if job.subject.member else "problem.py"
         (scratch / session.ERROR).write_text(f"{job.subject.name} fails: {modules.explain(error, file)}")
-    except KeyboardInterrupt:
-        return
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    folder = Path(sys.argv.pop())  # a model's file may parse the arguments
+    threading.Thread(target=end_with_parent, args=(folder, os.dup(0)), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    main(folder)

@@ -11,7 +11,7 @@ from evolve.errors import UsageError
 from evolve.models import subjects
 from evolve.models.manifest import Subject
 
-_DEFAULT_TOKENS = (1, 128)
+_DEFAULT_TOKENS = 128
 
 
 def load(subject: Subject, device: torch.device) -> tuple[nn.Module, Callable[[Any], Any], int | None]:
@@ -22,7 +22,10 @@ def load(subject: Subject, device: torch.device) -> tuple[nn.Module, Callable[[A
     is_text = model.main_input_name == "input_ids"
     if not (is_text or subject.inputs):
         raise UsageError(f"{subject.location} needs the shape of its {model.main_input_name}, as --input")
-    shape = subjects.parse_input(subject.inputs[0])[0] if subject.inputs else _DEFAULT_TOKENS
+    room = max(
+        1, (getattr(model.config, "max_position_embeddings", None) or 1 << 30) - (subject.generate or 0)
+    )
+    shape = subjects.parse_input(subject.inputs[0])[0] if subject.inputs else (1, min(_DEFAULT_TOKENS, room))
     if is_text and len(shape) != 2:
         raise UsageError(f"{subject.location} takes a batch of tokens, such as --input 8x512")
     if subject.generate and not model.can_generate():
@@ -62,7 +65,10 @@ def _model(subject: Subject, device: torch.device) -> Any:
                 return kind._from_config(config, dtype=subject.dtype or config.dtype).eval()
         return kind.from_pretrained(subject.location, dtype=subject.dtype or "auto").to(device).eval()
     except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        if subject.kind == "hub":
+            raise UsageError(
+                f"{subject.location} is no folder, and the Hub does not give it: {cause}"
+            ) from None
         hint = "" if subject.random_weights else ". With a config.json alone, add --random-weights"
-        raise UsageError(
-            f"cannot load {subject.location}: {str(error).splitlines()[0].rstrip('.')}{hint}"
-        ) from None
+        raise UsageError(f"cannot load {subject.location}: {cause}{hint}") from None

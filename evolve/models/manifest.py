@@ -7,9 +7,8 @@ from typing import Literal, NamedTuple, Self
 
 from evolve import documents
 from evolve.errors import UsageError
+from evolve.parts import MODEL_FILE, is_part
 from evolve.records import DeviceKind
-
-FILE_NAME = "model.json"
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,9 @@ class Subject:
         )
         stem = named.name.removesuffix(".py")
         return stem if self.member in (None, "Model") else f"{stem}-{self.member}"
+
+    def is_lost(self, start: Path) -> bool:
+        return self.kind in ("file", "folder") and not (start / self.location).resolve().exists()
 
     def moved(self, old: Path, new: Path) -> Self:
         """With its path starting from another folder."""
@@ -99,12 +101,14 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (folder / FILE_NAME).is_file():
-            raise UsageError(f"{folder} has no {FILE_NAME}; `evolve optimize MODEL -o {folder}` makes one")
-        return documents.read(folder / FILE_NAME, cls)
+        if is_part(folder):
+            raise UsageError(f"{folder} is only one problem; name the model's folder, which holds it")
+        if not (folder / MODEL_FILE).is_file():
+            raise UsageError(f"{folder} has no {MODEL_FILE}; `evolve optimize MODEL -o {folder}` makes one")
+        return documents.read(folder / MODEL_FILE, cls)
 
     def write(self, folder: Path) -> None:
-        documents.write(folder / FILE_NAME, self)
+        documents.write(folder / MODEL_FILE, self)
 
     def device_for(self, requested: str | None) -> str:
         if requested and requested.partition(":")[0] != self.device:

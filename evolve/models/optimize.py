@@ -1,22 +1,25 @@
 """Runs the campaigns of a model's problems under one budget. All that it knows lies in their folders."""
 
 import logging
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve import campaign
+from evolve import campaign, config
 from evolve.campaign import Order, Request
 from evolve.campaign.launch import Watch
 from evolve.config import BudgetSettings
-from evolve.errors import NoStart, UsageError
+from evolve.errors import NoStart, UsageError, read_text
 from evolve.models import schedule, session, winners
-from evolve.models.manifest import FILE_NAME, Manifest, Subject
-from evolve.models.reports import Optimization, Part
+from evolve.models.manifest import Bottleneck, Manifest, Subject
+from evolve.models.reports import EXHAUSTED, NEEDS_LLM, Optimization, Part
 from evolve.models.schedule import Standing
+from evolve.parts import MODEL_FILE
+from evolve.source import fingerprint
 from evolve.store import History
 
-_NEEDS_LLM = "it has no seed, so it needs an LLM"
 _log = logging.getLogger("evolve")
 
 
@@ -27,20 +30,24 @@ class Terms:
     limits: Mapping[str, float | None]
 
 
-def prepare(subject: Subject, out: Path | None, device: str | None, top: int | None) -> Path:
+def prepare(subject: Subject, out: Path | None, terms: Terms, top: int | None) -> Path:
     """The model's folder. Its problems are extracted, unless it has them."""
+    config.validate({"budget": dict(terms.limits)}, "")
     folder = out or Path("runs", subject.name)
-    if not (folder / FILE_NAME).is_file():
-        session.extract(subject, folder, device, top)
-    elif Manifest.read(folder).subject != subject.moved(Path(), folder):
+    if not (folder / MODEL_FILE).is_file():
+        session.extract(subject, folder, terms.device, top)
+        return folder
+    manifest, wanted = Manifest.read(folder), subject.moved(Path(), folder)
+    stored = manifest.subject
+    if stored.is_lost(folder) and Path(stored.location).name == Path(wanted.location).name:
+        stored = replace(stored, location=wanted.location)
+    if stored != wanted or top not in (None, manifest.top):
         raise UsageError(
             f"{folder} is for another model, or other options; "
-            f"go on with `evolve optimize {folder}`, or choose another folder with -o"
+            f"go on with `evolve optimize {shlex.quote(str(folder))}`, or choose another folder with -o"
         )
-    elif top not in (None, Manifest.read(folder).top):
-        raise UsageError(
-            f"the problems in {folder} are chosen; for --top {top}, choose another folder with -o"
-        )
+    if stored != manifest.subject:
+        replace(manifest, subject=stored).write(folder)
     return folder
 
 
@@ -56,9 +63,11 @@ class _Optimizer:
         self._standings = {
             one.name: Standing(one, History.found_in(folder / one.name)) for one in self._manifest.problems
         }
+        self._set_aside = {  # for this run, with the reason
+            one.name: fault for one in self._manifest.problems if (fault := _fault_in(folder, one))
+        }
         self._orders = self._read_orders(terms)
         self._limits: BudgetSettings = next(iter(self._orders.values())).limits
-        self._set_aside: dict[str, str] = {}  # for this run, with the reason
         self._have_run: set[str] = set()
         self._wanting_replies: set[str] = set()
 
@@ -85,8 +94,11 @@ class _Optimizer:
                 self._folder / name, self._folder / name, terms.settings, (), device, terms.limits
             ).order()
             for name in self._standings
+            if name not in self._set_aside
         }
-        begun = [one for one in self._standings.values() if one.history]
+        if not orders:
+            raise UsageError(f"no problem in {self._folder} is left: {'; '.join(self._set_aside.values())}")
+        begun = [self._standings[name] for name in orders if self._standings[name].history]
         lead = orders[max(begun, key=lambda one: one.problem.time_us).problem.name] if begun else None
         return {
             name: replace(order, choice=lead.choice, limits=lead.limits) if lead else order
@@ -100,7 +112,7 @@ class _Optimizer:
         try:
             ending = campaign.run(replace(self._orders[name], limits=limits), self._watch)
         except NoStart as error:
-            self._set_aside[name] = _NEEDS_LLM if error.cause == "no seed" else str(error)
+            self._set_aside[name] = NEEDS_LLM if error.cause == "no seed" else str(error)
             _log.warning(f"Going on without {name}: {self._set_aside[name]}")
             return True
         now = self._standings[name] = Standing(chosen.problem, ending.history)
@@ -126,7 +138,7 @@ class _Optimizer:
             return f"the budget of {limits.evals} evaluations is spent"
         if remaining.get("minutes") == 0:
             return f"the budget of {limits.minutes:g} min is spent"
-        return None if self._open() else "no problem has more to try"
+        return None if self._open() else EXHAUSTED
 
     def _open(self) -> list[Standing]:
         return [one for one in self._standings.values() if not self._why_done(one)]
@@ -152,3 +164,13 @@ class _Optimizer:
             done=self._why_done(standing),
             wants_replies=problem.name in self._wanting_replies,
         )
+
+
+def _fault_in(folder: Path, problem: Bottleneck) -> str | None:
+    """Kernels for another function would never fit the model."""
+    if not (path := folder / problem.name / "problem.py").is_file():
+        return f"{path} is gone"
+    with suppress(SyntaxError):
+        if fingerprint(read_text(path, "problem file")) == problem.problem:
+            return None
+    return f"{path} has changed in more than its comments"

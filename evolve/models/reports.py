@@ -8,6 +8,8 @@ from evolve.models.manifest import Manifest
 from evolve.records import Bound
 
 VERIFICATION_FILE = "verified.json"
+EXHAUSTED = "no problem has more to try"
+NEEDS_LLM = "it has no seed, so it needs an LLM"
 Mode = Literal["eager", "torch.compile", "CUDA graphs"]
 
 

@@ -4,6 +4,7 @@ So the command line never starts CUDA, the model's memory is free while its kern
 that crashes is named.
 """
 
+import shlex
 import signal
 import subprocess
 import sys
@@ -17,8 +18,9 @@ from typing import Literal, TypeVar
 from evolve import documents, shell
 from evolve.errors import UsageError
 from evolve.fitness import require_device_name
-from evolve.models.manifest import FILE_NAME, Manifest, Subject
+from evolve.models.manifest import Manifest, Subject
 from evolve.models.reports import VERIFICATION_FILE, Profile, Verification
+from evolve.parts import MODEL_FILE
 
 Result = TypeVar("Result")
 _TOP = 5
@@ -64,7 +66,7 @@ def extract(subject: Subject, folder: Path, device: str | None, top: int | None)
     top = _TOP if top is None else top
     if top < 1:
         raise UsageError(f"--top takes a number of at least 1, not {top}")
-    if (folder / FILE_NAME).exists():
+    if (folder / MODEL_FILE).exists():
         raise UsageError(f"{folder} already holds a model's problems; choose another folder with -o")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, but a model's problems need a folder")
@@ -74,6 +76,11 @@ def extract(subject: Subject, folder: Path, device: str | None, top: int | None)
 def verify(folder: Path, device: str | None, *, compile: bool) -> Verification:
     manifest = Manifest.read(folder)
     subject = manifest.subject.moved(folder, Path())
+    if subject.is_lost(Path()):
+        raise UsageError(
+            f"the model is no longer at {subject.location}; to say where it is, "
+            f"run `evolve optimize MODEL -o {shlex.quote(str(folder))}` with its options as before"
+        )
     job = Job("verify", subject, manifest.device_for(device), str(folder), compile=compile)
     while True:
         try:
@@ -87,12 +94,22 @@ def verify(folder: Path, device: str | None, *, compile: bool) -> Verification:
 
 def _run(job: Job, kind: type[Result]) -> Result:
     require_device_name(job.device)
-    with TemporaryDirectory(prefix="evolve-model-") as name:
+    with TemporaryDirectory(prefix="evolve-model-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         documents.write(scratch / JOB, job)
         command, variables = shell.own_module("evolve.models")
-        # What the model prints must stay out of our JSON.
-        status = subprocess.run([*command, name], env=variables, stdout=sys.__stderr__).returncode
+        # What the model prints must stay out of our JSON. Its input closes however we end, and it then ends.
+        with subprocess.Popen(
+            [*command, name],
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=sys.__stderr__,
+            start_new_session=True,
+        ) as process:
+            try:
+                status = process.wait()
+            finally:
+                process.kill()
         if (scratch / RESULT).exists():
             return documents.read(scratch / RESULT, kind)
         how = (scratch / ERROR).read_text() if (scratch / ERROR).exists() else _ending(job, status)

@@ -7,6 +7,7 @@ from pathlib import Path
 from evolve.errors import UsageError, suggest
 from evolve.library import SHIPPED
 from evolve.models.manifest import Subject
+from evolve.parts import is_part
 
 EXAMPLES = SHIPPED / "models"
 _FLOATS = ("float16", "bfloat16", "float32")
@@ -53,7 +54,8 @@ def _locate(model: str) -> Subject:
     place, member = model, None
     if named := re.fullmatch(r"(.+):(\w+)", model):
         place, member = named.groups()
-    path = Path(place)
+    if is_part(path := Path(place)):
+        raise UsageError(f"{place} is only one problem; name the folder that holds it, or use `evolve run`")
     if path.is_file() or (path := path / "problem.py").is_file():
         return Subject("file", str(path), member)
     if Path(model, "config.json").is_file():

@@ -50,10 +50,12 @@ def load(subject: Subject, device: torch.device, scratch: Path) -> Workload:
             model, driver, tokens = hub.load(subject, device)
             return Workload(model, device, driver=driver, tokens=tokens)
         path = subjects.examples()[subject.location] if subject.kind == "example" else Path(subject.location)
-        sys.path.insert(0, str(path.resolve().parent))
+        root = next(one for one in path.resolve().parents if not (one / "__init__.py").is_file())
+        sys.path[:0] = [str(root)]
+        sys.path += [str(path.resolve().parent), str(Path.cwd())]
         if subject.member is None:
             return _from_problem(path, subject.inputs, dtype, device, scratch)
-        member = _member(_imported(path), subject.member)
+        member = _member(_imported(path.resolve(), root), subject.member)
         if inspect.isclass(member):
             return _from_class(member, subject.inputs, dtype, device)
         if subject.inputs:
@@ -125,7 +127,10 @@ def _drawer(
     return draw
 
 
-def _imported(path: Path) -> ModuleType:
+def _imported(path: Path, root: Path) -> ModuleType:
+    """As a part of its package, if it lies in one."""
+    if path.parent != root:
+        return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
     spec = importlib.util.spec_from_file_location(f"_evolve_{path.stem}", path)
     if not (spec and spec.loader):
         raise UsageError(f"{path} is no Python file")

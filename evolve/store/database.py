@@ -13,6 +13,7 @@ from typing import Self, TypeVar, get_args
 
 from msgspec import msgpack
 
+from evolve import parts
 from evolve.errors import UsageError
 from evolve.records import Bench, Problem, Record, Setup, TextId
 from evolve.store.subjects import subjects
@@ -77,9 +78,7 @@ class Store:
         if folder.name == FILE_NAME and folder.is_file():
             raise UsageError(f"name the campaign's folder, {folder.parent}, and not the file in it")
         if not cls.exists(folder):
-            raise UsageError(
-                f"there is no campaign in {folder}; start one with `evolve run PROBLEM -o {folder}`"
-            )
+            raise UsageError(f"there is no campaign in {folder}; {parts.advice(folder)}")
         # A reader may have to roll back what a killed writer left, so it too asks for write access.
         store = cls(folder, "rw" if write or os.access(folder / FILE_NAME, os.W_OK) else "ro")
         store._writable = write

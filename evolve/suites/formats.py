@@ -11,7 +11,6 @@ from evolve.records import Stage
 from evolve.suites.scores import Score
 from evolve.suites.tasks import Task
 
-RESULTS_FILE = "eval_results.json"
 # Its evaluator copies no weights: it seeds the generator before each constructor, and expects the same draws.
 _SOLUTION = '''\
 from types import SimpleNamespace

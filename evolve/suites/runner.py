@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve import campaign, documents
+from evolve import campaign, documents, parts
 from evolve.campaign import Order, Request
 from evolve.campaign.launch import Watch
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM
@@ -52,7 +52,7 @@ class _Runner:
         scores = []
         for task in tasks:
             scores.append(score := self._score(task))
-            _log.info(f"{task}: {_brief(score.evolve)}; by KernelBench's rule, {_brief(score.kernelbench)}")
+            _log.info(f"{task}: {_both(score)}")
         return Scoreboard.of(str(self._terms.folder), scores, self._waiting)
 
     def _check(self, tasks: Sequence[Task]) -> None:
@@ -63,6 +63,8 @@ class _Runner:
             return
         if any(limit is not None for limit in terms.limits.values()):
             raise UsageError("--solutions runs no campaign, so it takes no --evals, --minutes or --usd")
+        if not terms.solutions.is_dir():
+            raise UsageError(f"the folder of solutions, {terms.solutions}, does not exist")
         if not any(task.solution_file(terms.sample) in self._given for task in tasks):
             raise UsageError(
                 f"{terms.solutions} has no solution such as {tasks[0].solution_file(terms.sample)}"
@@ -70,6 +72,11 @@ class _Runner:
         for task in tasks:
             if len(found := self._given.get(task.solution_file(terms.sample), [])) > 1:
                 raise UsageError(f"both {found[0]} and {found[1]} solve {task}; name the folder of one run")
+            own = terms.folder / f"level_{task.level}" / task.solution_file(terms.sample)
+            if own.exists() and own.resolve() not in [one.resolve() for one in found]:
+                raise UsageError(
+                    f"{terms.folder} has the scores of other solutions; choose another folder with -o"
+                )
 
     def _score(self, task: Task) -> Score:
         order = self._order(task)
@@ -97,7 +104,7 @@ class _Runner:
             rulings = judging.under_both_rules(order.problem, source, fitness, order.device)
         documents.write(path, score := Score(task.level, task.id, task.name, sample, *rulings, key))
         every = (documents.read(one, Score) for one in level.glob("*/score_*.json"))
-        write_whole(level / formats.RESULTS_FILE, [formats.results(every)])
+        write_whole(level / parts.LEVEL_FILE, [formats.results(every)])
         return score
 
     def _order(self, task: Task) -> Order:
@@ -145,6 +152,11 @@ def _text_of(path: Path) -> str | Ruling:
         return read_text(path, "solution")
     except UsageError as error:
         return Ruling("rejected", str(error), Stage.STATIC)
+
+
+def _both(score: Score) -> str:
+    ours, theirs = _brief(score.evolve), _brief(score.kernelbench)
+    return ours if ours == theirs else f"{ours}; by KernelBench's rule, {theirs}"
 
 
 def _brief(ruling: Ruling) -> str:

@@ -34,7 +34,9 @@ def load(source: str, levels: Sequence[int], ids: str | None) -> list[Task]:
     for level in sorted(set(levels or _USUAL_LEVELS)):
         tasks = {one.id: one for one in [*_from_tables(folder, level), *_from_files(folder, level)]}
         if levels and not tasks:
-            raise UsageError(f"{source} has no level {level}")
+            raise UsageError(
+                f"{source} has no level {level}; name a checkout, or the folder above level{level}"
+            )
         if tasks and wanted and (missing := sorted(wanted - tasks.keys())):
             raise UsageError(f"level {level} has no problem {missing[0]}; its ids run to {max(tasks)}")
         found += [tasks[id] for id in sorted(tasks) if wanted is None or id in wanted]

@@ -1,19 +1,22 @@
 """The whole path, through the real command line, judge and compiler."""
 
 import json
+import os
 import runpy
 import shutil
+import subprocess
 import sys
 
 import pytest
 import torch
-from support.command import evolve, evolve_json
+from support.command import COMMAND, evolve, evolve_json
 from support.models import CPU
 
 import evolve as package
 from evolve import documents
 from evolve.library import SHIPPED
-from evolve.models import session, subjects, workloads
+from evolve.models import optimize, session, subjects, workloads
+from evolve.models.manifest import Manifest
 from evolve.models.reports import Verification
 
 # Its norm is so slow that any kernel wins, however noisy the machine.
@@ -96,8 +99,41 @@ def test_a_folder_is_never_taken_over_by_another_model(optimized):
         (["optimize", *OPTIONS, "-o", "out", "--dtype", "bf16"], "another model, or other options"),
         (["optimize", "out", "--top", 3], "holds the model's options already"),
         (["verify", "out", "--device", "cuda"], "extracted on cpu"),
+        (["verify", "out/layernorm"], "only one problem"),
+        (["optimize", "out/layernorm"], "only one problem"),
+        (["status", "out"], "each of its problems has its own, such as out/layernorm"),
     ]:
         assert message in evolve(*arguments, cwd=folder, status=2).stderr
+
+
+def test_a_folder_that_has_left_its_model_behind_can_be_told_where_it_is(optimized, tmp_path, monkeypatch):
+    monkeypatch.chdir(optimized[0])
+    folder = shutil.copytree("out", tmp_path / "far/out")
+    with pytest.raises(package.UsageError, match="the model is no longer at"):
+        session.verify(folder, None, compile=False)
+    optimize.prepare(
+        subjects.read("net.py:Net", ["64x128"], None, None, False),
+        folder,
+        optimize.Terms(None, None, {}),
+        None,
+    )
+    assert (folder / Manifest.read(folder).subject.location).samefile("net.py")
+
+
+def test_the_models_process_ends_with_ours(tmp_path):
+    (package_folder := tmp_path / "project/nets").mkdir(parents=True)
+    (package_folder / "__init__.py").write_text("import argparse\nargparse.ArgumentParser().parse_args()")
+    (package_folder / "timing.py").write_text("FOREVER = 600")
+    (package_folder / "slow.py").write_text(
+        "import time\nfrom .timing import FOREVER\nprint('loaded', flush=True)\ntime.sleep(FOREVER)"
+    )
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [*COMMAND, "profile", f"{package_folder}/slow.py:Net", "--device", "cpu"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env={**os.environ, "TMPDIR": scratch}) as process:
+        assert b"loaded\n" in iter(process.stderr.readline, b"")
+        process.kill()
+        process.communicate(timeout=60)  # the model's process holds the pipe for as long as it lives
+    assert not list(scratch.glob("evolve-model-*"))
 
 
 def test_a_newer_or_damaged_file_is_refused(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from support.toy import PROBLEM, edit
 
 import evolve
+from evolve.campaign import Request
 from evolve.models.manifest import Bottleneck, Manifest, Subject
 from evolve.models.optimize import Terms, optimize
 from evolve.source import fingerprint
@@ -94,6 +95,25 @@ def test_told_replies_are_judged_by_the_next_run_with_the_same_settings(model):
     campaign = evolve.Campaign(FOLDER / "b")
     campaign.tell(campaign.ask(1)[0].id, edit("BLOCK = 1  # tune: 1, 2, 3, 4, 5", "BLOCK = 3"))
     assert run(evals=50)[1]["b"].evaluations == 2
+
+
+def test_a_problem_that_was_edited_or_removed_is_passed_over(model):
+    model(edited=(400, 40), gone=(300, 30), commented=(100, 10))
+    (FOLDER / "edited/problem.py").write_text(PROBLEM.replace("2 * x", "3 * x"))
+    (FOLDER / "commented/problem.py").write_text(f"# a hint\n{PROBLEM}")
+    (FOLDER / "gone/problem.py").unlink()
+    assert {name: (one.evaluations, one.done) for name, one in run(evals=5)[1].items()} == {
+        "edited": (0, "model/edited/problem.py has changed in more than its comments"),
+        "gone": (0, "model/gone/problem.py is gone"),
+        "commented": (5, None),
+    }
+
+
+def test_run_on_one_of_the_problems_works_in_its_folder(model):
+    model(a=(400, 40))
+    assert Request("model/a").order().folder == FOLDER / "a"
+    with pytest.raises(evolve.UsageError, match="`evolve run model/a` would do"):
+        evolve.Campaign("model/a").status()
 
 
 def test_an_interrupt_ends_it_all(model, simulation, simulated_runs):

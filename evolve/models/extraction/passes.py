@@ -1,5 +1,6 @@
 """Measures a workload: warms it up, and keeps the quickest of a few recorded passes."""
 
+import logging
 import time
 from dataclasses import dataclass
 from itertools import accumulate
@@ -16,6 +17,8 @@ from evolve.models.workloads import Workload
 
 _MOST_PASSES = 3
 _ENOUGH_SECONDS = 10
+_DISTURBED, _TRACING_US = 3, 20  # what tracing may add to a step on a CPU
+_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ def _measure(workload: Workload) -> Pass:
         passes.append(Pass(recorder.root, clock.times_us[ELSEWHERE], wall_us))
     if not (quickest := min(passes, key=lambda one: one.time_us)).time_us:
         raise UsageError(f"the model does no work on {workload.device}")
+    if quickest.time_us > _DISTURBED * (wall_us + _TRACING_US * quickest.root.end):
+        _log.warning("The operators took far longer than a whole pass, so the shares are unsure.")
     return quickest
 
 
