@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from evolve.models.applying import Applied, Kernel, Patch
 
 SHAPE = (4, 32)
+DROPOUT = nn.functional.dropout  # a test that loads a problem switches it off for the whole process
 EVERY_CALL = {"rmsnorm": 3, "softmax": 3, "swap_halves": 3}
 
 
@@ -209,7 +210,8 @@ class Block(nn.Module):
 
 
 @pytest.fixture
-def block(tmp_path):
+def block(tmp_path, monkeypatch):
+    monkeypatch.setattr(nn.functional, "dropout", DROPOUT)
     manifest = extracted(workload(model := Block(), SHAPE), tmp_path)
     plain = copy.deepcopy(model)
     with torch.no_grad(), Applied(Patch(model, kernels(tmp_path, manifest))) as applied:
