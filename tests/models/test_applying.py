@@ -13,6 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from evolve.models.applying import Applied, Kernel, Patch
+from evolve.models.tracing import names
 
 SHAPE = (4, 32)
 DROPOUT = nn.functional.dropout  # a test that loads a problem switches it off for the whole process
@@ -212,6 +213,7 @@ class Block(nn.Module):
 @pytest.fixture
 def block(tmp_path, monkeypatch):
     monkeypatch.setattr(nn.functional, "dropout", DROPOUT)
+    names._table.cache_clear()
     manifest = extracted(workload(model := Block(), SHAPE), tmp_path)
     plain = copy.deepcopy(model)
     with torch.no_grad(), Applied(Patch(model, kernels(tmp_path, manifest))) as applied:
