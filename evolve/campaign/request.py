@@ -12,6 +12,7 @@ from evolve.campaign.choice import Choice
 from evolve.campaign.hooks import WINNER_FILE
 from evolve.config import BudgetSettings, Settings
 from evolve.errors import UsageError
+from evolve.fitness import is_other_kind
 from evolve.library import SHIPPED
 from evolve.records import Bench, Problem, Setup
 from evolve.store import Store
@@ -107,7 +108,7 @@ class Request:
 
     def _device_for(self, folder: Path, earlier: Bench) -> str:
         """A campaign keeps to its kind of device."""
-        if self.device and self.device.partition(":")[0] in {"cpu", "cuda"} - {earlier.device}:
+        if is_other_kind(self.device, earlier.device):
             raise UsageError(
                 f"the campaign in {folder} runs on {earlier.device}; "
                 f"for {self.device}, choose another folder with -o"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evolve.config import FitnessSettings
 from evolve.errors import UsageError
-from evolve.fitness import Judge, Yardstick
+from evolve.fitness import Judge, Yardstick, is_other_kind
 from evolve.mutators import Unusable, revert
 from evolve.records import Ablation, Candidate
 from evolve.source import fingerprint, static_fault
@@ -91,7 +91,7 @@ def _study(folder: Path, id: str | None, device: str | None) -> Iterator[_Study]
         store = stack.enter_context(Store.open(folder))
         history = excerpt(store, id)
         subject, kind = history.find_timed(id), history.bench.device
-        if device and device.partition(":")[0] in {"cpu", "cuda"} - {kind}:
+        if is_other_kind(device, kind):
             raise UsageError(f"the campaign in {folder} runs on {kind}, not on {device}")
         settings = FitnessSettings(**history.setup.settings.get("fitness", {})).model_copy(
             update={"workers": 1, "max_slowdown": _ANY_SLOWDOWN, "min_own_share": 0}

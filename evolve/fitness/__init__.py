@@ -5,7 +5,23 @@ Three kinds of process take part. The caller holds a `Judge` and imports no torc
 new worker (`worker/`). The modules beside those two are shared by both.
 """
 
-from evolve.fitness.client import Judge, Rival, Yardstick, require_compiler, require_device_name
+from evolve.fitness.client import (
+    Judge,
+    Rival,
+    Yardstick,
+    is_other_kind,
+    require_compiler,
+    require_device_name,
+)
 from evolve.fitness.pool import LocalPool, Pool
 
-__all__ = ["Judge", "LocalPool", "Pool", "Rival", "Yardstick", "require_compiler", "require_device_name"]
+__all__ = [
+    "Judge",
+    "LocalPool",
+    "Pool",
+    "Rival",
+    "Yardstick",
+    "is_other_kind",
+    "require_compiler",
+    "require_device_name",
+]

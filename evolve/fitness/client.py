@@ -148,6 +148,11 @@ def require_device_name(device: str | None) -> None:
         raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N")
 
 
+def is_other_kind(device: str | None, kind: DeviceKind) -> bool:
+    """A name that is no device at all is left to `require_device_name`."""
+    return (device or "").partition(":")[0] in {"cpu", "cuda"} - {kind}
+
+
 def require_compiler(backend: Backend, device: DeviceKind) -> None:
     """A missing compiler is the machine's fault, and must not be held against a kernel."""
     try:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from evolve import documents
 from evolve.errors import UsageError
+from evolve.fitness import is_other_kind, require_device_name
 from evolve.parts import MODEL_FILE, is_part
 from evolve.records import DeviceKind
 
@@ -26,14 +27,11 @@ class Subject:
     @property
     def name(self) -> str:
         path = Path(self.location)
-        named = (
-            path.resolve().parent
-            if path.name == "problem.py"
-            else path.resolve()
-            if self.kind == "folder"
-            else path
-        )
-        stem = named.name.removesuffix(".py")
+        if path.name == "problem.py":
+            path = path.resolve().parent
+        elif self.kind == "folder":
+            path = path.resolve()
+        stem = path.name.removesuffix(".py")
         return stem if self.member in (None, "Model") else f"{stem}-{self.member}"
 
     def is_lost(self, start: Path) -> bool:
@@ -89,6 +87,10 @@ class Bottleneck:
     calls: float  # in one pass, at any shape
     seeds: tuple[str, ...]
 
+    def saved_us(self, speedup: float | None) -> float:
+        """In one pass, by a kernel of that speed."""
+        return self.time_us * (1 - 1 / (speedup or 1))
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -111,6 +113,7 @@ class Manifest:
         documents.write(folder / MODEL_FILE, self)
 
     def device_for(self, requested: str | None) -> str:
-        if requested and requested.partition(":")[0] != self.device:
+        require_device_name(requested)
+        if is_other_kind(requested, self.device):
             raise UsageError(f"these problems were extracted on {self.device}, not on {requested}")
         return requested or self.device

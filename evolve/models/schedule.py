@@ -40,7 +40,7 @@ class Standing:
 
     @property
     def saved_us(self) -> float:
-        return self.problem.time_us * (1 - 1 / max(1, self.speedup or 1))
+        return max(0.0, self.problem.saved_us(self.speedup))
 
     @property
     def roofline_share(self) -> float:

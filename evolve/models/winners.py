@@ -9,7 +9,7 @@ from evolve.errors import UsageError
 from evolve.models.manifest import Bottleneck, Manifest
 from evolve.records import Bench
 from evolve.source import fingerprint
-from evolve.store import History, Store, excerpt
+from evolve.store import Store, excerpt
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,14 @@ def read(folder: Path, problem: Bottleneck, id: str | None = None) -> Winner | N
             f"the campaign in {folder / problem.name} is not for the problem that was extracted, so its "
             "kernels may not fit the model; only comments and docstrings of problem.py may be edited"
         )
-    return Winner(problem, candidate.id, source, history.bench, _saved_us(problem, history, candidate.id))
+    verdict = history.latest_verdict(candidate.id)
+    return Winner(
+        problem, candidate.id, source, history.bench, problem.saved_us(verdict.speedup if verdict else None)
+    )
 
 
 def of(folder: Path, manifest: Manifest) -> list[Winner]:
     return [winner for problem in manifest.problems if (winner := read(folder, problem))]
-
-
-def _saved_us(problem: Bottleneck, history: History, candidate: str) -> float:
-    if not (verdict := history.latest_verdict(candidate)) or not verdict.speedup:
-        return 0.0
-    return problem.time_us * (1 - 1 / verdict.speedup)
 
 
 def predicted_speedup(manifest: Manifest, savings: Iterable[float]) -> float:

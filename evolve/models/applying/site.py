@@ -98,18 +98,13 @@ class Site:
         if (route := self._routes.get(frozen := tuple(key))) is None:
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes.clear()
-            route = self._routes[frozen] = self._plan(args, kwargs, tensors, held)
+            route = self._routes[frozen] = self._plan((args, kwargs), held)
         return route
 
-    def _plan(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        tensors: list[torch.Tensor],
-        held: list[torch.Tensor],
-    ) -> _Plan | str:
+    def _plan(self, arguments: Any, held: list[torch.Tensor]) -> _Plan | str:
+        tensors: list[torch.Tensor] = []
         try:
-            outline = take_apart((args, kwargs), [])
+            outline = take_apart(arguments, tensors)
         except Opaque:
             return _OPAQUE
         if len(devices := {one.device for one in tensors or held}) != 1:
@@ -131,7 +126,6 @@ class Site:
         self._snapshot = Snapshot(module)
 
     def _find(self, outline: Any, layouts: Sequence[Layout], device: torch.device) -> Route | str:
-        self._refresh()
         options = [
             (kernel, number, case)
             for kernel in self._kernels
@@ -140,6 +134,7 @@ class Site:
         ]
         if not options or device.type != self._device:
             return _UNJUDGED
+        self._refresh()
         if self._module is not None and has_inner_hooks(self._module):
             return "a part of the module has hooks"
         found = prober.probe(self._original, self._module, self._weights, outline, layouts, device)

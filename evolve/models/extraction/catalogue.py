@@ -69,13 +69,12 @@ class Catalogue:
             [one for one in trees.tensors(tree, "").values() if one.layout is torch.strided]
             for tree in (seen.result, [seen.args, seen.kwargs])
         )
+        if not given:
+            return "", (0.0, "memory")
         shapes = ", ".join(map(trees.describe, given))
         if _PRODUCTS.fullmatch(name) and not writes and (name, shapes) not in self._counts:
             self._counts[name, shapes] = flops.by_operator(lambda: seen.function(*seen.args, **seen.kwargs))
-        return shapes, _floor([*made, *given], self._counts.get((name, shapes), {})) if given else (
-            0.0,
-            "memory",
-        )
+        return shapes, _floor([*made, *given], self._counts.get((name, shapes), {}))
 
     def _checked(
         self,

@@ -45,11 +45,8 @@ def extract(workload: Workload, subject: Subject, folder: Path, top: int) -> Man
 def _write(
     problem: ProblemFile, model: str, folder: Path, calls: Counter[tuple[Place, str]], is_host_bound: bool
 ) -> Bottleneck:
-    group, source, fitted = (
-        problem.group,
-        problem.source(model, is_host_bound=is_host_bound),
-        seeds.fitted(problem),
-    )
+    group, fitted = problem.group, seeds.fitted(problem)
+    source = problem.source(model, is_host_bound=is_host_bound)
     operator = group.lead.match.operator if group.lead.match else None
     name = _free_name(operator or group.spans[0].title, folder)
     for file, text in {"problem.py": source, **fitted}.items():

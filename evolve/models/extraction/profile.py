@@ -28,19 +28,19 @@ def profile(workload: Workload, name: str, trace: Path | None) -> Profile:
     ops = [_cost(spans, measured.time_us) for spans in operators.values()]
     if other_us := measured.elsewhere_us:
         ops.append(Cost("kernels outside PyTorch", other_us / measured.time_us, other_us, 0, "memory", 0, ()))
-    fusable = selection.grouped(_outermost(measured.root))
+    fusable = selection.grouped(_fusable(measured.root))
     modules = [_cost(group.spans, measured.time_us) for group in fusable]
     times = measured.time_us, measured.wall_us
     return Profile(name, hardware.name(workload.device), *times, _ranked(ops), _ranked(modules))
 
 
-def _outermost(span: Span) -> Iterable[Span]:
+def _fusable(span: Span) -> Iterable[Span]:
     """The fusable modules and helpers, at every depth, but not one that only passes its call on."""
     for child in span.children:
         if child.place.kind != "operator":
             if selection.is_fusable(child) and child.call is not span.call:
                 yield child
-            yield from _outermost(child)
+            yield from _fusable(child)
 
 
 def _cost(spans: Sequence[Span], total_us: float) -> Cost:

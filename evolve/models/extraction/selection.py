@@ -28,7 +28,7 @@ class Group:
 
     @property
     def time_us(self) -> float:
-        return sum(span.time_us for span in self.spans)
+        return _time(self.spans)
 
     @property
     def floor_us(self) -> float:

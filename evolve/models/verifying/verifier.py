@@ -42,7 +42,6 @@ def verify(workload: Workload, folder: Path, *, compile: bool, suspicion: Suspic
     found = sorted(winners.of(folder, manifest), key=lambda one: -one.saved_us)
     verifier = _Verifier(workload, manifest, found, suspicion)
     kept = verifier.choose()
-    drift = verifier.drift(kept)
     races = [verifier.race_eagerly(kept)]
     races += [verifier.race_compiled(kept) if compile else Race("torch.compile", skipped=_NOT_TRIED)]
     if workload.device.type == "cuda":
@@ -53,7 +52,7 @@ def verify(workload: Workload, folder: Path, *, compile: bool, suspicion: Suspic
         kernels=tuple(verifier.trials.values()),
         predicted=winners.predicted_speedup(manifest, (one.saved_us for one in kept)),
         races=tuple(races),
-        drift=drift,
+        drift=verifier.drift,
         tokens=workload.tokens,
     )
 
@@ -72,6 +71,7 @@ class _Verifier:
             )
             for one in found
         }
+        self.drift: Drift | None = None  # with all that are kept so far
         self._winners = [one for one in found if one.problem.name not in suspicion.crashed]
         self._workload = workload
         self._suspicion = suspicion
@@ -83,16 +83,13 @@ class _Verifier:
         self._checker = Checker(workload, loosest)
 
     def choose(self) -> list[Winner]:
-        """The most promising first. Each must speed up the model that has those before it."""
+        """The most promising first. Each is tried in the model that has those before it."""
         kept: list[Winner] = []
         for winner in self._winners:
             _log.info(f"Trying {winner.problem.name} in the model.")
             self._note(winner, left_out=self._objection(winner, partial(self._try, kept=kept)))
             kept += [] if self.trials[winner.problem.name].left_out else [winner]
         return kept
-
-    def drift(self, kept: Sequence[Winner]) -> Drift | None:
-        return self._checker.check(self._runner(kept)[0].setting) if kept else None
 
     def race_eagerly(self, kept: Sequence[Winner]) -> Race:
         return race("eager", self._runner([])[0], self._runner(kept)[0] if kept else None)
@@ -142,10 +139,11 @@ class _Verifier:
         runner, patch = self._runner([*kept, winner])
         self._note(winner, reached=0.0)
         self._note(winner, reached=min(1.0, self._require_reached(runner, patch) / winner.problem.calls))
-        self._checker.check(runner.setting)
+        drift = self._checker.check(runner.setting)
         result = race("eager", self._runner(kept)[0], runner)
         self._note(winner, measured=result.speedup)
         _require_gain(result, is_expected=winner.saved_us > 0)
+        self.drift = drift
 
     def _require_reached(self, runner: Runner, patch: Patch) -> int:
         """The calls of the last kernel in one pass."""
@@ -200,7 +198,7 @@ def _require_gain(result: Race, *, is_expected: bool) -> None:
     (low, high), gain = result.interval, format_gain(result.speedup, result.interval)
     if high < 1:
         raise _LeftOut(f"it slows the model: {gain}")
-    if result.speedup < _HARMLESS if is_expected else low <= 1:
+    if (result.speedup < _HARMLESS) if is_expected else (low <= 1):
         raise _LeftOut(f"any gain is within the noise: {gain}")
 
 
