@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -9,6 +10,7 @@ import torch
 
 from evolve.errors import UsageError
 from evolve.fitness.arena import synchronize
+from evolve.fitness.judge.turn import Turn
 from evolve.models.extraction.calls import Span
 from evolve.models.extraction.catalogue import Catalogue
 from evolve.models.extraction.clock import ELSEWHERE, Clock, GpuClock
@@ -34,12 +36,12 @@ class Pass:
 
 def measure(workload: Workload) -> Pass:
     with torch.compiler.set_stance("force_eager"):  # for any part that is compiled already
-        return _measure(workload)
+        (run := workload.prepared(0))()
+        with Turn(workload.device):
+            return _measure(workload, run)
 
 
-def _measure(workload: Workload) -> Pass:
-    run = workload.prepared(0)
-    run()
+def _measure(workload: Workload, run: Callable[[], object]) -> Pass:
     synchronize(workload.device)
     began = time.perf_counter()
     run()

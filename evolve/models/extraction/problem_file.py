@@ -35,7 +35,8 @@ def get_init_inputs():
 _HOST_BOUND = """
 
 The model waits for its host, so a kernel is kept only if `forward` is also cheap to call: with few launches,
-sizes as plain constants, and no descriptors, reshapes or other Python that it can do without.
+sizes as plain constants, and no descriptors, reshapes or other Python that it can do without. On the host,
+`triton.cdiv` and `triton.next_power_of_2` take microseconds, and each argument of a launch adds to its cost.
 """
 _MEMORY_ORDER = "# The model needs its elements in this order in memory."
 

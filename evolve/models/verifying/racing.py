@@ -12,6 +12,7 @@ import torch
 
 from evolve.fitness.arena import synchronize
 from evolve.fitness.judge.statistics import median_interval
+from evolve.fitness.judge.turn import Turn
 from evolve.models.reports import Mode, Race
 from evolve.models.verifying.outputs import resemble, tensors_in
 
@@ -58,6 +59,13 @@ class Runner:
 
 def race(mode: Mode, plain: Runner, evolved: Runner | None) -> Race:
     runners = [plain, *filter(None, [evolved])]
+    for one in runners:
+        one.seconds(1)  # it may compile, for which no campaign on this GPU should wait
+    with Turn(plain.device):
+        return _race(mode, runners)
+
+
+def _race(mode: Mode, runners: Sequence[Runner]) -> Race:
     passes = math.ceil(_SAMPLE_SECONDS / min(one.warm() for one in runners))
     times: list[list[float]] = [[] for _ in runners]
     began = time.perf_counter()
