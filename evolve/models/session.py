@@ -35,7 +35,7 @@ class Job:
     path: str | None  # of the trace, or the folder
     top: int = 0
     compile: bool = False
-    crashed: dict[str, str] = field(default_factory=dict)  # how, by problem
+    crashed: dict[str, str] = field(default_factory=dict)  # how, by suspect
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Suspicion:
     crashed: dict[str, str]
 
     @contextmanager
-    def of(self, problem: str) -> Iterator[None]:
-        (self.scratch / _SUSPECT).write_text(problem)
+    def of(self, suspect: str) -> Iterator[None]:
+        (self.scratch / _SUSPECT).write_text(suspect)
         yield
         (self.scratch / _SUSPECT).unlink()
 

@@ -1,7 +1,7 @@
 """The kernels that a model's campaigns have found."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -11,6 +11,8 @@ from evolve.records import Bench
 from evolve.source import fingerprint
 from evolve.store import Store, excerpt
 
+_RUNNERS_UP = 3
+
 
 @dataclass(frozen=True)
 class Winner:
@@ -19,6 +21,7 @@ class Winner:
     source: str
     bench: Bench
     saved_us: float  # in one pass, by the judge's times
+    runners_up: tuple["Winner", ...] = ()  # elites of other structures, which may be cheaper to launch
 
 
 def read(folder: Path, problem: Bottleneck, id: str | None = None) -> Winner | None:
@@ -29,16 +32,21 @@ def read(folder: Path, problem: Bottleneck, id: str | None = None) -> Winner | N
         history = excerpt(store, id)
         if not (candidate := history.find_candidate(id) if id else history.best()):
             return None
-        source = store.text(candidate.source)
+        elites = {one.structure: one for one in reversed([] if id else history.elites(history.bench.key))}
+        elites.pop(candidate.structure, None)
+        others = sorted(elites.values(), key=lambda one: history.time_us(one.id) or 0)[:_RUNNERS_UP]
+        sources = {one.id: store.text(one.source) for one in (candidate, *others)}
     if fingerprint(history.problem.source) != problem.problem:
         raise UsageError(
             f"the campaign in {folder / problem.name} is not for the problem that was extracted, so its "
             "kernels may not fit the model; only comments and docstrings of problem.py may be edited"
         )
-    verdict = history.latest_verdict(candidate.id)
-    return Winner(
-        problem, candidate.id, source, history.bench, problem.saved_us(verdict.speedup if verdict else None)
+    speedups = {one: verdict.speedup for one in sources if (verdict := history.latest_verdict(one))}
+    best, *rest = (
+        Winner(problem, one, source, history.bench, problem.saved_us(speedups.get(one)))
+        for one, source in sources.items()
     )
+    return replace(best, runners_up=tuple(rest))
 
 
 def of(folder: Path, manifest: Manifest) -> list[Winner]:

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 from support.models import BENCH, CPU, Calling, Tiny, extracted, stand_in, workload
+from support.stored import Stored
 from torch import nn
 
 from evolve import UsageError
 from evolve.fitness.judge import hardware
 from evolve.library import SHIPPED
 from evolve.models import hub, winners
-from evolve.models.manifest import Subject
+from evolve.models.manifest import Bottleneck, Subject
 from evolve.models.reports import Race
 from evolve.models.session import Suspicion
 from evolve.models.verifying import racing, require_checkable, verifier, verify
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
+from evolve.source import fingerprint
 
 RETURN = "        return t"
 
@@ -72,6 +74,47 @@ def test_a_kernel_stays_only_where_it_pays(tmp_path, verified, gains, monkeypatc
         "swap_halves": (None, None),
     }
     assert [one.mode for one in result.races] == ["eager", "torch.compile"]
+
+
+def test_a_runner_up_takes_the_place_of_a_winner_whose_launch_eats_its_gain(tmp_path, verified, gains):
+    work = workload(Tiny(), (4, 32))
+    found = [
+        replace(best, runners_up=tuple(replace(best, id=f"{best.id}_{place}") for place in (2, 3)))
+        for best in stand_ins(tmp_path, work)
+    ]
+    gains += [
+        (0.9, 0.85),
+        (0.95, 0.92),
+        (1.3, 1.25),
+        (0.9, 0.85),
+        (0.8, 0.75),
+        (0.7, 0.65),
+        (1.2, 1.1),
+        (1.6, 1.5),
+    ]
+    result, trials = verified(work, found)
+    assert [(one.candidate, one.measured, bool(one.left_out)) for one in trials.values()] == [
+        (f"{found[0].id}_3", 1.3, False),
+        (found[1].id, 0.9, True),
+        (found[2].id, 1.2, False),
+    ]
+    assert result.races[0].speedup == 1.6
+
+
+def test_the_runners_up_are_the_fastest_elite_of_each_other_structure(tmp_path):
+    run, knob = Stored(tmp_path / "p"), "\nN = {}  # tune: 1, 2"
+    seed = run.grow("a = 1", 300)
+    untuned = run.grow("b = 1" + knob.format(1), 250, seed)
+    tuned = run.grow("b = 1" + knob.format(2), 200, untuned, island="b")
+    run.grow("c = 1", 150, seed, confirmed=False)
+    best = run.grow("d = 1", 100, tuned)
+    problem = Bottleneck("p", None, "", fingerprint("class Model: ..."), (), (), 400, 5, 1, ())
+    winner = winners.read(tmp_path, problem)
+    assert [(one.id, one.saved_us) for one in (winner, *winner.runners_up)] == [
+        (best, 300),
+        (tuned, 200),
+        (seed, pytest.approx(100)),
+    ]
 
 
 def test_a_race_gives_the_ratio_of_the_times(monkeypatch):

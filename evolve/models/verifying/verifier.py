@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, get_args
@@ -29,12 +29,37 @@ from evolve.units import format_gain
 
 _NOT_TRIED = "not tried"
 _HARMLESS = 0.99
+_ENOUGH_OF_THE_GAIN = 0.8  # that was predicted; with less, the runners-up are tried
+_BEYOND_NOISE = 1.02  # between two races
 _GRAPHS: Mode = "CUDA graphs"
 _log = logging.getLogger("evolve")
 
 
 class _LeftOut(Exception):
     pass
+
+
+@dataclass
+class _Outcome:
+    """Of one kernel in eager mode."""
+
+    winner: Winner
+    trial: Trial
+    drift: Drift | None = None
+
+    @property
+    def gain(self) -> float:
+        return 0 if self.trial.left_out else self.trial.measured or 0
+
+    @property
+    def is_disappointing(self) -> bool:
+        return self.gain - 1 < _ENOUGH_OF_THE_GAIN * (self.trial.predicted - 1)
+
+    def beats(self, other: "_Outcome") -> bool:
+        return self.gain > other.gain * _BEYOND_NOISE
+
+    def note(self, **findings: Any) -> None:
+        self.trial = replace(self.trial, **findings)
 
 
 def verify(workload: Workload, folder: Path, *, compile: bool, suspicion: Suspicion) -> Verification:
@@ -61,18 +86,10 @@ class _Verifier:
     def __init__(
         self, workload: Workload, manifest: Manifest, found: Sequence[Winner], suspicion: Suspicion
     ) -> None:
-        self.trials = {
-            one.problem.name: Trial(
-                one.problem.name,
-                one.id,
-                winners.predicted_speedup(manifest, [one.saved_us]),
-                left_out=suspicion.crashed.get(one.problem.name),
-                left_out_of_compile=_NOT_TRIED,
-            )
-            for one in found
-        }
+        self.trials: dict[str, Trial] = {}  # by problem
         self.drift: Drift | None = None  # with all that are kept so far
-        self._winners = [one for one in found if one.problem.name not in suspicion.crashed]
+        self._manifest = manifest
+        self._winners = found
         self._workload = workload
         self._suspicion = suspicion
         self._compiled_calls = 0
@@ -85,10 +102,16 @@ class _Verifier:
     def choose(self) -> list[Winner]:
         """The most promising first. Each is tried in the model that has those before it."""
         kept: list[Winner] = []
-        for winner in self._winners:
-            _log.info(f"Trying {winner.problem.name} in the model.")
-            self._note(winner, left_out=self._objection(winner, partial(self._try, kept=kept)))
-            kept += [] if self.trials[winner.problem.name].left_out else [winner]
+        for best in self._winners:
+            _log.info(f"Trying {best.problem.name} in the model.")
+            lead = self._outcome(best, kept)
+            for other in best.runners_up:
+                if lead.is_disappointing and (outcome := self._outcome(other, kept)).beats(lead):
+                    lead = outcome
+            self.trials[best.problem.name] = lead.trial
+            if not lead.trial.left_out:
+                kept.append(lead.winner)
+                self.drift = lead.drift
         return kept
 
     def race_eagerly(self, kept: Sequence[Winner]) -> Race:
@@ -132,18 +155,29 @@ class _Verifier:
 
         for winner in kept:
             _log.info(f"Compiling the model with {winner.problem.name}.")
-            self._note(winner, left_out_of_compile=self._objection(winner, trial))
+            objection = self._objection(winner, partial(trial, winner))
+            self.trials[winner.problem.name] = replace(
+                self.trials[winner.problem.name], left_out_of_compile=objection
+            )
         return race(mode, plain, best if chosen else None)
 
-    def _try(self, winner: Winner, kept: Sequence[Winner]) -> None:
+    def _outcome(self, winner: Winner, kept: Sequence[Winner]) -> _Outcome:
+        predicted = winners.predicted_speedup(self._manifest, [winner.saved_us])
+        outcome = _Outcome(
+            winner, Trial(winner.problem.name, winner.id, predicted, left_out_of_compile=_NOT_TRIED)
+        )
+        outcome.note(left_out=self._objection(winner, partial(self._try, outcome, kept)))
+        return outcome
+
+    def _try(self, outcome: _Outcome, kept: Sequence[Winner]) -> None:
+        winner = outcome.winner
         runner, patch = self._runner([*kept, winner])
-        self._note(winner, reached=0.0)
-        self._note(winner, reached=min(1.0, self._require_reached(runner, patch) / winner.problem.calls))
-        drift = self._checker.check(runner.setting)
+        outcome.note(reached=0.0)
+        outcome.note(reached=min(1.0, self._require_reached(runner, patch) / winner.problem.calls))
+        outcome.drift = self._checker.check(runner.setting)
         result = race("eager", self._runner(kept)[0], runner)
-        self._note(winner, measured=result.speedup)
+        outcome.note(measured=result.speedup)
         _require_gain(result, is_expected=winner.saved_us > 0)
-        self.drift = drift
 
     def _require_reached(self, runner: Runner, patch: Patch) -> int:
         """The calls of the last kernel in one pass."""
@@ -174,11 +208,13 @@ class _Verifier:
 
         return Runner(self._run, self._workload.device, setting), patch
 
-    def _objection(self, winner: Winner, trial: Callable[[Winner], None]) -> str | None:
+    def _objection(self, winner: Winner, trial: Callable[[], None]) -> str | None:
         """Why a trial leaves it out, if it does."""
-        with self._suspicion.of(winner.problem.name):
+        if crash := self._suspicion.crashed.get(suspect := f"{winner.problem.name} {winner.id}"):
+            return crash
+        with self._suspicion.of(suspect):
             try:
-                trial(winner)
+                trial()
             except _LeftOut as reason:
                 return str(reason)
             except Wrong as fault:
@@ -187,9 +223,6 @@ class _Verifier:
                 synchronize(self._workload.device)  # a fault that has spoilt CUDA must end this process
                 return f"it breaks the model: {_brief(error)}"
         return None
-
-    def _note(self, winner: Winner, **findings: Any) -> None:
-        self.trials[winner.problem.name] = replace(self.trials[winner.problem.name], **findings)
 
 
 def _require_gain(result: Race, *, is_expected: bool) -> None:
