@@ -3,17 +3,18 @@
 import random
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
 from statistics import median
 
 from evolve.fitness.judge.contestant import Contestant, Sample
 from evolve.fitness.judge.reference import Case, Reference
+from evolve.fitness.judge.statistics import median_interval
 from evolve.fitness.judge.turn import Turn
 
 _SCREEN_CALLS = 20
 _CONFIRM_CALLS = 30
 _FEWEST_CALLS = 8  # fewer give no 99% interval
 _SECONDS = 10  # a slow kernel is timed for this long, not for all of its calls
+_SECONDS_IF_STEADY, _STEADY = 1, 1.02  # with tensors of gigabytes, each call takes long to prepare and check
 _BURST_US = 2000  # of eager's time; a longer burst could overflow the GPU's launch queue
 _LONGEST_BURST = 32
 _BURST_TRIES = 10
@@ -41,8 +42,14 @@ class Timer:
 
     def screen(self, contestant: Contestant, calls: int = _SCREEN_CALLS) -> list[Sample]:
         self.warm([contestant])
-        cases = (self.reference.screening_case(number % _SCREEN_CALLS) for number in _within_time(calls))
-        return list(map(partial(contestant.call, self.reference), cases))  # holds one case at a time
+        samples, began = [], time.monotonic()
+        for number in _within_time(calls):
+            samples.append(
+                contestant.call(self.reference, self.reference.screening_case(number % _SCREEN_CALLS))
+            )
+            if time.monotonic() > began + _SECONDS_IF_STEADY and _is_steady(samples):
+                break
+        return samples
 
     def confirm(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
         """Turn about, on new inputs. Hard cases are slipped in, for a kernel that is careful at first."""
@@ -88,3 +95,8 @@ def _within_time(calls: int) -> Iterator[int]:
         if number >= _FEWEST_CALLS and time.monotonic() >= deadline:
             return
         yield number
+
+
+def _is_steady(samples: Sequence[Sample]) -> bool:
+    low, high = median_interval([one.time_us for one in samples], 0.99)
+    return len(samples) >= _FEWEST_CALLS and high < _STEADY * low

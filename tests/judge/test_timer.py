@@ -1,0 +1,26 @@
+from itertools import cycle
+from types import SimpleNamespace
+
+import pytest
+
+from evolve.fitness.judge import timer
+from evolve.fitness.judge.contestant import Sample
+
+
+@pytest.mark.parametrize(
+    ("seconds", "times", "calls"),
+    [(0.01, [100], 20), (0.5, [100, 101], 8), (0.4, [100, 110], 20), (1, [100, 110], 10), (5, [100, 110], 8)],
+)
+def test_screening_is_cut_short_only_when_it_is_slow_and_soonest_when_it_is_steady(
+    monkeypatch, seconds, times, calls
+):
+    now, times = [0.0], cycle(times)
+
+    def call(*_):
+        now[0] += seconds
+        return Sample(next(times), 0)
+
+    monkeypatch.setattr(timer, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(timer.Timer, "warm", lambda *_: None)
+    reference = SimpleNamespace(bytes=1, screening_case=str)
+    assert len(timer.Timer(reference, gpu=True, spare_bytes=0).screen(SimpleNamespace(call=call))) == calls
