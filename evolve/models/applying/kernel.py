@@ -10,8 +10,10 @@ from evolve.export.carried.embedding import Embedded
 from evolve.export.carried.layouts import Machine
 from evolve.fitness import trees, weights
 from evolve.fitness.strides import WIDEST_LOAD
+from evolve.models.applying.launches import shorten_launches
 from evolve.models.manifest import Layout
 from evolve.models.winners import Winner
+from evolve.source import backend_of
 from evolve.standing import machine_of
 
 
@@ -33,6 +35,8 @@ class Kernel:
             with torch._C.DisableTorchFunction(), torch.cuda.device(device if device.type == "cuda" else -1):
                 model = self._code.module.ModelNew()
                 weights.convert(model, device, None)
+            if device.type == "cuda" and backend_of(self._code.text) == "triton":
+                shorten_launches(self._code.module)
             runner = self._runners[case, device] = _Runner(model, self.problem.cases[case].results, device)
         return runner
 
