@@ -1,5 +1,6 @@
 """Real campaigns, at least one for each format. Their replies and ideas are model-written."""
 
+import runpy
 import shutil
 import sqlite3
 from contextlib import closing
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from evolve import Campaign
+from evolve import Campaign, apply
+from evolve.library import SHIPPED
 from evolve.source import fingerprint
 from evolve.store.database import FORMAT_VERSION
 
@@ -89,3 +91,10 @@ def test_a_campaign_goes_on_though_the_library_has_changed_its_problem(simulatio
     history = simulation.run({"llm": llm}, start_from=start_from, evals=45).history
     assert simulation.campaign.show() == winner
     assert ("bfloat16" in history.problem.source) == (way == "started from")
+
+
+def test_a_models_folder_opens_with_the_kernels_that_were_kept(tmp_path):
+    folder = shutil.copytree(STORED.parents[1] / "showcase/llama", tmp_path / "llama")
+    model = runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](width=48, hidden=8, vocabulary=8)
+    with apply(model, folder) as applied:
+        assert list(applied.calls) == ["rmsnorm", "rotary_embedding", "fused_mlp"]

@@ -100,6 +100,7 @@ def test_a_file_that_is_no_kernel_is_rejected_early(judge, source, reason):
     ("forward", "reason"),
     [
         ("return (x - x.mean(-1, True)).mean(-1) * 0", "is zero for every input"),
+        ("return (x * 1e9 + 1e9).sin()", "rounding errors are about as large as its output"),
         ("return x.softmax(-1).sum(-1)", "does not depend on its inputs"),
         ("return x + torch.randn_like(x)", "answers the same inputs differently"),
     ],

@@ -8,29 +8,34 @@ import torch
 from evolve.errors import NoStart
 from evolve.fitness.judge import flops, hardware
 from evolve.fitness.judge.reference import Reference
-from evolve.fitness.judge.tolerance import fault_in
+from evolve.fitness.judge.tolerance import Close, fault_in
 from evolve.fitness.shapes import Ranges
 from evolve.records import Bench, Bound, Precision, Range, Shape
 from evolve.source import digest
 
 _TF32_PRODUCTS_FOR_FLOAT32 = 3
+_NEARLY_ZERO = 1e-6
 
 
 def refuse_if_void(references: Sequence[Reference]) -> None:
     """Zeros, and the answer to other inputs, must each fail somewhere. Otherwise any kernel would pass."""
-    zeros_fail = stale_fails = False
+    zeros_fail = stale_fails = is_sizeable = False
     for reference in references:
         stale = {path: one.truth for path, one in reference.case(reference.stability[0]).expected.items()}
         for recipe in reference.stability:
             for path, expected in reference.case(recipe).expected.items():
                 zeros_fail = zeros_fail or bool(fault_in(torch.zeros_like(expected.truth), expected))
+                is_sizeable = is_sizeable or (isinstance(expected, Close) and expected.scale > _NEARLY_ZERO)
                 stale_fails = stale_fails or path not in stale or bool(fault_in(stale[path], expected))
             if zeros_fail and stale_fails:
                 return
-    what = "does not depend on its inputs" if zeros_fail else "is zero for every input"
-    raise NoStart(
-        f"its output {what}, within rounding, so no test can tell a right kernel from a wrong one", "void"
-    )
+    if zeros_fail:
+        cause = "its output does not depend on its inputs, within rounding"
+    elif is_sizeable:
+        cause = "PyTorch's own rounding errors are about as large as its output"
+    else:
+        cause = "its output is zero for every input, within rounding"
+    raise NoStart(f"{cause}, so no test can tell a right kernel from a wrong one", "void")
 
 
 def describe(
