@@ -28,16 +28,16 @@ from evolve.store import Store
 # Notes each verdict as it reaches the loop, before the store has it, so that a loss can show.
 WITNESSED = """
 from evolve.cli import main
-from evolve.fitness import LocalPool
+from evolve.fitness.pools.fleet import Fleet
 from evolve.source import fingerprint
 
-async def evaluate(pool, source, *others, judge=LocalPool.evaluate):
+async def evaluate(pool, source, *others, judge=Fleet.evaluate):
     verdict = await judge(pool, source, *others)
     with open("verdicts", "a") as file:
         print(fingerprint(source), verdict.time_us, file=file)
     return verdict
 
-LocalPool.evaluate = evaluate
+Fleet.evaluate = evaluate
 main()
 """
 

@@ -6,14 +6,13 @@ What only reads a campaign must start at once, so the rest is imported by the ca
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evolve import genealogy
 from evolve.errors import read_text
-from evolve.records import Stage, Verdict
+from evolve.records import Verdict
 from evolve.store import History, Store, excerpt
 
 if TYPE_CHECKING:
@@ -193,17 +192,9 @@ def check(
 ) -> Verdict:
     """Judge one candidate file. `compile` also times torch.compile, and `sanitize` runs compute-sanitizer."""
     from evolve import config, library
-    from evolve.fitness import Judge
+    from evolve.fitness.checking import check
 
     subject = library.read_problem(library.locate(problem if isinstance(problem, str) else Path(problem)))
     source = read_text(Path(candidate), "candidate file")
     settings = config.validate({"fitness": {"precision": precision, "timeout": timeout, "workers": 1}}, "")
-    with Judge(subject, settings.fitness, device) as judge:
-        verdict = judge.evaluate(source)
-        if sanitize and verdict.ok:
-            inspection = judge.sanitize(source)
-            if inspection.fault:
-                return Verdict(False, Stage.SANITIZER, inspection.fault)
-            note = inspection.skipped or "compute-sanitizer finds no fault"
-            verdict = replace(verdict, notes=(*verdict.notes, note))
-        return replace(verdict, baselines=(judge.time_baseline(),)) if compile and verdict.ok else verdict
+    return check(subject, source, settings.fitness, device, compile=compile, sanitize=sanitize)

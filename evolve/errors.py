@@ -20,6 +20,10 @@ class NoStart(UsageError):
         self.cause = cause
 
 
+class Busy(UsageError):
+    """Another program is using the GPU."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the nearest choice, or all of them if none is near."""
     options = sorted(choices)

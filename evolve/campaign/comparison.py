@@ -12,7 +12,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from evolve import config
+from evolve import config, fitness
 from evolve.campaign.choice import Choice, read_filled
 from evolve.campaign.interruptible import run_interruptibly
 from evolve.campaign.launch import Ending, OpenPool, conduct
@@ -23,7 +23,7 @@ from evolve.campaign.scoring import Comparison, score
 from evolve.campaign.seeds import Seed
 from evolve.config import BudgetSettings, MutatorSettings
 from evolve.errors import UsageError
-from evolve.fitness import LocalPool, Pool, Rival, Yardstick
+from evolve.fitness import Pool, Rival, Yardstick
 from evolve.mutators import Prompts
 from evolve.records import Backend, Baseline, Inspection, Precision, Setup, Verdict
 from evolve.source import digest, fingerprint
@@ -54,7 +54,7 @@ class Contest:
 
 
 def compare(contest: Contest) -> Comparison:
-    return run_interruptibly(lambda stop: hold(contest, stop, LocalPool.open))
+    return run_interruptibly(lambda stop: hold(contest, stop, fitness.open_pool))
 
 
 async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> Comparison:
@@ -72,7 +72,7 @@ async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> 
         contest.device or history.bench.device,
     )
     sides: list[list[Ending]] = [[], []]
-    with open_pool(history.problem, choices[0].settings.fitness, device) as pool:
+    async with open_pool(history.problem, choices[0].settings, device) as pool:
         shared = nullcontext(_SharedPool(pool))
         for number, parent in enumerate(parents, 1):
             for letter, choice, endings in zip("ab", choices, sides, strict=True):
@@ -182,8 +182,11 @@ class _SharedPool:
 
     def __init__(self, pool: Pool) -> None:
         self.bench = pool.bench
-        self.workers = pool.workers
         self._pool = pool
+
+    @property
+    def workers(self) -> int:
+        return self._pool.workers
 
     def require(self, backend: Backend) -> None:
         self._pool.require(backend)

@@ -9,6 +9,7 @@ from evolve.campaign.splicer import Splicer
 from evolve.campaign.state import State
 from evolve.campaign.tinkerer import Tinkerer
 from evolve.campaign.workshop import Workshop
+from evolve.fitness import Pool
 from evolve.population import Island, pick_model
 from evolve.records import Candidate, Plan
 
@@ -17,7 +18,7 @@ class Dispatcher:
     """Work is started only just ahead of the judge, so that parents are as fresh as can be."""
 
     def __init__(
-        self, state: State, roster: Roster, budget: Budget, workers: int, replay: Replay | None
+        self, state: State, roster: Roster, budget: Budget, pool: Pool, replay: Replay | None
     ) -> None:
         self.workshop = Workshop(state)
         self._state = state
@@ -27,7 +28,8 @@ class Dispatcher:
         self._replay = replay
         self._tinkerer = Tinkerer(state, self.workshop)
         self._splicer = Splicer(state, self.workshop)
-        self._slots = workers + sum(seat.model.settings.concurrency for seat in roster.seats.values())
+        self._pool = pool
+        self._model_slots = sum(seat.model.settings.concurrency for seat in roster.seats.values())
         self._drawn: dict[str, Seat] = {}  # by island: the priced model whose turn it is
         self._wordless: set[str] = set()  # islands whose model is ready, with nothing to be asked
 
@@ -113,7 +115,9 @@ class Dispatcher:
         return self._replay is not None and not self._replay.is_over
 
     def _has_room(self) -> bool:
-        return self._under_way() < min(self._slots, self._budget.evaluations_left())
+        return self._under_way() < min(
+            self._pool.workers + self._model_slots, self._budget.evaluations_left()
+        )
 
     def _under_way(self) -> int:
         """Attempts that may yet take an evaluation."""

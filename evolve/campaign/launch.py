@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from evolve import fitness
 from evolve.campaign import seeds
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import WINNER_FILE, Hooks
@@ -19,16 +20,16 @@ from evolve.campaign.request import Order, Request
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
-from evolve.config import FitnessSettings, Settings
+from evolve.config import Settings
 from evolve.errors import NoStart, UsageError
-from evolve.fitness import LocalPool, Pool
+from evolve.fitness import Pool
 from evolve.population import Ledger
 from evolve.records import Bench, Inheritance, Problem, Verdict
 from evolve.source import DEVICE_BACKENDS, backend_of, fingerprint
 from evolve.store import History, Store, hold_for_run
 
 Watch = Callable[[Progress], None]
-OpenPool = Callable[[Problem, FitnessSettings, str | None], AbstractContextManager[Pool]]
+OpenPool = Callable[[Problem, Settings, str | None], AbstractAsyncContextManager[Pool]]
 _log = logging.getLogger("evolve")
 
 
@@ -47,7 +48,7 @@ class Ending:
 def run(request: Request | Order, watch: Watch | None = None) -> Ending:
     """Run until a budget is spent, nothing is left to try, or the user interrupts."""
     order = request.order() if isinstance(request, Request) else request
-    return run_interruptibly(lambda stop: conduct(order, stop, LocalPool.open, watch))
+    return run_interruptibly(lambda stop: conduct(order, stop, fitness.open_pool, watch))
 
 
 async def conduct(
@@ -58,7 +59,7 @@ async def conduct(
         roster = await stack.enter_async_context(
             Roster.connect(launch.settings, order.limits, launch.plugins)
         )
-        pool = stack.enter_context(open_pool(order.problem, launch.settings.fitness, order.device))
+        pool = await stack.enter_async_context(open_pool(order.problem, launch.settings, order.device))
         _check_backends(launch.settings, pool)
         state = await launch.open_campaign(pool, has_llm=not roster.is_empty)
         history = state.history

@@ -50,7 +50,7 @@ class Loop:
         self._budget = budget
         self._reporter = reporter
         self._stop = stop
-        self._dispatcher = Dispatcher(state, roster, budget, pool.workers, replay)
+        self._dispatcher = Dispatcher(state, roster, budget, pool, replay)
         self._workshop = self._dispatcher.workshop
         self._asking: dict[str, asyncio.Task[None]] = {}  # by attempt
         self._judging: dict[str, asyncio.Task[None]] = {}

@@ -13,5 +13,5 @@ CandidateId = Annotated[
     str | None, typer.Argument(metavar="ID", help="A candidate, or `seed`; the best if left out.")
 ]
 Config = Annotated[Path | None, typer.Option("--config", "-c", help="Settings, as in islands.yaml.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; a GPU if there is one.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, or GPUs as in cuda:0,1; cuda if there is one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]

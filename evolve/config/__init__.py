@@ -9,6 +9,7 @@ from evolve.config.schema import (
     IslandSettings,
     MigrationSettings,
     MutatorSettings,
+    RaySettings,
     Settings,
     needs_llm,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "LLMSettings",
     "MigrationSettings",
     "MutatorSettings",
+    "RaySettings",
     "Settings",
     "for_storage",
     "is_plug_in",

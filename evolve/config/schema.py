@@ -109,6 +109,13 @@ class FitnessSettings(Section):
     workers: Count | None = None
     min_own_share: Share = 0
     max_slowdown: Annotated[float, Field(ge=1, allow_inf_nan=False), NUMBER] = MAX_SLOWDOWN
+    shared: bool = False
+
+
+class RaySettings(Section):
+    address: Annotated[str, Field(min_length=1)]
+    gpu: str | None = None
+    wait: Seconds = 600
 
 
 class BudgetSettings(Section):
@@ -148,6 +155,7 @@ class Settings(Section):
     baselines: dict[str, str] = Field(default_factory=dict)
     migration: MigrationSettings = MigrationSettings()
     fitness: FitnessSettings = FitnessSettings()
+    ray: RaySettings | None = None
     budget: BudgetSettings = BudgetSettings()
     hooks: HookSettings = HookSettings()
 

@@ -1,6 +1,7 @@
 """Settings as a campaign keeps them.
 
-A command may hold a key, and must not run for whoever is sent the folder. A path ties it to a machine.
+A command may hold a key, and must not run for whoever is sent the folder. A path or an address ties
+it to a machine.
 """
 
 import re
@@ -14,7 +15,7 @@ _PLACEHOLDERS = {"command": "withheld", "campaign": "withheld", "base_url": "htt
 def for_storage(settings: Settings) -> tuple[dict[str, Any], tuple[str, ...]]:
     """What the user set, and the names of the values that were taken out of it."""
     stored = settings.model_dump(mode="json", exclude_unset=True)
-    withheld = ["hooks"] if stored.pop("hooks", None) else []
+    withheld = [name for name in ("hooks", "ray") if stored.pop(name, None)]
     stored.pop("baselines", None)  # their sources are stored, and their paths are of no use elsewhere
     for name, model in stored.get("llm", {}).items():
         for key, placeholder in _PLACEHOLDERS.items():

@@ -2,7 +2,8 @@
 
 Three kinds of process take part. The caller holds a `Judge` and imports no torch. The judge process
 (`judge/`) owns the reference and the verdict, and never imports a candidate. Each candidate runs in a
-new worker (`worker/`). The modules beside those two are shared by both.
+new worker (`worker/`). The modules beside those two are shared by both. `pools/` gives a campaign
+a judge for each of its devices.
 """
 
 from evolve.fitness.client import (
@@ -13,15 +14,15 @@ from evolve.fitness.client import (
     require_compiler,
     require_device_name,
 )
-from evolve.fitness.pool import LocalPool, Pool
+from evolve.fitness.pools import Pool, open_pool
 
 __all__ = [
     "Judge",
-    "LocalPool",
     "Pool",
     "Rival",
     "Yardstick",
     "is_other_kind",
+    "open_pool",
     "require_compiler",
     "require_device_name",
 ]

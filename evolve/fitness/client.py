@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 
 from evolve import shell
 from evolve.config import FitnessSettings
-from evolve.errors import NoStart, UsageError
+from evolve.errors import Busy, NoStart, UsageError
 from evolve.fitness.confinement import protections
 from evolve.fitness.wire import Channel, Disconnected, Message
 from evolve.native import _cubin
@@ -88,6 +88,9 @@ class Judge:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with self._lock:
             self._closed = True
             self._processes.close()
@@ -123,6 +126,8 @@ class Judge:
             answer = processes.ask(request)
             if "result" in answer:
                 return dict(answer["result"])
+            if "busy" in answer:
+                raise _busy(answer)
             self._restart(processes, answer["fault"])
         raise UsageError(
             f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}"
@@ -138,14 +143,18 @@ class Judge:
                 self._processes = _Processes(self._opening)
 
 
+def _busy(answer: Message) -> Busy:
+    return Busy(f"{answer['busy']}; wait for it, choose another --device, or set `fitness: {{shared: true}}`")
+
+
 def worker_environment() -> dict[str, str]:
     allowed = {name: value for name, value in os.environ.items() if _WORKER_VARIABLES.fullmatch(name)}
     return allowed | _KEEP_FREED_MEMORY
 
 
 def require_device_name(device: str | None) -> None:
-    if device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N")
+    if device is not None and not re.fullmatch(r"cpu|cuda(:\d{1,4}(,\d{1,4})*)?", device):
+        raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N, or several as in cuda:0,1")
 
 
 def is_other_kind(device: str | None, kind: DeviceKind) -> bool:
@@ -207,6 +216,8 @@ class _Processes:
         except Disconnected:
             message = f"the judge stopped while loading the problem: {self._last_words()}"
             raise (NoStart(message, "too large") if _KILLED in message else UsageError(message)) from None
+        if "busy" in greeting:
+            raise _busy(greeting)
         if fault := greeting.get("refused"):
             raise NoStart(fault, greeting["cause"]) if greeting["cause"] else UsageError(fault)
         return greeting

@@ -91,7 +91,7 @@ class _Runner:
             source = earlier.evolve
         else:
             source = self._evolved(task, order)
-        key = digest(task.source, source, fitness.model_dump(), self._terms.device)
+        key = digest(task.source, source, fitness.model_dump(exclude={"shared"}), self._terms.device)
         if (
             earlier
             and earlier.key == key

@@ -12,7 +12,7 @@ from dataclasses import asdict
 import torch
 
 from evolve.config import FitnessSettings
-from evolve.errors import Cause, NoStart, UsageError
+from evolve.errors import Busy, Cause, NoStart, UsageError
 from evolve.fitness import modules, precision, problem
 from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import hardware
@@ -47,6 +47,8 @@ class Server:
             # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
             importlib.import_module("torch._dynamo")
             self._examiner = Examiner(subject.source, self._settings, self._device, self._spawner)
+        except Busy as load:
+            return {"busy": str(load)}
         except UsageError as error:
             return {"refused": f"cannot judge {subject.name}: {error}", "cause": _cause(error)}
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
@@ -59,6 +61,8 @@ class Server:
             try:
                 precision.configure(self._settings.precision, self._device)  # each thread has its own
                 reply: Message = {"result": self._do(request)}
+            except Busy as load:
+                reply = {"busy": str(load)}
             except Exception as error:  # noqa: BLE001 - the caller retries with a new judge
                 reply = {"fault": modules.explain(error, problem.FILE_NAME)}
             caller.send(reply)
@@ -78,7 +82,7 @@ class Server:
 
     def _passes(self, source: str, setting: Precision) -> bool:
         """Under another precision. Its flags are the whole process's, so nothing else may be under way."""
-        settings = self._settings.model_copy(update={"precision": setting})
+        settings = self._settings.model_copy(update={"precision": setting, "shared": True})
         with precision.set_aside(), suppress(UsageError):
             return Examiner(self._subject.source, settings, self._device, self._spawner).evaluate(source).ok
         return False

@@ -8,6 +8,7 @@ from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import feedback, statistics
 from evolve.fitness.judge.contestant import Contestant, Sample
 from evolve.fitness.judge.entrance import Entrance
+from evolve.fitness.judge.load import Lookout
 from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.stages import Rejection, stage
 from evolve.fitness.judge.timer import Timer
@@ -25,6 +26,7 @@ class Confirmation:
         self,
         entrance: Entrance,
         turn: Turn,
+        lookout: Lookout,
         timers: Sequence[Timer],
         prober: Prober,
         bench: Bench,
@@ -32,6 +34,7 @@ class Confirmation:
     ) -> None:
         self._entrance = entrance
         self._turn = turn
+        self._lookout = lookout
         self._timers = timers
         self._prober = prober
         self._bench = bench
@@ -71,7 +74,7 @@ class Confirmation:
     ) -> Verdict:
         """`others` are by their source. One that is missing is stood in for by its recorded times."""
         weights = [shape.weight for shape in self._bench.shapes]
-        with self._turn, stage(Stage.TIMING):
+        with self._turn, self._lookout.undisturbed(), stage(Stage.TIMING):
             runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
             ours, *rest = zip(*runs, strict=True)
             theirs = dict(zip(others, rest, strict=True))

@@ -13,6 +13,7 @@ from evolve.fitness.judge import capacity, feedback, sanitizer, stages, survey
 from evolve.fitness.judge.confirmation import Confirmation
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.entrance import Entrance
+from evolve.fitness.judge.load import Lookout
 from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure, Spawner
@@ -35,6 +36,7 @@ class Examiner:
         self._spawner = spawner
         self._subject = {"problem": problem, "device": str(device), "setting": settings.precision}
         self._turn = Turn(device)
+        self._lookout = Lookout(device, self._turn, is_on=self._gpu and not settings.shared)
         precision.configure(settings.precision, device)
         loaded = LoadedProblem(problem, spawner.root, device)
         spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
@@ -52,10 +54,16 @@ class Examiner:
         self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
         self._timers = [Timer(reference, gpu=self._gpu, spare_bytes=spare) for reference in timed]
         self._time_eager()
-        with self._turn:
+        with self._turn, self._lookout.undisturbed():
             self.bench = survey.describe(self._references, loaded.ranges, device, settings.precision)
         self._confirmation = Confirmation(
-            self._entrance, self._turn, self._timers, self._prober, self.bench, settings.max_slowdown
+            self._entrance,
+            self._turn,
+            self._lookout,
+            self._timers,
+            self._prober,
+            self.bench,
+            settings.max_slowdown,
         )
 
     def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
@@ -88,7 +96,9 @@ class Examiner:
                 for timer in self._timers:
                     if source is None:
                         contestant.order("compile", timer.reference)
-                    times.append(median(sample.time_us for sample in timer.screen(contestant)))
+                    timer.warm([contestant])
+                    with self._lookout.undisturbed():
+                        times.append(median(sample.time_us for sample in timer.screen(contestant)))
         except (Failure, Rejection) as failure:
             return replace(baseline, reason=str(failure).splitlines()[0][:300])
         time_us = fmean(times, [shape.weight for shape in self.bench.shapes])
@@ -113,7 +123,7 @@ class Examiner:
     def _time_eager(self) -> None:
         """In a worker, exactly as candidates are timed, and before any of them exists."""
         try:
-            with self._entrance.enter(None) as eager, self._turn:
+            with self._entrance.enter(None) as eager, self._turn, self._lookout.undisturbed():
                 for timer in self._timers:
                     timer.calibrate(eager)
         except Failure as failure:
@@ -130,7 +140,7 @@ class Examiner:
             probes += self._prober.sweep(contestant, source)  # with no time, it will never be confirmed
             note = "checked in Triton's interpreter, with an autotuner's first choice; timing it needs a GPU"
             return Verdict(ok=True, notes=(note,), tolerance_used=contestant.tolerance_used, probes=probes)
-        with stage(Stage.TIMING):
+        with self._lookout.undisturbed(), stage(Stage.TIMING):
             samples = [timer.screen(contestant) for timer in self._timers]
         verdict = feedback.with_samples(
             Verdict(ok=True, tolerance_used=contestant.tolerance_used, probes=probes), samples, self.bench

@@ -16,8 +16,9 @@ from evolve.fitness.arena import synchronize
 
 
 def choose(requested: str | None) -> torch.device:
+    """Of several, the first."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    device = torch.device(requested or ("cuda" if gpus else "cpu"))
+    device = torch.device((requested or ("cuda" if gpus else "cpu")).partition(",")[0])
     if device.type == "cpu":
         return device
     if (device.index or 0) >= gpus:

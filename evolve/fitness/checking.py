@@ -1,0 +1,38 @@
+"""`evolve check`."""
+
+from dataclasses import replace
+
+from evolve.config import FitnessSettings
+from evolve.errors import Busy
+from evolve.fitness.client import Judge
+from evolve.records import Problem, Stage, Verdict
+
+_UNDER_LOAD = "another program was using the GPU, so these times cannot be trusted"
+
+
+def check(
+    problem: Problem,
+    source: str,
+    settings: FitnessSettings,
+    device: str | None,
+    *,
+    compile: bool,
+    sanitize: bool,
+) -> Verdict:
+    """On a busy GPU it can still tell whether the kernel is right."""
+    try:
+        with Judge(problem, settings, device) as judge:
+            verdict = judge.evaluate(source)
+            if sanitize and verdict.ok:
+                verdict = _sanitized(verdict, judge, source)
+            return replace(verdict, baselines=(judge.time_baseline(),)) if compile and verdict.ok else verdict
+    except Busy:
+        shared = settings.model_copy(update={"shared": True})
+        verdict = check(problem, source, shared, device, compile=compile, sanitize=sanitize)
+        return replace(verdict, confirmed=False, notes=(_UNDER_LOAD, *verdict.notes))
+
+
+def _sanitized(verdict: Verdict, judge: Judge, source: str) -> Verdict:
+    if (inspection := judge.sanitize(source)).fault:
+        return Verdict(False, Stage.SANITIZER, inspection.fault)
+    return replace(verdict, notes=(*verdict.notes, inspection.skipped or "compute-sanitizer finds no fault"))

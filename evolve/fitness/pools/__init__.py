@@ -1,0 +1,50 @@
+"""The judges as a campaign sees them: calls to await, several at a time, on one machine or on many."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Protocol
+
+from evolve.config import Settings
+from evolve.fitness.client import Rival, Yardstick, require_device_name
+from evolve.fitness.pools import cluster, local
+from evolve.fitness.pools.fleet import Fleet
+from evolve.fitness.pools.roll import Roll
+from evolve.fitness.pools.station import Brief
+from evolve.records import Backend, Baseline, Bench, Inspection, Precision, Problem, Verdict
+
+
+class Pool(Protocol):
+    bench: Bench
+
+    @property
+    def workers(self) -> int:
+        """How many calls it serves at once. That changes as judges come and go."""
+
+    def require(self, backend: Backend) -> None:
+        """Raises UsageError if kernels in that language cannot be built."""
+
+    async def evaluate(
+        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+    ) -> Verdict: ...
+
+    async def time_baseline(self, name: str, source: str | None) -> Baseline: ...
+
+    async def passes(self, source: str, precision: Precision) -> bool: ...
+
+    async def sanitize(self, source: str) -> Inspection: ...
+
+
+@asynccontextmanager
+async def open_pool(problem: Problem, settings: Settings, device: str | None) -> AsyncIterator[Pool]:
+    """It is open once it has one judge. The others join as they become ready."""
+    require_device_name(device)
+    brief, roll = Brief(problem, settings.fitness), Roll(settings.ray.wait) if settings.ray else Roll()
+    async with AsyncExitStack() as stack:
+        if settings.ray:
+            await stack.enter_async_context(cluster.recruiting(settings.ray, brief, device, roll))
+        else:
+            for station in local.stations(brief, device):
+                roll.enlist(station)
+        stack.push_async_callback(roll.aclose)
+        await roll.ready()
+        yield Fleet(roll)

@@ -1,0 +1,190 @@
+"""Several judges behind one pool, with made-up stations on a virtual clock."""
+
+import asyncio
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from simulation.clock import VirtualLoop
+
+from evolve.config import FitnessSettings, RaySettings
+from evolve.errors import Busy, NoStart, UsageError
+from evolve.fitness import Rival
+from evolve.fitness.pools import cluster, local
+from evolve.fitness.pools.fleet import Fleet
+from evolve.fitness.pools.roll import Roll
+from evolve.fitness.pools.station import Brief, Lost, Offer
+from evolve.records import Bench, Problem, Verdict
+
+BENCH = Bench("key", "cuda", "H100", {"PyTorch": "2.11"}, "strict", (), 100.0)
+ELITE = Rival("50", 50.0)
+
+
+class Card:
+    """A kernel's source is its time. The kernel "666" kills the card."""
+
+    is_placed = True
+
+    def __init__(self, name, *, slowness=1.0, bench=BENCH, busy=(0, 0), fault=None, workers=2):
+        self.name, self.slowness, self.busy, self.fault = name, slowness, busy, fault
+        self.offer = Offer(replace(bench, eager_us=100 * slowness), workers)
+        self.done, self.is_dead, self.is_closed = [], False, False
+
+    async def open(self):
+        self._require_fit()
+        return self.offer
+
+    async def call(self, task, source, rival, seed):
+        await asyncio.sleep(0.5)
+        self.is_dead |= source == "666"
+        await asyncio.sleep(0.5)
+        self._require_fit()
+        time_us = float(source) * self.slowness
+        self.done.append(source)
+        return Verdict(
+            True, time_us=time_us, confirmed=not rival or time_us < rival.time_us, notes=(self.name,)
+        )
+
+    def require(self, backend):
+        """Nothing is built."""
+
+    async def aclose(self):
+        self.is_closed = True
+
+    def _require_fit(self):
+        if self.is_dead:
+            raise Lost("it died")
+        if self.fault:
+            raise self.fault
+        if self.busy[0] <= now() < self.busy[1]:
+            raise Busy("it is busy")
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+def with_fleet(cards, work):
+    async def main():
+        roll = Roll(patience=100)
+        for card in cards:
+            roll.enlist(card)
+        try:
+            await roll.ready()
+            await asyncio.sleep(0.1)
+            return await work(Fleet(roll), roll)
+        finally:
+            await roll.aclose()
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(main())
+
+
+def judging(*times):
+    return lambda fleet, _: asyncio.gather(*(fleet.evaluate(str(one), ELITE) for one in times))
+
+
+def test_every_card_screens_and_one_confirms_so_a_fast_card_makes_no_elite():
+    cards = [Card("referee"), Card("fast", slowness=0.9), Card("slow", slowness=1.1)]
+    times = [52, 48] * 6
+    verdicts = with_fleet(cards, judging(*times))
+    assert all(card.done and card.is_closed for card in cards)
+    assert [one.confirmed for one in verdicts] == [one < 50 for one in times]
+    assert {(one.notes, one.time_us) for one in verdicts if one.confirmed} == {(("referee",), 48)}
+
+
+def test_three_cards_do_three_times_the_work():
+    async def seconds(fleet, roll):
+        began = now()
+        await judging(*range(100, 160))(fleet, roll)
+        return fleet.workers, round(now() - began)
+
+    assert with_fleet([Card("a")], seconds) == (2, 30)
+    assert with_fleet([Card(name) for name in "abc"], seconds) == (6, 10)
+
+
+def test_a_kernel_that_keeps_killing_its_node_is_given_up_and_its_neighbours_are_not():
+    cards = [Card(name, workers=4) for name in "abcde"]
+    killer, *others = with_fleet(cards, judging(666, *range(100, 140)))
+    assert killer.reason == "given up: its node died each of the 3 times that it ran"
+    assert sum(card.is_dead for card in cards) == 3
+    assert all(one.ok for one in others)
+    assert sorted(one for card in cards for one in card.done) == [str(one) for one in range(100, 140)]
+
+
+def test_work_waits_for_a_new_node_but_not_for_ever():
+    async def outage(fleet, roll, seconds):
+        roll.members[0].station.is_dead = True
+        asyncio.get_running_loop().call_later(seconds, roll.enlist, Card("new"))
+        return await fleet.evaluate("40", ELITE)
+
+    assert with_fleet([Card("a")], lambda *both: outage(*both, 90)).notes == ("new",)
+    with pytest.raises(UsageError, match="no node of the cluster has been free for 100 s"):
+        with_fleet([Card("a")], lambda *both: outage(*both, 110))
+
+
+def test_times_taken_under_another_programs_load_are_taken_again():
+    assert with_fleet([Card("a", busy=(1, 50)), Card("b")], judging(40))[0].notes == ("b",)
+    assert with_fleet([Card("a", busy=(1, 50))], judging(40))[0].confirmed
+    assert with_fleet([Card("a", busy=(0, 50))], judging(40))[0].confirmed
+    for start in (0, 1):
+        with pytest.raises(Busy):
+            with_fleet([Card("a", busy=(start, 1e9))], judging(40))
+
+
+def test_a_station_that_is_unlike_the_first_or_broken_is_left_out_with_the_reason(caplog):
+    other = Card("b", bench=replace(BENCH, key="other", hardware="A100"))
+    cards = [Card("a"), other, Card("c", fault=UsageError("its disk is full"))]
+    assert {one.notes for one in with_fleet(cards, judging(*range(60, 70)))} == {("a",)}
+    assert "without b: times from A100 with PyTorch 2.11 do not compare with those from H100" in caplog.text
+    assert "without c: its disk is full" in caplog.text
+    with pytest.raises(NoStart, match="void"):
+        with_fleet([Card(name, fault=NoStart("void")) for name in "ab"], judging())
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [
+        (None, ["cuda:0", "cuda:2"]),
+        ("cuda", ["cuda:0", "cuda:2"]),
+        ("cuda:3,1,3", ["cuda:1", "cuda:3"]),
+        ("cuda:1", ["cuda:1"]),
+        ("cpu", ["cpu"]),
+        ("cuda:0,1", "name those of one model: cuda:0 is H100, cuda:1 is A100"),
+        ("cuda:0,4", "cuda:4 is missing: PyTorch finds 4"),
+    ],
+)
+def test_a_machines_gpus_are_all_used_unless_their_models_differ(monkeypatch, device, expected):
+    monkeypatch.setattr(local, "_has_several_gpus", lambda: True)
+    monkeypatch.setattr(local, "gpu_names", lambda: ["H100", "A100"] * 2)
+    if isinstance(expected, list):
+        assert local.devices(device) == expected
+    else:
+        with pytest.raises(UsageError, match=expected):
+            local.devices(device)
+
+
+def test_a_cluster_gives_a_station_for_each_gpu_of_one_model(monkeypatch):
+    def node(name, **resources):
+        return {
+            "Alive": name != "dead",
+            "NodeID": name,
+            "NodeManagerHostname": "host",
+            "Resources": resources,
+        }
+
+    def enlisted(gpu):
+        stations = []
+        roll = SimpleNamespace(knows=lambda name: False, enlist=stations.append)
+        brief = Brief(Problem("", ""), FitnessSettings())
+        asyncio.run(cluster._Recruiter(ray, RaySettings(address="auto", gpu=gpu), brief, None)._enlist(roll))
+        return stations
+
+    h100, a100 = ({"GPU": 2, "CPU": 16, f"accelerator_type:{name}": 1} for name in ("H100", "A100"))
+    ray = SimpleNamespace(
+        nodes=lambda: [node("head", CPU=4), node("h", **h100), node("dead", **h100), node("a", **a100)]
+    )
+    monkeypatch.setattr(cluster, "_RayStation", lambda _, name, node, resources, opening: (name, opening[1:]))
+    assert enlisted("h100") == [(f"GPU {number} of host (h)", ("cuda", 7)) for number in (0, 1)]
+    with pytest.raises(UsageError, match=r"set ray\.gpu to one of A100, H100"):
+        enlisted(None)
