@@ -7,6 +7,7 @@ import msgspec
 
 from evolve.disk import write_whole
 from evolve.errors import UsageError, read_text
+from evolve.limits import FILE_BYTES
 
 Document = TypeVar("Document")
 _VERSION = 1
@@ -22,7 +23,7 @@ def write(path: Path, document: object) -> None:
 
 
 def read(path: Path, kind: type[Document]) -> Document:
-    text = read_text(path, "file")
+    text = read_text(path, "file", FILE_BYTES)
     try:
         if msgspec.json.decode(text, type=_Versioned).version > _VERSION:
             raise UsageError(f"{path} was written by a newer evolve; upgrade to read it")

@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
+from evolve.limits import SOURCE_BYTES, excess
+
 Cause = Literal["void", "too large", "failing", "no seed"]
 
 
@@ -32,10 +34,13 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(options)}"
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, limit: int = SOURCE_BYTES) -> str:
     """Read a user's text file, keeping its line ends and dropping a byte order mark."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if too_large := excess(data, limit):
+            raise UsageError(f"the {what} {path} {too_large}")
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except FileNotFoundError:
         raise UsageError(f"the {what} {path} does not exist") from None

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from evolve.limits import FILE_BYTES
+
 # The pipe closes however we end, kill -9 included, and the watcher then kills its process group.
 _WATCHED = '(read _ < /dev/fd/{pipe}; kill -KILL 0) > /dev/null 2>&1 & exec sh -c "$0"'
 
@@ -60,4 +62,4 @@ async def run(
             os.close(ours)
         out.seek(0)
         errors.seek(0)
-        return Finished(status, out.read().decode(errors="replace"), errors.read().decode(errors="replace"))
+        return Finished(status, *(one.read(FILE_BYTES).decode(errors="replace") for one in (out, errors)))

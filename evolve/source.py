@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from evolve.collector import collector_paused
+from evolve.limits import SOURCE_BYTES, excess
 from evolve.records import Backend, DeviceKind
 
 DEVICE_BACKENDS: dict[DeviceKind, tuple[Backend, ...]] = {"cuda": ("triton", "cuda"), "cpu": ("cpp",)}
@@ -192,6 +193,8 @@ def imported_names(nodes: Sequence[ast.AST]) -> set[str]:
 
 def static_fault(source: str) -> str | None:
     """Why a file cannot be a candidate, if that shows without running it."""
+    if too_large := excess(source, SOURCE_BYTES):
+        return f"the file {too_large}"
     try:
         tree = parse(source)
     except SyntaxError as error:

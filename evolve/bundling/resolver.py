@@ -9,6 +9,7 @@ import libcst as cst
 from evolve.bundling.finder import Finder, child, dotted_name, file_of
 from evolve.bundling.unit import Import, Unit
 from evolve.errors import UsageError, read_text, suggest
+from evolve.limits import FILE_BYTES
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Resolver:
     def _unit(self, path: Path) -> Unit:
         path = path.parent if path.name == "__init__.py" else path
         if path not in self._units:
-            text = "" if path.is_dir() and not file_of(path).exists() else read_text(file_of(path), "module")
+            text = (
+                ""
+                if path.is_dir() and not file_of(path).exists()
+                else read_text(file_of(path), "module", FILE_BYTES)
+            )
             self._units[path] = Unit(dotted_name(path), text, path)
         return self._units[path]

@@ -8,6 +8,7 @@ from evolve.campaign.roster import assignments
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.errors import UsageError
+from evolve.limits import REPLY_BYTES, excess
 from evolve.llm import Completion, Redactor
 from evolve.records import Attempt, Idea, Outcome, Prompt
 from evolve.store import Store
@@ -53,6 +54,8 @@ def ask(folder: Path, count: int) -> list[Question]:
 
 def tell(folder: Path, attempt: str, reply: str) -> Receipt:
     """Store a reply and apply it. A kernel that comes of it waits for the next run's judge."""
+    if too_large := excess(reply, REPLY_BYTES):
+        raise UsageError(f"the reply {too_large}")
     with Store.open(folder, write=True) as store:
         state = State.as_stored(store)
         workshop = Workshop(state)

@@ -8,6 +8,7 @@ from evolve.campaign.briefing import brief
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.errors import UsageError
+from evolve.limits import SOURCE_BYTES, excess
 from evolve.mutators import Knobs, Unusable, check_blocks, clean_idea, propose
 from evolve.plugins import blamed_on
 from evolve.population import Island
@@ -62,6 +63,8 @@ class Tinkerer:
                         f"the plug-in {reference} must return source, (source, idea) or None, "
                         f"not {answer!r:.60}"
                     )
+            if too_large := excess(source, SOURCE_BYTES):
+                raise UsageError(f"the plug-in {reference}: its kernel {too_large}")
             try:
                 check_blocks(self._state.source_of(draft.parents[0]), source)
             except Unusable as error:

@@ -18,11 +18,11 @@ from evolve.cli import (
 )
 from evolve.cli.parameters import Config, Device, Folder, Json, Problem
 from evolve.errors import read_text
+from evolve.limits import REPLY_BYTES
 
 app = typer.Typer(
     help="Evolve GPU kernels with an LLM, judged by measured runtime and correctness.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -31,6 +31,23 @@ app.add_typer(genealogy_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(kernelbench.app)
 app.add_typer(prompt_commands.app, name="prompt")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"evolve {metadata.version('kernel-evolve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -167,7 +184,7 @@ def tell(
     as_json: Json = False,
 ) -> None:
     """Answer a prompt. Exits with 1 if the reply is of no use."""
-    reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file")
+    reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file", REPLY_BYTES)
     receipt = evolve.Campaign(folder).tell(id, reply)
     (output.as_json if as_json else output.receipt)(receipt)
     raise typer.Exit(1 if receipt.reason else 0)

@@ -5,8 +5,19 @@ from typing import Annotated
 
 import typer
 
+
+def _library_names(incomplete: str) -> list[str]:
+    """With no match, the shell offers files."""
+    from evolve import library
+
+    return [name for name in library.problems() if name.startswith(incomplete)]
+
+
 Problem = Annotated[
-    str, typer.Argument(metavar="PROBLEM", help="A library name or a KernelBench-format file.")
+    str,
+    typer.Argument(
+        metavar="PROBLEM", help="A library name or a KernelBench-format file.", autocompletion=_library_names
+    ),
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A campaign's folder.")]
 CandidateId = Annotated[

@@ -10,14 +10,20 @@ from pydantic_core import ErrorDetails
 
 from evolve.config.schema import Settings
 from evolve.errors import UsageError, read_text
+from evolve.limits import SETTINGS_BYTES
 
 _EXPECTED = {"model_type": "keys with values", "dict_type": "names with settings", "tuple_type": "a list"}
 
 
 def read_settings(path: Path) -> Settings:
-    text = read_text(path, "settings file").replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
+    text = read_text(path, "settings file", SETTINGS_BYTES)
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
-        tree, data = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
+        if _count(tree := yaml.compose(text, yaml.SafeLoader), {}) > SETTINGS_BYTES:
+            raise UsageError(f"{path}: its aliases expand to over {SETTINGS_BYTES:,} values")
+        data = yaml.safe_load(text)
+    except RecursionError:
+        raise UsageError(f"{path}: it is nested too deeply, or an alias holds itself") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
@@ -55,6 +61,12 @@ def _children(node: yaml.Node | None) -> list[tuple[str, yaml.Node, yaml.Node]]:
     if isinstance(node, yaml.SequenceNode):
         return [(str(index), item, item) for index, item in enumerate(node.value)]
     return []
+
+
+def _count(node: yaml.Node | None, known: dict[int, int]) -> int:
+    if id(node) not in known:
+        known[id(node)] = 1 + sum(_count(value, known) for _, _, value in _children(node))
+    return known[id(node)]
 
 
 def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evolve.config import LLMSettings, is_plug_in
 from evolve.errors import UsageError
+from evolve.limits import REPLY_BYTES, excess
 from evolve.llm.keys import Redactor, key_variable
 from evolve.llm.local import Command, Function
 from evolve.llm.provider import Completion, Provider, ProviderError, QuotaSpent, Unavailable, Unreachable
@@ -98,9 +99,11 @@ class Model:
 
     def _for_the_record(self, completion: Completion, prompt: str) -> Completion:
         """Where no tokens are reported they are estimated, or no limit would ever be reached."""
+        too_large = excess(completion.text, REPLY_BYTES)
         return replace(
             completion,
-            text=self._redact(completion.text),
+            text=self._redact(completion.text[: 2 * REPLY_BYTES])[:REPLY_BYTES],
+            fault=f"the reply {too_large}, so only its start is kept" if too_large else completion.fault,
             input_tokens=completion.input_tokens or len(prompt) // _CHARACTERS_IN_A_TOKEN,
             output_tokens=completion.output_tokens or len(completion.text) // _CHARACTERS_IN_A_TOKEN,
         )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
+from evolve.limits import SOURCE_BYTES, excess
 from evolve.mutators import blocks
 from evolve.mutators.reply import Edit, Unusable, answer_of, edits_in, fenced_blocks
 from evolve.source import bound_names, missing_names, parse
@@ -26,6 +27,7 @@ def apply_reply(reply: str, parent: str | None) -> str:
         source = "\n".join(lines)
     else:
         source = _whole_file(text)
+    _check_size(source)
     if parent:
         check_blocks(parent, source)
     return source
@@ -40,8 +42,14 @@ def check_blocks(parent: str, child: str) -> None:
             raise Unusable(f"the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END. {what}")
 
 
+def _check_size(source: str) -> None:
+    if too_large := excess(source, SOURCE_BYTES):
+        raise Unusable(f"the kernel {too_large}")
+
+
 def _whole_file(text: str) -> str:
     code = fenced_blocks(text)
+    _check_size("".join(code))
     if files := [block for block in code if _DEFINES_MODEL.search(block)]:
         return _with_its_parts(files[-1], [block for block in code if block not in files])
     if code:

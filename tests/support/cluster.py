@@ -8,7 +8,6 @@ import os
 import secrets
 import subprocess
 import sys
-import tempfile
 from itertools import count
 from pathlib import Path
 
@@ -46,7 +45,8 @@ class Cluster:
         assert os.getpid() == 1 and not _ip("route"), "Ray may start only within `isolated`"
         self._numbers = count(2)
         self._log = Path(private, "ray.log").open("a")  # noqa: SIM115
-        scratch = tempfile.mkdtemp(prefix="ray", dir="/dev/shm")  # its sockets need short paths
+        scratch = "/dev/shm"  # its sockets need short paths
+        subprocess.run(["mount", "-t", "tmpfs", "none", scratch], check=True)
         self._hidden = f"{private} {scratch}"
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         for words in (

@@ -133,7 +133,7 @@ class _RayStation:
 
     async def open(self) -> Offer:
         if await self._ask("version") != _version():
-            raise UsageError("it has another version of evolve")
+            raise UsageError(f"{self.name} has another version of evolve")
         self.is_placed = True
         offer: Offer = await self._ask("open", *self._opening)
         self._lacks = await self._ask("lacks", offer)
@@ -154,6 +154,8 @@ class _RayStation:
         try:
             return await getattr(self._actor, method).remote(*arguments)
         except errors.RayTaskError as error:
+            if type(error.cause) is UsageError:  # it may be this node's fault alone
+                raise UsageError(f"on {self.name}: {error.cause}") from None
             raise error.cause from None
         except errors.RayError as error:
             if getattr(error, "actor_init_failed", False):

@@ -1,0 +1,12 @@
+"""The most that each kind of input may hold. Real ones are some fifty times smaller."""
+
+SOURCE_BYTES = 1_000_000  # a problem, a kernel or a prompt
+REPLY_BYTES = 4_000_000
+SETTINGS_BYTES = 100_000
+FILE_BYTES = 100_000_000  # any other
+
+
+def excess(text: str | bytes, limit: int) -> str | None:
+    """The end of a sentence about it, if it is too large."""
+    size = len(text if len(text) > limit or isinstance(text, bytes) else text.encode(errors="replace"))
+    return f"is over the limit of {limit / 1e6:g} MB" if size > limit else None
