@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.command import evolve, snapshot
 
 from evolve import Campaign, apply
 from evolve.library import SHIPPED
@@ -98,3 +99,27 @@ def test_a_models_folder_opens_with_the_kernels_that_were_kept(tmp_path):
     model = runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](width=48, hidden=8, vocabulary=8)
     with apply(model, folder) as applied:
         assert list(applied.calls) == ["rmsnorm", "rotary_embedding", "fused_mlp"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run softmax -o",
+        "status",
+        "lineage",
+        "log",
+        "ask",
+        "add --idea Unroll.",
+        "report",
+        "ablate",
+        "export -o a.py",
+    ],
+)
+def test_a_campaign_from_a_newer_release_is_refused_and_left_untouched(tmp_path, command):
+    campaign = copy_of(3, tmp_path / "copy")
+    with closing(sqlite3.connect(campaign.folder / "campaign.db")) as database:
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    before = snapshot(tmp_path)
+    done = evolve(*command.split(), "copy", cwd=tmp_path, status=2)
+    assert f"has format {FORMAT_VERSION + 1}, newer than {FORMAT_VERSION}; upgrade evolve" in done.stderr
+    assert snapshot(tmp_path) == before

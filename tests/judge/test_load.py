@@ -1,0 +1,81 @@
+"""Another program's work on the GPU."""
+
+import subprocess
+import sys
+from contextlib import nullcontext
+from itertools import chain, repeat
+
+import pytest
+import torch
+from support.toy import PROBLEM
+
+from evolve.config import FitnessSettings
+from evolve.errors import Busy
+from evolve.fitness import Judge, checking
+from evolve.fitness.judge import load
+from evolve.fitness.judge.turn import Turn
+from evolve.records import Problem, Verdict
+
+CPU = torch.device("cpu")
+TOY, COPY = Problem("toy", PROBLEM), f"{PROBLEM}\nModelNew = Model\n"
+HOG = """
+import time, torch
+matrix, end = torch.randn(8192, 8192, device="cuda"), time.time() + 120
+print(flush=True)
+while time.time() < end:
+    (matrix @ matrix).sum().item()
+"""
+
+
+@pytest.mark.parametrize(
+    ("looks", "then", "is_timed", "is_trusted"),
+    [
+        ([], 1, True, True),
+        ([2, 1, 2, 1, 2], 1, True, True),
+        ([2] * 40, 1, True, True),
+        ([], 2, False, False),
+        ([1], 2, True, False),
+    ],
+    ids=["calm", "flicker", "soon over", "all along", "meanwhile"],
+)
+def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
+    monkeypatch, looks, then, is_timed, is_trusted
+):
+    monkeypatch.setattr(load, "stretch", chain(looks, repeat(then)).__next__)
+    monkeypatch.setattr(load, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
+    timed = []
+    with (
+        nullcontext() if is_trusted else pytest.raises(Busy),
+        load.Lookout(CPU, Turn(CPU), is_on=True).undisturbed(),
+    ):
+        timed.append(True)
+    assert bool(timed) == is_timed
+
+
+def test_check_on_a_busy_gpu_still_tells_right_from_wrong_but_confirms_no_time(monkeypatch):
+    class Shared(nullcontext):
+        def __init__(self, problem, settings, device):
+            if not settings.shared:
+                raise Busy
+            super().__init__(self)
+
+        def evaluate(self, source):
+            return Verdict(True, time_us=1.0, confirmed=True)
+
+    monkeypatch.setattr(checking, "Judge", Shared)
+    verdict = checking.check(TOY, COPY, FitnessSettings(), None, compile=False, sanitize=False)
+    assert verdict.ok and not verdict.confirmed and "cannot be trusted" in verdict.notes[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_real_program_on_the_gpu_is_noticed_while_it_runs():
+    with Judge(TOY, FitnessSettings(workers=1), "cuda") as judge:
+        with subprocess.Popen([sys.executable, "-c", HOG], stdout=subprocess.PIPE) as hog:
+            try:
+                hog.stdout.readline()
+                with pytest.raises(Busy, match="another program is using cuda:0"):
+                    judge.evaluate(COPY)
+            finally:
+                hog.kill()
+        assert judge.evaluate(COPY).confirmed
