@@ -32,6 +32,9 @@ migration: {every: 10, elites: 1, topology: ring}   # every: evaluations on an i
 # max_slowdown: a kernel that takes over this many times the seed's time at any shape cannot win.
 fitness: {precision: strict, timeout: 60, max_slowdown: 1.1}
 
+# Judge on a Ray cluster, in place of this machine's GPUs.
+# ray: {address: "10.0.0.1:6379"}
+
 # Further kernels to compare the winner with: a file that defines ModelNew, or a function.
 # baselines: {vendor: "package.module:function", ours: old_kernel.py}
 
