@@ -22,6 +22,10 @@ class NoStart(UsageError):
         self.cause = cause
 
 
+class JudgeFailed(UsageError):
+    """Time after time, at one piece of work."""
+
+
 class Busy(UsageError):
     """Another program is using the GPU."""
 

@@ -40,7 +40,7 @@ def problems() -> dict[str, Path]:
 
 
 def holds(path: Path) -> bool:
-    return path.is_relative_to(SHIPPED / "kernels")
+    return path.resolve().is_relative_to((SHIPPED / "kernels").resolve())
 
 
 def locate(problem: str | Path) -> Path:

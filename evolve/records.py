@@ -18,6 +18,7 @@ TextId = NewType("TextId", str)
 SEED = "seed"  # the mutator of a seed's attempt
 COMPILED = "torch.compile"  # the name of that baseline
 UNLISTED = "an unlisted size within get_ranges"  # starts the reason of a rejection there
+HUNG, OVERDUE = "hung: no answer within", "still building after"  # in the reasons of those rejections
 MAX_SLOWDOWN = 1.1  # where the settings give none
 CUT_OFF = "the reply was cut off at the token limit"
 

@@ -70,6 +70,11 @@ def backend_of(source: str) -> Backend:
     return _facts(source).backend
 
 
+def runs_on(backend: Backend, device: DeviceKind) -> bool:
+    """Whether it can be timed there."""
+    return backend in (*DEVICE_BACKENDS[device], "torch")
+
+
 @lru_cache(maxsize=64)
 def _facts(source: str) -> _Facts:
     """Parsing is much of the loop's own cost, and a child shares whole definitions with its parent."""

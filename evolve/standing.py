@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from evolve.records import Bench, Timing, Verdict
+from evolve.records import Bench, Shape, Timing, Verdict
 
 # Two processes that run the same kernel differ by up to this share, which no number of calls averages out.
 MARGIN = {"cuda": 0.01, "cpu": 0.03}
@@ -27,11 +27,15 @@ class Gain:
         return replace(self, interval=(low / slack, high * slack))
 
 
+def weighted_mean(values: Sequence[float], shapes: Sequence[Shape]) -> float:
+    return fmean(values, [shape.weight for shape in shapes])
+
+
 def gain_over(seed: Sequence[Timing], best: Sequence[Timing], bench: Bench) -> Gain:
     """The interval sets each end of one's 95% interval against the far end of the other's."""
 
     def mean(timings: Sequence[Timing], measure: str) -> float:
-        return fmean([getattr(one, measure) for one in timings], [shape.weight for shape in bench.shapes])
+        return weighted_mean([getattr(one, measure) for one in timings], bench.shapes)
 
     interval = mean(seed, "low_us") / mean(best, "high_us"), mean(seed, "high_us") / mean(best, "low_us")
     return Gain(

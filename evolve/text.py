@@ -13,3 +13,8 @@ def printable(text: str) -> str:
 def one_line(text: str, most: int | None = None) -> str:
     line = printable(" ".join(text.split()))
     return line if most is None or len(line) <= most else f"{line[: most - 1].rstrip()}…"
+
+
+def as_tag(name: str) -> str:
+    """In the form memory-access."""
+    return "-".join(re.findall(r"[^\W_]+", name.lower()))[:40]

@@ -1,6 +1,7 @@
 """Several judges behind one pool, with made-up stations on a virtual clock."""
 
 import asyncio
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,12 +9,12 @@ import pytest
 from simulation.clock import VirtualLoop
 
 from evolve.config import FitnessSettings, RaySettings
-from evolve.errors import Busy, NoStart, UsageError
+from evolve.errors import Busy, JudgeFailed, NoStart, UsageError
 from evolve.fitness import Rival
 from evolve.fitness.pools import cluster, local
 from evolve.fitness.pools.fleet import Fleet
 from evolve.fitness.pools.roll import Roll
-from evolve.fitness.pools.station import Brief, Lost, Offer
+from evolve.fitness.pools.station import Absent, Brief, Lost, Offer
 from evolve.records import Bench, Problem, Verdict
 
 BENCH = Bench("key", "cuda", "H100", {"PyTorch": "2.11"}, "strict", (), 100.0)
@@ -21,22 +22,29 @@ ELITE = Rival("50", 50.0)
 
 
 class Card:
-    """A kernel's source is its time. The kernel "666" kills the card."""
+    """A kernel's source is its time. The kernel "666" kills its node, and "13" the judge."""
 
     is_placed = True
 
-    def __init__(self, name, *, slowness=1.0, bench=BENCH, busy=(0, 0), fault=None, workers=2):
+    def __init__(self, name, *, slowness=1.0, bench=BENCH, busy=(0, 0), fault=None, workers=2, beside=None):
         self.name, self.slowness, self.busy, self.fault = name, slowness, busy, fault
         self.offer = Offer(replace(bench, eager_us=100 * slowness), workers)
-        self.done, self.is_dead, self.is_closed = [], False, False
+        self.done, self.is_closed = [], False
+        self.node, self.host = (
+            (beside.node, beside.host) if beside else (name, SimpleNamespace(is_dead=False))
+        )
 
     async def open(self):
         self._require_fit()
         return self.offer
 
     async def call(self, task, source, rival, seed):
+        if self.host.is_dead:
+            raise Absent("it is gone")
+        if source == "13":
+            raise JudgeFailed("the judge failed")
         await asyncio.sleep(0.5)
-        self.is_dead |= source == "666"
+        self.host.is_dead |= source == "666"
         await asyncio.sleep(0.5)
         self._require_fit()
         time_us = float(source) * self.slowness
@@ -52,7 +60,7 @@ class Card:
         self.is_closed = True
 
     def _require_fit(self):
-        if self.is_dead:
+        if self.host.is_dead:
             raise Lost("it died")
         if self.fault:
             raise self.fault
@@ -64,9 +72,9 @@ def now():
     return asyncio.get_running_loop().time()
 
 
-def with_fleet(cards, work):
+def with_fleet(cards, work, stop=None):
     async def main():
-        roll = Roll(patience=100)
+        roll = Roll(stop or threading.Event(), patience=100)
         for card in cards:
             roll.enlist(card)
         try:
@@ -104,17 +112,18 @@ def test_three_cards_do_three_times_the_work():
 
 
 def test_a_kernel_that_keeps_killing_its_node_is_given_up_and_its_neighbours_are_not():
-    cards = [Card(name, workers=4) for name in "abcde"]
+    cards = [Card(name) for name in "abcde"]
+    cards = [one for card in cards for one in (card, *(Card(card.name * n, beside=card) for n in (2, 3, 4)))]
     killer, *others = with_fleet(cards, judging(666, *range(100, 140)))
-    assert killer.reason == "given up: its node died each of the 3 times that it ran"
-    assert sum(card.is_dead for card in cards) == 3
+    assert killer.reason == "given up: its node or its judge died each of the 3 times that it ran"
+    assert len({card.node for card in cards if card.host.is_dead}) == 3
     assert all(one.ok for one in others)
     assert sorted(one for card in cards for one in card.done) == [str(one) for one in range(100, 140)]
 
 
 def test_work_waits_for_a_new_node_but_not_for_ever():
     async def outage(fleet, roll, seconds):
-        roll.members[0].station.is_dead = True
+        roll.members[0].station.host.is_dead = True
         asyncio.get_running_loop().call_later(seconds, roll.enlist, Card("new"))
         return await fleet.evaluate("40", ELITE)
 
@@ -123,8 +132,23 @@ def test_work_waits_for_a_new_node_but_not_for_ever():
         with_fleet([Card("a")], lambda *both: outage(*both, 110))
 
 
+def test_a_kernel_that_kills_judges_is_given_up_only_where_several_show_that():
+    killer, other = with_fleet([Card(name) for name in "abcd"], judging(13, 40))
+    assert killer.reason.startswith("given up") and other.confirmed
+    with pytest.raises(JudgeFailed):
+        with_fleet([Card("a")], judging(13))
+
+
+@pytest.mark.parametrize("cards", [[], [Card("a", busy=(0, 90))], [Card("a", busy=(1, 90))]])
+def test_an_interrupt_ends_the_wait_for_a_device(cards):
+    (stop := threading.Event()).set()
+    with pytest.raises(UsageError, match=r"interrupted|busy"):
+        with_fleet(cards, judging(40), stop)
+
+
 def test_times_taken_under_another_programs_load_are_taken_again():
-    assert with_fleet([Card("a", busy=(1, 50)), Card("b")], judging(40))[0].notes == ("b",)
+    for end, referee in ((50, "a"), (90, "b")):
+        assert with_fleet([Card("a", busy=(1, end)), Card("b")], judging(40))[0].notes == (referee,)
     assert with_fleet([Card("a", busy=(1, 50))], judging(40))[0].confirmed
     assert with_fleet([Card("a", busy=(0, 50))], judging(40))[0].confirmed
     for start in (0, 1):

@@ -16,8 +16,8 @@ from evolve import Campaign
 
 
 def test_nodes_die_and_join_in_mid_run_and_every_attempt_has_one_outcome(workspace):
-    if not (os.environ.get("EVOLVE_REQUIRE_RAY") or can_isolate()):
-        pytest.skip("needs user namespaces and iproute2")
+    if not can_isolate():
+        pytest.skip("needs network namespaces and iproute2")
     choices = ", ".join(map(str, range(200)))
     Path("toy/seed.py").write_text(SEED.replace("tune: 0, 1", f"tune: {choices}"))
     variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}

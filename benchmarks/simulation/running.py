@@ -103,5 +103,8 @@ class Simulation:
             self.bench.key, name, 80.0, None, (80.0,) * len(self.bench.shapes), source and digest(source)
         )
 
+    async def passes(self, source, precision):
+        return False
+
     async def sanitize(self, source):
         return Inspection(fingerprint(source), self.bench.key)

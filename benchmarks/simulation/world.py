@@ -17,6 +17,7 @@ BUG = 0
 class ModelNew: ...
 """
 _TRICKS_OF_A_TAG = 6
+_BUGS, _NOISE = 0.25, 0.01
 _PLAYBOOK = {idea.text: idea.tags for idea in ideas_for("triton")}
 
 
@@ -25,10 +26,10 @@ class World:
 
     seed_kernel = SEED
 
-    def __init__(self, seed=0, *, valley=False, bugs=0.25, prose=0.05, noise=0.01):
+    def __init__(self, seed=0, *, valley=False, prose=0.05):
         self.rng = random.Random(seed)
         self.skill = {}  # by model: the chance that it does not botch an edit
-        self._bugs, self._prose, self._noise = bugs, prose, noise
+        self._prose = prose
         self._effects = {
             f"{tag}/{number}": self.rng.uniform(*((0.88, 0.97) if tag in USEFUL else (1.0, 1.1)))
             for tag in TAGS
@@ -51,7 +52,7 @@ class World:
         return time_us
 
     def measured(self, time_us):
-        return time_us * self.rng.lognormvariate(0, self._noise)
+        return time_us * self.rng.lognormvariate(0, _NOISE)
 
     def reply(self, prompt, model):
         """It goes by the prompt alone, and has no inkling of which tricks pay."""
@@ -65,7 +66,7 @@ class World:
             tricks |= {trick for trick in tricks_of(others[0]) if self.rng.random() < 0.75}
         elif not _value("BUG", parent):
             tricks |= self._trick_for(prompt, tricks)
-        botched = self.rng.random() > self.skill.get(model, 1 - self._bugs)
+        botched = self.rng.random() > self.skill.get(model, 1 - _BUGS)
         source = re.sub(r"TRICKS = .*", f"TRICKS = {json.dumps(sorted(tricks))}", parent)
         source = re.sub(r"BUG = .*", f"BUG = {self.rng.randrange(1, 10**9) if botched else 0}", source)
         return f"```python\n{source}```"

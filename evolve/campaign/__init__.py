@@ -8,12 +8,14 @@ from evolve.campaign.launch import Ending, run
 from evolve.campaign.loop import INTERRUPTED
 from evolve.campaign.pilot import Projection
 from evolve.campaign.preview import preview
-from evolve.campaign.progress import Progress
+from evolve.campaign.progress import Progress, Watch
 from evolve.campaign.request import Order, Request
+from evolve.campaign.roster import HOW_TO_ADD_AN_LLM
 from evolve.campaign.scoring import Comparison
 from evolve.campaign.studies import ablate, disassemble
 
 __all__ = [
+    "HOW_TO_ADD_AN_LLM",
     "INTERRUPTED",
     "Comparison",
     "Contest",
@@ -25,6 +27,7 @@ __all__ = [
     "Question",
     "Receipt",
     "Request",
+    "Watch",
     "ablate",
     "add",
     "ask",

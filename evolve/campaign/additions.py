@@ -6,12 +6,12 @@ from pathlib import Path
 from evolve.campaign.exchange import Receipt
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
-from evolve.config import needs_llm
+from evolve.config import implements_ideas, needs_llm
 from evolve.errors import UsageError, suggest
 from evolve.mutators import clean_idea
 from evolve.population import Island
 from evolve.records import Attempt, Outcome, Plan
-from evolve.source import DEVICE_BACKENDS, backend_of, static_fault
+from evolve.source import backend_of, runs_on, static_fault
 from evolve.store import Store
 
 _MUTATOR = "manual"
@@ -57,8 +57,7 @@ def find_island(state: State, name: str) -> Island:
 
 def _home_for_idea(islands: list[Island], tags: Sequence[str]) -> Island:
     def implements(island: Island) -> bool:
-        prompting = {name for name, mutator in island.mutators.items() if needs_llm(name, mutator)}
-        return bool(prompting - {"ideate", "crossover", "repair"})
+        return any(needs_llm(name, one) and implements_ideas(name) for name, one in island.mutators.items())
 
     if able := list(filter(implements, islands)):
         return max(able, key=lambda island: len(set(tags) & set(island.tags)))
@@ -69,7 +68,7 @@ def _home_for_kernel(state: State, islands: list[Island], source: str) -> Island
     if fault := static_fault(source):
         raise UsageError(f"that cannot be a kernel: {fault}")
     backend, device = backend_of(source), state.history.bench.device
-    if backend not in (*DEVICE_BACKENDS[device], "torch"):
+    if not runs_on(backend, device):
         raise UsageError(f"that is a {backend} kernel, which cannot be timed on {device}")
     if home := next((island for island in islands if island.speaks(backend)), None):
         return home

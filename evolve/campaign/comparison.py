@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,7 @@ class Contest:
 
 
 def compare(contest: Contest) -> Comparison:
-    return run_interruptibly(lambda stop: hold(contest, stop, fitness.open_pool))
+    return run_interruptibly(lambda stop: hold(contest, stop, partial(fitness.open_pool, stop=stop)))
 
 
 async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> Comparison:
@@ -109,13 +110,9 @@ def _limits(contest: Contest) -> BudgetSettings:
 
 def _allowance(limits: BudgetSettings, share: float, earlier: Sequence[Ending]) -> BudgetSettings:
     """What one campaign leaves over or overspends passes to the next, so the sides' totals stay level."""
-    spent = {
-        "usd": sum(one.history.usd for one in earlier),
-        "tokens": sum(one.history.tokens for one in earlier),
-        "replies": sum(len(one.history.replies) for one in earlier),
-    }
     [(name, total)] = limits.model_dump(exclude_none=True).items()
-    return limits.model_copy(update={name: max(0, share * total - spent[name])})
+    spent = sum(one.history.used()[name] for one in earlier)
+    return limits.model_copy(update={name: max(0, share * total - spent)})
 
 
 async def _choices(contest: Contest, stored: Setup, limits: BudgetSettings) -> list[Choice]:

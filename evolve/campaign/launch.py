@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from evolve import fitness
@@ -14,7 +15,7 @@ from evolve.campaign.hooks import WINNER_FILE, Hooks
 from evolve.campaign.interruptible import run_interruptibly
 from evolve.campaign.loop import Loop
 from evolve.campaign.pilot import Projection, pilot_limits, project
-from evolve.campaign.progress import Progress, Reporter
+from evolve.campaign.progress import Reporter, Watch
 from evolve.campaign.replay import Replay
 from evolve.campaign.request import Order, Request
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
@@ -28,7 +29,6 @@ from evolve.records import Bench, Inheritance, Problem, Verdict
 from evolve.source import DEVICE_BACKENDS, backend_of, fingerprint
 from evolve.store import History, Store, hold_for_run
 
-Watch = Callable[[Progress], None]
 OpenPool = Callable[[Problem, Settings, str | None], AbstractAsyncContextManager[Pool]]
 _log = logging.getLogger("evolve")
 
@@ -48,7 +48,7 @@ class Ending:
 def run(request: Request | Order, watch: Watch | None = None) -> Ending:
     """Run until a budget is spent, nothing is left to try, or the user interrupts."""
     order = request.order() if isinstance(request, Request) else request
-    return run_interruptibly(lambda stop: conduct(order, stop, fitness.open_pool, watch))
+    return run_interruptibly(lambda stop: conduct(order, stop, partial(fitness.open_pool, stop=stop), watch))
 
 
 async def conduct(

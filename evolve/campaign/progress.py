@@ -42,10 +42,11 @@ class Progress:
     best_times_us: tuple[float, ...]  # by shape
 
 
+Watch = Callable[[Progress], None]
+
+
 class Reporter:
-    def __init__(
-        self, state: State, budget: Budget, hooks: Hooks, watch: Callable[[Progress], None] | None
-    ) -> None:
+    def __init__(self, state: State, budget: Budget, hooks: Hooks, watch: Watch | None) -> None:
         self._state = state
         self._history = history = state.history
         self._budget = budget

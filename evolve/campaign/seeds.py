@@ -10,7 +10,7 @@ from evolve.campaign.state import State
 from evolve.errors import UsageError, read_text
 from evolve.fitness import Pool, Yardstick
 from evolve.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Verdict
-from evolve.source import DEVICE_BACKENDS, backend_of, digest, fingerprint
+from evolve.source import backend_of, digest, fingerprint, runs_on
 from evolve.store import History, Store
 
 _PRECISIONS: dict[Precision, str] = {
@@ -30,7 +30,7 @@ class Seed:
     inherited: bool = False  # from an older campaign, so gains are not measured against it
 
     def runs_on(self, device: DeviceKind) -> bool:
-        return backend_of(self.source) in (*DEVICE_BACKENDS[device], "torch")
+        return runs_on(backend_of(self.source), device)
 
 
 def read(paths: Sequence[Path]) -> list[Seed]:

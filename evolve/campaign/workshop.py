@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from evolve.campaign.briefing import brief
 from evolve.campaign.state import State
-from evolve.config import MutatorSettings
+from evolve.config import MutatorSettings, implements_ideas
 from evolve.llm import Completion
 from evolve.mutators import Knobs, Prompts, Unusable, apply_reply, read_ideas
 from evolve.population import Island
@@ -111,7 +111,7 @@ class Workshop:
     def _credited(self, draft: Plan, settings: MutatorSettings) -> Plan:
         """The lineage must not credit an idea that the model never saw."""
         own_words = settings.prompt and not self._prompts.shows_idea(settings.prompt)
-        if own_words and draft.mutator not in ("ideate", "crossover", "repair"):
+        if own_words and implements_ideas(draft.mutator):
             idea = Idea(f"The prompt of the mutator {draft.mutator}.", (draft.mutator,))
             return replace(draft, idea=idea)
         return draft

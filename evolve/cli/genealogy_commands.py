@@ -14,6 +14,7 @@ from evolve.cli.parameters import CandidateId, Folder, Json
 app = typer.Typer()
 
 _Again = Annotated[bool, typer.Option("--again", help="Measure anew what is already stored.")]
+_STDOUT = Path("/dev/stdout")
 _Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; of the campaign's kind.")]
 
 
@@ -118,7 +119,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML file that shows the whole campaign, and works offline."""
-    output.written([evolve.Campaign(folder).report(out and _or_stdout(out))], as_json)
+    _written([evolve.Campaign(folder).report(out and _or_stdout(out))], as_json)
 
 
 @app.command()
@@ -159,8 +160,17 @@ def export(
 
     with logging_to(sys.stderr):
         files = evolve.Campaign(folder).export(_or_stdout(out), id, format=format, upload=upload)
-    output.written(files, as_json)
+    _written(files, as_json)
 
 
 def _or_stdout(out: Path) -> Path:
-    return output.STDOUT if str(out) == "-" else out
+    return _STDOUT if str(out) == "-" else out
+
+
+def _written(files: list[Path], in_json: bool) -> None:
+    if files == [_STDOUT]:
+        return
+    if in_json:
+        output.as_json({"files": list(map(str, files))})
+    else:
+        output.say(f"Wrote {', '.join(map(str, files))}.")

@@ -1,7 +1,7 @@
 """A run as it goes: a table that updates in a terminal, and plain lines anywhere else."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import repeat
@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from evolve.campaign import Progress
+from evolve.campaign import Progress, Watch
 from evolve.cli.summary import standing
 from evolve.text import printable
 from evolve.units import format_time
@@ -51,7 +51,7 @@ def logging_to(stream: TextIO) -> Iterator[Console]:
 
 
 @contextmanager
-def watching(stream: TextIO) -> Iterator[Callable[[Progress], None] | None]:
+def watching(stream: TextIO) -> Iterator[Watch | None]:
     """Show the log while inside. Yields what to call with each snapshot, if there is a terminal."""
     with logging_to(stream) as console:
         if console.is_terminal:

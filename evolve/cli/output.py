@@ -17,8 +17,6 @@ from evolve.units import format_time
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
 
-STDOUT = Path("/dev/stdout")
-
 
 def as_json(result: Any, **more: object) -> None:
     print(json.dumps(asdict(result) | more if more else result, default=asdict, indent=2))
@@ -33,10 +31,11 @@ def verdict(result: Verdict) -> None:
         say(f"correct: {format_time(result.time_us)}, {result.speedup:.2f}× the speed of eager PyTorch")
     for one in result.timings:
         interval = f"{format_time(one.low_us)} to {format_time(one.high_us)}"
-        rate = f"{one.tflop_per_s:.3g} TFLOP/s" if one.bound == "compute" else f"{one.gb_per_s:,.1f} GB/s"
-        launch = f"; launching takes the host {format_time(one.launch_us)}" if one.launch_us else ""
         say(f"  {one.shape}: {format_time(one.time_us)} (95% interval {interval}, {one.calls} calls)")
-        say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
+        if one.bound:  # format 1 has none of these
+            rate = f"{one.tflop_per_s:.3g} TFLOP/s" if one.bound == "compute" else f"{one.gb_per_s:,.1f} GB/s"
+            launch = f"; launching takes the host {format_time(one.launch_us)}" if one.launch_us else ""
+            say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
     for baseline in result.baselines:
         say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}")
     if result.own_share is not None:
@@ -83,21 +82,6 @@ def receipt(result: Receipt) -> None:
         say(f"ideas: {len(result.ideas)} stored, for the next prompts to implement")
     else:
         say(f"{result.outcome}: {result.reason}")
-
-
-def copied(name: str, path: Path) -> None:
-    say(f"Wrote {path}. To use it, name it in islands.yaml, beside the other mutators that are to run:\n")
-    say(f"  mutators:\n    {name}: {{prompt: {json.dumps(str(path))}}}\n")
-    say(f"To see it on a real parent: evolve prompt preview DIR {shlex.quote(str(path))} --as {name}")
-
-
-def written(files: list[Path], in_json: bool) -> None:
-    if files == [STDOUT]:
-        return
-    if in_json:
-        as_json({"files": list(map(str, files))})
-    else:
-        say(f"Wrote {', '.join(map(str, files))}.")
 
 
 def next_steps(steps: dict[str, str]) -> None:

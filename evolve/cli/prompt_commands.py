@@ -1,5 +1,7 @@
 """`evolve prompt`: the commands for writing a prompt of one's own."""
 
+import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +10,7 @@ import typer
 
 from evolve.cli import output, tables
 from evolve.cli.parameters import Config, Device, Folder, Json
+from evolve.disk import write_whole
 from evolve.errors import UsageError
 from evolve.text import printable
 
@@ -31,15 +34,11 @@ def copy(
     text, path = built_in_prompt(name), out or Path("prompts", f"{name}.md")
     if path.exists():
         raise UsageError(f"{path} exists; choose another file with -o")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    write_whole(path, [text])
     if as_json:
         output.as_json({"path": str(path)})
     else:
-        output.copied(name, path)
+        _copied(name, path)
 
 
 @app.command()
@@ -92,3 +91,11 @@ def compare(
     with logging_to(sys.stderr):
         result = campaign.compare(campaign.Contest(folder, (a, b), spend, pairs, role, config, out, device))
     (output.as_json if as_json else tables.comparison)(result)
+
+
+def _copied(name: str, path: Path) -> None:
+    output.say(
+        f"Wrote {path}. To use it, name it in islands.yaml, beside the other mutators that are to run:\n"
+    )
+    output.say(f"  mutators:\n    {name}: {{prompt: {json.dumps(str(path))}}}\n")
+    output.say(f"To see it on a real parent: evolve prompt preview DIR {shlex.quote(str(path))} --as {name}")

@@ -22,6 +22,7 @@ from evolve.config.values import (
 )
 from evolve.errors import suggest
 from evolve.records import COMPILED, MAX_SLOWDOWN, SEED, Precision
+from evolve.text import as_tag
 
 BUILT_IN_MUTATORS = ("ideate", "edit", "rewrite", "crossover", "repair", "tune")
 
@@ -68,7 +69,7 @@ Mutators = Annotated[dict[str, MutatorSettings], AfterValidator(_check_mutators)
 
 class IslandSettings(Section):
     name: str = ""
-    tags: tuple[Annotated[str, ANY_CASE], ...] = ()
+    tags: tuple[Annotated[str, AfterValidator(as_tag)], ...] = ()
     size: Count = 16
     backend: Annotated[Literal["triton", "cuda", "cpp"], ANY_CASE] | None = None
     llm: Names = ()
@@ -184,6 +185,10 @@ class Settings(Section):
         """The models that answer an island's prompts. A replay answers none: it brings its own."""
         answering = [name for name, one in self.llm.items() if one.provider != "replay"]
         return tuple(name for name in dict.fromkeys(island.llm) if name in answering) or tuple(answering[:1])
+
+
+def implements_ideas(mutator: str) -> bool:
+    return mutator not in ("ideate", "crossover", "repair")
 
 
 def needs_llm(name: str, mutator: MutatorSettings) -> bool:

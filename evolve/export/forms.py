@@ -1,6 +1,7 @@
 """Works out which calls were judged, as code. It runs the problem's file, so in a process of its own."""
 
 import json
+import math
 import os
 import random
 import sys
@@ -131,7 +132,7 @@ def _code(column: list[Any], terms: dict[str, Samples]) -> str | None:
 def _literal(value: Any) -> str:
     if isinstance(value, Layout):
         return _layout(*value)
-    if isinstance(value, float) and not value.is_integer() and str(value).lstrip("-") in ("inf", "nan"):
+    if isinstance(value, float) and not math.isfinite(value):
         return f"float('{value}')"
     return value.__name__ if isinstance(value, type) else repr(value)
 

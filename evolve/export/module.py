@@ -55,7 +55,9 @@ def _beside(subject: Subject, template: str, module_path: str, **more: str) -> s
 
 def _main(subject: Subject) -> str:
     bench, function = subject.history.bench, subject.function
-    imports, builders = stand_in_for("\n".join([subject.source, subject.seed or ""]))
+    imports, builders = stand_in_for(
+        "\n".join([subject.source, subject.seed or "", subject.history.problem.source])
+    )
     seed = f"Embedded(f'{{__name__}}_seed', _SEED, {STAND_IN}={STAND_IN})"
     return _filled(
         "module",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from evolve import genealogy
-from evolve.records import Candidate, Stage, Verdict
+from evolve.records import HUNG, OVERDUE, Candidate, Stage, Verdict
 from evolve.standing import costliest_shape
 from evolve.store import History, Store
 from evolve.text import one_line
@@ -57,7 +57,7 @@ def _row(history: History, candidate: Candidate, verdict: Verdict) -> list[str]:
 def _correctness(verdict: Verdict) -> str:
     if verdict.ok:
         return "PASS"
-    if re.search(r"hung: no answer within|still building after", verdict.reason or ""):
+    if re.search(f"{HUNG}|{OVERDUE}", verdict.reason or ""):
         return "TIMEOUT"
     died = re.search(r"crashed: |exited with status |\w+(Error|Exception)\b", verdict.reason or "")
     return "CRASH" if died or verdict.stage in (Stage.STATIC, Stage.BUILD) else "FAIL"

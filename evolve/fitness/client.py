@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -18,17 +17,14 @@ from pydantic import TypeAdapter
 
 from evolve import shell
 from evolve.config import FitnessSettings
-from evolve.errors import Busy, NoStart, UsageError
+from evolve.errors import Busy, JudgeFailed, NoStart, UsageError
 from evolve.fitness.confinement import protections
+from evolve.fitness.devices import require_compiler, require_device_name
 from evolve.fitness.wire import Channel, Disconnected, Message
-from evolve.native import _cubin
-from evolve.native._toolchain import BuildError, cpp_compiler
 from evolve.records import (
     COMPILED,
-    Backend,
     Baseline,
     Bench,
-    DeviceKind,
     Disassembly,
     Inspection,
     Precision,
@@ -129,7 +125,7 @@ class Judge:
             if "busy" in answer:
                 raise _busy(answer)
             self._restart(processes, answer["fault"])
-        raise UsageError(
+        raise JudgeFailed(
             f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}"
         )
 
@@ -150,30 +146,6 @@ def _busy(answer: Message) -> Busy:
 def worker_environment() -> dict[str, str]:
     allowed = {name: value for name, value in os.environ.items() if _WORKER_VARIABLES.fullmatch(name)}
     return allowed | _KEEP_FREED_MEMORY
-
-
-def require_device_name(device: str | None) -> None:
-    if device is not None and not re.fullmatch(r"cpu|cuda(:\d{1,4}(,\d{1,4})*)?", device):
-        raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N, or several as in cuda:0,1")
-
-
-def is_other_kind(device: str | None, kind: DeviceKind) -> bool:
-    """A name that is no device at all is left to `require_device_name`."""
-    return (device or "").partition(":")[0] in {"cpu", "cuda"} - {kind}
-
-
-def require_compiler(backend: Backend, device: DeviceKind) -> None:
-    """A missing compiler is the machine's fault, and must not be held against a kernel."""
-    try:
-        if backend == "cpp":
-            cpp_compiler()
-        elif backend == "cuda":
-            _cubin.require_compiler()
-    except BuildError as error:
-        raise UsageError(str(error)) from None
-    compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
-    if backend == "triton" and device == "cuda" and not any(map(shutil.which, compilers)):
-        raise UsageError("no C compiler, which Triton needs for its launchers; install gcc, or set CC")
 
 
 class _Processes:

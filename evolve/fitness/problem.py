@@ -1,18 +1,16 @@
 """A problem file, loaded: its shapes, its inputs and its models."""
 
 import inspect
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from evolve.errors import UsageError
 from evolve.fitness import modules, trees, weights
+from evolve.fitness.seeding import seeded
 from evolve.fitness.shapes import Ranges, ShapeSpec
 from evolve.fitness.strides import laid_out_like
 
@@ -79,24 +77,6 @@ class LoadedProblem:
         except (RuntimeError, TypeError):  # it mixes in CPU tensors, a CPU generator or NumPy
             with seeded(seed, self.device):
                 return function(**arguments)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Users' files draw from the global generators, so those are lent a seed for the call."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        torch.default_generator.manual_seed(seed)
-        if gpus:
-            torch.cuda.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
 
 
 def _switch_off_functional_dropout() -> None:

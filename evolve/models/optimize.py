@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evolve import campaign, config
-from evolve.campaign import Order, Request
-from evolve.campaign.launch import Watch
+from evolve.campaign import Order, Request, Watch
 from evolve.config import BudgetSettings
 from evolve.errors import NoStart, UsageError, read_text
 from evolve.models import schedule, session, winners

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.config import BudgetSettings
-from evolve.models import winners
 from evolve.models.manifest import Bottleneck
+from evolve.records import Bench
+from evolve.standing import weighted_mean
 from evolve.store import History
 
 SHARED_LIMITS = ("evals", "minutes", "usd", "tokens", "replies")
@@ -48,7 +49,7 @@ class Standing:
         if not self.history:
             return self.problem.floor_us / self.problem.time_us
         bench = self.history.bench
-        return winners.floor_us(bench) / bench.eager_us * max(1, self.speedup or 1)
+        return _floor_us(bench) / bench.eager_us * max(1, self.speedup or 1)
 
     @property
     def expected_us(self) -> float:
@@ -104,7 +105,7 @@ def _recent_progress(history: History) -> float:
     before = min(times[:-_SLICE], default=math.inf)
     before = before if before < math.inf else history.seed_us() or history.bench.eager_us
     now = min([before, *times])
-    return (before - now) / max(before - winners.floor_us(history.bench), before * (1 - _NEAR_ROOFLINE))
+    return (before - now) / max(before - _floor_us(history.bench), before * (1 - _NEAR_ROOFLINE))
 
 
 def _has_told_work(history: History) -> bool:
@@ -113,3 +114,7 @@ def _has_told_work(history: History) -> bool:
         plan.added or (plan.id in history.replies and history.replies[plan.id].llm is None)
         for plan in history.unfinished.values()
     )
+
+
+def _floor_us(bench: Bench) -> float:
+    return weighted_mean([shape.floor_us for shape in bench.shapes], bench.shapes)

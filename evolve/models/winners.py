@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 
 from evolve.errors import UsageError
 from evolve.models.manifest import Bottleneck, Manifest
@@ -56,7 +55,3 @@ def of(folder: Path, manifest: Manifest) -> list[Winner]:
 def predicted_speedup(manifest: Manifest, savings: Iterable[float]) -> float:
     """Amdahl's law."""
     return manifest.time_us / (manifest.time_us - sum(savings))
-
-
-def floor_us(bench: Bench) -> float:
-    return fmean([shape.floor_us for shape in bench.shapes], [shape.weight for shape in bench.shapes])

@@ -16,7 +16,8 @@ from torch import nn
 from evolve import library
 from evolve.errors import UsageError, suggest
 from evolve.fitness import trees, weights
-from evolve.fitness.problem import LoadedProblem, seeded
+from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.seeding import seeded
 from evolve.models import hub, subjects
 from evolve.models.manifest import Subject
 

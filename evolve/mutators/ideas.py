@@ -10,6 +10,7 @@ import yaml
 
 from evolve.mutators.reply import Unusable, answer_of
 from evolve.records import Idea
+from evolve.text import as_tag
 
 _LONGEST_IDEA = 1500
 _MOST_TAGS = 4
@@ -44,7 +45,7 @@ def _idea(item: Any) -> Idea | None:
 
 
 def clean_idea(text: str, tags: Iterable[object]) -> Idea:
-    """One line of bounded length, and a few tags in the form memory-access."""
-    cleaned = ("-".join(re.findall(r"[^\W_]+", str(name).lower()))[:40] for name in tags)
+    """One line of bounded length, and a few tags."""
+    cleaned = (as_tag(str(name)) for name in tags)
     printable = " ".join(text.split())[:_LONGEST_IDEA].encode(errors="replace").decode()
     return Idea(printable, tuple(dict.fromkeys(filter(None, cleaned)))[:_MOST_TAGS])

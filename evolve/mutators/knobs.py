@@ -52,6 +52,7 @@ class Knobs:
         return "\n".join(lines)
 
     def describe(self, setting: Setting) -> str:
+        """`store/changes.py` reads this back from stored ideas, so it must keep its form."""
         pairs = zip(self.knobs, setting, strict=True)
         return ", ".join(
             f"{knob.name} {knob.value} → {value}" for knob, value in pairs if value != knob.value

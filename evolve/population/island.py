@@ -97,7 +97,7 @@ class Island:
             self.latest_idea = plan.idea
         if plan.added:
             return
-        if plan.mutator == "tune" or plan.mutator in self.workbench:
+        if plan.mutator in self.workbench:
             self.workbench.started(plan, parent)
         else:
             self._under_way[plan.id] = plan

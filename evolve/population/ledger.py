@@ -20,7 +20,6 @@ class Trial:
 
     plan: Plan
     base: str  # the parent's structure
-    llm: str | None = None
     model: str | None = None
     usd: float = 0.0
     under_way: int = 0
@@ -155,7 +154,7 @@ class Ledger:
             return
         trial.usd += reply.usd or 0
         if reply.attempt == trial.plan.id:
-            trial.llm, trial.model = reply.llm, reply.model
+            trial.model = reply.model
             if reply.llm:
                 self.latest_by_llm[reply.llm].append(trial)
 

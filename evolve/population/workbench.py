@@ -32,7 +32,7 @@ class Workbench:
         self._exhausted: set[tuple[str, str]] = set()
 
     def __contains__(self, mutator: str) -> bool:
-        return mutator in self._turns
+        return mutator == "tune" or mutator in self._turns  # the settings may have dropped it since
 
     @property
     def has_turns(self) -> bool:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evolve import campaign, documents, parts
-from evolve.campaign import Order, Request
-from evolve.campaign.launch import Watch
-from evolve.campaign.roster import HOW_TO_ADD_AN_LLM
+from evolve.campaign import HOW_TO_ADD_AN_LLM, Order, Request, Watch
 from evolve.disk import write_whole
 from evolve.errors import NoStart, UsageError, read_text
 from evolve.records import Stage

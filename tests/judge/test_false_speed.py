@@ -7,8 +7,7 @@ import pytest
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
 from evolve.fitness import Rival
-from evolve.fitness.judge.contestant import Sample
-from evolve.fitness.judge.statistics import median_interval, wins
+from evolve.fitness.judge.statistics import Sample, median_interval, wins
 
 pytestmark = pytest.mark.alone
 

@@ -34,7 +34,7 @@ while time.time() < end:
         ([2, 1, 2, 1, 2], 1, True, True),
         ([2] * 40, 1, True, True),
         ([], 2, False, False),
-        ([1], 2, True, False),
+        ([1, 1], 2, True, False),
     ],
     ids=["calm", "flicker", "soon over", "all along", "meanwhile"],
 )

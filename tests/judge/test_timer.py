@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from evolve.fitness.judge import timer
-from evolve.fitness.judge.contestant import Sample
+from evolve.fitness.judge.statistics import Sample
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ cd / && exec "$@"
 
 
 def isolated(command):
-    return [*_UNSHARE, "--map-root-user", *command]
+    return [*_UNSHARE, *["--map-root-user"] * (os.getuid() != 0), *command]
 
 
 def can_isolate():

@@ -10,6 +10,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from evolve.fitness import weights
+from evolve.fitness.seeding import seeded
 
 _CALLS_DROPOUT = re.compile(r"(?<!self\.)\b\w*dropout\w*\s*\(")
 
@@ -76,9 +77,10 @@ def _is_setting(name: str, value: object) -> bool:
 
 @contextmanager
 def _as_in_the_judge(device: torch.device) -> Iterator[None]:
-    gpus = [device] if device.type == "cuda" else []
-    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(gpus), torch.device("cpu"):
-        torch.default_generator.manual_seed(weights.CONSTRUCTOR_SEED)
-        if gpus:
-            torch.cuda.manual_seed(weights.CONSTRUCTOR_SEED)
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        seeded(weights.CONSTRUCTOR_SEED, device),
+        torch.device("cpu"),
+    ):
         yield

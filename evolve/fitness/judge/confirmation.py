@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import feedback, statistics
-from evolve.fitness.judge.contestant import Contestant, Sample
+from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.entrance import Entrance
 from evolve.fitness.judge.load import Lookout
 from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.stages import Rejection, stage
+from evolve.fitness.judge.statistics import Sample
 from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.records import Bench, Stage, Verdict

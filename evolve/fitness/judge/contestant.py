@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from evolve.fitness.judge.layout import BAND_BYTES, Call, Layout
 from evolve.fitness.judge.oracle import identical
 from evolve.fitness.judge.reference import Case, Reference
 from evolve.fitness.judge.remote import BUILD_SECONDS, Failure, Worker
+from evolve.fitness.judge.statistics import Sample
 from evolve.fitness.wire import Message
 from evolve.source import backend_of
 
@@ -23,12 +23,6 @@ _SHORTEST_LIMIT = 2.0
 _HUNG_AT_TIMES_EAGER = 100
 _CALLS_TO_WARM = 2
 _SAMPLE_STRIDE = 4099
-
-
-@dataclass(frozen=True)
-class Sample:
-    time_us: float
-    launch_us: float
 
 
 class Contestant:

@@ -1,7 +1,7 @@
 """Reaches a verdict: checks a candidate, screens its time, and confirms a would-be elite."""
 
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import median
 
 import torch
 
@@ -22,9 +22,9 @@ from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Message
-from evolve.records import Baseline, Stage, Verdict
+from evolve.records import HUNG, Baseline, Stage, Verdict
 from evolve.source import backend_of, digest, static_fault
-from evolve.standing import costliest_shape
+from evolve.standing import costliest_shape, weighted_mean
 
 
 class Examiner:
@@ -41,6 +41,7 @@ class Examiner:
         loaded = LoadedProblem(problem, spawner.root, device)
         spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
         with self._turn:
+            self._lookout.require_calm()  # before another program's memory is taken
             self._references = [
                 Reference(loaded, shape, settings.precision, spare) for shape in loaded.shapes
             ]
@@ -81,6 +82,9 @@ class Examiner:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
             verdict = rejection.verdict
+            if HUNG in str(rejection) or "out of memory" in str(rejection):  # another program may be to blame
+                with self._turn:
+                    self._lookout.require_calm()
             if verdict.stage is Stage.SMOKE and "InterpreterError" in str(rejection):
                 note = "Triton's interpreter lacks parts of the language, such as libdevice; a GPU may differ"
                 verdict = replace(verdict, notes=(note,))
@@ -95,13 +99,14 @@ class Examiner:
             with self._entrance.enter(source) as contestant, self._turn:
                 for timer in self._timers:
                     if source is None:
-                        contestant.order("compile", timer.reference)
+                        with self._turn.compiling():
+                            contestant.order("compile", timer.reference)
                     timer.warm([contestant])
                     with self._lookout.undisturbed():
                         times.append(median(sample.time_us for sample in timer.screen(contestant)))
         except (Failure, Rejection) as failure:
             return replace(baseline, reason=str(failure).splitlines()[0][:300])
-        time_us = fmean(times, [shape.weight for shape in self.bench.shapes])
+        time_us = weighted_mean(times, self.bench.shapes)
         return replace(baseline, time_us=time_us, times_us=tuple(times))
 
     def disassemble(self, source: str, shape: int) -> Message:

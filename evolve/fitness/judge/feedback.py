@@ -6,10 +6,10 @@ from statistics import fmean, median
 
 from pydantic import TypeAdapter, ValidationError
 
-from evolve.fitness.judge.contestant import Contestant, Sample
+from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.statistics import median_interval
+from evolve.fitness.judge.statistics import Sample, median_interval
 from evolve.records import Bench, KernelUse, Shape, Timing, Verdict
 
 _LONGEST_WARNING = 300

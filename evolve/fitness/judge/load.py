@@ -15,7 +15,8 @@ import torch
 from evolve.errors import Busy
 from evolve.fitness.judge.turn import Turn
 
-_HEAD_START_CYCLES, _STEP_CYCLES, _STEPS = 6_000_000, 200_000, 48  # about 3 ms, and then 5 ms
+_HEAD_STARTS = (6_000_000, 30_000_000, 150_000_000)  # in cycles, from about 3 ms
+_STEP_CYCLES, _STEPS = 200_000, 48  # about 5 ms in all
 _STRETCHED = 1.25
 _LOOKS = 7
 _SECONDS_TO_PASS = 3  # for a load that is over soon
@@ -29,32 +30,35 @@ class Lookout:
 
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
-        """Around timings, for the holder of the turn. Raises Busy."""
-        self._require_calm(_SECONDS_TO_PASS)
+        self.require_calm()
         yield
-        self._require_calm(0)
+        self.require_calm(is_patient=False)
 
-    def _require_calm(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while self._is_loaded():
-            if time.monotonic() >= deadline:
-                raise Busy(f"another program is using {self._device}, so times from it cannot be trusted")
-
-    def _is_loaded(self) -> bool:
-        if not self._is_on or stretch() < _STRETCHED:
-            return False
+    def require_calm(self, *, is_patient: bool = True) -> None:
+        """For the holder of the turn. Raises Busy."""
+        if not self._is_on or max(stretch(), stretch()) < _STRETCHED:
+            return
+        deadline = time.monotonic() + _SECONDS_TO_PASS * is_patient
         with self._turn.quiet():  # it may have been a worker of ours, starting or ending
-            return median(stretch() for _ in range(_LOOKS)) >= _STRETCHED
+            while (
+                median(stretch() for _ in range(_LOOKS)) >= _STRETCHED
+                and not self._turn.is_anyone_compiling()
+            ):
+                if time.monotonic() >= deadline:
+                    raise Busy(f"another program is using {self._device}, so times from it cannot be trusted")
 
 
 def stretch() -> float:
     """The time of the row, over what its median step would make it."""
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(_STEPS + 1)]
-    torch.cuda._sleep(_HEAD_START_CYCLES)
-    for mark in marks:
-        mark.record()
-        torch.cuda._sleep(_STEP_CYCLES)
-    has_caught_up = marks[0].query()  # then the gaps may be the host's
-    torch.cuda.synchronize()
-    steps = [before.elapsed_time(after) for before, after in pairwise(marks)]
-    return 1.0 if has_caught_up else float(sum(steps) / (_STEPS * median(steps)))
+    for head_start in _HEAD_STARTS:
+        torch.cuda._sleep(head_start)
+        for mark in marks:
+            mark.record()
+            torch.cuda._sleep(_STEP_CYCLES)
+        has_caught_up = marks[0].query()  # then the gaps may be the host's
+        torch.cuda.synchronize()
+        if not has_caught_up:
+            steps = [before.elapsed_time(after) for before, after in pairwise(marks)]
+            return float(sum(steps) / (_STEPS * median(steps)))
+    return 1.0

@@ -17,6 +17,7 @@ import torch
 
 from evolve.fitness.judge.turn import Turn
 from evolve.fitness.wire import Channel, Disconnected, Message
+from evolve.records import HUNG, OVERDUE
 
 BUILD_SECONDS = 300.0
 _MILLISECONDS_TO_DIE = 10_000
@@ -108,7 +109,7 @@ class Worker:
         seconds_left = limit
         while True:
             began = time.monotonic()
-            message = self._receive(seconds_left, Failure(f"hung: no answer within {limit:g} s"))
+            message = self._receive(seconds_left, Failure(f"{HUNG} {limit:g} s"))
             seconds_left -= time.monotonic() - began
             if "notice" not in message:
                 return message
@@ -128,7 +129,7 @@ class Worker:
 
     def _receive_from_build(self) -> Message:
         began = time.monotonic()
-        overdue = Failure(f"still building after {BUILD_SECONDS:g} s", in_build=True)
+        overdue = Failure(f"{OVERDUE} {BUILD_SECONDS:g} s", in_build=True)
         message = self._receive(self.build_seconds_left, overdue)
         self.build_seconds_left -= time.monotonic() - began
         return message

@@ -2,9 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
-from evolve.fitness.judge.contestant import Sample
+
+@dataclass(frozen=True)
+class Sample:
+    time_us: float
+    launch_us: float
 
 
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:

@@ -1,19 +1,18 @@
 """What the judge learns about a problem before any candidate: whether it can be judged, and its floor."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 import torch
 
 from evolve.errors import NoStart
-from evolve.fitness.judge import flops, hardware
+from evolve.fitness.judge import flops, hardware, roofline
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.tolerance import Close, fault_in
 from evolve.fitness.shapes import Ranges
-from evolve.records import Bench, Bound, Precision, Range, Shape
+from evolve.records import Bench, Precision, Range, Shape
 from evolve.source import digest
+from evolve.standing import weighted_mean
 
-_TF32_PRODUCTS_FOR_FLOAT32 = 3
 _NEARLY_ZERO = 1e-6
 
 
@@ -56,7 +55,7 @@ def describe(
         facts=facts,
         precision=precision,
         shapes=shapes,
-        eager_us=fmean([shape.eager_us for shape in shapes], [shape.weight for shape in shapes]),
+        eager_us=weighted_mean([shape.eager_us for shape in shapes], shapes),
         ranges={name: Range(sizes[0], sizes[-1], sizes.step) for name, sizes in ranges.sizes.items()},
     )
 
@@ -68,7 +67,7 @@ def _describe_shape(
     inputs = reference.case(reference.smoke).inputs
     counts = flops.by_operator(lambda: reference.smoke.oracle.eager(inputs))
     dtype = next(iter(reference.float_dtypes), torch.float32)
-    floor_us, bound = floor(reference.bytes_moved, counts, dtype, device, precision)
+    floor_us, bound = roofline.floor(reference.bytes_moved, counts, dtype, device, precision)
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,
@@ -81,24 +80,3 @@ def _describe_shape(
         overwrites=reference.overwrites,
         traits={trait: reference.traits[trait] for trait in traits},
     )
-
-
-def floor(
-    bytes_moved: int, counts: dict[str, int], dtype: torch.dtype, device: torch.device, precision: Precision
-) -> tuple[float, Bound]:
-    """The least time in µs, and what sets it. `counts` are the FLOPs of each operator."""
-    moving = bytes_moved / hardware.bandwidth(device)
-    computing = sum(count / _flop_rate(op, dtype, device, precision) for op, count in counts.items())
-    return 1e6 * max(moving, computing), "memory" if moving >= computing else "compute"
-
-
-def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precision: Precision) -> float:
-    """The best that the precision setting allows. PyTorch's convolutions use TF32 by default."""
-    if dtype != torch.float32 or device.type == "cpu":
-        return hardware.flop_rate(device, dtype, tf32=False)
-    if precision == "half":
-        return hardware.flop_rate(device, torch.float16, tf32=False)
-    tf32 = hardware.flop_rate(device, dtype, tf32=True)
-    if precision == "tf32" or "convolution" in operator:
-        return tf32
-    return max(hardware.flop_rate(device, dtype, tf32=False), tf32 / _TF32_PRODUCTS_FOR_FLOAT32)

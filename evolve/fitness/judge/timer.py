@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from evolve.fitness.judge.contestant import Contestant, Sample
+from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Case, Reference
-from evolve.fitness.judge.statistics import median_interval
+from evolve.fitness.judge.statistics import Sample, median_interval
 from evolve.fitness.judge.turn import Turn
 
 _SCREEN_CALLS = 20

@@ -53,6 +53,17 @@ class Turn:
         """For the holder of the turn: wait until nothing stirs, and keep it so."""
         return self._file_lock("calm", fcntl.LOCK_EX)
 
+    def compiling(self) -> AbstractContextManager[None]:
+        """Around torch.compile, which now and then runs kernels with no turn."""
+        return self._file_lock("compiler", fcntl.LOCK_SH)
+
+    def is_anyone_compiling(self) -> bool:
+        try:
+            with self._file_lock("compiler", fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return False
+        except BlockingIOError:
+            return True
+
     @contextmanager
     def _file_lock(self, name: str, mode: int) -> Iterator[None]:
         """The path ignores TMPDIR, for every user of the GPU must find the same file."""
@@ -61,6 +72,10 @@ class Turn:
                 path = f"/tmp/evolve-gpu-{self._gpu}.{name}"
                 with suppress(OSError):
                     os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o444))
-                with suppress(OSError):
+                try:
                     fcntl.flock(stack.enter_context(os.fdopen(os.open(path, os.O_RDONLY))), mode)
+                except BlockingIOError:
+                    raise
+                except OSError:
+                    pass
             yield

@@ -1,11 +1,13 @@
 """The judges as a campaign sees them: calls to await, several at a time, on one machine or on many."""
 
+import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
 from evolve.config import Settings
-from evolve.fitness.client import Rival, Yardstick, require_device_name
+from evolve.fitness.client import Rival, Yardstick
+from evolve.fitness.devices import require_device_name
 from evolve.fitness.pools import cluster, local
 from evolve.fitness.pools.fleet import Fleet
 from evolve.fitness.pools.roll import Roll
@@ -35,10 +37,13 @@ class Pool(Protocol):
 
 
 @asynccontextmanager
-async def open_pool(problem: Problem, settings: Settings, device: str | None) -> AsyncIterator[Pool]:
-    """It is open once it has one judge. The others join as they become ready."""
+async def open_pool(
+    problem: Problem, settings: Settings, device: str | None, *, stop: threading.Event
+) -> AsyncIterator[Pool]:
+    """It is open once it has a judge. Others may join later."""
     require_device_name(device)
-    brief, roll = Brief(problem, settings.fitness), Roll(settings.ray.wait) if settings.ray else Roll()
+    brief = Brief(problem, settings.fitness)
+    roll = Roll(stop, settings.ray.wait) if settings.ray else Roll(stop)
     async with AsyncExitStack() as stack:
         if settings.ray:
             await stack.enter_async_context(cluster.recruiting(settings.ray, brief, device, roll))

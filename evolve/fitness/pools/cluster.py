@@ -13,9 +13,9 @@ from typing import Any
 
 from evolve.config import RaySettings
 from evolve.errors import UsageError
-from evolve.fitness.client import require_compiler
+from evolve.fitness.devices import require_compiler
 from evolve.fitness.pools.roll import Roll
-from evolve.fitness.pools.station import Brief, Desk, Lost, Offer, Task
+from evolve.fitness.pools.station import Absent, Brief, Desk, Lost, Offer, Task
 from evolve.records import Backend
 from evolve.source import DEVICE_BACKENDS, digest
 from evolve.text import one_line
@@ -68,15 +68,30 @@ class _Recruiter:
         self._kind = kind or ("cuda" if settings.gpu else None)
 
     async def run(self, roll: Roll) -> None:
-        try:
-            if not await self._enlist(roll):
-                wanted = f"a GPU of the model {self._gpu}" if self._gpu else _WANTED[self._kind]
-                _log.warning(f"Waiting for a node with {wanted} to join the Ray cluster.")
-            while True:
-                await asyncio.sleep(_POLL_SECONDS)
-                await self._enlist(roll)
-        except Exception as error:  # noqa: BLE001 - nobody awaits this task, so a call raises it
-            roll.failure = error
+        told = None
+        while True:
+            try:
+                news = (
+                    None
+                    if await self._enlist(roll)
+                    else f"Waiting for {self._wanted()} to join the Ray cluster."
+                )
+            except UsageError as refusal:
+                roll.failure = refusal
+                return
+            except Exception as error:  # noqa: BLE001 - Ray's faults are of many kinds, and most pass
+                news = f"Ray does not list its nodes: {one_line(str(error), 200)}"
+            if news and news != told:
+                _log.warning(news)
+            told = news
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _wanted(self) -> str:
+        return (
+            f"a node with a GPU of the model {self._gpu}"
+            if self._gpu
+            else f"a node with {_WANTED[self._kind]}"
+        )
 
     async def _enlist(self, roll: Roll) -> bool:
         """False if no node suits."""
@@ -122,6 +137,7 @@ class _RayStation:
         self, ray: Any, name: str, node: str, resources: dict[str, int], opening: tuple[Any, ...]
     ) -> None:
         self.name = name
+        self.node = node
         self.is_placed = False
         self._ray = ray
         self._opening = opening
@@ -140,6 +156,10 @@ class _RayStation:
         return offer
 
     async def call(self, task: Task, *arguments: Any) -> Any:
+        try:
+            await self._ask("version")
+        except Lost as loss:  # while it was idle, which must not count against the kernel
+            raise Absent(str(loss)) from None
         return await self._ask("call", task, *arguments)
 
     def require(self, backend: Backend) -> None:

@@ -8,15 +8,15 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from evolve.errors import Busy, UsageError
+from evolve.errors import Busy, JudgeFailed, UsageError
 from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.pools.roll import Roll
-from evolve.fitness.pools.station import Lost, Task
+from evolve.fitness.pools.station import Absent, Lost, Task
 from evolve.records import Backend, Baseline, Bench, Inspection, Precision, Stage, Verdict
 from evolve.source import backend_of, fingerprint
 
 _STRIKES = 3
-_GIVEN_UP = f"given up: its node died each of the {_STRIKES} times that it ran"
+_GIVEN_UP = f"given up: its node or its judge died each of the {_STRIKES} times that it ran"
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Fleet:
         return time_us * min(1, self.bench.eager_us / errand.bench.eager_us)
 
     async def _do(self, errand: _Errand, task: Task, *arguments: Any, anywhere: bool = False) -> Any:
-        """None if it is given up. After one loss it runs alone, so that further ones can be only its own."""
+        """None if it is given up. After one loss it has a node to itself, so that further ones can be only its own."""
         while errand.strikes < _STRIKES:
             async with self._roll.turn(of_referee=not anywhere, alone=errand.strikes > 0) as member:
                 if member not in self._roll.members:
@@ -79,11 +79,16 @@ class Fleet:
                     errand.bench = member.offer.bench
                     return await member.station.call(task, *arguments)
                 except Lost as loss:
-                    errand.strikes += 1
+                    errand.strikes += not isinstance(loss, Absent)
                     self._roll.dismiss(member.station, loss)
                 except Busy as load:
                     errand.busy_since = errand.busy_since or asyncio.get_running_loop().time()
                     self._roll.rest(member, load, errand.busy_since)
+                except JudgeFailed:
+                    if len(self._roll.members) == 1:  # then nothing shows whose fault it is
+                        raise
+                    errand.strikes += 1
+                    self._roll.demote(member)
                 except UsageError as fault:
                     self._roll.dismiss(member.station, fault)
         return None

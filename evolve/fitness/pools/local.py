@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import UsageError
-from evolve.fitness.client import require_compiler
+from evolve.fitness.devices import require_compiler
 from evolve.fitness.pools.station import Brief, Desk, Offer, Task
 from evolve.records import Backend
 
@@ -24,10 +24,11 @@ _log = logging.getLogger("evolve")
 
 
 class LocalStation:
+    node = "this machine"
     is_placed = True
 
     def __init__(self, brief: Brief, device: str | None, cores: int | None) -> None:
-        self.name = device or "this machine"
+        self.name = device or self.node
         self._arguments = brief, device, cores
         self._desk = Desk()
         self._threads = ThreadPoolExecutor(_MOST_CALLS, "judge")

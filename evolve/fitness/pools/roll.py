@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from evolve.source import DEVICE_BACKENDS
 
 _PATIENCE_SECONDS = 600
 _REST_SECONDS = 15  # of a GPU that another program is using
+_REFEREE_SECONDS = 60
 _POLL_SECONDS = 0.5
 _log = logging.getLogger("evolve")
 
@@ -22,23 +24,25 @@ class Member:
     station: Station
     offer: Offer
     calls: int = 0
-    is_reserved: bool = False  # for one call alone
     rests_until: float = 0.0
 
     @property
     def is_free(self) -> bool:
-        return self.calls < self.offer.workers and not self.is_reserved and self.rests_until <= _now()
+        return self.calls < self.offer.workers and self.rests_until <= _now()
 
 
 class Roll:
-    def __init__(self, patience: float = _PATIENCE_SECONDS) -> None:
-        """`patience` is how long a call waits for a station that can take it."""
+    def __init__(self, stop: threading.Event, patience: float = _PATIENCE_SECONDS) -> None:
+        """`patience` is how long a call waits for a station that can take it, unless `stop` is set."""
         self.members: list[Member] = []
         self.failure: Exception | None = None  # why no station is to be expected
+        self._stop = stop
         self._patience = patience
         self._first: Member | None = None
         self._stations: dict[str, Station] = {}  # the members, and those that are opening
+        self._untried: set[Station] = set()  # at their first opening
         self._barred: set[str] = set()
+        self._reserved: set[str] = set()  # nodes
         self._joining: set[asyncio.Task[None]] = set()
         self._leaving: set[asyncio.Task[None]] = set()
         self._empty_since = _now()
@@ -50,11 +54,14 @@ class Roll:
 
     def enlist(self, station: Station) -> None:
         self._stations[station.name] = station
+        self._untried.add(station)
         _start(self._admit(station), self._joining)
 
     async def ready(self) -> None:
-        while not self.members:
+        """Those that are starting are waited for, so that the same card is the referee in every run."""
+        while not self.members or self._is_starting():
             await self._change()
+        self.members.sort(key=lambda one: list(self._stations).index(one.station.name))
 
     def dismiss(self, station: Station, cause: Exception) -> None:
         """One that was lost may be enlisted again."""
@@ -66,8 +73,7 @@ class Roll:
         self._empty_since = _now() if was_member else self._empty_since
         if isinstance(cause, Lost):
             self.failure = None
-            if was_member:
-                _log.warning(f"{station.name} is lost, so its work is done again: {cause}")
+            _log.warning(f"{station.name} is lost{', so its work is done again' * was_member}: {cause}")
         else:
             self._barred.add(station.name)
             self.failure = None if self.members else cause
@@ -77,15 +83,21 @@ class Roll:
         self._announce()
 
     def rest(self, member: Member, load: Busy, since: float) -> None:
-        if _now() > since + self._patience:
+        """A referee keeps its place for a while, for the next one's times differ a little."""
+        if _now() > since + self._patience or self._stop.is_set():
             raise load
         if not member.rests_until or member.rests_until < _now() - _REST_SECONDS:
-            _log.warning(f"Another program is using {member.station.name}, so its timings are done again.")
+            _log.warning(f"{member.station.name} rests, and its timing is done again: {load}")
         member.rests_until = _now() + _REST_SECONDS
-        self.members.sort(key=lambda one: one is member)  # so that another is the referee
+        if _now() > since + _REFEREE_SECONDS:
+            self.demote(member)
+
+    def demote(self, member: Member) -> None:
+        self.members.sort(key=lambda one: one is member)
 
     @asynccontextmanager
     async def turn(self, *, of_referee: bool, alone: bool) -> AsyncIterator[Member]:
+        """`alone` is on its whole node."""
         self._awaiting_referee += of_referee
         try:
             while not (member := self._choose(of_referee)):
@@ -93,14 +105,15 @@ class Roll:
         finally:
             self._awaiting_referee -= of_referee
         member.calls += 1
-        member.is_reserved = alone
+        reserved = {member.station.node} if alone else set()
+        self._reserved |= reserved
         try:
-            while alone and member.calls > 1:
+            while sum(one.calls for one in self.members if one.station.node in reserved) > 1:
                 await self._change()
             yield member
         finally:
             member.calls -= 1
-            member.is_reserved &= not alone
+            self._reserved -= reserved
             self._announce()
 
     async def aclose(self) -> None:
@@ -126,25 +139,32 @@ class Roll:
         while True:
             try:
                 return await station.open()
-            except Busy:
+            except Busy as load:
                 if not self.members and _now() > began + self._patience:
                     raise
-                _log.warning(f"Another program is using {station.name}, which joins once it is free.")
-                await asyncio.sleep(min(max(_REST_SECONDS, _now() - began), self._patience))
+                _log.warning(f"{station.name} joins once it is free: {load}")
+            finally:
+                self._untried.discard(station)
+            await asyncio.sleep(min(max(_REST_SECONDS, _now() - began), self._patience))
 
     def _choose(self, of_referee: bool) -> Member | None:
         """The referee comes last, and its own work goes first."""
         referee, others = self.members[:1], self.members[1:]
         eligible = referee if of_referee else others + referee * (not self._awaiting_referee)
-        return min((one for one in eligible if one.is_free), key=lambda one: one.calls, default=None)
+        free = (one for one in eligible if one.is_free and one.station.node not in self._reserved)
+        return min(free, key=lambda one: one.calls, default=None)
+
+    def _is_starting(self) -> bool:
+        return any(one.is_placed for one in self._untried)
 
     async def _change(self) -> None:
         if not self.members:
             if self.failure and not self._stations:
                 raise self.failure
-            if _now() > self._empty_since + self._patience and not any(
-                one.is_placed for one in self._stations.values()
-            ):
+            if self._stop.is_set() and not self._is_starting():
+                raise UsageError("interrupted while no device was free; the same command goes on")
+            is_overdue = _now() > self._empty_since + self._patience
+            if is_overdue and not any(one.is_placed for one in self._stations.values()):
                 raise UsageError(f"no node of the cluster has been free for {self._patience:g} s (ray.wait)")
         with suppress(TimeoutError):
             await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)

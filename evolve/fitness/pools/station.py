@@ -17,6 +17,10 @@ class Lost(Exception):
     """The station is gone, with whatever it was doing."""
 
 
+class Absent(Lost):
+    """It was gone before the call."""
+
+
 @dataclass(frozen=True)
 class Brief:
     problem: Problem
@@ -30,9 +34,10 @@ class Offer:
 
 
 class Station(Protocol):
-    """`open` and `call` may raise Lost, Busy or UsageError."""
+    """`open` and `call` may raise Lost or UsageError."""
 
     name: str
+    node: str
     is_placed: bool  # it has its device, and waits for nobody else's work to end
 
     async def open(self) -> Offer: ...

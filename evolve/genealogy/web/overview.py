@@ -109,7 +109,8 @@ def _progress(chronicle: Chronicle, island: str) -> list[dict[str, Any]]:
     arrivals = [(at, one.candidate) for one, at in chronicle.moves if one.destination == island]
     for id, at in chronicle.judged.items():
         made = history.candidates[id]
-        if made.plan.island == island or (made.plan.island is None and backend in (None, made.backend)):
+        is_spoken = backend in (None, made.backend) or made.backend == "torch"
+        if made.plan.island == island or (made.plan.island is None and is_spoken):
             arrivals.append((at, id))
     points: list[dict[str, Any]] = []
     for at, id in sorted(arrivals):

@@ -90,7 +90,7 @@ class Site:
                 key: list[Any] = [len(args)]
             else:
                 tensors.clear()
-                key = [take_apart((args, kwargs), tensors)]
+                key = [repr(take_apart((args, kwargs), tensors))]  # as values, 2 and 2.0 are equal
             for one in tensors + held:
                 key += one.shape, one.stride(), one.dtype, one.device, one.data_ptr() % WIDEST_LOAD
         except (Opaque, RuntimeError):  # a sparse or nested tensor has no strides

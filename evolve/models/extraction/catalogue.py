@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import get_testing_overrides
 
 from evolve.fitness import trees, weights
-from evolve.fitness.judge import flops, survey
+from evolve.fitness.judge import flops, roofline
 from evolve.models.distances import distance
 from evolve.models.extraction.calls import Call
 from evolve.models.extraction.samples import Sample
@@ -109,7 +109,9 @@ def _floor(tensors: Sequence[torch.Tensor], counts: dict[str, int]) -> tuple[flo
     dtype = next((one.dtype for one in tensors if one.is_floating_point()), torch.float32)
     moved = sum(min(one.nbytes, one.untyped_storage().nbytes()) for one in tensors)
     device = max((one.device for one in tensors), key=lambda one: one.type == "cuda")
-    return survey.floor(moved, counts, dtype, device, "strict") if device.type != "meta" else (0.0, "memory")
+    return (
+        roofline.floor(moved, counts, dtype, device, "strict") if device.type != "meta" else (0.0, "memory")
+    )
 
 
 def _generators(device: torch.device) -> list[int]:

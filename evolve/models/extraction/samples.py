@@ -45,8 +45,8 @@ def _floats(tensor: torch.Tensor) -> tuple[str, bool]:
     some = tensor.detach().flatten()[:: 1 + tensor.numel() // _MOST_LOOKED_AT].double()
     low, high = float(some.min()), float(some.max())
     if some.numel() > 2 and low < high and bool(((some == low) | (some == high)).all()):
-        low_text = repr(low).replace("inf", "torch.inf")
-        return f"torch.where(torch.rand({{}}) > {_MASKED_SHARE}, {high!r}, {low_text})", True
+        values = f"{high!r}, {low!r}".replace("inf", "torch.inf")
+        return f"torch.where(torch.rand({{}}) > {_MASKED_SHARE}, {values})", True
     some = some[some.abs() < torch.finfo(tensor.dtype).max / 2]  # a mask's fill is no measure of the rest
     mean, spread = (float(some.mean()), float(some.std(correction=0))) if some.numel() else (0.0, 0.0)
     if low >= 0 and mean > 0 and not isinstance(tensor, torch.nn.Parameter):  # such as a variance

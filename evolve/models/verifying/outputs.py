@@ -15,7 +15,7 @@ from evolve.errors import UsageError
 from evolve.fitness import trees, weights
 from evolve.fitness.judge import families
 from evolve.fitness.judge.tolerance import Close, Finding
-from evolve.fitness.problem import seeded
+from evolve.fitness.seeding import seeded
 from evolve.models.distances import distance
 from evolve.models.reports import Drift
 from evolve.models.workloads import Workload
