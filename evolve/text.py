@@ -18,3 +18,10 @@ def one_line(text: str, most: int | None = None) -> str:
 def as_tag(name: str) -> str:
     """In the form memory-access."""
     return "-".join(re.findall(r"[^\W_]+", name.lower()))[:40]
+
+
+def gist(reason: str, most: int) -> str:
+    """A failure in one line. A compiler says where it is before it says what is wrong."""
+    if "BuildError" in reason and (error := re.search(r"\berror\b.*", reason)):
+        reason = f"{reason.partition(':')[0]}: {error[0]}"
+    return one_line(reason, most)

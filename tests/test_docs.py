@@ -1,6 +1,6 @@
 """The manual's links, settings, commands and examples, as they stand in its pages.
 
-Commands run in this process. The judge and the LLM of a campaign are simulated, and a run is cut to nine evaluations.
+Commands run in this process. A campaign's judge and LLM are simulated, and a run is cut to nine evaluations.
 """
 
 import importlib

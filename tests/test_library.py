@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.command import evolve_json
@@ -85,3 +86,8 @@ def test_a_machine_that_cannot_build_cuda_starts_from_the_triton_seed(simulation
     history = simulation.play(conduct(order, simulation.stop, simulation.open)).history
     assert [seed.backend for seed in history.seeds] == ["triton"]
     assert "the seed seed_cuda.py cannot be built: no CUDA compiler" in caplog.text
+
+
+def test_a_library_problem_is_known_by_any_path_to_it(monkeypatch):
+    monkeypatch.chdir(library.SHIPPED)
+    assert library.holds(Path("kernels/softmax/seed_cuda.py"))

@@ -1,5 +1,6 @@
 """`evolve prompt`, on a simulated campaign."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import yaml
 from simulation import MODEL
 from support.command import evolve, evolve_json, snapshot
 
-from evolve import UsageError
+from evolve import UsageError, campaign
 from evolve.campaign import Contest, intervals, preview
 from evolve.campaign.comparison import hold
 from evolve.cli import tables
+from evolve.config import MutatorSettings
+from evolve.mutators import Prompts
 
 GOOD = '{% include "parts/parent.md" %}\n> Try <loops> or <occupancy>.'
 BAD = '{% include "parts/parent.md" %}\n> Try <precision> or <instructions>.'
@@ -119,3 +122,27 @@ def test_intervals_match_published_tables():
     wilson = intervals.share(5, 20)
     assert (wilson.low, wilson.high) == pytest.approx((0.1119, 0.4687), abs=1e-4)
     assert intervals.mean([-1, 1, -1, 1]).high == pytest.approx(3.182 / 3**0.5, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("template", "hint"),
+    [
+        ("{{ idea.txt }}", "did you mean 'text'"),
+        ("{{ mate.source }}", "only crossover has a mate"),
+        ("int a[2][2] = {{1,2},{3,4}};", "{% raw %}"),
+        ('{% include "parts/tsk.md" %}', "did you mean 'parts/task.md'"),
+    ],
+)
+def test_a_mistake_in_a_template_comes_with_its_cure(template, hint):
+    with pytest.raises(UsageError, match=re.escape(hint)):
+        Prompts({"mine.md": template}).check("edit", MutatorSettings(prompt="mine.md"))
+
+
+def test_an_edited_template_that_is_not_loaded_yet_and_one_with_no_kernel_are_pointed_out(simulation, caplog):
+    Path("mine.md").write_text("Make {parent.source} faster.")
+    simulation.run({"llm": {"me": {"provider": "external"}}, "mutators": {"mine": {"prompt": "mine.md"}}})
+    campaign.preview(simulation.campaign.folder, "mine")
+    assert "never shows the kernel" in caplog.text and "differs" not in caplog.text
+    Path("mine.md").write_text("Make {{ parent.source }} faster.")
+    simulation.campaign.ask(1)
+    assert "mine.md differs from the campaign's copy" in caplog.text

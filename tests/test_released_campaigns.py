@@ -10,6 +10,7 @@ import pytest
 from support.command import evolve, snapshot
 
 from evolve import Campaign, apply
+from evolve.cli.commands import app
 from evolve.library import SHIPPED
 from evolve.source import fingerprint
 from evolve.store.database import FORMAT_VERSION
@@ -123,3 +124,11 @@ def test_a_campaign_from_a_newer_release_is_refused_and_left_untouched(tmp_path,
     done = evolve(*command.split(), "copy", cwd=tmp_path, status=2)
     assert f"has format {FORMAT_VERSION + 1}, newer than {FORMAT_VERSION}; upgrade evolve" in done.stderr
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("version", [1, 2, "2-shapes", 3])
+def test_each_format_can_be_read_on_the_command_line(tmp_path, version, capsys):
+    campaign = copy_of(version, tmp_path / "copy")
+    for name, *more in (["status"], ["lineage"], ["log"], ["log", "best"], ["diff"], ["ideas"], ["report"]):
+        assert not app([name, str(campaign.folder), *more], standalone_mode=False)
+        assert capsys.readouterr().out

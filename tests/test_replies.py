@@ -3,6 +3,7 @@ from support.toy import edit
 
 from evolve.mutators import Unusable, apply_reply, read_ideas
 from evolve.records import Idea
+from evolve.text import gist
 
 PARENT = """\
 A = 1
@@ -92,3 +93,10 @@ def test_ideas_are_read_from_imperfect_json(reply):
 def test_a_reply_without_ideas_is_unusable(reply):
     with pytest.raises(Unusable, match="no idea"):
         read_ideas(reply, 3)
+
+
+def test_one_line_about_a_failed_build_holds_the_compilers_error():
+    reason = (
+        "build: line 2: BuildError: kernel.cpp: In function 'f':\nkernel.cpp:3:5: error: no 'kk'\n 3 | kk;"
+    )
+    assert gist(reason, 80) == "build: error: no 'kk'"

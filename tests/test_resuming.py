@@ -7,6 +7,8 @@ import pytest
 from simulation import MODEL, Simulation, World
 
 from evolve import UsageError
+from evolve.campaign import Request
+from evolve.campaign.launch import conduct
 from evolve.store import Store
 
 A, B, C = ({"name": name} for name in "abc")
@@ -110,3 +112,11 @@ def test_a_campaign_cannot_replay_itself(simulation):
     simulation.run(evals=2)
     with pytest.raises(UsageError, match="cannot draw on itself"):
         simulation.run({"llm": {"old": {"provider": "replay", "campaign": "campaign"}}})
+
+
+def test_a_campaign_goes_on_from_its_folder_alone(simulation):
+    simulation.run(evals=3)
+    order = Request("campaign", limits={"evals": 6}).order()
+    assert simulation.play(conduct(order, simulation.stop, simulation.open)).history.evaluations == 6
+    with pytest.raises(UsageError, match="use --from"):
+        Request("campaign", simulation.folder / "other").order()

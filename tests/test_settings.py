@@ -3,7 +3,7 @@ import re
 import pytest
 
 from evolve import UsageError
-from evolve.config import Settings, read_settings, validate
+from evolve.config import IslandSettings, Settings, read_settings, validate
 from evolve.library import SHIPPED
 
 
@@ -86,3 +86,7 @@ def test_settings_survive_being_stored(read):
 def test_a_mistake_is_named_with_its_line(read, text, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         read(text)
+
+
+def test_an_islands_tags_are_spelt_as_an_ideas_are():
+    assert IslandSettings(tags=["split_k", "Memory Access"]).tags == ("split-k", "memory-access")

@@ -13,6 +13,7 @@ from evolve.records import Backend, Idea, Outcome, Plan, Verdict
 from evolve.source import DEVICE_BACKENDS
 from evolve.standing import too_slow
 from evolve.store import History
+from evolve.text import gist
 
 _IDEAS_SHOWN = 5
 _WINS_SHOWN = 2
@@ -80,7 +81,7 @@ def _result(history: History, trial: Trial) -> str:
         return f"{trial.gain:.2f} times the speed{f', but too slow at {behind.shape}' if behind else ''}."
     attempt = history.outcome(trial.plan.id)
     if attempt.reason:
-        return f"{attempt.outcome} ({attempt.reason.splitlines()[0][:200]})."
+        return f"{attempt.outcome} ({gist(attempt.reason, 200)})."
     return "not known yet."
 
 

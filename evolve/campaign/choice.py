@@ -1,6 +1,8 @@
 """A campaign's settings with the files that they name, read and checked."""
 
+import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +16,7 @@ from evolve.records import Setup
 from evolve.source import static_fault
 
 _LONGEST_NOTES = 100_000  # characters; they are paid for in every prompt
+_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Choice:
             raise UsageError(
                 f"a campaign does not store {' or '.join(setup.withheld)}; give its settings again with -c"
             )
+        warn_of_edits(setup)
         return cls(config.validate(setup.settings, "the campaign's settings"), setup, Path())
 
     def changed(self, changes: Mapping[str, Any], templates: dict[str, str]) -> Self:
@@ -77,6 +81,14 @@ class Choice:
         if len(folders) > 1:
             raise UsageError("only one llm may have provider: replay")
         return folders[0] if folders else None
+
+
+def warn_of_edits(setup: Setup) -> None:
+    """Prompts come from the campaign's copy of a template, and not from its file."""
+    for name, stored in setup.templates.items():
+        with suppress(UsageError):
+            if Path(name).is_file() and read_text(Path(name), "prompt file") != stored:
+                _log.warning(f"{name} differs from the campaign's copy; `evolve run -c SETTINGS` loads it.")
 
 
 def read_filled(path: Path, what: str) -> str:

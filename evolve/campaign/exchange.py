@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from evolve.campaign.choice import warn_of_edits
 from evolve.campaign.roster import assignments
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
@@ -42,6 +43,7 @@ def ask(folder: Path, count: int) -> list[Question]:
     with Store.open(folder, write=True) as store:
         state = State.as_stored(store)
         workshop = Workshop(state)
+        warn_of_edits(state.history.setup)
         with state.step():
             while len(_unanswered(state)) < count:
                 islands = sorted(

@@ -1,11 +1,12 @@
 """Renders a prompt on a real parent. Nothing is sent, and nothing stored."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
 from evolve.campaign.additions import find_island
 from evolve.campaign.briefing import brief
-from evolve.campaign.choice import Choice, read_filled
+from evolve.campaign.choice import Choice, read_filled, warn_of_edits
 from evolve.campaign.state import State
 from evolve.config import MutatorSettings, needs_llm
 from evolve.errors import UsageError, suggest
@@ -15,6 +16,7 @@ from evolve.records import Bench, Outcome, Plan
 from evolve.store import Store
 
 _BUILT_IN = ("ideate", "edit", "rewrite", "crossover", "repair", "translate")
+_log = logging.getLogger("evolve")
 
 
 def preview(
@@ -43,7 +45,14 @@ def preview(
         if mutator != "ideate" and (idea or not plan.idea):
             plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
         given = replace(brief(state, home, plan, rng), notes=setup.notes)
-        return Prompts(templates).render(mutator, own, given)
+        if not choice and templates is setup.templates:
+            warn_of_edits(setup)
+        shown = Prompts(templates).render(mutator, own, given)
+        if given.parent and given.parent.source.strip() not in shown.text:
+            _log.warning(
+                "This prompt never shows the kernel; `{{ parent.source }}` or parts/parent.md would."
+            )
+        return shown
 
 
 def role_of(file: Path, given: str | None) -> str:

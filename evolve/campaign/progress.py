@@ -11,6 +11,7 @@ from evolve.campaign.state import State
 from evolve.disk import write_whole
 from evolve.records import Attempt, Idea, Inspection
 from evolve.standing import Gain
+from evolve.text import gist
 from evolve.units import format_time
 
 _SECONDS_BETWEEN_SNAPSHOTS = 0.2
@@ -63,6 +64,10 @@ class Reporter:
             f"PyTorch takes {format_time(history.bench.eager_us)}"
             + (f", the seed {format_time(history.seed_us())}" if history.seed_us() else "")
         )
+        if len(history.seeds) > 1 and not history.phase:
+            for seed in history.seeds:
+                idea = seed.plan.idea or Idea(seed.id)
+                _log.info(f"{format_time(history.time_us(seed.id)):>9}  {idea.text}")
 
     def report(self) -> None:
         history = self._history
@@ -92,11 +97,11 @@ class Reporter:
         plan = self._history.plans[attempt.id]
         time_us = self._history.time_us(attempt.candidate) if attempt.candidate else None
         ideas = attempt.ideas or ([plan.idea] if plan.idea else [])
-        detail = " ".join((attempt.reason or " | ".join(idea.text for idea in ideas)).split())
+        detail = gist(attempt.reason or " | ".join(idea.text for idea in ideas), 160)
         columns = f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}"
         times = self._history.times_us(self._history.candidates.get(attempt.candidate or ""))
         by_shape = f" ({', '.join(map(format_time, times))})" if len(times) > 1 else ""
-        return f"{columns}{by_shape}  {detail[:160]}"
+        return f"{columns}{by_shape}  {detail}"
 
     def _write_winner(self) -> None:
         best = self._history.best()

@@ -49,6 +49,8 @@ class Request:
     pilot: bool = False
 
     def order(self) -> Order:
+        if self._names_a_campaign():
+            return self._resumption(Path(self.problem))
         path = library.locate(self.problem)
         problem = library.read_problem(path)
         runs_in_place = path.name == "problem.py" and parts.is_part(path.parent)
@@ -68,11 +70,7 @@ class Request:
         unused = path.with_name(SETTINGS_FILE)
         if not choice.setup.chosen and unused.is_file() and unused.resolve().parent != Path.cwd():
             _log.warning(f"{unused} is not in use. To use it, add: -c {unused}")
-        for other in (self.start_from, choice.recording()):
-            if other and other.resolve() == folder.resolve():
-                raise UsageError(
-                    f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
-                )
+        self._require_others(folder, choice)
         if recording := choice.recording():
             with Store.open(recording) as store:
                 recorded = _stored_problem(store, problem, f"it cannot be replayed on {problem.name}")
@@ -89,6 +87,30 @@ class Request:
             self.start_from,
             self.pilot,
         )
+
+    def _names_a_campaign(self) -> bool:
+        path = Path(self.problem)
+        is_a_problem = (path / "problem.py").is_file() or str(self.problem) in library.problems()
+        return not is_a_problem and path.is_dir() and Store.exists(path)
+
+    def _resumption(self, folder: Path) -> Order:
+        if self.folder and self.folder.resolve() != folder.resolve():
+            raise UsageError(
+                f"{folder} is a campaign, which goes on where it is; to start another from it, use --from"
+            )
+        with Store.open(folder) as store:
+            problem, choice = store.latest(Problem), self._choice(store.latest(Setup))
+            device = self._device_for(folder, store.latest(Bench))
+        self._require_others(folder, choice)
+        limits, given = self._limits(choice.settings), seeds.read(self.seed_kernels)
+        return Order(problem, folder, choice, limits, device, given, (), self.start_from, self.pilot)
+
+    def _require_others(self, folder: Path, choice: Choice) -> None:
+        for other in (self.start_from, choice.recording()):
+            if other and other.resolve() == folder.resolve():
+                raise UsageError(
+                    f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
+                )
 
     def _choice(self, earlier: Setup | None) -> Choice:
         """Those named now, else those named before, else ./islands.yaml, else the last or the default."""

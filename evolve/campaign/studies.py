@@ -61,7 +61,7 @@ class _Study:
             with Store.open(self._store.folder, write=True) as store:
                 return store.append(Ablation(self.subject.id, change.after, str(obstacle)))
         judge = self._judge()
-        _log.info(f"Judging it without the {change.mutator} that gave {change.after}")
+        _log.info(f"Judging it without the step that gave {change.after} ({change.mutator})")
         verdict = judge.evaluate(source, seed=Yardstick(whole, self.history.times_us(self.subject)))
         if verdict.ok and not verdict.seed_timings:
             raise UsageError(f"{self.subject.id} itself fails on {judge.bench.hardware}; see `evolve check`")

@@ -10,6 +10,7 @@ import typer
 import evolve
 from evolve.cli import output, stories, tables
 from evolve.cli.parameters import CandidateId, Folder, Json
+from evolve.records import Outcome
 
 app = typer.Typer()
 
@@ -42,7 +43,12 @@ def log(
     island: Annotated[str | None, typer.Option(help="Only this island's.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only those whose idea has this tag.")] = None,
     mutator: Annotated[str | None, typer.Option(help="Only this mutator's.")] = None,
-    outcome: Annotated[str | None, typer.Option(help="Only those that ended so, such as rejected.")] = None,
+    outcome: Annotated[
+        str | None,
+        typer.Option(
+            help="Only those that ended so, such as rejected.", autocompletion=lambda: list(Outcome)
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List attempts, failures included, or show the prompt, the reply and the verdict of one."""
@@ -147,7 +153,10 @@ def export(
     id: CandidateId = None,
     format: Annotated[
         str,
-        typer.Option(help="file: a module, a test and a benchmark. hf: for `kernels`. tsv, jsonl: attempts."),
+        typer.Option(
+            help="file: a module, a test and a benchmark. hf: for `kernels`. tsv, jsonl: attempts.",
+            autocompletion=lambda: ["file", "hf", "tsv", "jsonl"],
+        ),
     ] = "file",
     upload: Annotated[
         str | None,

@@ -16,6 +16,7 @@ from evolve.text import printable
 
 app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
 
+_REPLACEABLE = ("edit", "rewrite", "ideate", "crossover", "repair")
 Role = Annotated[
     str | None,
     typer.Option("--as", help="The mutator that a file is for; by the file's name, or else edit."),
@@ -24,21 +25,32 @@ Role = Annotated[
 
 @app.command()
 def copy(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="edit, rewrite, ideate, crossover or repair.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="edit, rewrite, ideate, crossover, repair, or a part such as parts/task.",
+            autocompletion=lambda: list(_REPLACEABLE),
+        ),
+    ],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="prompts/NAME.md if left out.")] = None,
     as_json: Json = False,
 ) -> None:
     """Copy a built-in prompt, to start from."""
     from evolve.mutators import built_in_prompt
 
-    text, path = built_in_prompt(name), out or Path("prompts", f"{name}.md")
+    text, path = built_in_prompt(name), out or Path("prompts", f"{name.removesuffix('.md')}.md")
     if path.exists():
         raise UsageError(f"{path} exists; choose another file with -o")
     write_whole(path, [text])
     if as_json:
         output.as_json({"path": str(path)})
-    else:
+    elif (name := name.removesuffix(".md")) in _REPLACEABLE:
         _copied(name, path)
+    else:
+        output.say(
+            f"Wrote {path}. No setting replaces it, so paste what you want of it into a prompt of yours."
+        )
 
 
 @app.command()

@@ -11,7 +11,7 @@ import typer
 
 from evolve.cli import output
 from evolve.cli.output import say
-from evolve.text import one_line, printable
+from evolve.text import gist, one_line, printable
 from evolve.units import format_gain, format_time
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def log(entries: list[Entry]) -> None:
             f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
         )
         doubt = "(not confirmed) " if entry.time_us and entry.time_us < fastest else ""
-        detail = doubt + one_line(entry.reason or entry.idea or "", 200)
+        detail = doubt + gist(entry.reason or entry.idea or "", 200)
         say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail}")
 
 

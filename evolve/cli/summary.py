@@ -64,13 +64,16 @@ def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
         steps[f"evolve lineage {folder}"] = "how the winner came to be"
         steps[f"evolve report {folder}"] = "the whole campaign, for the browser"
         steps[f"evolve export {folder} -o fast.py"] = "the winner, as a module to ship"
-    if end.wants_replies:
+    go_on = f"evolve run {shlex.join(arguments)} -o {folder} --evals {summary.evaluations + 100}"
+    if end.wants_replies and (pending := summary.outcomes.get("pending")):
+        steps[go_on] = f"judge the kernels that wait ({pending})"
+    elif end.wants_replies:
         steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
     else:
         steps[f"evolve {'ideas' if summary.replies else 'log'} {folder}"] = (
             "which ideas paid" if summary.replies else "every attempt"
         )
-        steps[f"evolve run {shlex.join(arguments)} -o {folder} --evals {summary.evaluations + 100}"] = "go on"
+        steps[go_on] = "go on"
     next_steps(steps)
 
 
@@ -83,7 +86,10 @@ def standing(best_us: float, seed_us: float | None, interval: tuple[float, float
 
 
 def _best(summary: Status, best: Best) -> None:
-    say(f"  best         {standing(best.time_us, summary.seed_us, best.interval_over_seed)}: {best.id}")
+    overall = standing(best.time_us, summary.seed_us, best.interval_over_seed)
+    if best.interval_over_seed == (1, 1):
+        overall = f"still the seed, at {format_time(best.time_us)}"
+    say(f"  best         {overall}: {best.id}")
     others = {"PyTorch": summary.eager_us, COMPILED: summary.compiled_us, **summary.baselines_us}
     for name, time_us in others.items():
         if time_us:

@@ -1,5 +1,6 @@
 """Renders prompts. `Brief` is everything that a template can see."""
 
+import re
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -81,10 +82,15 @@ class Rendering:
 
 
 def built_in_prompt(name: str) -> str:
-    names = [path.stem for path in _BUILT_IN.glob("*.md")]
-    if name not in names:
+    """Or a part of one, such as parts/task."""
+    names = [one.removesuffix(".md") for one in _files("**/*.md")]
+    if (name := name.removesuffix(".md")) not in names:
         raise UsageError(f"there is no built-in prompt '{name}'; {suggest(name, names)}")
     return (_BUILT_IN / f"{name}.md").read_text(encoding="utf-8")
+
+
+def _files(pattern: str) -> list[str]:
+    return [str(path.relative_to(_BUILT_IN)) for path in _BUILT_IN.glob(pattern)]
 
 
 class Prompts:
@@ -117,7 +123,8 @@ class Prompts:
             return Rendering(text, version, len(start) if text.startswith(start) else 0)
         except jinja2.TemplateNotFound as error:
             raise UsageError(
-                f"the prompt {name} includes '{error.name}', which is not a built-in part"
+                f"the prompt {name} includes '{error.name}', which is not a built-in part; "
+                f"{suggest(str(error.name), _files('parts/*'))}"
             ) from None
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise UsageError(f"the prompt {name}{_line_of(error)}: {_plain(error)}") from None
@@ -155,6 +162,15 @@ def _line_of(error: Exception) -> str:
 
 def _plain(error: Exception) -> str:
     message = getattr(error, "message", None) or str(error)
+    kinds = {
+        kind.__name__: kind for kind in (Bench, Failure, Idea, Kernel, Problem, Shape, Sibling, Timing, Win)
+    }
+    if (lack := re.search(r"(\w+) object' has no attribute '(\w+)'", message)) and lack[1] in kinds:
+        message += f"; {suggest(lack[2], [field.name for field in fields(kinds[lack[1]])])}"
+    elif message.startswith("'None' has no"):
+        message += "; only crossover has a mate, only repair a failure, and a first translation has no parent"
+    elif isinstance(error, jinja2.TemplateSyntaxError) and "'}'" in message:
+        message += "; put code with double braces between {% raw %} and {% endraw %}"
     return message.replace("evolve.mutators.prompting.", "").replace("evolve.records.", "")
 
 

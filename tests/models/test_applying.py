@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support import models
-from support.models import Calling, Norm, Tiny, extracted, kernels, stand_in, workload
+from support.models import CPU, Calling, Norm, Tiny, extracted, kernels, stand_in, workload
 from torch import nn
 from torch.testing import assert_close
 
 from evolve.models.applying import Applied, Kernel, Patch
 from evolve.models.tracing import names
+from evolve.models.workloads import Workload
 
 SHAPE = (4, 32)
 DROPOUT = nn.functional.dropout  # a test that loads a problem switches it off for the whole process
@@ -264,3 +265,11 @@ def test_transforms_take_the_original_path(patched):
     assert_close(torch.vmap(model)(x), torch.vmap(plain)(x))
     assert_close(*(torch.func.jvp(one, (x[0],), (x[1],)) for one in (model, plain)))
     assert not any(applied.calls.values())
+
+
+def test_a_constant_of_another_type_takes_the_original_path(tmp_path):
+    model, x = Calling(lambda x, k: x * k + x), torch.arange(64)
+    manifest = extracted(Workload(model, CPU, driver=lambda model: model(x, 2)), tmp_path)
+    with Patch(model, found := kernels(tmp_path, manifest)).on():
+        assert [model(x, k).dtype for k in (2, 2.0)] == [torch.int64, torch.float32]
+    assert found[0].calls == 1

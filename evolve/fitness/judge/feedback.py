@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import median
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,6 +11,7 @@ from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
 from evolve.fitness.judge.statistics import Sample, median_interval
 from evolve.records import Bench, KernelUse, Shape, Timing, Verdict
+from evolve.standing import weighted_mean
 
 _LONGEST_WARNING = 300
 _KERNELS_KEPT = 8
@@ -21,7 +22,7 @@ _USES = TypeAdapter(list[KernelUse])
 def with_samples(verdict: Verdict, samples: Sequence[Sequence[Sample]], bench: Bench) -> Verdict:
     """`samples` holds the timed calls at each shape of the bench."""
     timings = tuple(map(_timing, bench.shapes, samples))
-    time_us = fmean([timing.time_us for timing in timings], [shape.weight for shape in bench.shapes])
+    time_us = weighted_mean([timing.time_us for timing in timings], bench.shapes)
     return replace(verdict, time_us=time_us, speedup=bench.eager_us / time_us, timings=timings)
 
 

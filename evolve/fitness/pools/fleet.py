@@ -70,7 +70,7 @@ class Fleet:
         return time_us * min(1, self.bench.eager_us / errand.bench.eager_us)
 
     async def _do(self, errand: _Errand, task: Task, *arguments: Any, anywhere: bool = False) -> Any:
-        """None if it is given up. After one loss it has a node to itself, so that further ones can be only its own."""
+        """None if it is given up. After one loss it has a node to itself, so that any more are its own."""
         while errand.strikes < _STRIKES:
             async with self._roll.turn(of_referee=not anywhere, alone=errand.strikes > 0) as member:
                 if member not in self._roll.members:

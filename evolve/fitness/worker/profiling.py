@@ -59,8 +59,10 @@ def on_gpu(call: Callable[[], Any], chill: Callable[[], object], builds: Builds)
 
 def on_cpu(call: Callable[[], Any], *, has_own_code: bool) -> Message:
     """The profiler sees PyTorch's operators, so a candidate's own code is what they leave of the call."""
-    with profile(activities=[ProfilerActivity.CPU]) as session, record_function("call"):
-        call()
+    with profile(activities=[ProfilerActivity.CPU]) as session:
+        for name in ("warm-up", "call"):  # the first that it records takes it milliseconds
+            with record_function(name):
+                call()
     [whole] = [event for event in session.events() if event.name == "call"]
     kernels: dict[str, Message] = {}
     for event in whole.cpu_children:
