@@ -245,6 +245,49 @@ def test_a_model_that_is_no_longer_the_judged_one_falls_back(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("library", "missing"), [("random", ["numpy"]), ("numpy.random", [])])
+def test_constants_are_drawn_as_the_judge_drew_them_and_numpy_is_optional(tmp_path, library, missing):
+    parts = {
+        "init": f"self.register_buffer('shift', torch.tensor({library}.random()))",
+        "top": f"import {library}",
+    }
+    source = problem("return x + self.shift", "torch.randn(8)", **parts)
+    campaign = Stored(tmp_path / "run", source, facts=THIS_CPU)
+    campaign.grow(kernel("return self.shift + x", **parts), 50)
+    campaign.export(tmp_path / "fast.py")
+    judged = LoadedProblem(source, tmp_path, torch.device("cpu"))
+    shift = judged.build(judged.model_class, judged.shapes[0]).shift.item()
+    without_evolve(
+        f"""
+        import fast
+        (model := fast.ModelNew()).shift.fill_({shift})
+        close(model(torch.zeros(8)), torch.full((8,), {shift}))
+        assert fast.calls == {{"kernel": 1}}, fast.fallbacks
+        """,
+        tmp_path,
+        also_without=missing,
+    )
+
+
+def test_a_reference_in_cpp_serves_a_kernel_that_has_none(tmp_path):
+    top = """
+        from evolve.native import cpp
+        library = cpp('extern "C" void twice(float* x, long n) { while (n--) x[n] *= 2; }')
+    """
+    forward = "y = x.clone()\nif not y.is_meta: library.twice(y, y.numel())\nreturn y"
+    campaign = Stored(tmp_path / "run", problem(forward, "torch.randn(8)", top=top), facts=THIS_CPU)
+    campaign.grow(kernel("return x + x"), 50)
+    campaign.export(tmp_path / "fast.py")
+    without_evolve(
+        """
+        import fast
+        close(fast.ModelNew()(torch.ones(6)[::2]), torch.full((3,), 2.0))
+        assert fast.calls == {"reference": 1}
+        """,
+        tmp_path,
+    )
+
+
 @pytest.mark.parametrize(
     ("inputs", "expected"),
     [

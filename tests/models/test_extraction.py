@@ -184,15 +184,16 @@ def test_a_problem_has_the_models_shapes_strides_dtypes_and_counts(tmp_path):
     assert torch.equal(problem["Model"]()(x, norm.weight), norm(x))
 
 
-def test_masks_indices_and_variances_are_drawn_as_such(tmp_path):
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_masks_indices_and_variances_are_drawn_as_such(tmp_path, sign):
     def part(x, mask, rows, variance):
-        return (x[rows] / variance.sqrt() + mask).amax(-1)
+        return (x[rows] / variance.sqrt() - sign * mask).amax(-1)
 
-    mask = torch.full((3, 16), -torch.inf).triu(1)
+    mask = torch.full((3, 16), sign * torch.inf).triu(1)
     extracted(workload(Calling(part), (9, 16), mask, torch.tensor([0, 8, 3]), torch.rand(16)), tmp_path)
     problem = loaded(tmp_path, "calling")
     _, mask, rows, variance = inputs = problem["get_inputs"]()
-    assert set(mask.unique().tolist()) == {0, -torch.inf}
+    assert set(mask.unique().tolist()) == {0, sign * torch.inf}
     assert 0 <= rows.min() <= rows.max() <= 8 and variance.min() >= 0
     assert problem["get_structured_inputs"]() == [1, 2]
     assert_close(problem["Model"]()(*inputs), part(*inputs))

@@ -14,10 +14,11 @@ close = torch.testing.assert_close
 """
 
 
-def without_evolve(code, folder):
+def without_evolve(code, folder, *, also_without=()):
     """-S leaves out the path file of an editable install."""
     path = [one for one in sys.path if one and not Path(one, "evolve/__init__.py").exists()]
-    (script := Path(folder, "script.py")).write_text(_START + textwrap.dedent(code))
+    hiding = f"import sys\nsys.modules |= dict.fromkeys({also_without})\n"
+    (script := Path(folder, "script.py")).write_text(hiding + _START + textwrap.dedent(code))
     done = subprocess.run(
         [sys.executable, "-S", script],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(path), "HF_HUB_OFFLINE": "1"},
