@@ -1,5 +1,6 @@
 """A user's kernels, ideas and Python plug-ins, in a simulated campaign."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import pytest
 from simulation import Simulation, World
 from support.command import evolve, evolve_json
 
-from evolve import UsageError
+from evolve import UsageError, campaign
+from evolve.cli.commands import app
 
 ONLY = {"islands": [{"name": "only"}]}
 MINE = World.seed_kernel.replace("[]", '["loops/0", "loops/1", "loops/2", "loops/3", "occupancy/0"]')
@@ -86,6 +88,14 @@ def grow(brief, rng):
         f"Add loops/{number}." for number in range(3)
     }
     assert simulation.campaign.ideas().tags[0].name == "grow"
+
+
+def test_what_a_plug_in_prints_stays_out_of_the_json(simulation, plug_in, monkeypatch, capsys):
+    settings = plug_in("def grow(brief, rng): print('Thinking.')", "mutators: {grow: {python: 'ours:grow'}}")
+    monkeypatch.setattr(campaign, "run", lambda request, watch: simulation.run(settings))
+    app(["run", "softmax", "--json"], standalone_mode=False)
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["evaluations"] == 1 and "Thinking." in printed.err
 
 
 def test_a_python_selector_and_a_plain_function_as_provider(simulation, plug_in):

@@ -1,7 +1,6 @@
 """A campaign on a real cluster. Run as a script, this file is the part that lies inside the namespaces."""
 
 import os
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -25,6 +24,7 @@ def test_nodes_die_and_join_in_mid_run_and_every_attempt_has_one_outcome(workspa
         isolated([sys.executable, __file__]), env=variables, capture_output=True, text=True, timeout=400
     )
     assert done.returncode == 0, done.stdout + done.stderr + Path("ray.log").read_text()
+    assert "(raylet)" not in done.stdout
     records = list(Campaign("run").records())
     plans, attempts, evaluations = (
         Counter(one[key] for one in records if one["kind"] == kind)
@@ -53,7 +53,7 @@ def lose_both_first_nodes():
     await_line(" is lost", " joins.")
     second.kill()
     await_line(" is lost", " tune ", " tune ")
-    run.send_signal(signal.SIGINT)
+    run.terminate()
     await_line("Stopped: interrupted")
     assert run.wait() == 0
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from itertools import repeat
 from typing import TextIO
@@ -40,12 +40,14 @@ class _Lines(logging.Handler):
 
 @contextmanager
 def logging_to(stream: TextIO) -> Iterator[Console]:
+    """What a plug-in or a library prints goes there too, so that it cannot spoil JSON."""
     console = Console(file=stream, force_terminal=stream.isatty())
     logger, handler = logging.getLogger("evolve"), _Lines(console)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        yield console
+        with redirect_stdout(stream):
+            yield console
     finally:
         logger.removeHandler(handler)
 

@@ -55,6 +55,7 @@ def _connect(ray: Any, address: str) -> None:
     try:
         if place := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d+)", address):  # Ray would try for many minutes
             socket.create_connection((place[1], int(place[2])), _CONNECT_SECONDS).close()
+        ray._private.worker._worker_logs_enabled = False  # or it prints pages of state for each dead node
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, OverflowError, ValueError, RuntimeError) as error:
         raise UsageError(f"cannot join the Ray cluster at {address}: {one_line(str(error), 400)}") from None
