@@ -4,10 +4,12 @@ import os
 
 import pytest
 from simulation import MODEL, Simulation, World
+from support import preloading
 from support.toy import PROBLEM, SEED
 
 from evolve import campaign
 from evolve.campaign.launch import conduct
+from evolve.fitness import client
 
 _LOCK = os.open(__file__, os.O_RDONLY)
 
@@ -42,6 +44,21 @@ def no_real_services(tmp_path_factory):
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def fork_servers(no_real_services):
+    with preloading.fork_servers() as name, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client, "_Processes", preloading.Processes)
+        yield name
+
+
+@pytest.fixture(autouse=True, scope="module")
+def preloaded_judges(fork_servers, request):
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("cold"):
+            patch.setenv(preloading.VARIABLE, fork_servers)
         yield
 
 

@@ -15,6 +15,7 @@ from support.judging import accepted, kernel, open_judge, problem, rejection
 
 from evolve.fitness.confinement import protections
 
+pytestmark = pytest.mark.cold
 SECRET = "a-secret-of-this-test"
 PROBLEM = problem("return x + 1", "torch.randn(8, 8)")
 GOOD = kernel("return x + 1")

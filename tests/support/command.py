@@ -5,11 +5,15 @@ import subprocess
 import sys
 import textwrap
 
+from support import preloading
+
 COMMAND = [sys.executable, "-m", "evolve"]
 
 
 def evolve(*arguments, status=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    judges = arguments[:1] in [("run",), ("check",), ("optimize",), ("ablate",), ("explain",)]
+    command = [sys.executable, "-P", preloading.__file__] if judges else COMMAND
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

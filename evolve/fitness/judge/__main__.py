@@ -11,6 +11,7 @@ from dataclasses import asdict
 
 import torch
 
+from evolve.collector import collector_paused
 from evolve.config import FitnessSettings
 from evolve.errors import Busy, Cause, NoStart, UsageError
 from evolve.fitness import modules, precision, problem
@@ -45,7 +46,8 @@ class Server:
             return {"refused": f"cannot judge {subject.name}: {error}", "cause": None}
         try:
             # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
-            importlib.import_module("torch._dynamo")
+            with collector_paused():
+                importlib.import_module("torch._dynamo")
             self._examiner = Examiner(subject.source, self._settings, self._device, self._spawner)
         except Busy as load:
             return {"busy": str(load)}

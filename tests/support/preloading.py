@@ -1,0 +1,80 @@
+"""Judges on the CPU whose processes are forked with PyTorch loaded. That saves seconds for each.
+
+Only the start differs. Files that are marked `cold`, and tests that use `COMMAND`, have the product's own.
+Run as a script, this file is the command line with such judges.
+"""
+
+import os
+import socket
+import subprocess
+import threading
+import uuid
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from evolve import cli, shell
+from evolve.fitness import client
+from evolve.fitness.wire import Channel
+
+VARIABLE = "PRELOADED_JUDGES"
+
+
+@contextmanager
+def fork_servers():
+    """Gives the value of `VARIABLE` that leads to them. Each has the variables that its imports read."""
+    name = uuid.uuid4().hex
+    environments = {
+        "judge": {**os.environ, **client._JUDGE_VARIABLES},
+        "worker": {
+            **client.worker_environment(),
+            "TRITON_INTERPRET": "1",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        },
+    }
+    with ExitStack() as servers:
+        for package, variables in environments.items():
+            [*python, _, module], variables = shell.own_module(f"evolve.fitness.{package}", variables)
+            with socket.create_server(f"\0{name}-{package}", family=socket.AF_UNIX) as listener:
+                end = listener.fileno()
+                command = [*python, Path(__file__).with_name("fork_server.py"), module, str(end)]
+                server = subprocess.Popen(command, env=variables, pass_fds=[end], stdin=subprocess.PIPE)
+            servers.enter_context(server)
+        yield name
+
+
+class Fork:
+    """As much of a `Popen` as a judge's caller uses."""
+
+    def __init__(self, address, variables, descriptors):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(address)
+        self._server, self._waiting = Channel(connection), threading.Lock()
+        self._server.send({"folder": str(Path.cwd()), "variables": variables}, descriptors)
+        self.pid, self.returncode = self._server.receive()["pid"], None
+
+    def wait(self, timeout=None):
+        with self._waiting:
+            if self.returncode is None:
+                try:
+                    self.returncode = self._server.receive(timeout)["status"]
+                except TimeoutError:
+                    raise subprocess.TimeoutExpired("fork", timeout) from None
+                self._server.close()
+        return self.returncode
+
+
+class Processes(client._Processes):
+    def __init__(self, opening):
+        self._servers = os.environ.get(VARIABLE) if opening["device"] == "cpu" else None
+        super().__init__(opening)
+
+    def _launch(self, package, variables, *ends):
+        if not self._servers:
+            return super()._launch(package, variables, *ends)
+        _, variables = shell.own_module(package, variables)
+        return Fork(f"\0{self._servers}-{package}", variables, [one.fileno() for one in (self._log, *ends)])
+
+
+if __name__ == "__main__":
+    client._Processes = Processes
+    cli.main()
