@@ -9,7 +9,9 @@ from support.toy import PROBLEM, SEED
 
 from evolve import campaign
 from evolve.campaign.launch import conduct
+from evolve.export import subject
 from evolve.fitness import client
+from evolve.store import Store
 
 _LOCK = os.open(__file__, os.O_RDONLY)
 
@@ -60,6 +62,36 @@ def preloaded_judges(fork_servers, request):
         if not request.node.get_closest_marker("cold"):
             patch.setenv(preloading.VARIABLE, fork_servers)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """No test cuts the power, and a simulated campaign would spend a quarter of its time on syncing."""
+
+    def share(store, share=Store.share):
+        share(store)
+        store._db.execute("PRAGMA synchronous = OFF")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Store, "share", share)
+        yield
+
+
+@pytest.fixture
+def surveyed_here(tmp_path, monkeypatch):
+    """An export reads its problem in this process, which has PyTorch loaded."""
+
+    def survey(history):
+        import torch
+
+        from evolve.export import forms
+        from evolve.fitness.problem import LoadedProblem
+
+        meta = torch.device("meta")
+        (folder := tmp_path / "survey").mkdir(exist_ok=True)
+        return forms.survey(LoadedProblem(history.problem.source, folder, meta, kind=history.bench.device))
+
+    monkeypatch.setattr(subject, "_survey", survey)
 
 
 @pytest.fixture

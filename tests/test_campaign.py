@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from support.command import COMMAND, evolve, evolve_json
+from support.command import COMMAND, PRELOADED, evolve, evolve_json
 from support.toy import SEED
 
 import evolve as package
@@ -59,7 +59,7 @@ def test_python_runs_a_campaign_inside_a_running_event_loop(workspace):
 def test_a_terminal_gets_a_row_for_each_island(workspace):
     ours, theirs = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
-    with subprocess.Popen([*COMMAND, *RUN, "--evals", "3"], stdout=theirs, env=environment) as process:
+    with subprocess.Popen([*PRELOADED, *RUN, "--evals", "3"], stdout=theirs, env=environment) as process:
         os.close(theirs)
         screen = b""
         with suppress(OSError):  # how a pty says that the other end has closed

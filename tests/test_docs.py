@@ -80,7 +80,7 @@ def test_every_command_and_flag_that_is_named_exists(page):
 
 
 @pytest.fixture
-def reader(simulation, simulated_runs, monkeypatch):
+def reader(simulation, simulated_runs, surveyed_here, monkeypatch):
     """The working folder of someone who has the files that the pages speak of."""
 
     def run_briefly(request, watch=None, run=evolve.campaign.run):

@@ -148,6 +148,7 @@ def test_its_tests_fail_once_the_kernel_is_wrong_or_no_longer_builds(files, tmp_
     assert complaint in without_evolve(code, tmp_path)
 
 
+@pytest.mark.usefixtures("surveyed_here")
 def test_a_function_keeps_its_signature_and_works_in_place_under_torch_compile(tmp_path):
     function = """
 import torch
@@ -204,6 +205,7 @@ class ModelNew(torch.nn.Module):
     )
 
 
+@pytest.mark.usefixtures("surveyed_here")
 def test_a_model_that_is_no_longer_the_judged_one_falls_back(tmp_path):
     layers = """
         self.a, self.b, self.scale = nn.Linear(4, 4), nn.Linear(4, 4), 2.0
@@ -245,6 +247,7 @@ def test_a_model_that_is_no_longer_the_judged_one_falls_back(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("surveyed_here")
 @pytest.mark.parametrize(("library", "missing"), [("random", ["numpy"]), ("numpy.random", [])])
 def test_constants_are_drawn_as_the_judge_drew_them_and_numpy_is_optional(tmp_path, library, missing):
     parts = {
@@ -269,6 +272,7 @@ def test_constants_are_drawn_as_the_judge_drew_them_and_numpy_is_optional(tmp_pa
     )
 
 
+@pytest.mark.usefixtures("surveyed_here")
 def test_a_reference_in_cpp_serves_a_kernel_that_has_none(tmp_path):
     top = """
         from evolve.native import cpp
@@ -321,6 +325,7 @@ def test_every_way_to_import_native_is_inlined(line):
     assert namespace["f"] == "built"
 
 
+@pytest.mark.usefixtures("surveyed_here")
 def test_the_real_kernels_package_loads_the_hf_layout_and_it_uploads(scaling, tmp_path, monkeypatch):
     from huggingface_hub import constants
 

@@ -8,11 +8,12 @@ import textwrap
 from support import preloading
 
 COMMAND = [sys.executable, "-m", "evolve"]
+PRELOADED = [sys.executable, "-P", preloading.__file__]
 
 
 def evolve(*arguments, status=0, **options):
     judges = arguments[:1] in [("run",), ("check",), ("optimize",), ("ablate",), ("explain",)]
-    command = [sys.executable, "-P", preloading.__file__] if judges else COMMAND
+    command = PRELOADED if judges else COMMAND
     done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
