@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NewType
 
+from evolve.outcomes import Outcome
+
 Backend = Literal["triton", "cuda", "cpp", "torch"]
 DeviceKind = Literal["cpu", "cuda"]
 Bound = Literal["memory", "compute"]
@@ -35,17 +37,6 @@ class Stage(StrEnum):
     EDGES = "edges"
     TIMING = "timing"
     SANITIZER = "sanitizer"  # for a campaign's winner, and on request
-
-
-class Outcome(StrEnum):
-    IMPROVED = "improved"  # correct, and confirmed as faster than its island's elite
-    CORRECT = "correct"
-    REJECTED = "rejected"  # by the judge
-    DUPLICATE = "duplicate"
-    UNUSABLE = "unusable"  # the reply gave no kernel, or no ideas
-    IDEAS = "ideas"
-    WAITING = "waiting"  # for a reply; never stored
-    PENDING = "pending"  # for the judge; never stored
 
 
 @dataclass(frozen=True, slots=True)

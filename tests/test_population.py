@@ -8,20 +8,10 @@ import pytest
 
 from evolve.config import validate
 from evolve.feed import Feed
+from evolve.outcomes import Outcome
 from evolve.plugins import Plugins
 from evolve.population import Archipelago
-from evolve.records import (
-    Attempt,
-    Bench,
-    Candidate,
-    Evaluation,
-    Idea,
-    Inspection,
-    Migration,
-    Outcome,
-    Plan,
-    Verdict,
-)
+from evolve.records import Attempt, Bench, Candidate, Evaluation, Idea, Inspection, Migration, Plan, Verdict
 
 BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 

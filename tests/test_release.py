@@ -73,15 +73,8 @@ def test_help_loads_nothing_heavy():
         main()
     """
     loaded = set(python(script, "--help").split())
-    assert "typer" in loaded and not loaded & {
-        "torch",
-        "numpy",
-        "pydantic",
-        "jinja2",
-        "yaml",
-        "asyncio",
-        "ray",
-    }
+    heavy = {"torch", "numpy", "pydantic", "jinja2", "yaml", "asyncio", "ray", "evolve.records"}
+    assert "typer" in loaded and not loaded & heavy
 
 
 def test_it_tells_its_version():

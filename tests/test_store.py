@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from evolve import UsageError
-from evolve.records import Attempt, Elapsed, Evaluation, Idea, Outcome, Problem, Stage, Timing, Verdict
+from evolve.outcomes import Outcome
+from evolve.records import Attempt, Elapsed, Evaluation, Idea, Problem, Stage, Timing, Verdict
 from evolve.store import Store
 
 PROBLEM = Problem("name", "source")

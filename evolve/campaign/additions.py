@@ -9,8 +9,9 @@ from evolve.campaign.workshop import Workshop
 from evolve.config import implements_ideas, needs_llm
 from evolve.errors import UsageError, suggest
 from evolve.mutators import clean_idea
+from evolve.outcomes import Outcome
 from evolve.population import Island
-from evolve.records import Attempt, Outcome, Plan
+from evolve.records import Attempt, Plan
 from evolve.source import backend_of, runs_on, static_fault
 from evolve.store import Store
 

@@ -8,8 +8,9 @@ from itertools import islice
 from evolve.campaign.state import State
 from evolve.config import MutatorSettings
 from evolve.mutators import Brief, Failure, Kernel, Sibling, Win
+from evolve.outcomes import Outcome
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
-from evolve.records import Backend, Idea, Outcome, Plan, Verdict
+from evolve.records import Backend, Idea, Plan, Verdict
 from evolve.source import DEVICE_BACKENDS
 from evolve.standing import too_slow
 from evolve.store import History

@@ -11,7 +11,8 @@ from evolve.campaign.workshop import Workshop
 from evolve.errors import UsageError
 from evolve.limits import REPLY_BYTES, excess
 from evolve.llm import Completion, Redactor
-from evolve.records import Attempt, Idea, Outcome, Prompt
+from evolve.outcomes import Outcome
+from evolve.records import Attempt, Idea, Prompt
 from evolve.store import Store
 
 

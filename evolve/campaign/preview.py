@@ -11,8 +11,9 @@ from evolve.campaign.state import State
 from evolve.config import MutatorSettings, needs_llm
 from evolve.errors import UsageError, suggest
 from evolve.mutators import Prompts, Rendering, clean_idea
+from evolve.outcomes import Outcome
 from evolve.population import Island
-from evolve.records import Bench, Outcome, Plan
+from evolve.records import Bench, Plan
 from evolve.store import Store
 
 _BUILT_IN = ("ideate", "edit", "rewrite", "crossover", "repair", "translate")

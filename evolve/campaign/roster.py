@@ -10,8 +10,9 @@ from evolve.campaign.budget import Cost, now
 from evolve.config import BudgetSettings, LLMSettings, Settings, needs_llm
 from evolve.errors import UsageError
 from evolve.llm import Model, Unavailable, default_models
+from evolve.outcomes import Outcome
 from evolve.plugins import Plugins
-from evolve.records import Attempt, Outcome, Reply
+from evolve.records import Attempt, Reply
 
 HOW_TO_ADD_AN_LLM = "set GEMINI_API_KEY or name a model under llm in islands.yaml"
 _log = logging.getLogger("evolve")

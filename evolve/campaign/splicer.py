@@ -5,8 +5,9 @@ from collections import defaultdict
 from evolve.campaign.state import State
 from evolve.campaign.workshop import Workshop
 from evolve.mutators import write_dispatcher
+from evolve.outcomes import Outcome
 from evolve.population import Island, Member, routes
-from evolve.records import Candidate, Idea, Outcome, Plan
+from evolve.records import Candidate, Idea, Plan
 from evolve.source import backend_of
 
 _MUTATOR = "dispatch"

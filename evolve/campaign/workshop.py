@@ -7,8 +7,9 @@ from evolve.campaign.state import State
 from evolve.config import MutatorSettings, implements_ideas
 from evolve.llm import Completion
 from evolve.mutators import Knobs, Prompts, Unusable, apply_reply, read_ideas
+from evolve.outcomes import Outcome
 from evolve.population import Island
-from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Outcome, Plan, Prompt, Reply, Verdict
+from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Plan, Prompt, Reply, Verdict
 from evolve.source import backend_of, digest, essence, fingerprint
 from evolve.standing import too_slow
 

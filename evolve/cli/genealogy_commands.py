@@ -10,7 +10,7 @@ import typer
 import evolve
 from evolve.cli import output, stories, tables
 from evolve.cli.parameters import CandidateId, Folder, Json
-from evolve.records import Outcome
+from evolve.outcomes import Outcome
 
 app = typer.Typer()
 

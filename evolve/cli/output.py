@@ -10,12 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evolve.records import Outcome, Verdict
+from evolve.outcomes import Outcome
 from evolve.text import one_line, printable
 from evolve.units import format_time
 
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
+    from evolve.records import Verdict
 
 
 def as_json(result: Any, **more: object) -> None:

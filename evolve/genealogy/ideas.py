@@ -8,8 +8,9 @@ from itertools import islice
 from typing import TypeVar
 
 from evolve.feed import Feed
+from evolve.outcomes import Outcome
 from evolve.population import Ledger, Trial, combined, tally
-from evolve.records import SEED, Outcome, Tally
+from evolve.records import SEED, Tally
 from evolve.store import History, Store
 
 Key = TypeVar("Key", bound=Hashable)

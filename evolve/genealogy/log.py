@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import json
 
 from evolve.errors import UsageError, suggest
-from evolve.records import Ablation, Candidate, Idea, Outcome, Plan, Prompt, Reply, TextId, Verdict
+from evolve.outcomes import Outcome
+from evolve.records import Ablation, Candidate, Idea, Plan, Prompt, Reply, TextId, Verdict
 from evolve.store import History, Store
 
 _TEXT_FIELDS = {Prompt: "text", Reply: "text", Candidate: "source", Ablation: "source"}

@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 
 from evolve.config import Settings
+from evolve.outcomes import Outcome
 from evolve.plugins import Plugins
 from evolve.population.island import Island
 from evolve.population.ledger import Ledger
@@ -20,7 +21,6 @@ from evolve.records import (
     Evaluation,
     Inspection,
     Migration,
-    Outcome,
     Plan,
     Prompt,
     Reply,

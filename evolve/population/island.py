@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from evolve.config import IslandSettings, MutatorSettings, needs_llm
+from evolve.outcomes import Outcome
 from evolve.population import playbook
 from evolve.population.agenda import Agenda, Branches
 from evolve.population.ledger import Ledger, Trial
@@ -14,7 +15,7 @@ from evolve.population.selection import Selector
 from evolve.population.strategies import STRATEGIES, Situation
 from evolve.population.turns import Turns
 from evolve.population.workbench import Workbench
-from evolve.records import Attempt, Backend, Idea, Outcome, Plan
+from evolve.records import Attempt, Backend, Idea, Plan
 
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
 _LEAP = 1.5  # a kernel this many times as fast has other limits than the one that ideas were last made for

@@ -6,6 +6,7 @@ from typing import Self
 
 from evolve.errors import UsageError
 from evolve.feed import Feed
+from evolve.outcomes import Outcome
 from evolve.records import (
     COMPILED,
     MAX_SLOWDOWN,
@@ -21,7 +22,6 @@ from evolve.records import (
     Inheritance,
     Inspection,
     Migration,
-    Outcome,
     Plan,
     Problem,
     Prompt,

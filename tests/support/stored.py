@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from evolve import Campaign
 from evolve.mutators import Knobs
+from evolve.outcomes import Outcome
 from evolve.records import (
     Attempt,
     Bench,
     Candidate,
     Evaluation,
     Idea,
-    Outcome,
     Plan,
     Problem,
     Prompt,

@@ -11,7 +11,8 @@ from evolve.genealogy.ideas import mutators, scores
 from evolve.genealogy.lineage import beside_us, mates, step_gain
 from evolve.genealogy.status import status
 from evolve.genealogy.web.chronicle import Chronicle
-from evolve.records import Candidate, Outcome
+from evolve.outcomes import Outcome
+from evolve.records import Candidate
 from evolve.standing import can_win
 from evolve.store import History, Store, changes
 from evolve.text import one_line

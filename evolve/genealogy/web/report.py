@@ -13,7 +13,8 @@ from evolve.genealogy.log import transcript
 from evolve.genealogy.web.chronicle import Chronicle
 from evolve.genealogy.web.document import document
 from evolve.genealogy.web.overview import overview
-from evolve.records import Outcome, Plan
+from evolve.outcomes import Outcome
+from evolve.records import Plan
 from evolve.store import History, Store
 
 _MOST_BYTES = 13_500_000  # of data; the page itself has under one million
