@@ -22,7 +22,8 @@ def check(
     """On a busy GPU it can still tell whether the kernel is right."""
     try:
         with Judge(problem, settings, device) as judge:
-            verdict = judge.evaluate(source)
+            # A CPU's speed can change several times over between eager's timing and the kernel's.
+            verdict = judge.evaluate(source, beside_eager=judge.bench.device == "cpu")
             if sanitize and verdict.ok:
                 verdict = _sanitized(verdict, judge, source)
             return replace(verdict, baselines=(judge.time_baseline(),)) if compile and verdict.ok else verdict

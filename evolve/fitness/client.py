@@ -91,10 +91,18 @@ class Judge:
             self._closed = True
             self._processes.close()
 
-    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
+    def evaluate(
+        self,
+        source: str,
+        rival: Rival | None = None,
+        seed: Yardstick | None = None,
+        *,
+        beside_eager: bool = False,
+    ) -> Verdict:
+        """With `beside_eager`, a confirmed kernel's speed-up is over eager's time then, not the bench's."""
         require_compiler(backend_of(source), self.bench.device)
         request = {"evaluate": source, "rival": rival and asdict(rival), "seed": seed and asdict(seed)}
-        return _VERDICT.validate_python(self._ask(request))
+        return _VERDICT.validate_python(self._ask(request | {"beside_eager": beside_eager}))
 
     def time_baseline(self, name: str = COMPILED, source: str | None = None) -> Baseline:
         """Of a kernel, or with none of torch.compile."""

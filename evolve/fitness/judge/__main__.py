@@ -71,9 +71,9 @@ class Server:
 
     def _do(self, request: Message) -> Message:
         match request:
-            case {"evaluate": source, "rival": rival, "seed": seed}:
+            case {"evaluate": source, "rival": rival, "seed": seed, "beside_eager": beside_eager}:
                 others = rival and Rival(**rival), seed and Yardstick(**seed)
-                return asdict(self._examiner.evaluate(source, *others))
+                return asdict(self._examiner.evaluate(source, *others, beside_eager=beside_eager))
             case {"passes": source, "precision": setting}:
                 return {"ok": self._passes(source, setting)}
             case {"disassemble": source, "shape": shape}:

@@ -47,17 +47,20 @@ class Confirmation:
         may_win = self._may_lead(screened, rival) and not hopeless
         return bool(screened.time_us) and (may_win or _beats_roofline(screened))
 
-    def confirm(self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None) -> Verdict:
+    def confirm(
+        self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None, beside_eager: bool
+    ) -> Verdict:
         with ExitStack() as stack:
             contestant = stack.enter_context(self._entrance.enter(source))
             try:
-                sources = dict.fromkeys(one.source for one in (rival, seed) if one)
+                kernels = dict.fromkeys(one.source for one in (rival, seed) if one)
+                sources: list[str | None] = [*kernels, None] if beside_eager else [*kernels]
                 others = {one: stack.enter_context(self._entrance.enter(one)) for one in sources}
                 verdict = self._duel(screened, contestant, others, rival, seed)
             except Rejection:
                 if contestant.has_failed:
                     raise
-                who = "the elite or the seed" if seed else "the elite"
+                who = "eager" if beside_eager else "the elite or the seed" if seed else "the elite"
                 note = f"{who} failed when it was run again, so this is compared with its recorded time"
                 verdict = self._duel(_noted(screened, note), contestant, {}, rival, seed)
             if not verdict.confirmed:
@@ -69,11 +72,11 @@ class Confirmation:
         self,
         screened: Verdict,
         contestant: Contestant,
-        others: dict[str, Contestant],
+        others: dict[str | None, Contestant],
         rival: Rival | None,
         seed: Yardstick | None,
     ) -> Verdict:
-        """`others` are by their source. One that is missing is stood in for by its recorded times."""
+        """`others` are by their source, and eager has none. Recorded times stand in for a missing one."""
         weights = [shape.weight for shape in self._bench.shapes]
         with self._turn, self._lookout.undisturbed(), stage(Stage.TIMING):
             runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
@@ -87,6 +90,9 @@ class Confirmation:
                 claimed, verdict = verdict, self._audited(verdict, ours, contestant)
                 # A false clock would win every later duel too, so it may lead only where there is no other.
                 won = won and (verdict is claimed or rival is None)
+        if None in theirs and verdict.time_us:
+            speedup = statistics.speedup(ours, theirs[None], weights, verdict.time_us)
+            verdict = replace(verdict, speedup=speedup)
         if seed and theirs:
             beside = feedback.with_samples(verdict, theirs[seed.source], self._bench).timings
             verdict = replace(verdict, seed=fingerprint(seed.source), seed_timings=beside)

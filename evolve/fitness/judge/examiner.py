@@ -67,7 +67,14 @@ class Examiner:
             settings.max_slowdown,
         )
 
-    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
+    def evaluate(
+        self,
+        source: str,
+        rival: Rival | None = None,
+        seed: Yardstick | None = None,
+        *,
+        beside_eager: bool = False,
+    ) -> Verdict:
         if fault := static_fault(source):
             return Verdict(ok=False, stage=Stage.STATIC, reason=fault)
         try:
@@ -77,7 +84,7 @@ class Examiner:
                 if seed and verdict.time_us:
                     verdict = feedback.against_seed(verdict, seed.times_us)
                 if self._confirmation.is_due(verdict, rival):
-                    verdict = self._confirmation.confirm(verdict, source, rival, seed)
+                    verdict = self._confirmation.confirm(verdict, source, rival, seed, beside_eager)
                 if verdict.confirmed:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
