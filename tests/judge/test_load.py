@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from itertools import chain, repeat
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -54,12 +55,15 @@ def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
 
 def test_check_on_a_busy_gpu_still_tells_right_from_wrong_but_confirms_no_time(monkeypatch):
     class Shared(nullcontext):
+        bench = SimpleNamespace(device="cuda")
+
         def __init__(self, problem, settings, device):
             if not settings.shared:
                 raise Busy
             super().__init__(self)
 
-        def evaluate(self, source):
+        def evaluate(self, source, beside_eager):
+            assert not beside_eager
             return Verdict(True, time_us=1.0, confirmed=True)
 
     monkeypatch.setattr(checking, "Judge", Shared)
