@@ -11,7 +11,7 @@ from evolve.fitness.judge.entrance import Entrance
 from evolve.fitness.judge.load import Lookout
 from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.stages import Rejection, stage
-from evolve.fitness.judge.statistics import Sample
+from evolve.fitness.judge.statistics import Calls, Sample
 from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.records import Bench, Stage, Verdict
@@ -104,9 +104,7 @@ class Confirmation:
             verdict = _noted(verdict, "faster than the measured roofline, also by the judge's own clock")
         return replace(verdict, confirmed=won and not too_slow(verdict, self._max_slowdown))
 
-    def _audited(
-        self, verdict: Verdict, samples: Sequence[Sequence[Sample]], contestant: Contestant
-    ) -> Verdict:
+    def _audited(self, verdict: Verdict, samples: Calls, contestant: Contestant) -> Verdict:
         """The same verdict, unless the judge's clock refutes the worker's. Then the judge's time stands."""
         samples = list(samples)
         for index, (timer, claim) in enumerate(zip(self._timers, verdict.timings, strict=True)):

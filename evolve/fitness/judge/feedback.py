@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.statistics import Sample, median_interval
+from evolve.fitness.judge.statistics import Calls, Sample, median_interval
 from evolve.records import Bench, KernelUse, Shape, Timing, Verdict
 from evolve.standing import weighted_mean
 
@@ -19,8 +19,7 @@ _LONGEST_NAME = 100
 _USES = TypeAdapter(list[KernelUse])
 
 
-def with_samples(verdict: Verdict, samples: Sequence[Sequence[Sample]], bench: Bench) -> Verdict:
-    """`samples` holds the timed calls at each shape of the bench."""
+def with_samples(verdict: Verdict, samples: Calls, bench: Bench) -> Verdict:
     timings = tuple(map(_timing, bench.shapes, samples))
     time_us = weighted_mean([timing.time_us for timing in timings], bench.shapes)
     return replace(verdict, time_us=time_us, speedup=bench.eager_us / time_us, timings=timings)
