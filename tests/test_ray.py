@@ -1,4 +1,4 @@
-"""A campaign on a real cluster. Run as a script, this file is the part that lies inside the namespaces."""
+"""Campaigns on a real cluster. Run as a script, this file is the part that lies inside the namespaces."""
 
 import os
 import subprocess
@@ -15,48 +15,91 @@ from evolve import Campaign
 
 
 def test_nodes_die_and_join_in_mid_run_and_every_attempt_has_one_outcome(workspace):
-    if not can_isolate():
-        pytest.skip("needs network namespaces and iproute2")
     choices = ", ".join(map(str, range(200)))
     Path("toy/seed.py").write_text(SEED.replace("tune: 0, 1", f"tune: {choices}"))
-    variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+    require_one_outcome_each(campaign_of(lose_both_first_nodes))
+
+
+@pytest.mark.gpu
+def test_a_head_that_sees_no_gpu_has_its_kernels_judged_on_a_nodes(workspace):
+    campaign = campaign_of(lose_the_gpus_node)
+    require_one_outcome_each(campaign)
+    assert [one["device"] for one in campaign.records() if one["kind"] == "Bench"] == ["cuda"]
+    assert campaign.status().best.speedup > 1
+
+
+def campaign_of(story):
+    if not can_isolate():
+        pytest.skip("needs network namespaces and iproute2")
+    path = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
-        isolated([sys.executable, __file__]), env=variables, capture_output=True, text=True, timeout=400
+        isolated([sys.executable, __file__, story.__name__]),
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path)},
+        capture_output=True,
+        text=True,
+        timeout=400,
     )
-    assert done.returncode == 0, done.stdout + done.stderr + Path("ray.log").read_text()
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr + Path("ray.log").read_text()
     assert "(raylet)" not in done.stdout
-    records = list(Campaign("run").records())
+    return Campaign("run")
+
+
+def require_one_outcome_each(campaign):
+    records = list(campaign.records())
     plans, attempts, evaluations = (
         Counter(one[key] for one in records if one["kind"] == kind)
         for kind, key in (("Plan", "id"), ("Attempt", "id"), ("Evaluation", "candidate"))
     )
     assert attempts == plans and {*attempts.values(), *evaluations.values()} == {1}
     assert len(evaluations) == len(attempts) >= 5
-    assert Campaign("run").status().outcomes.keys() <= {"correct", "improved"}
+    assert campaign.status().outcomes.keys() <= {"correct", "improved"}
     assert Cluster.address not in str(records)
+
+
+class Run:
+    def __init__(self, *arguments):
+        Path("islands.yaml").write_text(f"ray: {{address: '{Cluster.address}'}}")
+        self._process = subprocess.Popen(
+            [*COMMAND, "run", *arguments, "-o", "run", "--evals", "200"],
+            env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def expect(self, *texts):
+        for text in texts:
+            assert any(print(line, end="", flush=True) or text in line for line in self._process.stdout), text
+
+    def stop(self):
+        self._process.terminate()
+        self.expect("Stopped: interrupted")
+        assert self._process.wait() == 0
 
 
 def lose_both_first_nodes():
     cluster = Cluster(Path.cwd())
     first, second = cluster.add_node(), cluster.add_node()
-    Path("islands.yaml").write_text(f"ray: {{address: '{cluster.address}'}}")
-    command = [*COMMAND, "run", "toy/problem.py", "-o", "run", "--evals", "200"]
-    run = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-
-    def await_line(*texts):
-        for text in texts:
-            assert any(print(line, end="", flush=True) or text in line for line in run.stdout), text
-
-    await_line(" joins.", " tune ", " tune ")
+    run = Run("toy/problem.py")
+    run.expect(" joins.", " tune ", " tune ")
     first.kill()
     cluster.add_node()
-    await_line(" is lost", " joins.")
+    run.expect(" is lost", " joins.")
     second.kill()
-    await_line(" is lost", " tune ", " tune ")
-    run.terminate()
-    await_line("Stopped: interrupted")
-    assert run.wait() == 0
+    run.expect(" is lost", " tune ", " tune ")
+    run.stop()
+
+
+def lose_the_gpus_node():
+    cluster = Cluster(Path.cwd())
+    first = cluster.add_node("--num-gpus=1")
+    run = Run("softmax", "--device", "cuda")
+    run.expect(" tune ", " tune ")
+    first.kill()
+    cluster.add_node("--num-gpus=1")
+    run.expect(" is lost", " joins.", " tune ", " tune ")
+    run.stop()
 
 
 if __name__ == "__main__":
-    lose_both_first_nodes()
+    globals()[sys.argv[1]]()

@@ -14,7 +14,7 @@ from pathlib import Path
 _UNSHARE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _HEAD = "10.9.0.1"
 _RAY = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats", "--block"]
-_SMALL = ["--object-store-memory=80000000"]
+_SMALL = ["--object-store-memory=80000000", "--num-gpus=0"]
 # It waits for its link, and then covers the folders that it must not share with the head.
 _NODE = """
 read _
