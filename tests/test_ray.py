@@ -42,6 +42,7 @@ def campaign_of(story):
     print(done.stdout)
     assert done.returncode == 0, done.stderr + Path("ray.log").read_text()
     assert "(raylet)" not in done.stdout
+    assert "SIGTERM" not in done.stderr  # Ray would take it for a crash, and end the run seconds later
     return Campaign("run")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import socket
 from collections.abc import AsyncIterator
@@ -35,6 +36,8 @@ async def recruiting(
     """Inside, the cluster's nodes are enlisted as they appear."""
     if device and ":" in device:
         raise UsageError(f"Ray hands out the GPUs, so give --device cuda, and not {device}")
+    # Ray would take SIGTERM for a crash, and end this process before the work in flight is stored.
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     try:
         import ray
     except ImportError:
