@@ -20,8 +20,9 @@ from evolve.records import Problem, Verdict
 CPU = torch.device("cpu")
 TOY, COPY = Problem("toy", PROBLEM), f"{PROBLEM}\nModelNew = Model\n"
 HOG = """
-import time, torch
-matrix, end = torch.randn(8192, 8192, device="cuda"), time.time() + 120
+import sys, time, torch
+matrix, end = torch.randn([int(sys.argv[1])] * 2, device="cuda"), time.time() + 120
+(matrix @ matrix).sum().item()
 print(flush=True)
 while time.time() < end:
     (matrix @ matrix).sum().item()
@@ -73,9 +74,10 @@ def test_check_on_a_busy_gpu_still_tells_right_from_wrong_but_confirms_no_time(m
 
 @pytest.mark.gpu
 @pytest.mark.alone
-def test_a_real_program_on_the_gpu_is_noticed_while_it_runs():
+@pytest.mark.parametrize("size", ["8192", "256"], ids=["long kernels", "short kernels"])
+def test_a_real_program_on_the_gpu_is_noticed_while_it_runs(size):
     with Judge(TOY, FitnessSettings(workers=1), "cuda") as judge:
-        with subprocess.Popen([sys.executable, "-c", HOG], stdout=subprocess.PIPE) as hog:
+        with subprocess.Popen([sys.executable, "-c", HOG, size], stdout=subprocess.PIPE) as hog:
             try:
                 hog.stdout.readline()
                 with pytest.raises(Busy, match="another program is using cuda:0"):

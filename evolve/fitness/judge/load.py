@@ -17,7 +17,7 @@ from evolve.fitness.judge.turn import Turn
 
 _HEAD_STARTS = (6_000_000, 30_000_000, 150_000_000)  # in cycles, from about 3 ms
 _STEP_CYCLES, _STEPS = 200_000, 48  # about 5 ms in all
-_STRETCHED = 1.25
+_STRETCHED = 1.05  # a calm H100 gives 1.00, and a program that waits for each of its small kernels 1.11
 _LOOKS = 7
 _SECONDS_TO_PASS = 3  # for a load that is over soon
 
