@@ -54,6 +54,20 @@ def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
     assert bool(timed) == is_timed
 
 
+def test_the_wait_for_our_own_workers_does_not_use_up_the_patience_with_a_load(monkeypatch):
+    clock, turn = SimpleNamespace(monotonic=lambda: 0), Turn(CPU)
+
+    def quiet():
+        clock.monotonic = lambda: 60
+        return nullcontext()
+
+    monkeypatch.setattr(turn, "quiet", quiet)
+    monkeypatch.setattr(load, "time", clock)
+    monkeypatch.setattr(load, "stretch", chain(looks := iter([2] * 40), repeat(1)).__next__)
+    load.Lookout(CPU, turn, is_on=True).require_calm()
+    assert not list(looks)
+
+
 def test_check_on_a_busy_gpu_still_tells_right_from_wrong_but_confirms_no_time(monkeypatch):
     class Shared(nullcontext):
         bench = SimpleNamespace(device="cuda")

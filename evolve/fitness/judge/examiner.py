@@ -39,7 +39,8 @@ class Examiner:
         self._lookout = Lookout(device, self._turn, is_on=self._gpu and not settings.shared)
         precision.configure(settings.precision, device)
         loaded = LoadedProblem(problem, spawner.root, device)
-        spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
+        with self._turn.stirring():  # this starts the judge's own context
+            spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
         with self._turn:
             self._lookout.require_calm()  # before another program's memory is taken
             self._references = [

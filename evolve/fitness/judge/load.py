@@ -38,8 +38,8 @@ class Lookout:
         """For the holder of the turn. Raises Busy."""
         if not self._is_on or max(stretch(), stretch()) < _STRETCHED:
             return
-        deadline = time.monotonic() + _SECONDS_TO_PASS * is_patient
         with self._turn.quiet():  # it may have been a worker of ours, starting or ending
+            deadline = time.monotonic() + _SECONDS_TO_PASS * is_patient
             while (
                 median(stretch() for _ in range(_LOOKS)) >= _STRETCHED
                 and not self._turn.is_anyone_compiling()
