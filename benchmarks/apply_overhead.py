@@ -38,7 +38,7 @@ def main():
         workload = Workload(norm, cpu, lambda _: [x])
         [problem] = extraction.extract(workload, Subject("example", "norm"), Path(folder), 1).problems
     bench = Bench("", "cpu", "", hardware.facts(cpu), "strict", (), 1.0)
-    kernel = Kernel(Winner(problem, "idle", IDLE_KERNEL, bench, 0.0), in_graphs=False)
+    kernel = Kernel(Winner(problem, "idle", IDLE_KERNEL, bench, 0.0), in_graphs=None)
     with Patch(norm, [kernel]).on():
         routed = microseconds(lambda: norm.forward(x))
     assert kernel.calls

@@ -1,5 +1,6 @@
 """Real campaigns, at least one for each format. Their replies and ideas are model-written."""
 
+import json
 import runpy
 import shutil
 import sqlite3
@@ -7,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 from support.command import evolve, snapshot
 
 from evolve import Campaign, apply
@@ -100,6 +102,22 @@ def test_a_models_folder_opens_with_the_kernels_that_were_kept(tmp_path):
     model = runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](width=48, hidden=8, vocabulary=8)
     with apply(model, folder) as applied:
         assert list(applied.calls) == ["rmsnorm", "rotary_embedding", "fused_mlp"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "form"),
+    [({}, "opaque"), ({"traced_by": torch.__version__}, "traced"), ({"traced_by": "1.0"}, None)],
+    ids=["from before tracing", "traced", "traced by another PyTorch"],
+)
+def test_a_kernel_enters_a_compiled_graph_only_as_it_was_verified(tmp_path, caplog, stored, form):
+    folder = shutil.copytree(STORED.parents[1] / "showcase/llama", tmp_path / "llama")
+    verified = json.loads((folder / "verified.json").read_text())
+    verified["kernels"] = [{"problem": "rmsnorm", "candidate": "30541fa26af8", "predicted": 1.2, **stored}]
+    (folder / "verified.json").write_text(json.dumps(verified))
+    model = runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](width=48, hidden=8, vocabulary=8)
+    with apply(model, folder) as applied:
+        assert [one.in_graphs for one in applied._patch.kernels] == [form]
+    assert ("stays out of torch.compile" in caplog.text) == (form is None)
 
 
 @pytest.mark.parametrize(

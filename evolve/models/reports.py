@@ -104,6 +104,7 @@ class Trial:
     reached: float | None = None  # the share of that function's calls
     left_out: str | None = None
     left_out_of_compile: str | None = None
+    traced_by: str | None = None  # the version of PyTorch, if its compiler follows the kernel's code
 
 
 @dataclass(frozen=True)

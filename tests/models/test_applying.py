@@ -35,6 +35,11 @@ def patched(problems):
         yield model, plain, applied
 
 
+def compiled_if(form, model):
+    torch.compiler.reset()
+    return torch.compile(model, backend="aot_eager", fullgraph=True) if form else model
+
+
 def test_modules_helpers_and_operators_all_reach_their_kernels(patched):
     model, plain, applied = patched
     x = torch.randn(SHAPE)
@@ -125,7 +130,7 @@ def test_another_architecture_takes_the_original_path(problems):
     folder, manifest = problems
     winner = stand_in(folder, manifest.problems[0])
     elsewhere = replace(winner, bench=replace(winner.bench, facts={"vector instructions": "RVV"}))
-    with torch.no_grad(), Applied(Patch(model := Tiny(), [Kernel(elsewhere, in_graphs=True)])) as applied:
+    with torch.no_grad(), Applied(Patch(model := Tiny(), [Kernel(elsewhere, in_graphs=None)])) as applied:
         model(torch.randn(SHAPE))
     [reason] = applied.fallbacks
     assert reason.endswith("not RVV")
@@ -154,21 +159,23 @@ def test_hooks_and_training_mode_of_a_fused_module_are_honoured(tmp_path):
     assert_close(model[0].running_mean, 0.1 * x.mean(0))
 
 
-def test_results_keep_the_strides_that_the_model_counts_on(tmp_path):
-    model = Calling(lambda x: (x.transpose(0, 1) * 2, x.sum()))
+@pytest.mark.parametrize("form", [None, "traced", "opaque"])
+def test_results_keep_the_strides_that_the_model_counts_on(tmp_path, form):
+    model = Calling(lambda x: (x.permute(1, 2, 0) * 2, x.sum()))
     manifest = extracted(workload(model, (2, 3, 4)), tmp_path)
     expected = model(x := torch.randn(2, 3, 4))
-    with Applied(Patch(model, kernels(tmp_path, manifest))) as applied:
-        assert_close(model(x), expected, check_stride=True)
+    with Applied(Patch(model, kernels(tmp_path, manifest, form))) as applied:
+        assert_close(compiled_if(form, model)(x), expected, check_stride=True)
     assert applied.calls == {"calling": 1}
 
 
-def test_a_kernel_that_returns_its_input_cannot_expose_it_to_a_write(tmp_path):
+@pytest.mark.parametrize("form", [None, "traced", "opaque"])
+def test_a_kernel_that_returns_its_input_cannot_expose_it_to_a_write(tmp_path, form):
     model = Calling(lambda x: x.clone())
     [problem] = extracted(workload(model, SHAPE), tmp_path).problems
-    lazy = Kernel(stand_in(tmp_path, problem, (".clone()", "")), in_graphs=True)
+    lazy = Kernel(stand_in(tmp_path, problem, (".clone()", "")), in_graphs=form)
     with Applied(Patch(model, [lazy])):
-        model(x := torch.ones(SHAPE)).zero_()
+        compiled_if(form, model)(x := torch.ones(SHAPE)).zero_()
     assert lazy.calls == 1
     assert x.all()
 
@@ -187,10 +194,23 @@ def test_kernels_run_inside_one_compiled_graph_and_other_shapes_beside_them(patc
     assert applied.calls["rmsnorm"] == 9
 
 
+def test_a_traced_kernel_takes_the_originals_place_in_the_graph_at_its_own_shapes_alone(tmp_path):
+    model = Norm(32)
+    plain = copy.deepcopy(model)
+    [problem] = extracted(workload(model, SHAPE), tmp_path).problems
+    doubled = Kernel(stand_in(tmp_path, problem, ("return t", "return 2 * t")), in_graphs="traced")
+    with torch.no_grad(), Applied(Patch(model, [doubled])):
+        compiled = compiled_if("traced", model)
+        for rows, factor in [(4, 2), (7, 1), (9, 1), (4, 2)]:
+            assert_close(compiled(x := torch.randn(rows, 32)), factor * plain(x))
+            model.weight = plain.weight = nn.Parameter(torch.randn(32))
+    assert doubled.calls == 1
+
+
 def test_a_kernel_that_is_not_kept_for_graphs_stays_out_of_them(tmp_path):
     model = Norm(32)
     [problem] = extracted(workload(model, SHAPE), tmp_path).problems
-    kernel = Kernel(stand_in(tmp_path, problem), in_graphs=False)
+    kernel = Kernel(stand_in(tmp_path, problem), in_graphs=None)
     with torch.no_grad(), Applied(Patch(model, [kernel])):
         assert_close(torch.compile(model, backend="eager", fullgraph=True)(x := torch.randn(SHAPE)), model(x))
     assert kernel.calls == 1

@@ -1,6 +1,7 @@
 import itertools
 import runpy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pytest
 import torch
@@ -64,7 +65,7 @@ def test_kernels_that_break_the_model_are_named_and_left_out(tmp_path, verified,
 
 
 def test_a_kernel_stays_only_where_it_pays(tmp_path, verified, gains, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda forward, real=torch.compile: real(forward, backend="eager"))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     work = workload(Tiny(), (4, 32))
     gains += [(0.9, 0.85), (1.01, 0.99), (1.2, 1.1), (1.2, 1.1), (1.01, 0.99), (1.1, 1.05)]
     result, trials = verified(work, stand_ins(tmp_path, work), compile=True)
@@ -74,6 +75,26 @@ def test_a_kernel_stays_only_where_it_pays(tmp_path, verified, gains, monkeypatc
         "swap_halves": (None, None),
     }
     assert [one.mode for one in result.races] == ["eager", "torch.compile"]
+
+
+def test_a_kernel_is_traced_unless_that_splits_the_graph(tmp_path, verified, gains, monkeypatch):
+    opaque_calls = []
+
+    def backend(graph, _):
+        opaque_calls.append(sum("evolve.run" in str(node.target) for node in graph.graph.nodes))
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    work = workload(Tiny(), (4, 32))
+    found = stand_ins(tmp_path, work, softmax=[(RETURN, f"        print(end='')\n{RETURN}")])
+    _, trials = verified(work, found, compile=True)
+    assert {name: (one.left_out_of_compile, one.traced_by) for name, one in trials.items()} == {
+        "rmsnorm": (None, torch.__version__),
+        "softmax": (None, None),
+        "swap_halves": (None, torch.__version__),
+    }
+    assert opaque_calls == [0, 0, 3, 3]
 
 
 def test_a_runner_up_takes_the_place_of_a_winner_whose_launch_eats_its_gain(tmp_path, verified, gains):
@@ -217,4 +238,5 @@ def test_triton_seeds_run_in_a_model_eagerly_compiled_and_in_a_cuda_graph(tmp_pa
     assert {(one.reached, one.left_out, one.left_out_of_compile) for one in trials.values()} == {
         (1, None, None)
     }
+    assert trials["rotary_embedding"].traced_by == torch.__version__
     assert [one.mode for one in result.races if one.speedup] == ["eager", "torch.compile", "CUDA graphs"]

@@ -89,5 +89,5 @@ def stand_in(folder, problem, *edits):
     return Winner(problem, f"{problem.name}{abs(hash(source))}", source, BENCH, 1.0)
 
 
-def kernels(folder, manifest):
-    return [Kernel(stand_in(folder, one), in_graphs=True) for one in manifest.problems]
+def kernels(folder, manifest, in_graphs="opaque"):
+    return [Kernel(stand_in(folder, one), in_graphs=in_graphs) for one in manifest.problems]

@@ -6,15 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
+import torch
 from torch import nn
 
 from evolve import documents
 from evolve.errors import UsageError
 from evolve.models import winners
-from evolve.models.applying.kernel import Kernel
+from evolve.models.applying.kernel import GraphForm, Kernel
 from evolve.models.applying.patch import Forward, Patch
 from evolve.models.manifest import Manifest
-from evolve.models.reports import VERIFICATION_FILE, Verification
+from evolve.models.reports import VERIFICATION_FILE, Trial, Verification
 
 _log = logging.getLogger("evolve")
 
@@ -28,7 +29,7 @@ class Applied:
 
     @property
     def calls(self) -> dict[str, int]:
-        """Those that reached each kernel."""
+        """Those that reached each kernel. One that torch.compile traces counts only as it is compiled."""
         return {one.problem.name: one.calls for one in self._patch.kernels}
 
     @property
@@ -79,5 +80,17 @@ def _verified(folder: Path) -> list[Kernel]:
     kernels = []
     for trial in documents.read(folder / VERIFICATION_FILE, Verification).kernels:
         if not trial.left_out and (winner := winners.read(folder, problems[trial.problem], trial.candidate)):
-            kernels.append(Kernel(winner, in_graphs=not trial.left_out_of_compile))
+            kernels.append(Kernel(winner, in_graphs=_graph_form(trial, folder)))
     return kernels
+
+
+def _graph_form(trial: Trial, folder: Path) -> GraphForm | None:
+    if trial.left_out_of_compile:
+        return None
+    if trial.traced_by in (None, torch.__version__):
+        return "traced" if trial.traced_by else "opaque"
+    _log.warning(
+        f"{trial.problem} stays out of torch.compile, where it was tried with PyTorch {trial.traced_by}; "
+        f"run: evolve verify {folder}"
+    )
+    return None

@@ -1,7 +1,7 @@
-"""Routes a call while torch.compile traces it. A kernel becomes one opaque operator of the graph."""
+"""Routes a call while torch.compile traces it. A kernel is traced too, or is one opaque operator."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
@@ -50,10 +50,10 @@ class GraphSite:
             )
             # They are as the route has just found them. Reading them makes a later change compile anew.
             if all([_at(self.module, path) == value for path, value in settings]) and route:  # noqa: C419
-                kernel, shape, weights, result = route
+                run, weights, result = route
                 inputs = tensors + [_at(self.module, name) for name in weights]
                 if not needs_gradients(inputs):
-                    return put_together(result, iter(torch.ops.evolve.run.default(kernel, shape, inputs)))
+                    return put_together(result, iter(run(inputs)))
         return original(*args, **kwargs)
 
 
@@ -64,12 +64,20 @@ def _route(name: str, outline: Any, case: int, arity: int, device: torch.device)
     route = site.find(outline, site.layouts[case][:arity], device)
     found = None
     if isinstance(route, Route) and route.kernel.in_graphs:
-        known = (name for name, one in _kernels.items() if one is route.kernel)
-        kernel = next(known, None) or f"{route.kernel.problem.name} {next(_numbers)}"
-        _kernels[kernel] = route.kernel
-        found = kernel, route.case, route.weights, route.result
+        found = _entry(route.kernel, route.case, device), route.weights, route.result
     setattr(site, attribute := f"route_{next(_numbers)}", (found, _settings(site.module)))
     return attribute
+
+
+def _entry(kernel: Kernel, case: int, device: torch.device) -> Callable[..., list[torch.Tensor]]:
+    if kernel.in_graphs == "traced":
+        runner = kernel.runner(case, device)
+        runner.calls += 1  # for a graph has no Python left in which to count
+        return runner.traced
+    known = (name for name, one in _kernels.items() if one is kernel)
+    handle = next(known, None) or f"{kernel.problem.name} {next(_numbers)}"
+    _kernels[handle] = kernel
+    return partial(torch.ops.evolve.run.default, handle, case)
 
 
 def _settings(module: nn.Module | None) -> tuple[tuple[str, Any], ...]:

@@ -1,7 +1,7 @@
 """A winner, ready to run."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -16,9 +16,12 @@ from evolve.models.winners import Winner
 from evolve.source import backend_of
 from evolve.standing import machine_of
 
+# How torch.compile takes a kernel: it follows its code and makes the launches itself, or calls it as a whole.
+GraphForm = Literal["traced", "opaque"]
+
 
 class Kernel:
-    def __init__(self, winner: Winner, *, in_graphs: bool) -> None:
+    def __init__(self, winner: Winner, *, in_graphs: GraphForm | None) -> None:
         self.problem = winner.problem
         self.machine = Machine(*machine_of(winner.bench))
         self.in_graphs = in_graphs
@@ -75,6 +78,19 @@ class _Runner:
                 if results[at].stride() != strides:
                     results[at] = results[at].contiguous().as_strided(shape, strides)
             return results
+
+    def traced(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """For torch.compile to follow. It raises if that would split the graph."""
+        with torch._dynamo.error_on_graph_break(True):
+            made = self._forward(*inputs)
+        return list(map(_copy_in, self._layouts, trees.tensors(made, "").values()))
+
+
+def _copy_in(layout: Layout, result: torch.Tensor) -> torch.Tensor:
+    """The result has its elements in the layout's order. The compiler drops a copy that is not needed."""
+    order = sorted(range(len(layout.shape)), key=lambda at: -layout.strides[at])
+    dense = result.clone(memory_format=torch.contiguous_format).view([layout.shape[at] for at in order])
+    return dense.permute([order.index(at) for at in range(len(order))])
 
 
 def _has_views(results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> bool:

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, get_args
 
 import torch
+from torch._dynamo.exc import TorchDynamoException
 
 from evolve.fitness import modules
 from evolve.fitness.arena import synchronize
@@ -130,36 +131,46 @@ class _Verifier:
                 return Race(_GRAPHS, skipped=f"it cannot be captured: {_brief(error)}")
 
     def race_compiled(self, kept: Sequence[Winner]) -> Race:
-        """Each kernel is an opaque call there, which ends the compiler's own fusion and so may not pay."""
+        """A kernel ends the compiler's own fusion around it, and so may not pay there."""
         mode: Mode = "torch.compile"
         _log.info("Compiling the model.")
-        plain, _ = self._runner([], compile=True)
+        plain, _ = self._compiled([])
         try:
             plain.warm()
         except Exception as error:  # noqa: BLE001 - the compiler fails in many ways, and that is no fault of ours
             return Race(mode, skipped=f"it fails on the model itself: {_brief(error)}")
         if not self._compiled_calls:
             return Race(mode, skipped="the driver never calls the model's own forward")
-        chosen: list[Winner] = []
+        chosen: list[Kernel] = []
         best = plain
 
         def trial(winner: Winner) -> None:
             nonlocal best
-            runner, patch = self._runner([*chosen, winner], compile=True)
-            self._require_reached(runner, patch)
-            self._checker.check(runner.setting)
+            try:
+                runner = self._checked([*chosen, kernel := Kernel(winner, in_graphs="traced")])
+            except (TorchDynamoException, Wrong) as error:
+                _log.info(f"It cannot be traced, so it is called as a whole: {_brief(error)}")
+                runner = self._checked([*chosen, kernel := Kernel(winner, in_graphs="opaque")])
             # The compiler alone is a strong rival, so only a gain beyond doubt counts.
             _require_gain(race(mode, best, runner), is_expected=False)
-            chosen.append(winner)
+            chosen.append(kernel)
             best = runner
+            if kernel.in_graphs == "traced":
+                self._note(winner, traced_by=str(torch.__version__))
 
         for winner in kept:
             _log.info(f"Compiling the model with {winner.problem.name}.")
-            objection = self._objection(winner, partial(trial, winner))
-            self.trials[winner.problem.name] = replace(
-                self.trials[winner.problem.name], left_out_of_compile=objection
-            )
+            self._note(winner, left_out_of_compile=self._objection(winner, partial(trial, winner)))
         return race(mode, plain, best if chosen else None)
+
+    def _note(self, winner: Winner, **findings: Any) -> None:
+        self.trials[winner.problem.name] = replace(self.trials[winner.problem.name], **findings)
+
+    def _checked(self, kernels: Sequence[Kernel]) -> Runner:
+        runner, patch = self._compiled(kernels)
+        self._require_reached(runner, patch)
+        self._checker.check(runner.setting)
+        return runner
 
     def _outcome(self, winner: Winner, kept: Sequence[Winner]) -> _Outcome:
         predicted = winners.predicted_speedup(self._manifest, [winner.saved_us])
@@ -188,23 +199,24 @@ class _Verifier:
             )
         return calls
 
-    def _runner(self, chosen: Sequence[Winner], *, compile: bool = False) -> tuple[Runner, Patch]:
+    def _runner(self, chosen: Sequence[Winner]) -> tuple[Runner, Patch]:
+        patch = Patch(self._workload.model, [Kernel(one, in_graphs=None) for one in chosen])
+        return Runner(self._run, self._workload.device, patch.on), patch
+
+    def _compiled(self, kernels: Sequence[Kernel]) -> tuple[Runner, Patch]:
         model = self._workload.model
-        patch = Patch(model, [Kernel(one, in_graphs=True) for one in chosen])
-        setting: Callable[[], AbstractContextManager[None]] = patch.on
-        if compile:
-            with patch.on():
-                forward = torch.compile(model.forward)
+        with (patch := Patch(model, kernels)).on():
+            forward = torch.compile(model.forward)
 
-            @wraps(forward)
-            def compiled(*args: Any, **kwargs: Any) -> Any:
-                self._compiled_calls += 1
-                return forward(*args, **kwargs)
+        @wraps(forward)
+        def compiled(*args: Any, **kwargs: Any) -> Any:
+            self._compiled_calls += 1
+            return forward(*args, **kwargs)
 
-            @contextmanager
-            def setting() -> Iterator[None]:
-                with patch.on(), forward_set(model, compiled):
-                    yield
+        @contextmanager
+        def setting() -> Iterator[None]:
+            with patch.on(), forward_set(model, compiled):
+                yield
 
         return Runner(self._run, self._workload.device, setting), patch
 
