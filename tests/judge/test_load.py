@@ -3,22 +3,26 @@
 import subprocess
 import sys
 from contextlib import nullcontext
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from types import SimpleNamespace
 
 import pytest
 import torch
+from support.judging import problem
 from support.toy import PROBLEM
 
 from evolve.config import FitnessSettings
 from evolve.errors import Busy
 from evolve.fitness import Judge, checking
-from evolve.fitness.judge import load
+from evolve.fitness.judge import hardware, load, survey
+from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.turn import Turn
+from evolve.fitness.problem import LoadedProblem
 from evolve.records import Problem, Verdict
 
 CPU = torch.device("cpu")
 TOY, COPY = Problem("toy", PROBLEM), f"{PROBLEM}\nModelNew = Model\n"
+DISTURBED = [1, 1] + [2] * 9  # the looks before and after one timing
 HOG = """
 import sys, time, torch
 matrix, end = torch.randn([int(sys.argv[1])] * 2, device="cuda"), time.time() + 120
@@ -30,28 +34,39 @@ while time.time() < end:
 
 
 @pytest.mark.parametrize(
-    ("looks", "then", "is_timed", "is_trusted"),
+    ("looks", "then", "timings", "is_trusted"),
     [
-        ([], 1, True, True),
-        ([2, 1, 2, 1, 2], 1, True, True),
-        ([2] * 40, 1, True, True),
-        ([], 2, False, False),
-        ([1, 1], 2, True, False),
+        ([], 1, 1, True),
+        ([2, 1, 2, 1, 2], 1, 1, True),
+        ([2] * 40, 1, 1, True),
+        ([], 2, 0, False),
+        ([1, 1], 2, 1, False),
+        (DISTURBED * 2, 1, 3, True),
+        (DISTURBED * 3, 1, 3, False),
     ],
-    ids=["calm", "flicker", "soon over", "all along", "meanwhile"],
+    ids=["calm", "flicker", "soon over", "all along", "from then on", "during two tries", "during each try"],
 )
 def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
-    monkeypatch, looks, then, is_timed, is_trusted
+    monkeypatch, looks, then, timings, is_trusted
 ):
     monkeypatch.setattr(load, "stretch", chain(looks, repeat(then)).__next__)
     monkeypatch.setattr(load, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
-    timed = []
-    with (
-        nullcontext() if is_trusted else pytest.raises(Busy),
-        load.Lookout(CPU, Turn(CPU), is_on=True).undisturbed(),
-    ):
-        timed.append(True)
-    assert bool(timed) == is_timed
+    tries = count(1)
+    with nullcontext() if is_trusted else pytest.raises(Busy):
+        assert load.Lookout(CPU, Turn(CPU), is_on=True).undisturbed(tries.__next__) == timings
+    assert next(tries) == timings + 1
+
+
+def test_a_second_survey_keeps_no_rate_that_was_measured_under_load(tmp_path, monkeypatch):
+    loaded = LoadedProblem(problem("return x @ x", "torch.randn(64, 64)"), tmp_path, CPU)
+    reference = Reference(loaded, loaded.shapes[0], "strict", 1 << 20)
+    reference.eager_us = 1
+    floors = []
+    for seconds in (2, 1):
+        monkeypatch.setattr(hardware, "_fastest", lambda *_, seconds=seconds: seconds)
+        floors.append(survey.describe([reference], loaded.ranges, CPU, "strict").shapes[0].floor_us)
+    hardware.forget_rates()
+    assert floors[0] == pytest.approx(2 * floors[1])
 
 
 def test_the_wait_for_our_own_workers_does_not_use_up_the_patience_with_a_load(monkeypatch):

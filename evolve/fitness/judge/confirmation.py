@@ -50,19 +50,23 @@ class Confirmation:
     def confirm(
         self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None, beside_eager: bool
     ) -> Verdict:
+        def duel(verdict: Verdict, others: dict[str | None, Contestant]) -> Verdict:
+            with self._turn, stage(Stage.TIMING):
+                return self._lookout.undisturbed(lambda: self._duel(verdict, contestant, others, rival, seed))
+
         with ExitStack() as stack:
             contestant = stack.enter_context(self._entrance.enter(source))
             try:
                 kernels = dict.fromkeys(one.source for one in (rival, seed) if one)
                 sources: list[str | None] = [*kernels, None] if beside_eager else [*kernels]
                 others = {one: stack.enter_context(self._entrance.enter(one)) for one in sources}
-                verdict = self._duel(screened, contestant, others, rival, seed)
+                verdict = duel(screened, others)
             except Rejection:
                 if contestant.has_failed:
                     raise
                 who = "eager" if beside_eager else "the elite or the seed" if seed else "the elite"
                 note = f"{who} failed when it was run again, so this is compared with its recorded time"
-                verdict = self._duel(_noted(screened, note), contestant, {}, rival, seed)
+                verdict = duel(_noted(screened, note), {})
             if not verdict.confirmed:
                 return verdict
             with self._turn:
@@ -78,18 +82,17 @@ class Confirmation:
     ) -> Verdict:
         """`others` are by their source, and eager has none. Recorded times stand in for a missing one."""
         weights = [shape.weight for shape in self._bench.shapes]
-        with self._turn, self._lookout.undisturbed(), stage(Stage.TIMING):
-            runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
-            ours, *rest = zip(*runs, strict=True)
-            theirs = dict(zip(others, rest, strict=True))
-            verdict = feedback.with_samples(screened, ours, self._bench)
-            won = self._may_lead(verdict, rival)
-            if won and rival and theirs:
-                won = statistics.wins(ours, theirs[rival.source], weights, self._margin)
-            if won or _beats_roofline(verdict):
-                claimed, verdict = verdict, self._audited(verdict, ours, contestant)
-                # A false clock would win every later duel too, so it may lead only where there is no other.
-                won = won and (verdict is claimed or rival is None)
+        runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
+        ours, *rest = zip(*runs, strict=True)
+        theirs = dict(zip(others, rest, strict=True))
+        verdict = feedback.with_samples(screened, ours, self._bench)
+        won = self._may_lead(verdict, rival)
+        if won and rival and theirs:
+            won = statistics.wins(ours, theirs[rival.source], weights, self._margin)
+        if won or _beats_roofline(verdict):
+            claimed, verdict = verdict, self._audited(verdict, ours, contestant)
+            # A false clock would win every later duel too, so it may lead only where there is no other.
+            won = won and (verdict is claimed or rival is None)
         if None in theirs and verdict.time_us:
             speedup = statistics.speedup(ours, theirs[None], weights, verdict.time_us)
             verdict = replace(verdict, speedup=speedup)

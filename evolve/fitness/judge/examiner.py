@@ -1,6 +1,7 @@
 """Reaches a verdict: checks a candidate, screens its time, and confirms a would-be elite."""
 
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 import torch
@@ -56,8 +57,10 @@ class Examiner:
         self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
         self._timers = [Timer(reference, gpu=self._gpu, spare_bytes=spare) for reference in timed]
         self._time_eager()
-        with self._turn, self._lookout.undisturbed():
-            self.bench = survey.describe(self._references, loaded.ranges, device, settings.precision)
+        with self._turn:
+            self.bench = self._lookout.undisturbed(
+                partial(survey.describe, self._references, loaded.ranges, device, settings.precision)
+            )
         self._confirmation = Confirmation(
             self._entrance,
             self._turn,
@@ -110,8 +113,8 @@ class Examiner:
                         with self._turn.compiling():
                             contestant.order("compile", timer.reference)
                     timer.warm([contestant])
-                    with self._lookout.undisturbed():
-                        times.append(median(sample.time_us for sample in timer.screen(contestant)))
+                    samples = self._lookout.undisturbed(partial(timer.screen, contestant))
+                    times.append(median(sample.time_us for sample in samples))
         except (Failure, Rejection) as failure:
             return replace(baseline, reason=str(failure).splitlines()[0][:300])
         time_us = weighted_mean(times, self.bench.shapes)
@@ -136,9 +139,9 @@ class Examiner:
     def _time_eager(self) -> None:
         """In a worker, exactly as candidates are timed, and before any of them exists."""
         try:
-            with self._entrance.enter(None) as eager, self._turn, self._lookout.undisturbed():
+            with self._entrance.enter(None) as eager, self._turn:
                 for timer in self._timers:
-                    timer.calibrate(eager)
+                    self._lookout.undisturbed(partial(timer.calibrate, eager))
         except Failure as failure:
             raise UsageError(f"the reference fails in a confined worker: {failure}") from None
 
@@ -153,8 +156,8 @@ class Examiner:
             probes += self._prober.sweep(contestant, source)  # with no time, it will never be confirmed
             note = "checked in Triton's interpreter, with an autotuner's first choice; timing it needs a GPU"
             return Verdict(ok=True, notes=(note,), tolerance_used=contestant.tolerance_used, probes=probes)
-        with self._lookout.undisturbed(), stage(Stage.TIMING):
-            samples = [timer.screen(contestant) for timer in self._timers]
+        with stage(Stage.TIMING):
+            samples = self._lookout.undisturbed(lambda: [timer.screen(contestant) for timer in self._timers])
         verdict = feedback.with_samples(
             Verdict(ok=True, tolerance_used=contestant.tolerance_used, probes=probes), samples, self.bench
         )

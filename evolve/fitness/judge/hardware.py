@@ -60,6 +60,11 @@ def free_bytes(device: torch.device) -> int:
     return int(available[1]) << 10 if available else 0
 
 
+def forget_rates() -> None:
+    bandwidth.cache_clear()
+    flop_rate.cache_clear()
+
+
 @cache
 def bandwidth(device: torch.device) -> float:
     """Bytes read plus bytes written, per second."""

@@ -5,10 +5,10 @@ than the sum of its parts. Unlike NVML's figures, that needs no idle second, and
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import pairwise
 from statistics import median
+from typing import TypeVar
 
 import torch
 
@@ -20,32 +20,46 @@ _STEP_CYCLES, _STEPS = 200_000, 48  # about 5 ms in all
 _STRETCHED = 1.05  # a calm H100 gives 1.00, and a program that waits for each of its small kernels 1.11
 _LOOKS = 7
 _SECONDS_TO_PASS = 3  # for a load that is over soon
+_TRIES = 3
+_Result = TypeVar("_Result")
 
 
 class Lookout:
+    """For the holder of the turn."""
+
     def __init__(self, device: torch.device, turn: Turn, *, is_on: bool) -> None:
         self._device = device
         self._turn = turn
         self._is_on = is_on
 
-    @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        self.require_calm()
-        yield
-        self.require_calm(is_patient=False)
+    def undisturbed(self, timing: Callable[[], _Result]) -> _Result:
+        """Its result from a try with a calm GPU before and after. Raises Busy."""
+        for _ in range(_TRIES):
+            self.require_calm()
+            result = timing()
+            if self._is_calm(within=0):
+                return result
+        raise self._busy()
 
-    def require_calm(self, *, is_patient: bool = True) -> None:
-        """For the holder of the turn. Raises Busy."""
+    def require_calm(self) -> None:
+        if not self._is_calm(within=_SECONDS_TO_PASS):
+            raise self._busy()
+
+    def _is_calm(self, *, within: float) -> bool:
         if not self._is_on or max(stretch(), stretch()) < _STRETCHED:
-            return
+            return True
         with self._turn.quiet():  # it may have been a worker of ours, starting or ending
-            deadline = time.monotonic() + _SECONDS_TO_PASS * is_patient
+            deadline = time.monotonic() + within
             while (
                 median(stretch() for _ in range(_LOOKS)) >= _STRETCHED
                 and not self._turn.is_anyone_compiling()
             ):
                 if time.monotonic() >= deadline:
-                    raise Busy(f"another program is using {self._device}, so times from it cannot be trusted")
+                    return False
+        return True
+
+    def _busy(self) -> Busy:
+        return Busy(f"another program is using {self._device}, so times from it cannot be trusted")
 
 
 def stretch() -> float:

@@ -40,6 +40,7 @@ def refuse_if_void(references: Sequence[Reference]) -> None:
 def describe(
     references: Sequence[Reference], ranges: Ranges, device: torch.device, precision: Precision
 ) -> Bench:
+    hardware.forget_rates()  # an earlier try may have measured them under another program's load
     timed = [reference for reference in references if reference.shape.weight]
     telling = [
         trait
