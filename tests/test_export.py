@@ -368,6 +368,7 @@ def test_the_real_kernels_package_loads_the_hf_layout_and_it_uploads(scaling, tm
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 @pytest.mark.parametrize("name", ["layernorm", "rmsnorm"])  # in Triton, and in CUDA
 @pytest.mark.parametrize("format", ["file", "hf"])
 def test_a_winner_of_the_showcase_runs_on_the_gpu(tmp_path, name, format):

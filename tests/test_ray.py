@@ -21,6 +21,7 @@ def test_nodes_die_and_join_in_mid_run_and_every_attempt_has_one_outcome(workspa
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_head_that_sees_no_gpu_has_its_kernels_judged_on_a_nodes(workspace):
     campaign = campaign_of(lose_the_gpus_node)
     require_one_outcome_each(campaign)

@@ -221,6 +221,7 @@ def test_generate_is_followed_through_prefill_and_decode(tmp_path, verified, gai
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_triton_seeds_run_in_a_model_eagerly_compiled_and_in_a_cuda_graph(tmp_path, verified, monkeypatch):
     monkeypatch.setattr(verifier, "_require_gain", lambda *_, **__: None)
     device = torch.device("cuda", 0)
