@@ -194,7 +194,10 @@ def check(
     from evolve import config, library
     from evolve.fitness.checking import check
 
-    subject = library.read_problem(library.locate(problem if isinstance(problem, str) else Path(problem)))
+    path = library.locate(problem if isinstance(problem, str) else Path(problem))
+    subject, samples = library.read_problem(path), library.samples_beside(path)
     source = read_text(Path(candidate), "candidate file")
     settings = config.validate({"fitness": {"precision": precision, "timeout": timeout, "workers": 1}}, "")
-    return check(subject, source, settings.fitness, device, compile=compile, sanitize=sanitize)
+    return check(
+        subject, source, settings.fitness, device, compile=compile, sanitize=sanitize, samples=samples
+    )

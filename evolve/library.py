@@ -6,12 +6,14 @@ from pathlib import Path
 
 from evolve import source
 from evolve.errors import UsageError, read_text, suggest
+from evolve.limits import SAMPLES_BYTES
 from evolve.records import Backend, Problem
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 OPTIONAL_SEED = "# optional seed"  # a campaign goes on without a seed that starts so, if it fails
+SAMPLES_FILE = "samples.pt"  # real values from recorded calls, beside a problem.py or in a campaign's folder
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 # The fingerprints of problems as earlier releases had them, so that their campaigns still resume.
 _EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca20": "matmul"}
@@ -76,6 +78,23 @@ def stands_for(problem: Problem, stored: Problem) -> bool:
     if found in _EARLIER and found != wanted:
         found = source.fingerprint(read_problem(problems()[_EARLIER[found]]).source)
     return found == wanted
+
+
+def samples_beside(path: Path) -> bytes | None:
+    return read_samples(path.parent) if path.name == "problem.py" else None
+
+
+def read_samples(folder: Path) -> bytes | None:
+    """Return the content of a folder's file of samples, if it has one."""
+    path = folder / SAMPLES_FILE
+    if not path.is_file():
+        return None
+    if path.stat().st_size > SAMPLES_BYTES:
+        raise UsageError(f"{path} is over the limit of {SAMPLES_BYTES / 1e6:g} MB")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def seeds_beside(path: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 SOURCE_BYTES = 1_000_000  # a problem, a kernel or a prompt
 REPLY_BYTES = 4_000_000
 SETTINGS_BYTES = 100_000
+SAMPLES_BYTES = 60_000_000  # real values from recorded calls
 FILE_BYTES = 100_000_000  # any other
 
 

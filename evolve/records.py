@@ -17,6 +17,7 @@ Precision = Literal["strict", "tf32", "half", "kernelbench"]
 # The key of a long text in the store. Sources, prompts and replies stay on disk until needed.
 TextId = NewType("TextId", str)
 
+RULES = 2  # the version of the judge's rules; it rises whenever a kernel that passed might now fail
 SEED = "seed"  # the mutator of a seed's attempt
 COMPILED = "torch.compile"  # the name of that baseline
 UNLISTED = "an unlisted size within get_ranges"  # starts the reason of a rejection there
@@ -35,7 +36,9 @@ class Stage(StrEnum):
     STABILITY = "stability"
     DETERMINISM = "determinism"
     EDGES = "edges"
+    RECORDED = "recorded"
     TIMING = "timing"
+    VALUES = "values"  # for a would-be elite
     SANITIZER = "sanitizer"  # for a campaign's winner, and on request
 
 
@@ -74,6 +77,15 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
+class UnlistedShape:
+    """A timed shape from within the ranges. No record gives its sizes, so that no prompt can."""
+
+    label: str
+    weight: float
+    eager_us: float
+
+
+@dataclass(frozen=True, slots=True)
 class Range:
     """The sizes that a dimension may take, both ends included."""
 
@@ -94,6 +106,10 @@ class Bench:
     shapes: tuple[Shape, ...]
     eager_us: float
     ranges: dict[str, Range] = field(default_factory=dict)
+    rules: int = 1
+    unlisted: tuple[UnlistedShape, ...] = ()
+    assumptions: tuple[str, ...] = ()  # what kernels may rely on in the inputs' values
+    recorded_calls: int = 0  # that kernels are judged on
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +122,8 @@ class Baseline:
     reason: str | None = None
     times_us: tuple[float, ...] = ()  # by shape
     source: str | None = None  # its hash
+    speedup: float | None = None  # over eager PyTorch, from interleaved calls
+    speedups: tuple[float, ...] = ()  # the same, by shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +181,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """The median time on one shape, with its 95% interval."""
+    """The time on one shape, with its 95% interval."""
 
     shape: str
     time_us: float
@@ -176,6 +194,17 @@ class Timing:
     roofline_share: float | None = None  # the shape's floor over this time
     bound: Bound | None = None
     slowdown: float | None = None  # this time over the seed's, where a campaign has several shapes
+    eager_us: float | None = None  # from calls that were interleaved with these
+
+
+@dataclass(frozen=True, slots=True)
+class PairedGain:
+    """Another kernel's time over this one's, from interleaved calls, with its 95% interval."""
+
+    kernel: str
+    ratio: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +226,7 @@ class Verdict:
     ok: bool
     stage: Stage | None = None
     reason: str | None = None
-    time_us: float | None = None  # the weighted mean over the timings
+    time_us: float | None = None  # the weighted mean over the timings, the unlisted ones too
     speedup: float | None = None  # over eager PyTorch
     timings: tuple[Timing, ...] = ()
     confirmed: bool = False  # timed again in a new worker, where it beat its rival if it had one
@@ -210,6 +239,12 @@ class Verdict:
     probes: int = 0  # the unlisted shapes, within the problem's ranges, that it was checked at
     seed: str | None = None  # the seed that it was timed turn about with, if any
     seed_timings: tuple[Timing, ...] = ()  # that seed's, from then
+    rules: int = 1
+    unlisted_timings: tuple[Timing, ...] = ()
+    gains: tuple[PairedGain, ...] = ()  # over the seed and the elite, if it was timed beside them
+    gaps: str | None = None  # an output that is a slice of a wider tensor; it is right, but cannot win
+    unsettled_us: float | None = None  # the worker's time, if the judge's clock kept giving `time_us` instead
+    assumptions: tuple[str, ...] = ()  # the bench's, if it met every case
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,6 +262,15 @@ class Inspection:
     bench: str
     fault: str | None = None
     skipped: str | None = None  # why the tool could not judge
+
+
+@dataclass(frozen=True, slots=True)
+class Recheck:
+    """A kernel's verdict from outside the search, under the rules of its day. It changes no ranking."""
+
+    candidate: str
+    hardware: str
+    verdict: Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -324,6 +368,7 @@ Record = (
     | Bench
     | Baseline
     | Inspection
+    | Recheck
     | Ablation
     | Disassembly
     | Plan

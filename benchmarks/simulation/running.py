@@ -9,7 +9,7 @@ from pathlib import Path
 from evolve import Campaign
 from evolve.campaign.launch import conduct
 from evolve.campaign.request import Request
-from evolve.records import Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
+from evolve.records import RULES, Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
 from evolve.source import digest, fingerprint
 from simulation.clock import VirtualLoop
 
@@ -47,7 +47,7 @@ class Simulation:
         self.workers = workers
         self.reply_seconds = reply_seconds
         self.judge_seconds = judge_seconds
-        self.bench = Bench(hardware, "cuda", hardware, {}, "strict", (_SHAPE,), _SHAPE.eager_us)
+        self.bench = Bench(hardware, "cuda", hardware, {}, "strict", (_SHAPE,), _SHAPE.eager_us, rules=RULES)
         self._real_time = real_time
         self.stop = threading.Event()
         self.calls = []  # the time, the model and the prompt of each
@@ -69,7 +69,7 @@ class Simulation:
         with asyncio.Runner(loop_factory=None if self._real_time else VirtualLoop) as runner:
             return runner.run(coroutine)
 
-    def open(self, problem, settings, device):
+    def open(self, problem, settings, device, samples):
         return nullcontext(self)
 
     def require(self, backend):
@@ -96,6 +96,7 @@ class Simulation:
             kernels=(KernelUse("kernel", time_us, 1, True, 32, 0, 1024),),
             own_share=1.0,
             peak_bytes=2**25,
+            rules=RULES,
         )
 
     async def time_baseline(self, name, source):

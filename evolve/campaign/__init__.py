@@ -12,7 +12,7 @@ from evolve.campaign.progress import Progress, Watch
 from evolve.campaign.request import Order, Request
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM
 from evolve.campaign.scoring import Comparison
-from evolve.campaign.studies import ablate, disassemble
+from evolve.campaign.studies import ablate, disassemble, recheck
 
 __all__ = [
     "HOW_TO_ADD_AN_LLM",
@@ -34,6 +34,7 @@ __all__ = [
     "compare",
     "disassemble",
     "preview",
+    "recheck",
     "run",
     "tell",
 ]

@@ -12,7 +12,7 @@ from evolve.outcomes import Outcome
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
 from evolve.records import Backend, Idea, Plan, Verdict
 from evolve.source import DEVICE_BACKENDS
-from evolve.standing import too_slow
+from evolve.standing import why_barred, why_unsettled
 from evolve.store import History
 from evolve.text import gist
 
@@ -66,6 +66,9 @@ def _kernel(state: State, candidate: str) -> Kernel:
         kernels=verdict.kernels,
         peak_bytes=verdict.peak_bytes,
         tolerance_used=verdict.tolerance_used,
+        unlisted_timings=verdict.unlisted_timings,
+        barred=why_barred(verdict, history.max_slowdown),
+        unsettled=why_unsettled(verdict),
     )
 
 
@@ -78,9 +81,11 @@ def _tried(state: State, parent: str) -> tuple[Sibling, ...]:
 def _result(history: History, trial: Trial) -> str:
     if trial.best:
         verdict = history.verdict(trial.best)
-        behind = verdict and too_slow(verdict, history.max_slowdown)
-        return f"{trial.gain:.2f} times the speed{f', but too slow at {behind.shape}' if behind else ''}."
+        bar = verdict and why_barred(verdict, history.max_slowdown)
+        return f"{trial.gain:.2f} times the speed{f', but it cannot win: {bar}' if bar else ''}."
     attempt = history.outcome(trial.plan.id)
+    if caveat := history.caveat(attempt.candidate or ""):
+        return f"correct, but {caveat}."
     if attempt.reason:
         return f"{attempt.outcome} ({gist(attempt.reason, 200)})."
     return "not known yet."

@@ -44,12 +44,8 @@ class Budget:
 
     def spent(self) -> str | None:
         """The limit that ends the run, if one does."""
-        limits, history, best = self.limits, self._history, self._history.best()
-        if (
-            limits.speedup
-            and best
-            and limits.speedup * (history.time_us(best.id) or 0) <= history.bench.eager_us
-        ):
+        limits, history, best = self.limits, self._history, self._history.best_verdict()
+        if limits.speedup and best and (best.speedup or 0) >= limits.speedup:
             return f"the target of {limits.speedup:g}× PyTorch's speed is reached"
         if self.evaluations_left() <= 0:
             return _PILOT_OVER if self._pilot else f"the budget of {limits.evals} evaluations is spent"

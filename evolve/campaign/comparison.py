@@ -13,7 +13,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from evolve import config, fitness
+from evolve import config, fitness, library
 from evolve.campaign.choice import Choice, read_filled
 from evolve.campaign.interruptible import run_interruptibly
 from evolve.campaign.launch import Ending, OpenPool, conduct
@@ -73,7 +73,8 @@ async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> 
         contest.device or history.bench.device,
     )
     sides: list[list[Ending]] = [[], []]
-    async with open_pool(history.problem, choices[0].settings, device) as pool:
+    samples = library.read_samples(contest.campaign)
+    async with open_pool(history.problem, choices[0].settings, device, samples) as pool:
         shared = nullcontext(_SharedPool(pool))
         for number, parent in enumerate(parents, 1):
             for letter, choice, endings in zip("ab", choices, sides, strict=True):
@@ -86,6 +87,7 @@ async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> 
                     left,
                     device,
                     [parent],
+                    samples=samples,
                 )
                 _require_same(order)
                 endings.append(await conduct(order, stop, lambda *_: shared))

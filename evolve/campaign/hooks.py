@@ -41,12 +41,12 @@ class Hooks:
     async def _run(self, event: str, command: str, **variables: str) -> None:
         history, best = self._history, self._history.best()
         variables |= {"EVOLVE_CAMPAIGN": str(self._folder), "EVOLVE_USD": f"{history.usd:.2f}"}
-        if best and (time_us := history.time_us(best.id)):
+        if best and (verdict := history.best_verdict()):
             variables |= {
                 "EVOLVE_ID": best.id,
                 "EVOLVE_WINNER": str(self._folder / WINNER_FILE),
-                "EVOLVE_TIME_US": f"{time_us:.2f}",
-                "EVOLVE_SPEEDUP": f"{history.bench.eager_us / time_us:.3f}",
+                "EVOLVE_TIME_US": f"{verdict.time_us:.2f}",
+                "EVOLVE_SPEEDUP": f"{verdict.speedup:.3f}",
             }
         if gain := history.gain():
             variables["EVOLVE_SPEEDUP_OVER_SEED"] = f"{gain.ratio:.3f}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from evolve import fitness
+from evolve import fitness, library
 from evolve.campaign import seeds
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import WINNER_FILE, Hooks
@@ -29,7 +29,7 @@ from evolve.records import Bench, Inheritance, Problem, Verdict
 from evolve.source import DEVICE_BACKENDS, backend_of, fingerprint
 from evolve.store import History, Store, hold_for_run
 
-OpenPool = Callable[[Problem, Settings, str | None], AbstractAsyncContextManager[Pool]]
+OpenPool = Callable[[Problem, Settings, str | None, bytes | None], AbstractAsyncContextManager[Pool]]
 _log = logging.getLogger("evolve")
 
 
@@ -59,7 +59,9 @@ async def conduct(
         roster = await stack.enter_async_context(
             Roster.connect(launch.settings, order.limits, launch.plugins)
         )
-        pool = await stack.enter_async_context(open_pool(order.problem, launch.settings, order.device))
+        pool = await stack.enter_async_context(
+            open_pool(order.problem, launch.settings, order.device, order.samples)
+        )
         _check_backends(launch.settings, pool)
         state = await launch.open_campaign(pool, has_llm=not roster.is_empty)
         history = state.history
@@ -173,6 +175,9 @@ class _Launch:
             self._stack.enter_context(hold_for_run(folder))
             if Store.exists(folder):
                 raise UsageError(f"another `evolve run` has just started a campaign in {folder}")
+            if self._order.samples != library.read_samples(folder):
+                (draft := folder / f".{library.SAMPLES_FILE}.draft").write_bytes(self._order.samples or b"")
+                draft.replace(folder / library.SAMPLES_FILE)
             Store.create(folder, self._order.problem, self._order.choice.setup, bench)
         except OSError as error:
             raise UsageError(f"cannot make a campaign in {folder}: {error.strerror}") from None

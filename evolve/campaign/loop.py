@@ -25,6 +25,7 @@ from evolve.source import digest
 
 INTERRUPTED = "interrupted"
 _POLL_SECONDS = 0.25
+_MOST_SETTLED = 4  # at the start of a run, and again at its end
 _ELAPSED_EVERY = 10  # seconds; at most this much running time goes uncounted after a kill
 # On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
 _COMPILE_AFTER_SECONDS = {"cuda": 0, "cpu": 120}
@@ -63,10 +64,12 @@ class Loop:
         try:
             await self._time_baselines()
             await self._measure_elites_again()
+            await self._settle_times()
             while not (ending := self._turn()):
                 await self._wait()
             if self._error:
                 raise self._error
+            await self._settle_times()
             await self._inspect_winner()
             return (reason := ending)
         finally:
@@ -131,9 +134,11 @@ class Loop:
         source = self._state.source_of(candidate.id)
         while True:
             elite = members.elite
-            rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite else None
+            is_rival = elite and elite.id != candidate.id
+            rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite and is_rival else None
+            seed = None if candidate is self._history.seed() else seeds.yardstick(self._state)
             with self.meter.judging():
-                verdict = await self._pool.evaluate(source, rival, seeds.yardstick(self._state))
+                verdict = await self._pool.evaluate(source, rival, seed)
             # If another took the lead meanwhile, that is the one to beat.
             new = members.elite
             if not (verdict.confirmed and new and new is not elite and (verdict.time_us or 0) < new.time_us):
@@ -186,14 +191,32 @@ class Loop:
                 return
 
     async def _measure_elites_again(self) -> None:
-        """Times from another bench do not compare, so its elites must earn their places on this one.
+        """Make the elites of other benches earn their places on this one, whose machine or rules differ.
 
-        The budget does not hold this back, or the seed would stand as the winner.
+        The budget does not hold this back, or the seed would stand as the winner. An elite that is now
+        rejected makes way for the next of its island.
         """
-        for bench in [key for key in self._history.verdicts if key != self._history.bench.key]:
-            for candidate in self._history.elites(bench):
-                if not self._stop.is_set() and self._history.verdict(candidate.id) is None:
-                    await self._evaluate(candidate)
+        history = self._history
+        for bench in [key for key in history.verdicts if key != history.bench.key]:
+            while waiting := [one for one in history.elites(bench) if history.verdict(one.id) is None]:
+                if self._stop.is_set():
+                    return
+                await self._evaluate(waiting[0])
+
+    async def _settle_times(self) -> None:
+        """Judge again each kernel whose time is unsettled, if by its worker's clock it would be the best."""
+        history = self._history
+        verdicts = history.verdicts[history.bench.key]
+        claims = {one: verdict.unsettled_us for one, verdict in verdicts.items() if verdict.unsettled_us}
+        for candidate in sorted(claims, key=claims.__getitem__)[:_MOST_SETTLED]:
+            best = history.best_verdict()
+            matters = (
+                not best
+                or claims[candidate] < (best.time_us or 0)
+                or history.candidates[candidate] in history.seeds
+            )
+            if matters and not self._stop.is_set():
+                await self._evaluate(history.candidates[candidate])
 
     def _judge_is_free(self) -> bool:
         within_budget = len(self._judging.keys() - {COMPILED}) < self._budget.evaluations_left()

@@ -31,7 +31,7 @@ class IslandProgress:
 class Progress:
     islands: tuple[IslandProgress, ...]
     best_us: float | None
-    eager_us: float
+    speedup: float | None  # of the best, over eager PyTorch
     evaluations: int
     replies: int
     migrations: int
@@ -97,7 +97,8 @@ class Reporter:
         plan = self._history.plans[attempt.id]
         time_us = self._history.time_us(attempt.candidate) if attempt.candidate else None
         ideas = attempt.ideas or ([plan.idea] if plan.idea else [])
-        detail = gist(attempt.reason or " | ".join(idea.text for idea in ideas), 160)
+        caveat = self._history.caveat(attempt.candidate or "")
+        detail = gist(attempt.reason or caveat or " | ".join(idea.text for idea in ideas), 160)
         columns = f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}"
         times = self._history.times_us(self._history.candidates.get(attempt.candidate or ""))
         by_shape = f" ({', '.join(map(format_time, times))})" if len(times) > 1 else ""
@@ -109,6 +110,9 @@ class Reporter:
             write_whole(self._folder / WINNER_FILE, [self._state.source_of(best.id)])
             self._written = best.id
             self._hooks.announce_best()
+        elif not best and self._history.evaluations and self._written is None:
+            (self._folder / WINNER_FILE).unlink(missing_ok=True)  # it may hold a winner that is now rejected
+            self._written = ""
 
     def _snapshot(self) -> Progress:
         history, best = self._history, self._history.best()
@@ -125,7 +129,7 @@ class Reporter:
         return Progress(
             islands=islands,
             best_us=history.time_us(best.id) if best else None,
-            eager_us=history.bench.eager_us,
+            speedup=verdict.speedup if (verdict := history.best_verdict()) else None,
             evaluations=history.evaluations,
             replies=len(history.replies),
             migrations=len(history.migrations),

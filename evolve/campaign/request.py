@@ -35,6 +35,7 @@ class Order:
     default_seeds: Sequence[Path] = ()
     start_from: Path | None = None
     pilot: bool = False
+    samples: bytes | None = field(default=None, repr=False)  # real values from recorded calls
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,21 @@ class Request:
         problem = library.read_problem(path)
         runs_in_place = path.name == "problem.py" and parts.is_part(path.parent)
         folder = self.folder or (path.parent if runs_in_place else Path("runs", problem.name))
-        device, earlier = self.device, None
+        device, earlier, samples = self.device, None, library.samples_beside(path)
         if Store.exists(folder):
             with Store.open(folder) as store:
                 problem = _stored_problem(store, problem, "choose another folder with -o")
                 device, earlier = self._device_for(folder, store.latest(Bench)), store.latest(Setup)
+            samples = library.read_samples(folder)
         elif folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder} is a file, but a campaign needs a folder")
         elif (folder / WINNER_FILE).exists():
             raise UsageError(
                 f"a new campaign would overwrite {folder / WINNER_FILE}; choose another folder with -o"
+            )
+        elif library.read_samples(folder) not in (None, samples):
+            raise UsageError(
+                f"{folder / library.SAMPLES_FILE} belongs to another problem; choose another folder with -o"
             )
         choice = self._choice(earlier)
         unused = path.with_name(SETTINGS_FILE)
@@ -86,6 +92,7 @@ class Request:
             beside,
             self.start_from,
             self.pilot,
+            samples,
         )
 
     def _names_a_campaign(self) -> bool:
@@ -103,7 +110,8 @@ class Request:
             device = self._device_for(folder, store.latest(Bench))
         self._require_others(folder, choice)
         limits, given = self._limits(choice.settings), seeds.read(self.seed_kernels)
-        return Order(problem, folder, choice, limits, device, given, (), self.start_from, self.pilot)
+        samples = library.read_samples(folder)
+        return Order(problem, folder, choice, limits, device, given, (), self.start_from, self.pilot, samples)
 
     def _require_others(self, folder: Path, choice: Choice) -> None:
         for other in (self.start_from, choice.recording()):

@@ -71,9 +71,7 @@ def _side(name: str, campaigns: Sequence[tuple[History, Ledger]]) -> Side:
 
 
 def _gain(history: History) -> float:
-    best, before = history.best(), history.seed_us()
-    after = history.time_us(best.id) if best else None
-    return before / after if before and after else 1
+    return gain.ratio if (gain := history.gain()) else 1
 
 
 def _higher(a: Estimate | None, b: Estimate | None) -> Better:

@@ -9,7 +9,7 @@ from evolve import library
 from evolve.campaign.state import State
 from evolve.errors import UsageError, read_text
 from evolve.fitness import Pool, Yardstick
-from evolve.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Verdict
+from evolve.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
 from evolve.source import backend_of, digest, fingerprint, runs_on
 from evolve.store import History, Store
 
@@ -72,9 +72,14 @@ def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
 
 
 def yardstick(state: State) -> Yardstick | None:
-    """With one shape there is no need for it: whatever beats the best beats the seed."""
-    seed = state.history.seed() if len(state.history.bench.shapes) > 1 else None
-    return Yardstick(state.source_of(seed.id), state.history.times_us(seed)) if seed else None
+    """Return the seed that gains are measured against."""
+    seed = state.history.seed()
+    verdict = seed and state.history.verdict(seed.id)
+    return _as_yardstick(state.source_of(seed.id), verdict) if seed and verdict else None
+
+
+def _as_yardstick(source: str, verdict: Verdict) -> Yardstick:
+    return Yardstick(source, verdict.timings + verdict.unlisted_timings)
 
 
 async def judged(seeds: Sequence[Seed], pool: Pool, known: Yardstick | None) -> list[tuple[Seed, Verdict]]:
@@ -97,17 +102,21 @@ async def judged(seeds: Sequence[Seed], pool: Pool, known: Yardstick | None) -> 
 
 
 def _fastest_own(results: list[tuple[Seed, Verdict]]) -> Yardstick | None:
-    own = [(seed, verdict) for seed, verdict in results if len(verdict.timings) > 1 and not seed.inherited]
+    own = [(seed, verdict) for seed, verdict in results if verdict.timings and not seed.inherited]
     if not own:
         return None
     seed, verdict = min(own, key=lambda pair: pair[1].time_us or 0)
-    return Yardstick(seed.source, [one.time_us for one in verdict.timings])
+    return _as_yardstick(seed.source, verdict)
 
 
 async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
     """What would pass it. For a fault in its values, that may be a looser precision."""
     is_unlisted = (verdict.reason or "").startswith(UNLISTED)
     advice = ". If that size never occurs, narrow the range or give it a step" if is_unlisted else ""
+    if verdict.stage is Stage.VALUES:
+        advice += ". If an input never has such values, list it in the problem's get_structured_inputs"
+    if pool.bench.recorded_calls and verdict.stage in (Stage.SMOKE, Stage.SHAPES):
+        advice += ". If it relies on a link between integer inputs, list them in get_recorded_inputs"
     if not verdict.tolerance_used:
         return advice
     settings = list(_PRECISIONS)

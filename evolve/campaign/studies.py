@@ -1,19 +1,22 @@
-"""Measures a kernel again after the search: without each of its changes, and as machine code."""
+"""Measures a kernel again after the search: under today's rules, without each change, and as machine code."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+from evolve import library
 from evolve.config import FitnessSettings
 from evolve.errors import UsageError
 from evolve.fitness import Judge, Yardstick, is_other_kind
 from evolve.mutators import Unusable, revert
-from evolve.records import Ablation, Candidate
+from evolve.records import Ablation, Candidate, Recheck
 from evolve.source import fingerprint, static_fault
-from evolve.standing import costliest_shape
+from evolve.standing import costliest_shape, machine_of, why_unsettled
 from evolve.store import Change, History, Store, changes, excerpt
+from evolve.store.database import FILE_NAME
 
 _ANY_SLOWDOWN = 1e9
 _log = logging.getLogger("evolve")
@@ -27,6 +30,12 @@ def ablate(folder: Path, id: str | None, device: str | None, *, again: bool) -> 
             if again or (whole.id, change.after) not in study.history.ablations:
                 study.take_out(change)
         return whole.id
+
+
+def recheck(folder: Path, id: str | None) -> Recheck:
+    """Judge a kernel under all of today's rules, and store the verdict if the campaign can be written."""
+    with _study(folder, id, None) as study:
+        return study.recheck()
 
 
 def disassemble(folder: Path, id: str | None, device: str | None, *, again: bool) -> tuple[str, str | None]:
@@ -62,14 +71,29 @@ class _Study:
                 return store.append(Ablation(self.subject.id, change.after, str(obstacle)))
         judge = self._judge()
         _log.info(f"Judging it without the step that gave {change.after} ({change.mutator})")
-        verdict = judge.evaluate(source, seed=Yardstick(whole, self.history.times_us(self.subject)))
+        verdict = judge.evaluate(source, seed=Yardstick(whole, ()))
         if verdict.ok and not verdict.seed_timings:
             raise UsageError(f"{self.subject.id} itself fails on {judge.bench.hardware}; see `evolve check`")
+        if unsettled := why_unsettled(verdict):
+            raise UsageError(f"without the step that gave {change.after}, {unsettled}; try again")
         with Store.open(self._store.folder, write=True) as store, store.transaction():
             text = store.put_text(source)
             return store.append(
                 Ablation(self.subject.id, change.after, None, text, judge.bench.hardware, verdict)
             )
+
+    def recheck(self) -> Recheck:
+        judge, seed, judged_on = self._judge(), self.history.seed(), self.history.bench
+        if machine_of(judge.bench)[:2] != machine_of(judged_on)[:2]:
+            raise UsageError(f"it was made for {judged_on.hardware}, and this is {judge.bench.hardware}")
+        _log.info(f"Judging {self.subject.id} under the current rules…")
+        yardstick = Yardstick(self._source(seed.id), ()) if seed and seed is not self.subject else None
+        verdict = judge.evaluate(self._source(self.subject.id), seed=yardstick)
+        found = Recheck(self.subject.id, judge.bench.hardware, verdict)
+        if all(os.access(path, os.W_OK) for path in (self._store.folder, self._store.folder / FILE_NAME)):
+            with Store.open(self._store.folder, write=True) as store:
+                store.append(found)
+        return found
 
     def disassemble(self, candidate: Candidate) -> None:
         verdict = self.history.verdict(candidate.id)
@@ -96,7 +120,8 @@ def _study(folder: Path, id: str | None, device: str | None) -> Iterator[_Study]
         settings = FitnessSettings(**history.setup.settings.get("fitness", {})).model_copy(
             update={"workers": 1, "max_slowdown": _ANY_SLOWDOWN, "min_own_share": 0}
         )
-        judge = cache(lambda: stack.enter_context(Judge(history.problem, settings, device or kind)))
+        samples = library.read_samples(folder)
+        judge = cache(lambda: stack.enter_context(Judge(history.problem, settings, device or kind, samples)))
         yield _Study(store, history, subject, judge)
 
 

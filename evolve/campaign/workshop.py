@@ -11,7 +11,7 @@ from evolve.outcomes import Outcome
 from evolve.population import Island
 from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Plan, Prompt, Reply, Verdict
 from evolve.source import backend_of, digest, essence, fingerprint
-from evolve.standing import too_slow
+from evolve.standing import why_barred
 
 
 class Workshop:
@@ -149,12 +149,8 @@ def _ending(candidate: Candidate, verdict: Verdict, home: Island, max_slowdown: 
         )
     elite = home.members.elite
     is_faster = elite is None or (verdict.time_us or 0) < elite.time_us
-    if is_faster and (behind := too_slow(verdict, max_slowdown)):
-        reason = (
-            f"cannot win: at {behind.shape} it takes {behind.slowdown:.2f} times the seed's time, "
-            f"and the limit is {max_slowdown:g}"
-        )
-        return Attempt(candidate.plan.id, Outcome.CORRECT, reason, candidate.id)
+    if is_faster and (bar := why_barred(verdict, max_slowdown)):
+        return Attempt(candidate.plan.id, Outcome.CORRECT, f"cannot win: {bar}", candidate.id)
     leads = verdict.confirmed and is_faster
     outcome = Outcome.IMPROVED if leads and candidate.plan.island else Outcome.CORRECT
     return Attempt(candidate.plan.id, outcome, candidate=candidate.id)

@@ -67,12 +67,16 @@ def init(
         str | None,
         typer.Option(metavar="N[,N]", help="Which of the kernel's results the reference gives, if not all."),
     ] = None,
+    samples: Annotated[
+        bool, typer.Option(help="Keep the real values of a few calls, for kernels to be judged on.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Write a problem, a seed and settings: for your own kernel, or else as an example."""
     from evolve.intake import project
 
-    (output.as_json if as_json else summary.project)(project.init(folder, kernel, reference, inputs, returns))
+    made = project.init(folder, kernel, reference, inputs, returns, samples=samples)
+    (output.as_json if as_json else summary.project)(made)
 
 
 @app.command()

@@ -93,5 +93,5 @@ def _best(progress: Progress) -> list[Text]:
         progress.shapes, progress.best_times_us, gain.seed_times_us if gain else repeat(None), strict=False
     )
     shapes = [Text(f"  {printable(label)}: {standing(ours, seeds)}") for label, ours, seeds in times]
-    headline = Text(f"best {overall}; {progress.eager_us / best_us:.2f}× PyTorch's", "bold")
+    headline = Text(f"best {overall}; {progress.speedup:.2f}× PyTorch's", "bold")
     return [headline, *(shapes if len(shapes) > 1 else [])]

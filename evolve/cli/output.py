@@ -24,6 +24,8 @@ def as_json(result: Any, **more: object) -> None:
 
 
 def verdict(result: Verdict) -> None:
+    from evolve.standing import why_unsettled
+
     if not result.ok:
         say(f"rejected at {result.stage}: {result.reason}")
     elif result.time_us is None:
@@ -37,8 +39,11 @@ def verdict(result: Verdict) -> None:
             rate = f"{one.tflop_per_s:.3g} TFLOP/s" if one.bound == "compute" else f"{one.gb_per_s:,.1f} GB/s"
             launch = f"; launching takes the host {format_time(one.launch_us)}" if one.launch_us else ""
             say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
+    for one in result.unlisted_timings:
+        say(f"  an unlisted size within {one.shape}: {format_time(one.time_us)}")
     for baseline in result.baselines:
-        say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}")
+        speedup = f", {baseline.speedup:.2f}× the speed of eager PyTorch" if baseline.speedup else ""
+        say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}{speedup}")
     if result.own_share is not None:
         memory = f"; it allocates {result.peak_bytes / 1e6:,.1f} MB" if result.peak_bytes else ""
         say(f"  one profiled call, {result.own_share:.0%} in its own kernels{memory}:")
@@ -56,6 +61,12 @@ def verdict(result: Verdict) -> None:
         say(f"  right at {result.probes} more shapes within the problem's ranges")
     if result.ok and result.tolerance_used is not None:
         say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
+    if result.gaps:
+        say(f"  it cannot win a campaign: {result.gaps}")
+    if unsettled := why_unsettled(result):
+        say(f"  {unsettled}")
+    for assumption in result.assumptions:
+        say(f"  assumed: {assumption}")
     for note in result.notes:
         say(f"  note: {note}")
 

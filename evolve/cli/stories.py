@@ -36,7 +36,10 @@ def lineage(steps: list[Step]) -> None:
         lines = [] if first.mutator == "tune" else textwrap.wrap(first.idea, _WIDTH)
         lines += [f"Rejected at {one_line(last.rejection, _WIDTH - 12)}"] if last.rejection else []
         if last.beside_us and not last.tuning:
-            lines.append(f"The gain is over {format_time(last.beside_us)}, which the seed took beside it.")
+            lines.append(
+                f"The gain is over {format_time(last.beside_us)}, which the step before took beside it."
+            )
+        lines += [f"Note that {last.caveat}."] if last.caveat else []
         if destinations := dict.fromkeys(island for step in run for island in step.migrated_to):
             lines.append(f"Migrated to {', '.join(destinations)}.")
         for line in lines:
@@ -82,6 +85,7 @@ def log(entries: list[Entry]) -> None:
             f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
         )
         doubt = "(not confirmed) " if entry.time_us and entry.time_us < fastest else ""
+        doubt = f"({entry.caveat}) " if entry.caveat else doubt
         detail = doubt + gist(entry.reason or entry.idea or "", 200)
         say(f"{entry.id}  {columns} {format_time(entry.time_us):>9}  {detail}")
 

@@ -30,6 +30,11 @@ def project(made: Project) -> None:
         say("Kernels may rely on these, as the calls suggest. If one is wrong, edit get_inputs:")
     for assumption in made.assumptions:
         say(f"  {assumption}")
+    if made.samples:
+        say(
+            f"samples.pt holds your real values from {made.samples} of the calls, to judge kernels on.\n"
+            "A campaign keeps a copy, and no prompt, report or export does. To do without, use --no-samples."
+        )
     for note in made.notes:
         say(f"Note: {note}")
     next_steps(
@@ -96,13 +101,23 @@ def _best(summary: Status, best: Best) -> None:
     for name, time_us in others.items():
         if time_us:
             say(f"{'':15}{time_us / best.time_us:.2f}× {name}'s ({format_time(time_us)})")
-    for shape in summary.shapes if len(summary.shapes) > 1 else []:
+    for shape in summary.shapes if len(summary.shapes) > 1 or best.unlisted_timings else []:
         times = {"PyTorch": shape.eager_us, **shape.baselines_us}
         beside = ", ".join(f"{name} {format_time(time_us)}" for name, time_us in times.items())
         say(f"  {'shapes' if shape is summary.shapes[0] else '':<13}{shape.label}, weight {shape.weight:g}")
         say(f"{'':17}{standing(shape.best_us or 0, shape.seed_us)}; {beside}")
+    for timing in best.unlisted_timings:
+        seed_us = timing.time_us / timing.slowdown if timing.slowdown else None
+        say(f"  {'unlisted' if timing is best.unlisted_timings[0] else '':<13}a size within {timing.shape}")
+        say(f"{'':17}{standing(timing.time_us, seed_us)}; PyTorch {format_time(timing.eager_us)}")
     probed = f"also at {best.probes} unlisted shapes, with {_ranges(summary.ranges)}"
     say(f"  checked      {probed if summary.ranges else 'at the listed shapes only'}")
+    if summary.recorded_calls:
+        say(f"{'':15}and on {summary.recorded_calls} recorded call{'s' * (summary.recorded_calls > 1)}")
+    for number, assumption in enumerate(best.assumptions):
+        say(f"  {'' if number else 'assumes':<13}{assumption}")
+    if best.caveat:
+        say(f"  but          {best.caveat}")
 
 
 def _ranges(ranges: dict[str, Range]) -> str:

@@ -3,6 +3,7 @@
 import textwrap
 
 from evolve.export.subject import Subject
+from evolve.standing import gain_over, why_unsettled
 from evolve.store import changes
 from evolve.text import one_line
 from evolve.units import format_gain, format_time
@@ -14,6 +15,7 @@ def provenance(subject: Subject) -> list[str]:
     sections = {
         "Measured": _measured(subject),
         "Checked": _checked(subject),
+        "Assumes": [f"{assumption}." for assumption in subject.verdict.assumptions],
         "Elsewhere": [_elsewhere(subject), *subject.notes],
         "Backward": ["There is none: a backward pass through it raises an error."],
         "Lineage": _lineage(subject),
@@ -37,19 +39,24 @@ def _measured(subject: Subject) -> list[str]:
     versions = " and ".join(
         f"{name} {bench.facts[name]}" for name in ("PyTorch", "Triton") if name in bench.facts
     )
-    gain = history.gain_between(seed.id, subject.candidate.id) if seed else None
-    over_seed, over_eager = "", bench.eager_us / (verdict.time_us or 0)
+    is_rechecked = verdict is not history.verdict(subject.candidate.id)
+    gain = seed and gain_over(seed.id, None if is_rechecked else history.verdict(seed.id), verdict, bench)
+    over_seed, versions = "", "" if is_rechecked else versions
     if seed and gain:
         which = f"the {'fastest ' * (len(history.seeds) > 1)}seed, {seed.id}"
         over_seed = f"{format_gain(gain.ratio, gain.interval)} the speed of {which}, and "
     return [
-        f"On {bench.hardware}{versions and f', with {versions}'}.",
-        f"{format_time(verdict.time_us)}: {over_seed}{over_eager:.2f}× eager PyTorch's.",
+        f"On {subject.hardware}{versions and f', with {versions}'}.",
+        f"{format_time(verdict.time_us)}: {over_seed}{verdict.speedup:.2f}× eager PyTorch's.",
         *(
             f"{shape.signature}: {format_time(timing.time_us)}"
             for shape, timing in zip(bench.shapes, verdict.timings, strict=True)
         ),
-        *([] if verdict.confirmed else ["This time is from one screening, and was never confirmed."]),
+        *(
+            f"An unlisted size within {one.shape}: {format_time(one.time_us)}"
+            for one in verdict.unlisted_timings
+        ),
+        *([f"Note that {unsettled}."] if (unsettled := why_unsettled(verdict)) else []),
     ]
 
 
@@ -58,7 +65,9 @@ def _checked(subject: Subject) -> list[str]:
     inspection = subject.history.inspections.get((bench.key, subject.candidate.id))
     ranges = " and ".join(f"{name} from {one.low} to {one.high}" for name, one in bench.ranges.items())
     return [
-        f"Against the reference, at the precision '{bench.precision}'.",
+        f"Against the reference, at the precision '{bench.precision}', "
+        f"under version {subject.verdict.rules} of the judge's rules.",
+        *([f"On {bench.recorded_calls} recorded calls too."] if bench.recorded_calls else []),
         f"At the listed shapes, and at {subject.verdict.probes} others with {ranges}."
         if ranges
         else "At the listed shapes only: the problem is fixed-shape.",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from evolve import library, shell
+from evolve import campaign, library, shell
 from evolve.errors import UsageError, read_text
 from evolve.export.function import PlainFunction
 from evolve.records import Candidate, Verdict
@@ -19,7 +19,8 @@ from evolve.store import History, Store, excerpt
 class Subject:
     history: History
     candidate: Candidate
-    verdict: Verdict
+    verdict: Verdict  # under today's rules
+    hardware: str  # that the verdict is from
     source: str
     seed: str | None  # the user's own
     function: PlainFunction | None
@@ -33,10 +34,9 @@ class Subject:
             history = excerpt(store, id)
             candidate = history.find_timed(id)
             source, seed = store.text(candidate.source), _users_seed(store, history)
-        verdict = history.verdict(candidate.id)
-        assert verdict
+        verdict, hardware = _under_current_rules(folder, history, candidate)
         function = PlainFunction.behind(seed) if seed else None
-        return cls(history, candidate, verdict, source, seed, function, **_survey(history))
+        return cls(history, candidate, verdict, hardware, source, seed, function, **_survey(history))
 
     @property
     def name(self) -> str:
@@ -48,6 +48,26 @@ class Subject:
     def overwrites(self) -> list[int]:
         paths = (path for shape in self.history.bench.shapes for path in shape.overwrites)
         return sorted({int(re.findall(r"\d+", path)[0]) for path in paths})
+
+
+def _under_current_rules(folder: Path, history: History, candidate: Candidate) -> tuple[Verdict, str]:
+    """Return a passing verdict and its hardware. A kernel that has not met every rule is judged now."""
+    if (verdict := history.current_verdict(candidate.id)) is None:
+        try:
+            history.on_recheck(recheck := campaign.recheck(folder, candidate.id))
+        except UsageError as error:
+            raise UsageError(
+                f"{candidate.id} has not met all of the judge's current rules, so it must be judged "
+                f"before it is exported, and that fails here: {error}"
+            ) from None
+        verdict = recheck.verdict
+    if fault := verdict.gaps if verdict.ok else f"{verdict.stage}: {verdict.reason}":
+        raise UsageError(
+            f"{candidate.id} is not exported, for it fails the judge's current rules: {fault}. "
+            f"`evolve run {folder}` judges the other elites again, and goes on from those that pass"
+        )
+    is_own = verdict is history.verdict(candidate.id)
+    return verdict, history.bench.hardware if is_own else history.rechecks[candidate.id].hardware
 
 
 def _users_seed(store: Store, history: History) -> str | None:

@@ -18,22 +18,22 @@ def check(
     *,
     compile: bool,
     sanitize: bool,
+    samples: bytes | None = None,
 ) -> Verdict:
     """On a busy GPU it can still tell whether the kernel is right."""
     try:
-        with Judge(problem, settings, device) as judge:
-            # A CPU's speed can change several times over between eager's timing and the kernel's.
-            verdict = judge.evaluate(source, beside_eager=judge.bench.device == "cpu")
+        with Judge(problem, settings, device, samples) as judge:
+            verdict = judge.evaluate(source)
             if sanitize and verdict.ok:
                 verdict = _sanitized(verdict, judge, source)
             return replace(verdict, baselines=(judge.time_baseline(),)) if compile and verdict.ok else verdict
     except Busy:
         shared = settings.model_copy(update={"shared": True})
-        verdict = check(problem, source, shared, device, compile=compile, sanitize=sanitize)
+        verdict = check(problem, source, shared, device, compile=compile, sanitize=sanitize, samples=samples)
         return replace(verdict, confirmed=False, notes=(_UNDER_LOAD, *verdict.notes))
 
 
 def _sanitized(verdict: Verdict, judge: Judge, source: str) -> Verdict:
     if (inspection := judge.sanitize(source)).fault:
-        return Verdict(False, Stage.SANITIZER, inspection.fault)
+        return Verdict(False, Stage.SANITIZER, inspection.fault, rules=verdict.rules)
     return replace(verdict, notes=(*verdict.notes, inspection.skipped or "compute-sanitizer finds no fault"))

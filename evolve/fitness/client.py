@@ -29,6 +29,7 @@ from evolve.records import (
     Inspection,
     Precision,
     Problem,
+    Timing,
     Verdict,
 )
 from evolve.source import backend_of, fingerprint
@@ -60,18 +61,28 @@ class Rival:
 
 @dataclass(frozen=True)
 class Yardstick:
-    """The seed, which a winner must not trail by much at any shape."""
+    """The seed, which a would-be elite is timed beside, and must not trail by much at any shape."""
 
     source: str
-    times_us: Sequence[float]
+    timings: Sequence[
+        Timing
+    ]  # at the listed shapes and then the unlisted, if it has been timed on this bench
 
 
 class Judge:
     """Use as a context manager. `evaluate` may be called from `workers` threads at once."""
 
-    def __init__(self, problem: Problem, settings: FitnessSettings, device: str | None) -> None:
+    def __init__(
+        self, problem: Problem, settings: FitnessSettings, device: str | None, samples: bytes | None = None
+    ) -> None:
+        """`samples` is the content of the problem's samples.pt, if it has one."""
         require_device_name(device)
-        self._opening = {"problem": asdict(problem), "settings": settings.model_dump(), "device": device}
+        self._opening = {
+            "problem": asdict(problem),
+            "settings": settings.model_dump(),
+            "device": device,
+            "samples": samples,
+        }
         self._lock = threading.Lock()
         self._closed = False
         self._processes = _Processes(self._opening)
@@ -91,18 +102,10 @@ class Judge:
             self._closed = True
             self._processes.close()
 
-    def evaluate(
-        self,
-        source: str,
-        rival: Rival | None = None,
-        seed: Yardstick | None = None,
-        *,
-        beside_eager: bool = False,
-    ) -> Verdict:
-        """With `beside_eager`, a confirmed kernel's speed-up is over eager's time then, not the bench's."""
+    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
         require_compiler(backend_of(source), self.bench.device)
         request = {"evaluate": source, "rival": rival and asdict(rival), "seed": seed and asdict(seed)}
-        return _VERDICT.validate_python(self._ask(request | {"beside_eager": beside_eager}))
+        return _VERDICT.validate_python(self._ask(request))
 
     def time_baseline(self, name: str = COMPILED, source: str | None = None) -> Baseline:
         """Of a kernel, or with none of torch.compile."""

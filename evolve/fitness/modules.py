@@ -40,7 +40,10 @@ def explain(error: BaseException, file_name: str) -> str:
     text = _BOILERPLATE.sub("", text)
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[: _LONGEST_MESSAGE * 2 // 3]}\n[...]\n{text[-_LONGEST_MESSAGE // 3 :]}"
-    frames = [
-        one for one in traceback.extract_tb(error.__traceback__) if Path(one.filename).name == file_name
-    ]
-    return f"line {frames[-1].lineno} (`{frames[-1].line}`): {text}" if frames else text
+    frame = last_frame_in(file_name, error)
+    return f"line {frame.lineno} (`{frame.line}`): {text}" if frame else text
+
+
+def last_frame_in(file_name: str, error: BaseException) -> traceback.FrameSummary | None:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return next((frame for frame in frames if Path(frame.filename).name == file_name), None)

@@ -5,12 +5,14 @@ import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any, Self
 
 from evolve.errors import UsageError, suggest
 
 _SMALLEST_SWEPT = 17
 _DRAWS_IN_A_SWEEP = 8
+_TIMED_BANDS = (("size", 0.8, 1.0), ("size", 0.3, 0.7), ("logarithm", 0.55, 0.85), ("logarithm", 0.2, 0.5))
 _ROOM = 2  # other sizes give way, so that a shape is at most this many times the largest listed one
 
 
@@ -22,6 +24,7 @@ class ShapeSpec:
     listed: dict[str, Any]
     weight: float
     sizes: dict[str, int] = field(default_factory=dict)
+    is_secret: bool = False  # its label gives those sizes only within a factor of two
 
     @classmethod
     def read(cls, index: int, entry: object, known: Iterable[str]) -> Self:
@@ -40,7 +43,9 @@ class ShapeSpec:
 
     @property
     def label(self) -> str:
-        pairs = (f"{name}={str(value).removeprefix('torch.')}" for name, value in self.arguments.items())
+        powers = {name: 1 << size.bit_length() for name, size in self.sizes.items() if self.is_secret}
+        shown = self.arguments | {name: f"{power // 2}..{power - 1}" for name, power in powers.items()}
+        pairs = (f"{name}={str(value).removeprefix('torch.')}" for name, value in shown.items())
         return " ".join(pairs) or "default"
 
     def resized(self, sizes: Mapping[str, int]) -> Self:
@@ -61,12 +66,12 @@ class Ranges:
         self._bases = {name: [one for one in shapes if name in one.listed] or shapes for name in self.sizes}
         self._most = _ROOM * max(map(self._volume, shapes))
 
-    def ends(self) -> list[ShapeSpec]:
+    def ends(self, *, with_lows: bool = True) -> list[ShapeSpec]:
         """Both ends of each range, for each listed shape that differs from the others in more than that."""
         found = []
         for name, sizes in self.sizes.items():
             kinds = {self._kind(base): base for base in self._bases[name]}.values()
-            for end in (sizes[0], sizes[-1]):
+            for end in (sizes[0], sizes[-1]) if with_lows else (sizes[-1],):
                 found += self._affordable([self._fitted(base, name, end) for base in kinds])
         return self._unlisted(found)
 
@@ -86,6 +91,30 @@ class Ranges:
         rng.shuffle(suspects)
         rng.shuffle(others)
         return self._at(dict.fromkeys(suspects + others), rng)
+
+    def timed(self, rng: random.Random) -> list[ShapeSpec]:
+        """A few sizes to time kernels at: near the top of each range, in its middle, and lower down."""
+        kinds = {self._kind(base): base for base in self._shapes if base.weight and self.of(base)}
+        found: list[ShapeSpec] = []
+        for base, band in zip(cycle(kinds.values()), _TIMED_BANDS * (1 + (len(kinds) > 2)), strict=False):
+            ranges = self.of(base)
+            name = list(ranges)[len(found) % len(ranges)]
+            sizes, share = ranges[name], rng.uniform(*band[1:])
+            place = int(len(sizes) ** share) if band[0] == "logarithm" else int(len(sizes) * share)
+            place += len(found) % 2 == 0 and _nearest(sizes, place) % 2 == 0  # every other size is odd
+            found.append(self._fitted(self._varied(base, rng), name, _nearest(sizes, place)))
+        return [replace(shape, is_secret=True) for shape in self._unlisted(found)]
+
+    def holding(self, arguments: Mapping[str, Any]) -> ShapeSpec | None:
+        """Return the shape with these arguments, if it is listed or within the ranges."""
+        for base in sorted(self._shapes, key=lambda base: base.listed != arguments):
+            other = {name: value for name, value in arguments.items() if base.listed.get(name) != value}
+            ranges = self.of(base)
+            if base.listed.keys() == arguments.keys() and all(
+                other[name] in ranges.get(name, ()) for name in other
+            ):
+                return base.resized(other) if other else base
+        return None
 
     def of(self, shape: ShapeSpec) -> dict[str, range]:
         """The ranges that hold for a listed shape."""

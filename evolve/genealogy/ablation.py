@@ -42,13 +42,15 @@ def _worth(store: Store, history: History, change: Change, ablation: Ablation) -
     found = replace(found, hardware=ablation.hardware, source=store.text(ablation.source))
     if not verdict.ok:
         return replace(found, outcome="needed", reason=f"{verdict.stage}: {verdict.reason}")
-    gain = gain_over(verdict.timings, verdict.seed_timings, history.bench).with_margin(history.bench)
+    loss = gain_over(ablation.candidate, None, verdict, history.bench)
+    assert loss
+    low, high = loss.with_margin(history.bench).interval
     return replace(
         found,
         outcome="measured",
-        worth=gain.ratio,
-        interval=gain.interval,
-        within_noise=gain.within_noise,
-        without_us=gain.seed_us,
-        with_us=gain.seed_us / gain.ratio,
+        worth=1 / loss.ratio,
+        interval=(1 / high, 1 / low),
+        within_noise=low <= 1 <= high,
+        without_us=loss.seed_us / loss.ratio,
+        with_us=loss.seed_us,
     )

@@ -64,7 +64,12 @@ def explain(history: History, candidate: str, note: str | None = None) -> Explan
     winner, seed = _facts(history, candidate), history.seed()
     start = _facts(history, seed.id) if seed else None
     verdict = history.verdict(candidate)
-    if start and verdict and (time_us := beside_us(history, start.id, candidate)):  # that leaves out drift
+    if (
+        start
+        and verdict
+        and verdict.seed == start.id
+        and (time_us := beside_us(history, start.id, candidate))
+    ):  # that leaves out drift
         start = replace(start, time_us=time_us, timings=verdict.seed_timings)
     claims = [
         Claim(change.after, tag, *_check(tag, change, winner, history))

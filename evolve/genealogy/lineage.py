@@ -49,6 +49,7 @@ class Step:
     mates: tuple[Mate, ...]
     beside_us: float | None  # the last step's time, where it was taken again beside this one for the gain
     tuning: Tuning | None = None  # that ends with this step
+    caveat: str | None = None  # why its time cannot be taken at face value
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ def step_gain(
 
 def beside_us(history: History, before: str, after: str) -> float | None:
     verdict, gain = history.verdict(after), history.gain_between(before, after)
-    return gain.seed_us if gain and verdict and verdict.seed == before else None
+    is_paired = verdict and before in (verdict.seed, *(one.kernel for one in verdict.gains))
+    return gain.seed_us if gain and is_paired else None
 
 
 def _step(history: History, candidate: Candidate, timed: str, destinations: tuple[str, ...]) -> Step:
@@ -113,7 +115,7 @@ def _step(history: History, candidate: Candidate, timed: str, destinations: tupl
         mutator=plan.mutator,
         idea=plan.idea.text if plan.idea else "",
         tags=plan.idea.tags if plan.idea else (),
-        time_us=history.time_us(candidate.id),
+        time_us=history.shown_time_us(candidate.id),
         parents=plan.parents,
         model=reply.model if reply else None,
         migrated_to=destinations,
@@ -124,6 +126,7 @@ def _step(history: History, candidate: Candidate, timed: str, destinations: tupl
         within_noise=within_noise,
         beside_us=beside_us(history, timed, candidate.id),
         mates=mates(history, candidate),
+        caveat=history.caveat(candidate.id),
     )
 
 
@@ -136,6 +139,6 @@ def mates(history: History, candidate: Candidate) -> tuple[Mate, ...]:
     for id in candidate.plan.parents[1:]:
         idea = next((one.plan.idea for one in history.ancestry(id) if one.plan.mutator != "tune"), None)
         found.append(
-            Mate(id, history.candidates[id].plan.island, idea.text if idea else "", history.time_us(id))
+            Mate(id, history.candidates[id].plan.island, idea.text if idea else "", history.shown_time_us(id))
         )
     return tuple(found)

@@ -31,6 +31,7 @@ class Entry:
     tags: tuple[str, ...]
     parents: tuple[str, ...]
     confirmed: bool  # timed again, and faster than its island's elite; no other can win
+    caveat: str | None  # why its time cannot be taken at face value
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def entry(history: History, plan: Plan) -> Entry:
         outcome=end.outcome,
         reason=end.reason,
         candidate=end.candidate,
-        time_us=history.time_us(end.candidate) if end.candidate else None,
+        time_us=history.shown_time_us(end.candidate) if end.candidate else None,
         template=prompt.template if prompt else None,
         model=reply.model if reply else None,
         usd=reply.usd if reply else None,
@@ -82,6 +83,7 @@ def entry(history: History, plan: Plan) -> Entry:
         tags=plan.idea.tags if plan.idea else (),
         parents=plan.parents,
         confirmed=bool(verdict and verdict.confirmed),
+        caveat=history.caveat(end.candidate or ""),
     )
 
 

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from evolve.records import Baseline, Range, Stop, Timing
+from evolve.records import Baseline, Range, Stop, Timing, Verdict
 from evolve.store import History
+from evolve.units import format_time
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Best:
     sanitized: bool  # compute-sanitizer ran it, and found no fault
     interval_over_seed: tuple[float, float] | None
     probes: int  # the unlisted shapes that it was checked at
+    unlisted_timings: tuple[Timing, ...]
+    assumptions: tuple[str, ...]  # what it may rely on in the inputs' values
+    caveat: str | None  # why it, or its time, cannot be taken at face value
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class ShapeTimes:
 
 @dataclass(frozen=True)
 class Status:
+    """The times of eager, the seed and the baselines are what they take beside the best kernel."""
+
     problem: str
     hardware: str
     attempts: int  # seeds and unfinished attempts included
@@ -52,9 +58,14 @@ class Status:
     shapes: list[ShapeTimes]
     ranges: dict[str, Range]  # with none, a winner is good for the listed shapes alone
     baselines_us: dict[str, float | None]  # those that the settings name; None if one has no time
+    recorded_calls: int  # that kernels are judged on
 
 
 def status(history: History) -> Status:
+    best = history.best_verdict()
+    eager_us = (
+        best.time_us * best.speedup if best and best.time_us and best.speedup else history.bench.eager_us
+    )
     return Status(
         problem=history.problem.name,
         hardware=history.bench.hardware,
@@ -66,55 +77,81 @@ def status(history: History) -> Status:
         unpriced_replies=sum(reply.usd is None for reply in history.replies.values()),
         minutes=history.seconds / 60,
         outcomes=dict(Counter(history.outcome(plan).outcome.value for plan in history.plans).most_common()),
-        eager_us=history.bench.eager_us,
-        compiled_us=compiled.time_us if (compiled := history.compiled()) else None,
+        eager_us=eager_us,
+        compiled_us=_beside(history.compiled(), eager_us),
         seed_us=gain.seed_us if (gain := history.gain()) else None,
         best=_best(history),
         tokens=history.tokens,
         restarts=len(history.restarts),
         stopped=history.phase.reason if isinstance(history.phase, Stop) else None,
-        shapes=_shapes(history),
+        shapes=_shapes(history, best),
         ranges=history.bench.ranges,
-        baselines_us={name: one.time_us if one else None for name, one in _named_baselines(history).items()},
+        baselines_us={name: _beside(one, eager_us) for name, one in _named_baselines(history).items()},
+        recorded_calls=history.bench.recorded_calls,
     )
 
 
 def _best(history: History) -> Best | None:
     candidate = history.best()
     verdict = history.verdict(candidate.id) if candidate else None
-    if not candidate or not verdict or not verdict.time_us:
+    if not candidate or not verdict or not verdict.time_us or not verdict.speedup:
         return None
     gain = history.gain()
     inspection = history.inspections.get((history.bench.key, candidate.id))
     return Best(
         id=candidate.id,
         time_us=verdict.time_us,
-        speedup=history.bench.eager_us / verdict.time_us,
+        speedup=verdict.speedup,
         speedup_over_seed=gain.ratio if gain else None,
         timings=verdict.timings,
         own_share=verdict.own_share,
         sanitized=inspection is not None and not inspection.skipped,
         interval_over_seed=gain.interval if gain else None,
         probes=verdict.probes,
+        unlisted_timings=verdict.unlisted_timings,
+        assumptions=(history.current_verdict(candidate.id) or verdict).assumptions,
+        caveat=_caveat(history, candidate.id),
     )
+
+
+def _caveat(history: History, best: str) -> str | None:
+    if (verdict := history.current_verdict(best)) is None:
+        return "it has met only earlier rules of the judge; a resume or an export judges it again"
+    if fault := verdict.gaps if verdict.ok else verdict.reason:
+        return f"it fails the judge's current rules: {fault}"
+    if verdict is not history.verdict(best):
+        again = f"{format_time(verdict.time_us)}, {verdict.speedup:.2f}× PyTorch's speed"
+        return f"these times are from earlier rules; under the current ones it takes {again}"
+    return history.caveat(best)
+
+
+def _beside(baseline: Baseline | None, eager_us: float) -> float | None:
+    """Return a baseline's time at a moment when eager takes this long."""
+    if baseline is None:
+        return None
+    return eager_us / baseline.speedup if baseline.speedup else baseline.time_us
 
 
 def _named_baselines(history: History) -> dict[str, Baseline | None]:
     return {name: history.baselines.get((history.bench.key, name)) for name in history.setup.baselines}
 
 
-def _shapes(history: History) -> list[ShapeTimes]:
-    baselines = filter(None, [history.compiled(), *_named_baselines(history).values()])
-    others = {one.name: one.times_us for one in baselines if one.times_us}
-    best, gain = history.times_us(history.best()), history.gain()
-    return [
-        ShapeTimes(
-            shape.label,
-            shape.weight,
-            best[index] if best else None,
-            gain.seed_times_us[index] if gain else None,
-            shape.eager_us,
-            {name: times[index] for name, times in others.items()},
-        )
-        for index, shape in enumerate(history.bench.shapes)
+def _shapes(history: History, best: Verdict | None) -> list[ShapeTimes]:
+    baselines = [
+        one for one in (history.compiled(), *_named_baselines(history).values()) if one and one.times_us
     ]
+    found, gain = [], history.gain()
+    for index, shape in enumerate(history.bench.shapes):
+        timing = best.timings[index] if best else None
+        eager_us = (timing and timing.eager_us) or shape.eager_us
+        others = {
+            one.name: eager_us / one.speedups[index] if one.speedups else one.times_us[index]
+            for one in baselines
+        }
+        seed_us = gain.seed_times_us[index] if gain else None
+        found.append(
+            ShapeTimes(
+                shape.label, shape.weight, timing.time_us if timing else None, seed_us, eager_us, others
+            )
+        )
+    return found

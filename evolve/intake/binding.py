@@ -3,10 +3,11 @@
 import ast
 from dataclasses import dataclass
 from inspect import Parameter, Signature
+from itertools import count
 
 from evolve.bundling import Function
 from evolve.errors import UsageError
-from evolve.intake.calls import Call, Node, Tensor, Unrecordable, describe, leaves, positional_names
+from evolve.intake.calls import Call, Node, Sample, Tensor, Unrecordable, describe, leaves, positional_names
 from evolve.intake.values import Values
 
 _ANY = Signature([Parameter("arg", Parameter.VAR_POSITIONAL), Parameter("more", Parameter.VAR_KEYWORD)])
@@ -19,6 +20,7 @@ class Row:
     nodes: tuple[Node, ...]
     values: tuple[Values | None, ...]  # for each leaf
     count: int
+    samples: tuple[Sample, ...]  # with their tensors in the order of the nodes
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Interface:
 @dataclass(frozen=True)
 class _Argument:
     node: Node
-    values: tuple[Values | None, ...]
+    tensors: tuple[int | None, ...]  # for each leaf that is one, its number among the call's tensors
 
 
 def signature_of(kernel: Function, reference: Function) -> Signature:
@@ -55,8 +57,16 @@ def bind(calls: list[Call], kernel: Function, reference: Function) -> tuple[Inte
     rows = []
     for call, arguments in zip(calls, given, strict=True):
         filled = [arguments.get(name) or _default(name, signature, kernel) for name in names]
-        values = tuple(one for argument in filled for one in argument.values)
-        rows.append(Row(tuple(argument.node for argument in filled), values, call.count))
+        numbers = [number for argument in filled for number in argument.tensors]
+        summaries = dict[int | None, Values | None](enumerate(call.values))
+        samples = tuple(
+            Sample(
+                tuple(sample.tensors[number] for number in numbers if number is not None), sample.is_typical
+            )
+            for sample in call.samples
+        )
+        nodes = tuple(argument.node for argument in filled)
+        rows.append(Row(nodes, tuple(map(summaries.get, numbers)), call.count, samples))
     interface = Interface(tuple(name.lstrip("*") for name in names), positional)
     if (
         kernel.signature
@@ -72,11 +82,11 @@ def bind(calls: list[Call], kernel: Function, reference: Function) -> tuple[Inte
 
 def _by_name(call: Call, signature: Signature, function: Function) -> dict[str, _Argument]:
     """Those that `*args` takes get numbered names, marked with a star."""
-    summaries = iter(call.values)
+    numbers = count()
 
     def argument(node: Node) -> _Argument:
         return _Argument(
-            node, tuple(next(summaries, None) if isinstance(one, Tensor) else None for one in leaves(node))
+            node, tuple(next(numbers) if isinstance(one, Tensor) else None for one in leaves(node))
         )
 
     positional = list(map(argument, call.arguments.positional))

@@ -1,4 +1,4 @@
-"""Calls of a kernel, described without their tensors, and the files that hold them."""
+"""Calls of a kernel, with the real values of a few, and the files that hold them."""
 
 import numbers
 import pickle
@@ -7,16 +7,19 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from inspect import Signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import torch
 
 from evolve.errors import UsageError
+from evolve.fitness.samples import Blobs, StoredTensor, blobs_of
 from evolve.fitness.strides import misalignment
+from evolve.intake.sampling import Offer, Sampler
 from evolve.intake.values import Integers, Values, combined, summarise
 
-_FORMAT = "evolve calls 1"
+_FORMAT = "evolve calls 2"
+_FORMATS = ("evolve calls 1", _FORMAT)  # the first has no samples
 _ALWAYS_READ = 1000  # calls
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 # A file's words end up in the code of a problem, so they must be no more than words.
@@ -49,10 +52,30 @@ class Arguments(msgspec.Struct, frozen=True):
     keywords: tuple[tuple[Word, Node], ...] = ()
 
 
+class Sample(msgspec.Struct, frozen=True):
+    """The real values of one call."""
+
+    tensors: tuple[StoredTensor, ...]
+    is_typical: bool  # it was drawn at random, and not kept for being extreme
+
+
 class Call(msgspec.Struct):
     arguments: Arguments
     values: list[Values | None]  # for each tensor
     count: Annotated[int, msgspec.Meta(gt=0)] = 1
+    samples: list[Sample] = []
+
+
+class Recording(NamedTuple):
+    calls: list[Call]
+    blobs: Blobs  # of the samples
+
+
+class Reading(NamedTuple):
+    """What was seen of one call, before it was made."""
+
+    call: Call
+    offer: Offer | None
 
 
 class Unrecordable(Exception):
@@ -74,11 +97,12 @@ class Unrecordable(Exception):
 class Tally:
     """Counts calls. Those that differ only in their tensors' values are one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, samples: bool) -> None:
+        self._sampler = Sampler() if samples else None
         self.calls: dict[str, Call] = {}  # by the arguments' text, in which 1, 1.0 and True differ
 
-    def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
-        """Reading values waits for the GPU, so floats are read once, and integers ever more seldom."""
+    def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
+        """Reading values waits for the GPU, so after the first calls of a kind it is ever more seldom."""
         tensors: list[torch.Tensor] = []
         arguments = Arguments(
             tuple(describe(value, place, tensors) for place, value in enumerate(positional)),
@@ -87,11 +111,20 @@ class Tally:
         count = known.count if (known := self.calls.get(repr(arguments))) else 0
         is_due = count % (1 + count // _ALWAYS_READ) == 0
         wanted = (not count or (is_due and not one.is_floating_point()) for one in tensors)
-        return Call(
-            arguments, [summarise(one) if read else None for one, read in zip(tensors, wanted, strict=True)]
-        )
+        values = [summarise(one) if read else None for one, read in zip(tensors, wanted, strict=True)]
+        offer = self._sampler.consider(repr(arguments), tensors) if self._sampler and is_due else None
+        return Reading(Call(arguments, values), offer)
 
-    def add(self, call: Call) -> None:
+    def recording(self) -> Recording:
+        kept = self._sampler.kept() if self._sampler else []
+        for kind, call in self.calls.items():
+            call.samples = [Sample(one.tensors, one.is_typical) for one in kept if one.kind == kind]
+        return Recording(list(self.calls.values()), self._sampler.blobs if self._sampler else {})
+
+    def add(self, reading: Reading) -> None:
+        call, offer = reading
+        if self._sampler and offer:
+            self._sampler.keep(offer)
         known = self.calls.setdefault(repr(call.arguments), call)
         if known is not call:
             known.count += 1
@@ -135,34 +168,44 @@ def leaves(node: Node) -> Iterator[Leaf]:
         yield node
 
 
-def save(calls: Sequence[Call], path: Path) -> None:
+def save(recording: Recording, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
-            torch.save({"format": _FORMAT, "calls": msgspec.to_builtins(calls)}, file)
+            calls = msgspec.to_builtins(recording.calls)
+            torch.save({"format": _FORMAT, "calls": calls, "blobs": recording.blobs}, file)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def load(path: Path, names: Sequence[str]) -> list[Call]:
+def load(path: Path, names: Sequence[str], *, samples: bool) -> Recording:
     """What `evolve.record` saved, or a saved list of argument tuples. `names` are the arguments'."""
     content = _read(path)
-    if isinstance(content, dict) and content.get("format") == _FORMAT:
-        try:
-            calls = msgspec.convert(content.get("calls"), list[Call])
-        except msgspec.ValidationError as error:
-            raise UsageError(f"the recording {path} is damaged: {error}") from None
+    if isinstance(content, dict) and content.get("format") in _FORMATS:
+        recording = _decode(content, path)
+    elif isinstance(content, dict) and str(content.get("format")).startswith("evolve calls"):
+        raise UsageError(f"{path} was recorded by a newer release; upgrade evolve")
     elif isinstance(content, list | tuple):
-        calls = _tally(content, path, names)
+        recording = _tally(content, path, names, Tally(samples=samples))
     else:
         raise UsageError(f"{path} must hold a list of argument tuples, not a {type(content).__name__}")
-    if not calls:
+    if not recording.calls:
         raise UsageError(f"{path} holds no calls")
-    return calls
+    if samples:
+        return recording
+    return Recording([msgspec.structs.replace(call, samples=[]) for call in recording.calls], {})
 
 
-def _tally(content: Sequence[Any], path: Path, names: Sequence[str]) -> list[Call]:
-    tally = Tally()
+def _decode(content: dict[str, Any], path: Path) -> Recording:
+    try:
+        calls = msgspec.convert(content.get("calls"), list[Call])
+        stored = [tensor for call in calls for sample in call.samples for tensor in sample.tensors]
+        return Recording(calls, blobs_of(stored, content.get("blobs", {})))
+    except (msgspec.ValidationError, LookupError, TypeError) as error:
+        raise UsageError(f"the recording {path} is damaged: {error}") from None
+
+
+def _tally(content: Sequence[Any], path: Path, names: Sequence[str], tally: Tally) -> Recording:
     for number, entry in enumerate(content, 1):
         if not isinstance(entry, list | tuple):
             raise UsageError(
@@ -173,7 +216,7 @@ def _tally(content: Sequence[Any], path: Path, names: Sequence[str]) -> list[Cal
             tally.add(tally.read(entry, {}))
         except Unrecordable as error:
             raise UsageError(f"{path}, call {number}: {error.explain(names)}") from None
-    return list(tally.calls.values())
+    return tally.recording()
 
 
 def _read(path: Path) -> object:

@@ -9,6 +9,7 @@ import torch
 
 from evolve.errors import UsageError
 from evolve.intake.forms import Form, Place
+from evolve.intake.terms import Term
 from evolve.intake.values import Floats, Integers, Repeat, combined
 
 _SPREAD_OF_A_UNIFORM = 4  # its whole width is 3.5 deviations
@@ -16,6 +17,14 @@ _REPEATING = {"halves": ".tile(2)", "pairs": ".repeat_interleave(2, dim=-1)"}
 _MOST_TO_SHUFFLE = 1 << 24
 _BEYOND_CHANCE = math.log(1000)
 _RAREST_IN_A_MASK = 0.1  # or a kernel could ignore the mask
+
+
+class Use(NamedTuple):
+    """What the reference does with a tensor. The defaults are for one that could not be run."""
+
+    only_computes: bool = False  # it is no index, length or label, so the judge tries any value
+    markers: tuple[int, ...] = ()  # the values that it singles out, such as an ignored label
+    scatters: bool = True  # it writes through indices, where equal ones would leave the answer open
 
 
 class Drawing(NamedTuple):
@@ -30,8 +39,7 @@ def literal(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)
 
 
-def draw(form: Form, place: Place, *, scatters: bool) -> Drawing:
-    """`scatters`: the reference writes through indices, where equal ones would leave the answer open."""
+def draw(form: Form, place: Place, use: Use) -> Drawing:
     first = place.tensors[0]
     if not isinstance(dtype := getattr(torch, first.dtype, None), torch.dtype):
         raise UsageError(f"'{place.name}' has the dtype {first.dtype}, which this PyTorch does not know")
@@ -40,7 +48,7 @@ def draw(form: Form, place: Place, *, scatters: bool) -> Drawing:
     elif dtype.is_floating_point:
         drawing = _floats(form, place)
     else:
-        drawing = _integers(form, place, is_bool=dtype is torch.bool, scatters=scatters)
+        drawing = _integers(form, place, use, is_bool=dtype is torch.bool)
     code = f"{drawing.code}.to({dtype})"
     if first.offset or not place.layouts[0].is_contiguous:
         code = (
@@ -89,7 +97,7 @@ def _mask(place: Place, levels: dict[float, float], in_every_row: Sequence[float
     return Drawing(f"mask({_listed(place.shape)}, {_listed(list(map(literal, levels)))}, {up_to}{kept})")
 
 
-def _integers(form: Form, place: Place, *, is_bool: bool, scatters: bool) -> Drawing:
+def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
     rows = {row: one for row, one in enumerate(form.values_at(place)) if isinstance(one, Integers)}
     if not rows:
         return Drawing(
@@ -101,21 +109,25 @@ def _integers(form: Form, place: Place, *, is_bool: bool, scatters: bool) -> Dra
         return _mask(place, {0: 1 - seen.mean, 1: seen.mean}, seen.in_every_row)
     low, options = seen.low, {}
     if len(seen.negatives) == 1 and seen.least_natural is not None:
-        low, options["mark"] = seen.least_natural, str((seen.low, min(_short(seen.negative_share), 0.9)))
+        low = seen.least_natural
+        # Padding, as in a block table, may stand only where other inputs say so. It is left to the samples.
+        if use.only_computes or seen.low in use.markers or -1 in use.markers:
+            options["mark"] = str((seen.low, min(_short(seen.negative_share), 0.9)))
     span = seen.high - low + 1
     # The logarithms of the odds against random values' having been so in every reading.
     unique = sum(readings * count * (count - 1) / 2 / span for count, readings in counts)
     ordered = sum(readings * math.lgamma(count + 1) for count, readings in counts)
+    end = _end_of_offsets(form, rows)
     found = {
         "distinct": seen.distinct
         and unique > 0
         and span < _MOST_TO_SHUFFLE
-        and (scatters or unique > _BEYOND_CHANCE),
-        "offsets": seen.ascending and ordered > 0 and _are_offsets(form, rows),
+        and (use.scatters or unique > _BEYOND_CHANCE),
+        "offsets": seen.ascending and ordered > 0 and end is not None,
     }
     found["ascending"] = seen.ascending and span > 1 and ordered > _BEYOND_CHANCE and not found["offsets"]
     options |= {name: "True" for name in found if found[name]}
-    high = _highest(form, rows)
+    high = str(end) if found["offsets"] else _highest(form, rows)
     arguments = [
         _listed(place.shape),
         str(low),
@@ -123,14 +135,19 @@ def _integers(form: Form, place: Place, *, is_bool: bool, scatters: bool) -> Dra
         *(f"{name}={value}" for name, value in options.items()),
     ]
     bounds = f"always {low}" if span == 1 else f"from {low} to {high}"
-    return Drawing(f"integers({', '.join(arguments)})", (bounds, *(name for name in found if found[name])))
+    promises = () if use.only_computes else (bounds, *(name for name in found if found[name]))
+    return Drawing(f"integers({', '.join(arguments)})", promises)
 
 
-def _are_offsets(form: Form, rows: dict[int, Integers]) -> bool:
-    """They ran from 0 to the size of some axis, in every call."""
-    axes = (axis for place in form.places for axis in zip(*(one.shape for one in place.tensors), strict=True))
-    is_whole = all(one.spans_all and one.low == 0 for one in rows.values())
-    return is_whole and any(all(axis[row] == one.high for row, one in rows.items()) for axis in axes)
+def _end_of_offsets(form: Form, rows: dict[int, Integers]) -> Term | None:
+    """Return the size of the axis that they ran over from 0, in every call, if there is one."""
+    if not all(one.spans_all and one.low == 0 for one in rows.values()):
+        return None
+    for place in form.places:
+        for axis, size in enumerate(place.shape):
+            if all(place.tensors[row].shape[axis] == one.high for row, one in rows.items()):
+                return size
+    return None
 
 
 def _highest(form: Form, rows: dict[int, Integers]) -> str:

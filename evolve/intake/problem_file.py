@@ -1,12 +1,13 @@
 """Writes the part of a problem that makes its inputs: get_inputs, get_shapes and get_ranges."""
 
+import copy
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from string import ascii_lowercase
 
 from evolve.intake.calls import Dtype, Items, Node, leaves
-from evolve.intake.drawing import Drawing, draw, literal
+from evolve.intake.drawing import Drawing, Use, draw, literal
 from evolve.intake.forms import Form, Place
 from evolve.intake.helpers import HELPERS
 from evolve.intake.traffic import Pick
@@ -37,41 +38,69 @@ _STRUCTURED = '''
 
 def get_structured_inputs():
     """The values of these arguments repeat, and kernels may rely on that."""
+    return {promises}
+'''
+_RECORDED = '''
+
+def get_recorded_inputs():
+    """These arguments depend on each other, so their values come from the recorded calls in samples.pt."""
     return {positions}
 '''
 
 
 class InputsCode:
     def __init__(
-        self, names: Sequence[str], forms: Sequence[Form], picks: Sequence[Pick], *, scatters: bool
+        self,
+        names: Sequence[str],
+        forms: Sequence[Form],
+        picks: Sequence[Pick],
+        uses: Mapping[Form, Sequence[Use]],
+        *,
+        are_linked: bool = False,
     ) -> None:
+        """`uses` has one for each tensor of a form. If the integers `are_linked`, they are never drawn."""
         self._names = names
         self._labels = dict(zip(forms, ascii_lowercase, strict=False))
-        self._drawings = {
+        self._drawings: dict[Form, list[Drawing]] = {}
+        linkable = set()
+        for form in forms:
+            remaining, self._drawings[form] = iter(uses.get(form, ())), []
+            for position, place in zip(_positions(form), form.places, strict=True):
+                use = next(remaining, Use()) if place.tensors else Use()
+                self._drawings[form].append(
+                    draw(form, place, use) if place.tensors else Drawing(_scalar(place))
+                )
+                if place.tensors and not _is_float(place) and not use.only_computes:
+                    linkable.add(position)
+        self.linkable = sorted(linkable)  # the positions of indices, lengths and masks
+        self._recorded = self.linkable if are_linked else []
+        self.shapes = [self.arguments(one) | {"weight": one.weight} for one in picks]
+
+    def arguments(self, pick: Pick) -> dict[str, float | str]:
+        """Return what `get_inputs` takes for a call."""
+        return {**({"form": self._labels[pick.form]} if len(self._labels) > 1 else {}), **pick.arguments}
+
+    def without_floats(self) -> "InputsCode":
+        """Return code that draws the integers as this does, and empty tensors for the floats."""
+        other = copy.copy(self)
+        other._drawings = {
             form: [
-                draw(form, one, scatters=scatters) if one.tensors else Drawing(_scalar(one))
-                for one in form.places
+                Drawing("torch.empty(0)") if _is_float(place) else one
+                for place, one in zip(form.places, drawings, strict=True)
             ]
-            for form in forms
+            for form, drawings in self._drawings.items()
         }
-        named = [{"form": self._labels[one.form]} if len(forms) > 1 else {} for one in picks]
-        self.shapes: list[dict[str, float | str]] = [
-            {**name, **one.arguments, "weight": one.weight} for name, one in zip(named, picks, strict=True)
-        ]
+        return other
 
     @property
     def promises(self) -> list[str]:
         """What was guessed of the values, which kernels may rely on."""
-        pairs = (
-            pair
-            for form, drawings in self._drawings.items()
-            for pair in zip(form.places, drawings, strict=True)
-        )
-        return list(
-            dict.fromkeys(
-                f"{place.name} is {', '.join(one.promises)}" for place, one in pairs if one.promises
-            )
-        )
+        promises = [f"{self._names[at]} is as in the recorded calls" for at in self._recorded]
+        for form, drawings in self._drawings.items():
+            for at, place, drawing in zip(_positions(form), form.places, drawings, strict=True):
+                if drawing.promises and at not in self._recorded:
+                    promises.append(f"{place.name} is {', '.join(drawing.promises)}")
+        return list(dict.fromkeys(promises))
 
     def text(self, ranges: Mapping[str, Range]) -> str:
         defaults: dict[str, object] = {}
@@ -87,8 +116,10 @@ class InputsCode:
             shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in self.shapes))),
             ranges=_dict({name: astuple(one)[: 2 + (one.step > 1)] for name, one in ranges.items()}),
         )
-        if positions := sorted({position for form in self._labels for position in self._structured(form)}):
-            code += _STRUCTURED.format(positions=positions)
+        if structured := {at: words for form in self._labels for at, words in self._structured(form).items()}:
+            code += _STRUCTURED.format(promises=dict(sorted(structured.items())))
+        if self._recorded:
+            code += _RECORDED.format(positions=self._recorded)
         return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
 
     def _returned(self, form: Form) -> str:
@@ -100,9 +131,18 @@ class InputsCode:
             + "\n]"
         )
 
-    def _structured(self, form: Form) -> list[int]:
-        positions = (position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node))
-        return [at for at, one in zip(positions, self._drawings[form], strict=True) if one.is_structured]
+    def _structured(self, form: Form) -> dict[int, str]:
+        pairs = zip(_positions(form), self._drawings[form], strict=True)
+        return {at: ", ".join(drawing.promises) for at, drawing in pairs if drawing.is_structured}
+
+
+def _positions(form: Form) -> list[int]:
+    """Return the position of the argument that each place belongs to."""
+    return [position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node)]
+
+
+def _is_float(place: Place) -> bool:
+    return bool(place.tensors) and any(word in place.tensors[0].dtype for word in ("float", "complex"))
 
 
 def _scalar(place: Place) -> str:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from evolve.bundling import Function
 from evolve.errors import UsageError
-from evolve.library import SHIPPED
+from evolve.library import SAMPLES_FILE, SHIPPED
 from evolve.mutators import built_in_prompt
 from evolve.records import Range
 from evolve.source import backend_of, static_fault
 
 _SETTINGS = "islands.yaml"
-_MOST_FORMS = 26
 
 
 @dataclass(frozen=True)
@@ -24,21 +23,28 @@ class Project:
     ranges: dict[str, Range] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)  # about values; kernels may rely on them
     notes: list[str] = field(default_factory=list)
+    samples: int = 0  # the calls whose real values are among the files
 
 
 def init(
-    folder: Path, kernel: str | None, reference: str | None, inputs: Path | None, returns: str | None
+    folder: Path,
+    kernel: str | None,
+    reference: str | None,
+    inputs: Path | None,
+    returns: str | None,
+    *,
+    samples: bool = True,
 ) -> Project:
     if kernel and reference and inputs:
-        _require_free(folder, ["problem.py", "seed.py"])
+        _require_free(folder, ["problem.py", "seed.py", SAMPLES_FILE])
         return _for_kernel(
-            folder, Function(kernel, "kernel"), Function(reference, "reference"), inputs, returns
+            folder, Function(kernel, "kernel"), Function(reference, "reference"), inputs, returns, samples
         )
     if kernel or reference or inputs or returns:
         given = {"--kernel": kernel, "--reference": reference, "--inputs": inputs}
         missing = " and ".join(name for name, value in given.items() if not value)
         raise UsageError(f"a kernel of your own needs {missing} too")
-    files = {
+    files: dict[str, str | bytes] = {
         "problem.py": _shipped("starter/problem.py"),
         "seed.py": _shipped("kernels/softmax/seed_triton.py"),
         "seed_cpp.py": _shipped("kernels/softmax/seed_cpp.py"),
@@ -48,42 +54,46 @@ def init(
 
 
 def _for_kernel(
-    folder: Path, kernel: Function, reference: Function, inputs: Path, returns: str | None
+    folder: Path, kernel: Function, reference: Function, inputs: Path, returns: str | None, samples: bool
 ) -> Project:
-    from evolve.intake import binding, calls, forms, problem_file, traffic, trial
+    from evolve.fitness.samples import encode_samples
+    from evolve.intake import binding, calls
+    from evolve.intake.drafting import draft_problem
 
     if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", one) for one in kernel.decorators):
         raise UsageError(
             f"the kernel {kernel.name} is a Triton kernel; name the Python function that launches it"
         )
     results = _read_positions(returns)
-    recorded = calls.load(inputs, calls.positional_names(binding.signature_of(kernel, reference)))
-    interface, rows = binding.bind(recorded, kernel, reference)
+    names = calls.positional_names(binding.signature_of(kernel, reference))
+    recording = calls.load(inputs, names, samples=samples)
+    interface, rows = binding.bind(recording.calls, kernel, reference)
     parameters = ", ".join(interface.names)
     seed = kernel.as_model("ModelNew", parameters, interface.passed, results=results)
     if fault := static_fault(seed):
         raise UsageError(f"the kernel {kernel.name} cannot be a seed: {fault}")
 
-    found = forms.sort_into_forms(interface.names, rows)
-    kept = found[:_MOST_FORMS]
-    picks = traffic.pick(kept)
-
-    def problem(code: problem_file.InputsCode, ranges: dict[str, Range]) -> str:
-        return reference.as_model("Model", parameters, interface.passed, rest=code.text(ranges))
-
-    cautious = problem_file.InputsCode(interface.names, kept, picks, scatters=True)
-    findings = trial.try_out(problem(cautious, {}), picks)
-    code = problem_file.InputsCode(interface.names, kept, picks, scatters=findings.scatters)
-    if len(found) > len(kept):
-        findings.notes.append(f"The calls have {len(found)} forms, and the rarest are left out.")
+    draft = draft_problem(reference, interface, rows, recording.blobs, seed)
     if backend_of(seed) == "torch":
-        findings.notes.append(
+        draft.notes.append(
             "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
             "name that as package.module:FUNC, so that it is brought along."
         )
-    files = _write(folder, {"problem.py": problem(code, findings.ranges), "seed.py": seed})
-    count = sum(row.count for row in rows)
-    return Project(str(folder), files, count, code.shapes, findings.ranges, code.promises, findings.notes)
+    contents: dict[str, str | bytes] = {"problem.py": draft.source, "seed.py": seed}
+    if draft.samples:
+        contents[SAMPLES_FILE] = encode_samples(draft.samples)
+    elif samples:
+        draft.notes.append(
+            f"{inputs} holds no call's real values, so kernels are judged on drawn ones alone."
+        )
+    files = _write(folder, contents)
+    if draft.fault:
+        raise UsageError(
+            f"the reference fails in the problem that was written, {draft.fault}\n"
+            f"Mend {folder / 'problem.py'}; the files are there to be edited: {', '.join(files)}"
+        )
+    count, kept = sum(row.count for row in rows), len(draft.samples.calls) if draft.samples else 0
+    return Project(str(folder), files, count, draft.shapes, draft.ranges, draft.promises, draft.notes, kept)
 
 
 def _read_positions(returns: str | None) -> list[int]:
@@ -102,17 +112,17 @@ def _require_free(folder: Path, names: list[str]) -> None:
             raise UsageError(f"{path} exists, and would be overwritten; choose another folder")
 
 
-def _write(folder: Path, files: dict[str, str]) -> list[str]:
+def _write(folder: Path, files: dict[str, str | bytes]) -> list[str]:
     """Settings that are there already stay."""
     if not (folder / _SETTINGS).exists():
         files = files | {_SETTINGS: _shipped(_SETTINGS)}
     _require_free(folder, list(files))
     written = []
     try:
-        for name, text in files.items():
+        for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             written.append(folder / name)
-            written[-1].write_text(text, encoding="utf-8")
+            written[-1].write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:
         for path in written:
             path.unlink(missing_ok=True)

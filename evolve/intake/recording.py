@@ -29,10 +29,11 @@ class Recorder(Protocol[Given, Result]):
         """Write the calls so far, for `evolve init --inputs`."""
 
 
-def record(function: Callable[Given, Result]) -> Recorder[Given, Result]:
+def record(function: Callable[Given, Result], *, samples: bool = True) -> Recorder[Given, Result]:
     """Wrap a function, to gather the shapes, strides, dtypes, scalars and counts of its calls.
 
-    It is called as it is, and nothing that cannot be recorded stops the program.
+    With `samples`, the real values of a few calls are kept too, for kernels to be judged on.
+    The function is called as it is, and nothing that cannot be recorded stops the program.
     """
     if not callable(function):
         raise UsageError(f"evolve.record takes a function, not {function!r:.60}")
@@ -40,16 +41,16 @@ def record(function: Callable[Given, Result]) -> Recorder[Given, Result]:
         raise UsageError(
             "evolve.record takes the Python function that launches a Triton kernel, not the kernel"
         )
-    log = _Log(function)
+    log = _Log(function, samples=samples)
 
     @functools.wraps(function, updated=())
     def recorder(*args: Given.args, **kwargs: Given.kwargs) -> Result:
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
-        call = log.read(args, kwargs)  # before the arguments are overwritten
+        reading = log.read(args, kwargs)  # before the arguments are overwritten
         result = function(*args, **kwargs)
-        if call:  # one that raises is no part of the traffic
-            log.add(call)
+        if reading:  # one that raises is no part of the traffic
+            log.add(reading)
         return result
 
     vars(recorder)["save"] = log.save
@@ -57,15 +58,15 @@ def record(function: Callable[Given, Result]) -> Recorder[Given, Result]:
 
 
 class _Log:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._tally = calls.Tally()
+    def __init__(self, function: Callable[..., Any], *, samples: bool) -> None:
+        self._tally = calls.Tally(samples=samples)
         self._faults: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._names: list[str] = []
         with suppress(TypeError, ValueError):
             self._names = calls.positional_names(inspect.signature(function))
 
-    def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> calls.Call | None:
+    def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> calls.Reading | None:
         try:
             return self._tally.read(args, kwargs)
         except calls.Unrecordable as error:
@@ -73,9 +74,9 @@ class _Log:
                 self._leave_out(error.explain(self._names))
             return None
 
-    def add(self, call: calls.Call) -> None:
+    def add(self, reading: calls.Reading) -> None:
         with self._lock:
-            self._tally.add(call)
+            self._tally.add(reading)
             if len(self._tally.calls) > _MOST_KINDS:
                 self._tally.calls.popitem()
                 self._leave_out(f"there are over {_MOST_KINDS:,} different calls")
@@ -84,7 +85,7 @@ class _Log:
         with self._lock:
             if not self._tally.calls:
                 raise UsageError(f"nothing to save: {next(iter(self._faults), 'no call was made')}")
-            calls.save(list(self._tally.calls.values()), Path(path))
+            calls.save(self._tally.recording(), Path(path))
             for fault, count in self._faults.items():
                 _log.warning(f"{path} lacks {count:,} of the calls, for {fault}")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evolve.intake.forms import Form
 
 _MOST_TIMED = 8
+_FOR_A_SAMPLE = 8
 
 
 @dataclass(eq=False)
@@ -24,19 +25,38 @@ class Pick:
         return self.form.rows[self.row].count
 
     @property
+    def elements(self) -> int:
+        return sum(math.prod(place.tensors[self.row].shape) for place in self.form.places if place.tensors)
+
+    @property
+    def is_sampled(self) -> bool:
+        return bool(self.form.rows[self.row].samples)
+
+    @property
     def is_empty(self) -> bool:
         return any(column[self.row] == 0 for column in self.form.sizes.values())
 
 
-def pick(forms: Sequence[Form]) -> list[Pick]:
-    """Each form's most frequent call, then those furthest from any timed one. Rare forms are not timed."""
+def pick(forms: Sequence[Form], *, only_sampled: bool = False) -> list[Pick]:
+    """Each form's most frequent call, then those furthest from any timed one. Rare forms are not timed.
+
+    A call with a sample is preferred to one nearby, for it can be timed on real values.
+    """
     calls = [[Pick(form, row) for row in range(len(form.rows))] for form in forms]
     calls = [[one for one in group if not one.is_empty] or group for group in calls]
-    picks = [max(group, key=lambda one: one.count) for group in calls]
+    picks = [
+        max(group, key=lambda one: (only_sampled and one.is_sampled, one.count, one.is_sampled))
+        for group in calls
+    ]
     nearest = {one: first for first, group in zip(picks[:_MOST_TIMED], calls, strict=False) for one in group}
     gaps = {one: _distance(one, other) for one, other in nearest.items()}
-    while len(picks) < _MOST_TIMED and any(gaps.values()):
-        picks.append(new := max(gaps, key=lambda one: gaps[one] ** 2 * math.log(2 + one.count)))
+
+    def urgency(one: Pick) -> float:
+        preference = _FOR_A_SAMPLE if one.is_sampled else 0 if only_sampled else 1
+        return preference * gaps[one] ** 2 * math.log(2 + one.count)
+
+    while len(picks) < _MOST_TIMED and any(map(urgency, gaps)):
+        picks.append(new := max(gaps, key=urgency))
         for one in gaps:
             if one.form is new.form and (gap := _distance(one, new)) < gaps[one]:
                 nearest[one], gaps[one] = new, gap

@@ -1,9 +1,12 @@
-"""Runs a new problem's reference, to find which sizes can take any value, and how it uses indices."""
+"""Runs a new problem's reference, to learn how it uses its inputs and which sizes it can take."""
 
 import math
+import random
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,77 +14,148 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from evolve.fitness import modules, trees
+from evolve.fitness.judge.usage import Usage, trace_usage
 from evolve.fitness.problem import FILE_NAME, LoadedProblem
+from evolve.fitness.samples import SampledCall, Samples
+from evolve.fitness.shapes import ShapeSpec
+from evolve.intake.drawing import Use
+from evolve.intake.forms import Form
 from evolve.intake.traffic import Pick
 from evolve.records import Range
 
-_MOST_ELEMENTS = 1 << 24  # beyond that only shapes are worked out, for a CPU could take minutes
+_FEW_ELEMENTS = 1 << 22  # beyond that only shapes are worked out, if the reference allows it
+_MOST_ELEMENTS = 1 << 26  # beyond that a CPU could take minutes
 _SCATTERING = {"setitem", "index_copy", "index_put", "scatter", "put"}
+_NEEDS_A_GPU = re.compile(r"cuda|nvidia|not implemented for|NotImplementedError", re.IGNORECASE)
+
+
+class Trial:
+    """A problem's source, loaded. Its calls run on the CPU, or on the meta device where they are large."""
+
+    def __init__(self, source: str, samples: Samples | None = None) -> None:
+        self.untried: list[str] = []  # why some calls could not be made here
+        with tempfile.TemporaryDirectory() as folder:
+            self.problem = LoadedProblem(source, Path(folder), torch.device("cpu"), samples=samples)
+            self._meta = LoadedProblem(source, Path(folder), torch.device("meta"), "cpu")
+
+    def is_small(self, shape: ShapeSpec) -> bool:
+        return self._elements(shape) <= _FEW_ELEMENTS
+
+    def fault(
+        self,
+        shape: ShapeSpec,
+        call: SampledCall | None = None,
+        run: Callable[[torch.nn.Module, list[Any]], object] = lambda model, inputs: model(*inputs),
+    ) -> str | None:
+        """Return how the reference fails on drawn inputs, or on a recorded call's."""
+        if not self.is_small(shape) and not _fault_of(self._meta, shape, None, run):
+            return None
+        if self._elements(shape) > _MOST_ELEMENTS:
+            self.untried.append("its tensors are too large for a CPU")
+        elif (fault := _fault_of(self.problem, shape, call, run)) and not _NEEDS_A_GPU.search(fault):
+            return fault
+        elif fault:
+            self.untried.append(f"it needs a GPU: {fault}")
+        return None
+
+    def first_fault(self, shapes: Sequence[ShapeSpec]) -> str | None:
+        faults = (f"at {shape.label}: {fault}" for shape in shapes if (fault := self.fault(shape)))
+        return next(faults, None)
+
+    def _elements(self, shape: ShapeSpec) -> int:
+        return sum(tensor.numel() for tensor in trees.tensors(self._meta.inputs(shape, 0), "").values())
+
+
+def _fault_of(
+    problem: LoadedProblem,
+    shape: ShapeSpec,
+    call: SampledCall | None,
+    run: Callable[[torch.nn.Module, list[Any]], object],
+) -> str | None:
+    try:
+        with torch.no_grad():
+            run(
+                problem.build(problem.model_class, shape),
+                problem.inputs(shape, random.Random().getrandbits(62), call),
+            )
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - a reference may raise anything
+        return modules.explain(error, FILE_NAME).splitlines()[0]
+    return None
+
+
+def find_uses(trial: Trial, picks: Sequence[Pick]) -> dict[Form, list[Use]]:
+    """Return what the reference does with each tensor of each form. The problem lists the picks as shapes."""
+    uses = {}
+    for form in dict.fromkeys(pick.form for pick in picks):
+        smallest = min((pick for pick in picks if pick.form is form), key=lambda pick: pick.elements)
+        shape, watch = trial.problem.shapes[picks.index(smallest)], _Watch()
+        recorded = trial.problem.samples.at(shape.arguments) if trial.problem.samples else []
+        trial.fault(shape, next(iter(recorded), None), watch.run)
+        uses[form] = watch.uses or [Use() for place in form.places if place.tensors]
+    return uses
 
 
 @dataclass
-class Findings:
+class FoundRanges:
     ranges: dict[str, Range] = field(default_factory=dict)
-    scatters: bool = False  # it writes through indices, or could not be run to tell
     notes: list[str] = field(default_factory=list)
 
 
-def try_out(source: str, picks: Sequence[Pick]) -> Findings:
-    """`source` lists the picks as its shapes."""
-    findings = Findings()
-    for form in dict.fromkeys(one.form for one in picks):
-        smallest = min((one for one in picks if one.form is form), key=_elements)
-        trial = _Trial(source, picks.index(smallest), small=_elements(smallest) <= _MOST_ELEMENTS)
-        fault = trial.fault({})
-        findings.scatters = findings.scatters or trial.scatters or bool(fault)
-        if fault and trial.is_real:
-            findings.notes.append(f"The reference fails on the CPU, in problem.py: {fault}")
+def find_ranges(source_with: Callable[[Mapping[str, Range]], str], picks: Sequence[Pick]) -> FoundRanges:
+    """Give each size that varied a range, if the reference runs at its ends and at sizes between."""
+    found = FoundRanges()
+    for form in dict.fromkeys(pick.form for pick in picks):
         if form.sizes and form.loose_integers:
             loose = form.loose_integers[0].removesuffix("_value")
-            findings.notes.append(
+            found.notes.append(
                 f"'{loose}' varies by no rule that ties it to the sizes, so those get no ranges."
             )
             continue
         for name, column in form.sizes.items():
-            low, high, here = int(min(column)), int(max(column)), int(column[smallest.row])
             steps = dict.fromkeys([1, math.gcd(*map(int, column))])
-            beside = {step: here + step if here + step <= high else here - step for step in steps}
-            if step := next((one for one in steps if fault or not trial.fault({name: beside[one]})), None):
-                findings.ranges[name] = Range(low, high, step)
+            options = (
+                found.ranges | {name: Range(int(min(column)), int(max(column)), step)} for step in steps
+            )
+            if ranges := next(filter(partial(_can_take, source_with, name), options), None):
+                found.ranges = ranges
             else:
-                findings.notes.append(f"{name} gets no range, for the reference fails when it alone changes.")
-    findings.notes = list(dict.fromkeys(findings.notes))
-    return findings
+                found.notes.append(f"{name} gets no range, for the reference fails when it alone changes.")
+    return found
 
 
-class _Trial(TorchFunctionMode):
-    def __init__(self, source: str, shape: int, *, small: bool) -> None:
-        self.is_real = small
-        self.scatters = False
-        self._source = source
-        self._shape = shape
+def _can_take(
+    source_with: Callable[[Mapping[str, Range]], str], name: str, ranges: Mapping[str, Range]
+) -> bool:
+    """Whether the reference runs over these ranges, of which the named one is new."""
+    trial = Trial(source_with(ranges))
+    sizes, base = (
+        trial.problem.ranges.sizes[name],
+        next(one for one in trial.problem.shapes if name in one.listed),
+    )
+    others = [*trial.problem.ranges.ends(), *trial.problem.ranges.sample(random.Random(0))]
+    neighbours = [base.resized({name: size}) for size in sizes[1:3]]
+    return not trial.first_fault([*neighbours, *(shape for shape in others if name in shape.arguments)])
 
-    def fault(self, sizes: dict[str, int]) -> str | None:
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            try:
-                problem = LoadedProblem(
-                    self._source, Path(folder), torch.device("cpu" if self.is_real else "meta")
-                )
-                shape = problem.shapes[self._shape].resized(sizes)
-                model, inputs = problem.build(problem.model_class, shape), problem.inputs(shape, seed=0)
-                with self:
-                    model(*inputs)
-            except (Exception, SystemExit) as error:  # noqa: BLE001 - a reference may raise anything
-                return modules.explain(error, FILE_NAME).splitlines()[0]
-        return None
+
+class _Watch(TorchFunctionMode):
+    """Runs a reference, and notes what it does with each tensor."""
+
+    def __init__(self) -> None:
+        self.uses: list[Use] = []
+        self._scatters = False
+
+    def run(self, model: torch.nn.Module, inputs: list[Any]) -> None:
+        tensors = trees.tensors(inputs, "input")
+        with self:
+            usage: Usage = trace_usage(lambda: model(*inputs), tensors, [])
+        self.uses = [
+            Use(usage.only_computes_with(path), tuple(usage.markers.get(path, ())), self._scatters)
+            for path in tensors
+        ]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if getattr(function, "__name__", "").strip("_") in _SCATTERING and not kwargs.get("accumulate"):
             tensors = trees.tensors([args[1:], kwargs], "").values()
-            self.scatters = self.scatters or any(one.dtype in (torch.int32, torch.int64) for one in tensors)
+            self._scatters = self._scatters or any(one.dtype in (torch.int32, torch.int64) for one in tensors)
         return function(*args, **kwargs)
-
-
-def _elements(pick: Pick) -> int:
-    return sum(math.prod(place.tensors[pick.row].shape) for place in pick.form.places if place.tensors)

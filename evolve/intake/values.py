@@ -46,13 +46,16 @@ Values = Floats | Integers
 
 def summarise(tensor: torch.Tensor) -> Values | None:
     """None if they cannot be read, or say nothing."""
-    is_capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-    if tensor.is_meta or tensor.is_complex() or is_capturing or not tensor.numel():
+    if not is_readable(tensor) or tensor.is_complex() or not tensor.numel():
         return None
     with suppress(RuntimeError):  # under vmap, for one
         tensor = torch.atleast_1d(tensor.detach())
         return _of_floats(tensor) if tensor.is_floating_point() else _of_integers(tensor)
     return None
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()))
 
 
 def combined(parts: Sequence[Integers]) -> Integers:
@@ -76,7 +79,7 @@ def combined(parts: Sequence[Integers]) -> Integers:
 
 def _of_floats(tensor: torch.Tensor) -> Floats | None:
     tensor = tensor.half() if tensor.itemsize == 1 else tensor
-    values = _sample(tensor, _SAMPLE).double()
+    values = even_sample(tensor, _SAMPLE).double()
     levels, counts = values.unique(return_counts=True)
     is_extreme = bool((values.abs() >= _GARBAGE).any())
     is_mask = 1 < len(levels) <= _MOST_LEVELS and (len(values) >= _FEWEST_FOR_LEVELS or is_extreme)
@@ -95,7 +98,7 @@ def _of_floats(tensor: torch.Tensor) -> Floats | None:
 
 
 def _of_integers(tensor: torch.Tensor) -> Integers:
-    values = _sample(tensor, _SAMPLE << 4).long()
+    values = even_sample(tensor, _SAMPLE << 4).long()
     naturals, negatives = values[values >= 0], values[values < 0].unique()
     in_order = naturals if len(negatives) == 1 else values
     return Integers(
@@ -115,7 +118,7 @@ def _of_integers(tensor: torch.Tensor) -> Integers:
     )
 
 
-def _sample(tensor: torch.Tensor, size: int) -> torch.Tensor:
+def even_sample(tensor: torch.Tensor, size: int) -> torch.Tensor:
     flat = tensor.reshape(-1)
     return flat[:: len(flat) // size | 1].cpu()  # an odd step does not keep to a few columns
 

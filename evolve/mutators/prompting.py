@@ -29,6 +29,9 @@ class Kernel:
     kernels: tuple[KernelUse, ...]
     peak_bytes: int | None
     tolerance_used: float | None
+    unlisted_timings: tuple[Timing, ...] = ()  # at sizes within the ranges, which are given only roughly
+    barred: str | None = None  # why it cannot win, however fast it is
+    unsettled: str | None = None  # why its times cannot be trusted
 
 
 @dataclass(frozen=True)

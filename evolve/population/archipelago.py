@@ -46,6 +46,7 @@ class Archipelago:
                 one.backend or backend,
                 self.ledger,
                 Selector(one.selection, one.lexicase, plugins),
+                has_ranges=bool(bench.ranges),
             )
             for one in settings.islands
         }

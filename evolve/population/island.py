@@ -30,6 +30,8 @@ class Island:
         backend: Backend,
         ledger: Ledger,
         select: Selector,
+        *,
+        has_ranges: bool = False,
     ) -> None:
         self.name = settings.name
         self.settings = settings
@@ -49,7 +51,8 @@ class Island:
         prompting = {name: one.weight for name, one in mutators.items() if needs_llm(name, one)}
         self._turns = Turns(dict(sorted(prompting.items(), key=lambda item: item[0] != "ideate")))
         self._children: Counter[str] = Counter()  # by structure, those in flight too
-        self._playbook = {idea.text: 0 for idea in playbook.ideas_for(backend)}  # how often each was used
+        self._ideas = playbook.ideas_for(backend, has_ranges=has_ranges)
+        self._playbook = {idea.text: 0 for idea in self._ideas}  # how often each was used
         self._under_way: dict[str, Plan] = {}  # attempts with a prompt
         self._by_hand: set[str] = set()  # those of them that `ask` wrote
 
@@ -194,7 +197,7 @@ class Island:
 
     def _from_playbook(self, rng: random.Random) -> Idea:
         """The least used idea of the tag that draws best. A stall opens the whole playbook."""
-        ideas = playbook.ideas_for(self.backend)
+        ideas = self._ideas
         known = [tag for idea in ideas for tag in idea.tags]
         own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
         tag = next(iter(draw_tags(self._ledger, own or known, rng)))

@@ -5,7 +5,18 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from evolve.records import SEED, Attempt, Candidate, Evaluation, Idea, Inheritance, Plan, Reply, Tally
+from evolve.records import (
+    SEED,
+    Attempt,
+    Candidate,
+    Evaluation,
+    Idea,
+    Inheritance,
+    Plan,
+    Reply,
+    Tally,
+    Verdict,
+)
 
 WINDOW = 40  # the search goes by this many of the latest trials, for a tag that paid gets used up
 _SURE_GAIN = 1.03  # beyond the noise of a single timing
@@ -68,7 +79,7 @@ def _is_dispatcher(plan: Plan) -> bool:
 
 
 class Ledger:
-    """Gains are ratios of times from one bench, so they stay good on another."""
+    """Gains are ratios of speed-ups over eager on one bench, so they hold on another, and under drift."""
 
     def __init__(self) -> None:
         self.trials: list[Trial] = []
@@ -80,7 +91,7 @@ class Ledger:
         self._by_attempt: dict[str, Trial] = {}
         self._by_structure: dict[str, Trial | None] = {}  # the trial that first made it
         self._candidates: dict[str, Candidate] = {}
-        self._fastest: dict[str, dict[str, float]] = defaultdict(dict)  # by bench, then by structure
+        self._speedups: dict[str, dict[str, float]] = defaultdict(dict)  # the best, by bench and structure
 
     def trial_of(self, attempt: str) -> Trial | None:
         return self._by_attempt.get(attempt)
@@ -159,16 +170,23 @@ class Ledger:
                 self.latest_by_llm[reply.llm].append(trial)
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        time_us = evaluation.verdict.time_us
-        if not time_us:
+        verdict = evaluation.verdict
+        if not (verdict.time_us and verdict.speedup) or verdict.unsettled_us:
             return
-        candidate, fastest = self._candidates[evaluation.candidate], self._fastest[evaluation.bench]
+        candidate, speedups = self._candidates[evaluation.candidate], self._speedups[evaluation.bench]
         trial = self._by_attempt.get(candidate.plan.id)
         if candidate.plan.mutator == "tune":
             trial = self._by_structure[candidate.structure]
-        if trial and (gain := fastest.get(trial.base, 0) / time_us) > trial.gain:
-            trial.best, trial.time_us, trial.gain = candidate.id, time_us, gain
-            if not trial.won and gain > (1 if evaluation.verdict.confirmed else _SURE_GAIN):
+        if trial and (gain := self._gain(verdict, trial.base, speedups)) > trial.gain:
+            trial.best, trial.time_us, trial.gain = candidate.id, verdict.time_us, gain
+            if not trial.won and gain > (1 if verdict.confirmed else _SURE_GAIN):
                 trial.won = True
                 self.wins.append(trial)
-        fastest[candidate.structure] = min(time_us, fastest.get(candidate.structure, time_us))
+        speedups[candidate.structure] = max(verdict.speedup, speedups.get(candidate.structure, 0))
+
+    def _gain(self, verdict: Verdict, base: str, speedups: dict[str, float]) -> float:
+        """Return the gain over a structure's best setting; from a paired timing, if that was the elite."""
+        for gain in verdict.gains[-1:]:
+            if gain.kernel in self._candidates and self._candidates[gain.kernel].structure == base:
+                return gain.ratio
+        return (verdict.speedup or 0) / speedups.get(base, math.inf)

@@ -16,11 +16,6 @@ _ANY = [
         ("fusion",),
     ),
     Idea(
-        "Specialise for the timed sizes: make them compile-time constants and drop the masks and tail loops"
-        " that they do not need, keeping a general path for other sizes.",
-        ("loops",),
-    ),
-    Idea(
         "Hoist whatever does not change out of the inner loop, and replace index arithmetic with pointer "
         "increments.",
         ("loops",),
@@ -44,6 +39,16 @@ _ANY = [
         ("memory-access",),
     ),
 ]
+_FOR_FIXED_SHAPES = Idea(
+    "Specialise for the timed sizes: make them compile-time constants and drop the masks and tail loops"
+    " that they do not need, keeping a general path for other sizes.",
+    ("loops",),
+)
+_FOR_RANGES = Idea(
+    "Run whole tiles with no masks and mask only the last one, and choose the tile size from the sizes of"
+    " each call, so that every size in the ranges is fast.",
+    ("loops",),
+)
 _GPU = [
     Idea(
         "Make every global load and store contiguous across threads and 16 bytes wide, and tell the "
@@ -112,5 +117,6 @@ TAGS = tuple(sorted({tag for idea in _ANY + _GPU + _CPU for tag in idea.tags}))
 STRUCTURAL_TAGS = frozenset({"algorithm", "architecture", "fusion", "persistent", "split-k", "tensor-cores"})
 
 
-def ideas_for(backend: Backend) -> list[Idea]:
-    return _ANY + (_CPU if backend == "cpp" else _GPU)
+def ideas_for(backend: Backend, *, has_ranges: bool = False) -> list[Idea]:
+    sizes = _FOR_RANGES if has_ranges else _FOR_FIXED_SHAPES
+    return [*_ANY[:3], sizes, *_ANY[3:], *(_CPU if backend == "cpp" else _GPU)]

@@ -25,4 +25,4 @@ def routes(members: Sequence[Member], weights: Sequence[float]) -> list[Member] 
                 chosen[shape] = member
     promised = fmean([member.times_us[shape] for shape, member in enumerate(chosen)], weights)
     is_mixed = len({member.id for member in chosen}) > 1
-    return chosen if is_mixed and promised < _BETTER_IN_ALL * elite.time_us else None
+    return chosen if is_mixed and promised < _BETTER_IN_ALL * fmean(elite.times_us, weights) else None

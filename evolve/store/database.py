@@ -21,7 +21,7 @@ from evolve.store.subjects import subjects
 Kind = TypeVar("Kind", Problem, Setup, Bench)
 
 FILE_NAME = "campaign.db"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _APPLICATION_ID = int.from_bytes(b"evlv")
 _IS_RARE = "kind IN ('Problem', 'Setup', 'Bench')"  # SQLite uses a partial index only for these very words
 _SCHEMA = (

@@ -10,6 +10,7 @@ from evolve.outcomes import Outcome
 from evolve.records import (
     COMPILED,
     MAX_SLOWDOWN,
+    RULES,
     SEED,
     Ablation,
     Attempt,
@@ -25,6 +26,7 @@ from evolve.records import (
     Plan,
     Problem,
     Prompt,
+    Recheck,
     Reply,
     Restart,
     Setup,
@@ -33,7 +35,7 @@ from evolve.records import (
     Stop,
     Verdict,
 )
-from evolve.standing import Gain, can_win, gain_over
+from evolve.standing import Gain, can_win, gain_over, why_unsettled
 from evolve.store.database import Store
 
 _ELITES_OF_AN_ISLAND = 3
@@ -60,9 +62,11 @@ class History:
         self.migrations: list[Migration] = []
         self.restarts: list[Restart] = []
         self.inherited_from: set[str] = set()
+        self.benches: dict[str, Bench] = {}
         self.verdicts: dict[str, dict[str, Verdict]] = {}  # by bench, then by candidate
         self.baselines: dict[tuple[str, str], Baseline] = {}  # by bench and name
         self.inspections: dict[tuple[str, str], Inspection] = {}  # by bench and candidate
+        self.rechecks: dict[str, Recheck] = {}  # the latest of each candidate
         self.ablations: dict[tuple[str, str], Ablation] = {}  # by candidate and change
         self.disassemblies: dict[str, Disassembly] = {}
         self.evaluations = 0
@@ -101,11 +105,14 @@ class History:
             self._best[bench] = min(elites, key=elites.__getitem__, default=None)
 
     def on_bench(self, bench: Bench) -> None:
-        self.bench = bench
+        self.bench = self.benches[bench.key] = bench
         self.verdicts.setdefault(bench.key, {})
 
     def on_baseline(self, baseline: Baseline) -> None:
         self.baselines[baseline.bench, baseline.name] = baseline
+
+    def on_recheck(self, recheck: Recheck) -> None:
+        self.rechecks[recheck.candidate] = recheck
 
     def on_ablation(self, ablation: Ablation) -> None:
         self.ablations[ablation.candidate, ablation.change] = ablation
@@ -160,6 +167,8 @@ class History:
 
     def on_evaluation(self, record: Evaluation) -> None:
         self.evaluations += 1
+        if record.candidate in self._elites.get(record.bench, {}):  # it has been measured again
+            self._depose(record.bench, record.candidate)
         self.verdicts[record.bench][record.candidate] = record.verdict
         self.stall += not self.replies or self.candidates[record.candidate].plan.mutator != "tune"
         if record.verdict.time_us and can_win(record.verdict, self.max_slowdown):
@@ -172,13 +181,16 @@ class History:
         self.inspections[record.bench, record.candidate] = record
         if record.fault:
             self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)
-            elites = self._elites[record.bench]
-            elites.pop(record.candidate, None)
-            self._best[record.bench] = min(elites, key=elites.__getitem__, default=None)
+            self._depose(record.bench, record.candidate)
             attempt = self.candidates[record.candidate].plan.id
             self.attempts[attempt] = Attempt(
                 attempt, Outcome.REJECTED, f"{Stage.SANITIZER}: {record.fault}", record.candidate
             )
+
+    def _depose(self, bench: str, candidate: str) -> None:
+        elites = self._elites[bench]
+        elites.pop(candidate, None)
+        self._best[bench] = min(elites, key=elites.__getitem__, default=None)
 
     def used(self) -> dict[str, float]:
         """Of each limit that a budget may have."""
@@ -198,6 +210,38 @@ class History:
         """On the current bench, else on an earlier one."""
         earlier = (one[candidate] for one in reversed(self.verdicts.values()) if candidate in one)
         return self.verdict(candidate) or next(earlier, None)
+
+    def shown_verdict(self, candidate: str) -> Verdict | None:
+        """On the current bench, else on this machine under earlier rules. It is to show, not to rank by."""
+        found = (self.verdicts[bench.key].get(candidate) for bench in self._benches_here())
+        return next(filter(None, found), None)
+
+    def shown_time_us(self, candidate: str) -> float | None:
+        return verdict.time_us if (verdict := self.shown_verdict(candidate)) else None
+
+    def caveat(self, candidate: str) -> str | None:
+        """Return why its shown time cannot be taken at face value, if it cannot."""
+        if not ((verdict := self.shown_verdict(candidate)) and verdict.time_us):
+            return None
+        return why_unsettled(verdict) or (
+            None if self.verdict(candidate) else "it was timed under earlier rules"
+        )
+
+    def current_verdict(self, candidate: str) -> Verdict | None:
+        """Return its verdict under all of today's rules, from the search or from a recheck, if it has one."""
+        own, recheck = self.verdict(candidate), self.rechecks.get(candidate)
+        if own and own.rules == RULES and (own.confirmed or not own.ok):
+            return own
+        return recheck.verdict if recheck and recheck.verdict.rules == RULES else None
+
+    def _benches_here(self) -> list[Bench]:
+        """Return the current bench, and then those that differ from it only by their older rules."""
+        now = self.bench
+        older = (bench for bench in reversed(self.benches.values()) if bench.rules < now.rules)
+        return [
+            now,
+            *(one for one in older if (one.hardware, one.precision) == (now.hardware, now.precision)),
+        ]
 
     def time_us(self, candidate: str) -> float | None:
         verdict = self.verdict(candidate)
@@ -228,23 +272,26 @@ class History:
     def seed_us(self) -> float | None:
         return self.time_us(seed.id) if (seed := self.seed()) else None
 
+    def best_verdict(self) -> Verdict | None:
+        return self.verdict(best.id) if (best := self.best()) else None
+
     def gain(self) -> Gain | None:
         """Of the best over the seed."""
         best, seed = self.best(), self.seed()
         return self.gain_between(seed.id, best.id) if best and seed else None
 
     def gain_between(self, before: str, after: str) -> Gain | None:
-        """As they were timed turn about, if they were, for machines drift."""
-        theirs, ours = self.verdict(before), self.verdict(after)
-        if not (theirs and theirs.timings and ours and ours.timings):
-            return None
-        return gain_over(
-            ours.seed_timings if ours.seed == before else theirs.timings, ours.timings, self.bench
-        )
+        """On the latest bench here that timed both."""
+        for bench in self._benches_here():
+            theirs, ours = (self.verdicts[bench.key].get(candidate) for candidate in (before, after))
+            if theirs and theirs.timings and ours and ours.timings:
+                return gain_over(before, theirs, ours, bench)
+        return None
 
     def elites(self, bench: str) -> list[Candidate]:
-        """The fastest few confirmed structures of each island on a bench, fastest first."""
-        times = self._elites.get(bench, {})
+        """The fastest few confirmed structures of each island on a bench, but for any rejected since."""
+        confirmed = self._elites.get(bench, {}).items()
+        times = {one: time_us for one, time_us in confirmed if not (now := self.verdict(one)) or now.ok}
         islands: dict[str | None, dict[str, Candidate]] = {}
         for candidate in (self.candidates[one] for one in sorted(times, key=times.__getitem__)):
             structures = islands.setdefault(candidate.plan.island, {})
@@ -263,8 +310,13 @@ class History:
 
     def outcome(self, attempt: str) -> Attempt:
         """How an attempt ended, or else what it waits for."""
-        if attempt in self.attempts:
-            return self.attempts[attempt]
+        if ended := self.attempts.get(attempt):
+            verdict = self.verdict(ended.candidate or "")  # a later bench may have rejected it
+            if verdict and not verdict.ok and ended.outcome is not Outcome.REJECTED:
+                return Attempt(
+                    attempt, Outcome.REJECTED, f"{verdict.stage}: {verdict.reason}", ended.candidate
+                )
+            return ended
         if attempt in self.products:
             return Attempt(attempt, Outcome.PENDING, candidate=self.products[attempt].id)
         return Attempt(attempt, Outcome.PENDING if attempt in self.replies else Outcome.WAITING)

@@ -13,6 +13,7 @@ from evolve.records import (
     Plan,
     Problem,
     Prompt,
+    Recheck,
     Record,
     Reply,
     Setup,
@@ -31,7 +32,7 @@ def subjects(record: Record) -> tuple[str, ...]:
             return (record.id, record.plan.id, *([LANDMARK] if record.plan.mutator == SEED else []))
         case Evaluation():
             return (record.candidate, *([LANDMARK] if record.verdict.confirmed else []))
-        case Migration() | Inspection() | Ablation() | Disassembly():
+        case Migration() | Inspection() | Recheck() | Ablation() | Disassembly():
             return (record.candidate,)
         case Problem() | Setup() | Bench():
             return (LANDMARK,)

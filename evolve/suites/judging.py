@@ -6,6 +6,7 @@ from evolve.config import FitnessSettings
 from evolve.errors import NoStart
 from evolve.fitness import Judge
 from evolve.records import Problem
+from evolve.standing import why_unsettled
 from evolve.suites.scores import Ruling
 
 
@@ -41,15 +42,18 @@ def _ruling(
         verdict, bench = judge.evaluate(source), judge.bench
         ruling = Ruling(
             "correct" if verdict.ok else "rejected",
-            verdict.reason,
+            verdict.reason or why_unsettled(verdict),
             verdict.stage,
             verdict.time_us,
-            bench.eager_us,
+            verdict.time_us * verdict.speedup if verdict.time_us and verdict.speedup else bench.eager_us,
             calls=sum(one.calls for one in verdict.timings),
             hardware=bench.hardware,
         )
-        if not verdict.time_us:
+        if not (verdict.time_us and ruling.eager_us):
             return ruling
-        return replace(
-            ruling, compiled_us=compiled_in.compiled_us if compiled_in else judge.time_baseline().time_us
-        )
+        # Eager's calls were interleaved with the kernel's and with torch.compile's, so the drift cancels.
+        if compiled_in:
+            speedup = compiled_in.compiled_us and (compiled_in.eager_us or 0) / compiled_in.compiled_us
+        else:
+            speedup = judge.time_baseline().speedup
+        return replace(ruling, compiled_us=ruling.eager_us / speedup if speedup else None)

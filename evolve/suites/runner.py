@@ -10,7 +10,7 @@ from evolve import campaign, documents, parts
 from evolve.campaign import HOW_TO_ADD_AN_LLM, Order, Request, Watch
 from evolve.disk import write_whole
 from evolve.errors import NoStart, UsageError, read_text
-from evolve.records import Stage
+from evolve.records import RULES, Stage
 from evolve.source import digest
 from evolve.store import History, Store
 from evolve.suites import formats, judging
@@ -89,7 +89,7 @@ class _Runner:
             source = earlier.evolve
         else:
             source = self._evolved(task, order)
-        key = digest(task.source, source, fitness.model_dump(exclude={"shared"}), self._terms.device)
+        key = digest(task.source, source, fitness.model_dump(exclude={"shared"}), self._terms.device, RULES)
         if (
             earlier
             and earlier.key == key
@@ -159,5 +159,5 @@ def _both(score: Score) -> str:
 
 def _brief(ruling: Ruling) -> str:
     if speedup := ruling.speedup():
-        return f"{speedup:.2f}× PyTorch's speed"
+        return f"{speedup:.2f}× PyTorch's speed" + (f", but {ruling.reason}" if ruling.reason else "")
     return f"{ruling.status} ({one_line(ruling.reason, 100)})" if ruling.reason else ruling.status

@@ -6,6 +6,7 @@ from evolve import Campaign
 from evolve.mutators import Knobs
 from evolve.outcomes import Outcome
 from evolve.records import (
+    RULES,
     Attempt,
     Bench,
     Candidate,
@@ -55,7 +56,9 @@ class Stored(Campaign):
             timing = Timing(
                 "default", time_us, 0.995 * time_us, 1.005 * time_us, 0, 30, 10, 0.02, 0.5, "memory"
             )
-            verdict = Verdict(True, None, None, time_us, self.shape.eager_us / time_us, (timing,), True)
+            verdict = Verdict(
+                True, None, None, time_us, self.shape.eager_us / time_us, (timing,), True, rules=RULES
+            )
             end = Attempt(plan.id, Outcome.CORRECT if seed else Outcome.IMPROVED, candidate=id)
         else:
             verdict = Verdict(False, Stage.SMOKE, reason)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import util
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -15,7 +16,7 @@ from torch import nn
 
 from evolve.fitness import precision, trees, weights
 from evolve.fitness.judge.reference import Reference
-from evolve.fitness.judge.tolerance import fault_in
+from evolve.fitness.output_layout import layout_fault, output_layouts
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.shapes import ShapeSpec
 from evolve.fitness.strides import laid_out_like
@@ -53,16 +54,24 @@ def unlisted_shapes(problem: LoadedProblem) -> list[ShapeSpec]:
 
 
 def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting: Precision) -> Iterator[str]:
-    """On the problem's inputs and, at a timed shape, under stress, against the reference in float64."""
+    """On the problem's inputs and, at a listed shape, the hard cases, against the reference in float64."""
     reference = Reference(problem, shape, setting, spare_bytes=0)
     model = problem.build(export.ModelNew, shape)
-    for recipe in [reference.smoke, *reference.stability, *reference.edges]:
-        case = reference.case(recipe)
+    usual = map(reference.case, [reference.smoke, *reference.stability, *reference.edges])
+    for case in chain(usual, [] if shape.sizes else reference.hard_cases()):
         weights.copy_into(model, weights.named(case.model), [])
         model.refresh()  # type: ignore[operator]
         inputs = trees.map_tensors(lambda one: laid_out_like(one, one.clone()), case.inputs)
         with mock.patch.multiple(nn.functional, **_DROPOUTS):
-            found = trees.outputs(model(*inputs), problem.device) | trees.tensors(inputs, "input")
-        for path, expected in case.expected.items():
-            if fault := fault_in(found[path], expected):
-                yield f"{case.label}: {path}: {fault}"
+            outputs, given = trees.outputs(model(*inputs), problem.device), trees.tensors(inputs, "input")
+        found = {path: (outputs | given)[path] for path in case.expected}
+        if misshapen := [path for path, one in case.expected.items() if found[path].shape != one.truth.shape]:
+            yield f"{case.label}: {misshapen[0]} has another shape than PyTorch's"
+            continue
+        path, finding = case.check(found)
+        if finding.fault:
+            yield f"{case.label}: {path}: {finding.fault}"
+        layouts = output_layouts(outputs, given, weights.named(model))
+        for path, expected in case.layouts.items():
+            if fault := layout_fault(outputs[path].shape, layouts[path], expected):
+                yield f"{case.label}: {path} {fault}"

@@ -9,6 +9,7 @@ import threading
 from contextlib import closing, suppress
 from dataclasses import asdict
 
+import msgspec
 import torch
 
 from evolve.collector import collector_paused
@@ -38,6 +39,7 @@ class Server:
 
     def _open(self, opening: Message) -> Message:
         self._subject = subject = Problem(**opening["problem"])
+        self._samples: bytes | None = opening["samples"]
         self._settings = FitnessSettings(**opening["settings"])
         try:
             self._device: torch.device = hardware.choose(opening["device"])
@@ -48,7 +50,9 @@ class Server:
             # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
             with collector_paused():
                 importlib.import_module("torch._dynamo")
-            self._examiner = Examiner(subject.source, self._settings, self._device, self._spawner)
+            self._examiner = Examiner(
+                subject.source, self._samples, self._settings, self._device, self._spawner
+            )
         except Busy as load:
             return {"busy": str(load)}
         except UsageError as error:
@@ -71,9 +75,9 @@ class Server:
 
     def _do(self, request: Message) -> Message:
         match request:
-            case {"evaluate": source, "rival": rival, "seed": seed, "beside_eager": beside_eager}:
-                others = rival and Rival(**rival), seed and Yardstick(**seed)
-                return asdict(self._examiner.evaluate(source, *others, beside_eager=beside_eager))
+            case {"evaluate": source, "rival": rival, "seed": seed}:
+                others = rival and Rival(**rival), seed and msgspec.convert(seed, Yardstick)
+                return asdict(self._examiner.evaluate(source, *others))
             case {"passes": source, "precision": setting}:
                 return {"ok": self._passes(source, setting)}
             case {"disassemble": source, "shape": shape}:
@@ -86,7 +90,9 @@ class Server:
         """Under another precision. Its flags are the whole process's, so nothing else may be under way."""
         settings = self._settings.model_copy(update={"precision": setting, "shared": True})
         with precision.set_aside(), suppress(UsageError):
-            return Examiner(self._subject.source, settings, self._device, self._spawner).evaluate(source).ok
+            examiner = Examiner(self._subject.source, self._samples, settings, self._device, self._spawner)
+            with closing(examiner):
+                return examiner.evaluate(source).ok
         return False
 
 

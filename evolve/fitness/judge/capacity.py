@@ -36,6 +36,6 @@ def plan(device: torch.device, largest_bytes: int, workers: int | None) -> Capac
     free, total = torch.cuda.mem_get_info(device)
     room = max(free - (peak - kept) - spare_bytes(device), free // 4)
     each = _IDLE_WORKER_BYTES + 2 * largest_bytes + (peak - kept) // 2
-    # A would-be elite has its rival's worker beside it, but they are seldom all that at once.
+    # A would-be elite has the workers of its rival and the seed beside it, but few are that at once.
     workers = workers or max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) - 2, room // (2 * each)))
     return Capacity(workers, room / workers / total)

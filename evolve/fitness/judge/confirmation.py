@@ -1,25 +1,27 @@
-"""A would-be elite's second timing: in a new worker, beside the incumbent, and by the judge's own clock."""
+"""A would-be elite's second trial: a paired timing in a new worker, an audit of its clock, and hard cases."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from evolve.fitness.client import Rival, Yardstick
-from evolve.fitness.judge import feedback, statistics
+from evolve.fitness.judge import feedback, stages, statistics
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.entrance import Entrance
 from evolve.fitness.judge.load import Lookout
 from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.stages import Rejection, stage
-from evolve.fitness.judge.statistics import Calls, Sample
+from evolve.fitness.judge.statistics import Calls
 from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
-from evolve.records import Bench, Stage, Verdict
+from evolve.records import Bench, PairedGain, Stage, Verdict
 from evolve.source import fingerprint
-from evolve.standing import MARGIN, too_slow
+from evolve.standing import MARGIN, why_barred
 
-# How far a time may have moved since the seed was timed. Within this, only a duel with the seed can tell.
+# How far a screening may be off beside the seed's. Within this, only a paired timing can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
+_TRIES_TO_SETTLE = 3
 
 
 class Confirmation:
@@ -37,85 +39,127 @@ class Confirmation:
         self._turn = turn
         self._lookout = lookout
         self._timers = timers
+        self._weights = [timer.weight for timer in timers]
         self._prober = prober
         self._bench = bench
         self._margin = MARGIN[bench.device]
         self._max_slowdown = max_slowdown
 
-    def is_due(self, screened: Verdict, rival: Rival | None) -> bool:
-        hopeless = too_slow(screened, self._max_slowdown * _DRIFT[self._bench.device])
-        may_win = self._may_lead(screened, rival) and not hopeless
-        return bool(screened.time_us) and (may_win or _beats_roofline(screened))
+    def is_due(self, screened: Verdict, rival: Rival | None, seed: Yardstick | None) -> bool:
+        if not screened.time_us:
+            return False
+        # It must trail the seed both by way of eager and by its bare times, for either can be noisy.
+        seed_times_us = [timing.time_us for timing in seed.timings] if seed else []
+        bare = feedback.against_seed(screened, seed_times_us) if seed_times_us else screened
+        limit = self._max_slowdown * _DRIFT[self._bench.device]
+        is_hopeless = why_barred(screened, limit) and why_barred(bare, limit)
+        return (
+            rival is None
+            or (self._may_lead(screened, rival) and not is_hopeless)
+            or _beats_roofline(screened)
+        )
 
-    def confirm(
-        self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None, beside_eager: bool
-    ) -> Verdict:
-        def duel(verdict: Verdict, others: dict[str | None, Contestant]) -> Verdict:
-            with self._turn, stage(Stage.TIMING):
-                return self._lookout.undisturbed(lambda: self._duel(verdict, contestant, others, rival, seed))
-
-        with ExitStack() as stack:
-            contestant = stack.enter_context(self._entrance.enter(source))
-            try:
-                kernels = dict.fromkeys(one.source for one in (rival, seed) if one)
-                sources: list[str | None] = [*kernels, None] if beside_eager else [*kernels]
-                others = {one: stack.enter_context(self._entrance.enter(one)) for one in sources}
-                verdict = duel(screened, others)
-            except Rejection:
-                if contestant.has_failed:
-                    raise
-                who = "eager" if beside_eager else "the elite or the seed" if seed else "the elite"
-                note = f"{who} failed when it was run again, so this is compared with its recorded time"
-                verdict = duel(_noted(screened, note), {})
-            if not verdict.confirmed:
+    def confirm(self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None) -> Verdict:
+        with self._entrance.enter(source) as contestant:
+            verdict = self._beside_others(screened, contestant, rival, seed)
+            if rival and not verdict.confirmed:
                 return verdict
             with self._turn:
-                return replace(verdict, probes=verdict.probes + self._prober.sweep(contestant, source))
+                stages.check_hard_cases(contestant, self._prober.hard_references())
+                probes = verdict.probes + self._prober.sweep(contestant, source)
+        verdict = replace(feedback.with_findings(verdict, contestant), probes=probes)
+        return replace(
+            verdict, confirmed=verdict.confirmed and not verdict.gaps, assumptions=self._bench.assumptions
+        )
+
+    def _beside_others(
+        self, screened: Verdict, contestant: Contestant, rival: Rival | None, seed: Yardstick | None
+    ) -> Verdict:
+        """Time it beside the elite and the seed. If one of those fails, its recorded time stands in."""
+        names = {
+            other.source: name for other, name in ((seed, "seed"), (rival, "elite")) if other and other.source
+        }
+        others: dict[str, Contestant] = {}
+        try:
+            with ExitStack() as stack:
+                for other in names:
+                    others[other] = stack.enter_context(self._entrance.enter(other, is_bystander=True))
+                return self._settled(screened, contestant, others, rival, seed)
+        except Rejection:
+            if contestant.has_failed:
+                raise
+        failed = next(other for other in names if other not in others or others[other].has_failed)
+        note = f"the {names[failed]} failed when it was run again, so this is compared with its recorded time"
+        rival = replace(rival, source="") if rival and rival.source == failed else rival
+        seed = None if seed and seed.source == failed else seed
+        return self._beside_others(_noted(screened, note), contestant, rival, seed)
+
+    def _settled(
+        self,
+        screened: Verdict,
+        contestant: Contestant,
+        others: dict[str, Contestant],
+        rival: Rival | None,
+        seed: Yardstick | None,
+    ) -> Verdict:
+        """A busy moment can part the two clocks, so then everything is measured again."""
+        for _ in range(_TRIES_TO_SETTLE):
+            with self._turn, stage(Stage.TIMING):
+                verdict = self._lookout.undisturbed(
+                    partial(self._duel, screened, contestant, others, rival, seed)
+                )
+            if not verdict.unsettled_us:
+                break
+        return verdict
 
     def _duel(
         self,
         screened: Verdict,
         contestant: Contestant,
-        others: dict[str | None, Contestant],
+        others: dict[str, Contestant],
         rival: Rival | None,
         seed: Yardstick | None,
     ) -> Verdict:
-        """`others` are by their source, and eager has none. Recorded times stand in for a missing one."""
-        weights = [shape.weight for shape in self._bench.shapes]
+        """`others` are by their source."""
         runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
-        ours, *rest = zip(*runs, strict=True)
+        ours: Calls
+        ours, *rest, eager = zip(*runs, strict=True)
         theirs = dict(zip(others, rest, strict=True))
-        verdict = feedback.with_samples(screened, ours, self._bench)
+        verdict = feedback.with_samples(screened, ours, eager, self._bench)
         won = self._may_lead(verdict, rival)
-        if won and rival and theirs:
-            won = statistics.wins(ours, theirs[rival.source], weights, self._margin)
-        if won or _beats_roofline(verdict):
-            claimed, verdict = verdict, self._audited(verdict, ours, contestant)
-            # A false clock would win every later duel too, so it may lead only where there is no other.
-            won = won and (verdict is claimed or rival is None)
-        if None in theirs and verdict.time_us:
-            speedup = statistics.speedup(ours, theirs[None], weights, verdict.time_us)
-            verdict = replace(verdict, speedup=speedup)
-        if seed and theirs:
-            beside = feedback.with_samples(verdict, theirs[seed.source], self._bench).timings
-            verdict = replace(verdict, seed=fingerprint(seed.source), seed_timings=beside)
+        if won and rival and rival.source in theirs:
+            won = statistics.wins(ours, theirs[rival.source], self._weights, self._margin)
+        if (won or _beats_roofline(verdict)) and (audited := self._audited(ours, contestant)):
+            ours, claimed_us = audited, verdict.time_us
+            verdict = replace(
+                feedback.with_samples(screened, ours, eager, self._bench), unsettled_us=claimed_us
+            )
+            won = (
+                rival is None
+            )  # a false clock would win every later duel, so it leads only where none other can
+        gains = (
+            PairedGain(fingerprint(other), *statistics.paired_gain(ours, calls, self._weights))
+            for other, calls in theirs.items()
+        )
+        verdict = replace(verdict, gains=tuple(gains))
         if seed:
-            verdict = feedback.against_seed(
-                verdict, [one.time_us for one in verdict.seed_timings] or seed.times_us
+            verdict = feedback.beside_seed(
+                verdict, fingerprint(seed.source), ours, theirs[seed.source], self._bench
             )
         if _beats_roofline(verdict):
             verdict = _noted(verdict, "faster than the measured roofline, also by the judge's own clock")
-        return replace(verdict, confirmed=won and not too_slow(verdict, self._max_slowdown))
+        return replace(verdict, confirmed=won and not why_barred(verdict, self._max_slowdown))
 
-    def _audited(self, verdict: Verdict, samples: Calls, contestant: Contestant) -> Verdict:
-        """The same verdict, unless the judge's clock refutes the worker's. Then the judge's time stands."""
-        samples = list(samples)
-        for index, (timer, claim) in enumerate(zip(self._timers, verdict.timings, strict=True)):
-            if true_us := timer.audit(contestant, claim.time_us, self._turn):
-                samples[index] = [Sample(true_us, claim.launch_us)]
-                note = f"the worker's clock said {claim.time_us:.1f} µs, but the judge's {true_us:.1f} µs"
-                verdict = feedback.with_samples(_noted(verdict, note), samples, self._bench)
-        return verdict
+    def _audited(self, samples: Calls, contestant: Contestant) -> Calls | None:
+        """Return the calls as the judge's clock has them, if that refutes the worker's."""
+        pairs = list(zip(self._timers, samples, strict=True))
+        factors = [timer.audit(contestant, calls, self._turn) for timer, calls in pairs]
+        if not any(factors):
+            return None
+        return [
+            [replace(call, time_us=call.time_us * (factor or 1)) for call in calls]
+            for calls, factor in zip(samples, factors, strict=True)
+        ]
 
     def _may_lead(self, verdict: Verdict, rival: Rival | None) -> bool:
         return rival is None or (verdict.time_us or 0) < (1 - self._margin) * rival.time_us

@@ -1,21 +1,26 @@
 """One kernel in one worker: hands it cases through the arena, and checks what comes back."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import msgspec
 import torch
 
 from evolve.fitness import trees, weights
 from evolve.fitness.arena import POISON, Arena, raw_bytes, synchronize
 from evolve.fitness.judge import burst
+from evolve.fitness.judge.cases import Case
 from evolve.fitness.judge.layout import BAND_BYTES, Call, Layout
 from evolve.fitness.judge.oracle import identical
-from evolve.fitness.judge.reference import Case, Reference
+from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import BUILD_SECONDS, Failure, Worker
 from evolve.fitness.judge.statistics import Sample
+from evolve.fitness.judge.tolerance import is_finite
+from evolve.fitness.output_layout import OutputLayout, gaps_in, layout_fault
 from evolve.fitness.wire import Message
 from evolve.source import backend_of
 
@@ -23,19 +28,29 @@ _SHORTEST_LIMIT = 2.0
 _HUNG_AT_TIMES_EAGER = 100
 _CALLS_TO_WARM = 2
 _SAMPLE_STRIDE = 4099
+_BYSTANDERS_SHARE = 1 / 16  # of the GPU's memory, that one may hold between its calls
+_MALFORMED = "the worker's answer is malformed"
 
 
 class Contestant:
-    def __init__(self, worker: Worker, device: torch.device, timeout: float, *, interpreted: bool) -> None:
+    """A bystander is only there to be timed beside a candidate."""
+
+    def __init__(
+        self, worker: Worker, device: torch.device, timeout: float, *, interpreted: bool, is_bystander: bool
+    ) -> None:
         self.tolerance_used = 0.0
+        self.gaps: str | None = None  # the first output that had any
         self.has_failed = False
+        self.has_seen_recorded = False  # a user's real values, which its messages could repeat
+        self.is_trusted = False  # its outputs need no checking
         self._worker = worker
         self._device = device
         self._timeout = timeout
         self._interpreted = interpreted
+        self._is_bystander = is_bystander
         self._arena = Arena.allocate(8, torch.device("cpu"))  # until a case needs one
         self._model: torch.nn.Module | None = None  # the reference whose weights the worker holds
-        self._calls = 0  # since it was constructed
+        self._calls: Counter[str] = Counter()  # at each shape, since it was constructed
         self._hint = ""
 
     def close(self) -> None:
@@ -45,28 +60,32 @@ class Contestant:
     def make_room(self, size: int, *, output_bytes: int = 0) -> None:
         """Allocating on a GPU is slow, so this is best done before the turn, for the outputs too."""
         if size > len(self._arena.memory):
-            old, self._arena = self._arena, Arena.allocate(size, self._device)
-            old.close()
-            request = {"do": "share", "size": len(self._arena.memory), "output_bytes": output_bytes}
-            self._worker.ask(request, None, [self._arena.descriptor])
+            self._new_arena(size, output_bytes)
 
-    def is_warm(self, model: torch.nn.Module) -> bool:
-        """The first calls with new weights may repack them, autotune or capture a graph."""
-        return self._model is model and self._calls >= _CALLS_TO_WARM
+    def is_warm(self, reference: Reference, model: torch.nn.Module | None) -> bool:
+        """The first calls with new weights or sizes may repack the weights, autotune or capture a graph."""
+        return self._model is model and self._calls[str(reference.shape.arguments)] >= _CALLS_TO_WARM
 
     def renew_time_to_build(self) -> None:
         self._worker.build_seconds_left = BUILD_SECONDS
 
     def load(self, source: str) -> None:
-        self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
+        try:
+            self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
+        except Failure as failure:
+            failure.args = (failure.summary,) if self.has_seen_recorded else failure.args
+            raise
 
     def call(self, reference: Reference, case: Case, *, keep: bool = False) -> Sample:
         """Every call is both checked and timed, so a kernel cannot tell which one counts for what."""
         with self._prepared(reference, case) as call:
             request = {"do": "call", "span": call.inputs_end, "keep": keep, **call.message}
             answer = self._worker.ask(request, self._limit(reference))
-            self._calls += 1
-            self._verify(call, answer)
+            self._calls[str(reference.shape.arguments)] += 1
+            if not self.is_trusted:
+                self._verify(call, answer)
+                self._verify_layouts(call, answer)
+            self._step_aside()
             match answer:
                 case {"time_us": float(time_us), "launch_us": float(launch_us)} if 0 < time_us < math.inf:
                     return Sample(time_us, launch_us if 0 <= launch_us < math.inf else 0.0)
@@ -95,7 +114,7 @@ class Contestant:
         layout = Layout()
         calls = [Call(case, layout) for case in cases]
         request = {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
-        with self._blamed_on("calls made back to back"):
+        with self._blamed_on("calls made back to back", cases[0]):
             self._clear(layout)
             spots = self._arena.memory[BAND_BYTES : layout.size].view(torch.int64)[::_SAMPLE_STRIDE]
             on_gpu = partial(burst.on_gpu, arena=self._arena, copies=len(layout.placed))
@@ -104,16 +123,17 @@ class Contestant:
                 self._worker, request, partial(self._write, layout), spots, self._timeout
             )
             if not isinstance(answers := answer.get("answers"), list) or len(answers) != len(calls):
-                raise Failure("the worker's answer is malformed")
+                raise Failure(_MALFORMED)
             for call, delivered in zip([] if idle else calls, answers, strict=False):
                 self._verify_outputs(call, delivered)
             if not identical(seen, spots):
                 raise Failure("outputs were still being written after the worker called them done")
+            self._step_aside()
         return elapsed_us
 
     @contextmanager
     def _prepared(self, reference: Reference, case: Case, label: str | None = None) -> Iterator[Call]:
-        with self._blamed_on(label or case.label):
+        with self._blamed_on(label or case.label, case):
             if self._model is not case.model:
                 self._construct(reference, case.model)
             layout = Layout()
@@ -123,7 +143,7 @@ class Contestant:
 
     def _limit(self, reference: Reference) -> float:
         """A warm call that takes far longer than eager has hung."""
-        if self._calls < _CALLS_TO_WARM or self._interpreted or not reference.eager_us:
+        if not self.is_warm(reference, self._model) or self._interpreted or not reference.eager_us:
             return self._timeout
         return min(self._timeout, max(_SHORTEST_LIMIT, _HUNG_AT_TIMES_EAGER * reference.eager_us / 1e6))
 
@@ -136,8 +156,24 @@ class Contestant:
         homeless = self._worker.ask(
             {"do": "construct", **request, "learned": list(weights.learned(model))}, self._timeout
         ).get("homeless")
+        homeless = [name for name in values if isinstance(homeless, list) and name in homeless]
         self._hint = f"; ModelNew has no tensor to take the weights {homeless!s:.200}" if homeless else ""
-        self._model, self._calls = model, 0
+        self._model, self._calls = model, Counter()
+
+    def _new_arena(self, size: int, output_bytes: int = 0) -> None:
+        old, self._arena = self._arena, Arena.allocate(size, self._device)
+        old.close()
+        request = {"do": "share", "size": len(self._arena.memory), "output_bytes": output_bytes}
+        self._worker.ask(request, None, [self._arena.descriptor])
+
+    def _step_aside(self) -> None:
+        """With large cases, a bystander's memory is needed for the next answer and the next call."""
+        if not (self._is_bystander and self._device.type == "cuda"):
+            return
+        most = _BYSTANDERS_SHARE * torch.cuda.get_device_properties(self._device).total_memory
+        if len(self._arena.memory) > most:
+            self._new_arena(BAND_BYTES)
+        self._worker.ask({"do": "release", "beyond": int(most)}, self._timeout)
 
     def _fill(self, layout: Layout) -> None:
         self._clear(layout)
@@ -172,32 +208,54 @@ class Contestant:
         delivered = {path: self._arena.tensor(slot) for path, slot in call.outputs.items()}
         wanted = {path: trees.describe(tensor) for path, tensor in delivered.items()}
         if (claimed := answer.get("outputs") if isinstance(answer, dict) else None) != wanted:
-            raise Failure(f"returns {_listed(claimed):.500}, but PyTorch returns {_listed(wanted)}")
-        for path, tensor in delivered.items():
-            self._compare(call.case, path, tensor)
-        for path, slots in call.copies.items():
-            in_place, copy = map(self._arena.tensor, slots)
-            self._compare(call.case, path, copy)
-            if not identical(in_place, copy):
+            raise Failure(
+                f"returns {_listed(claimed):.500}, but PyTorch returns {_listed(wanted)}",
+                summary="returns other shapes or dtypes than PyTorch",
+                quotes_worker=True,
+            )
+        copies = {path: self._arena.tensor(copy) for path, (_, copy) in call.copies.items()}
+        self._compare(call.case, delivered | copies)
+        for path, (in_place, _) in call.copies.items():
+            if not identical(self._arena.tensor(in_place), copies[path]):
                 raise Failure(f"{path} was still being written after the call")
 
-    def _compare(self, case: Case, path: str, tensor: torch.Tensor) -> None:
-        fault, used = case.expected[path].compare(tensor)
+    def _verify_layouts(self, call: Call, answer: Message) -> None:
+        for path, expected in call.case.layouts.items():
+            shape = call.outputs[path].shape
+            try:
+                found = msgspec.convert(answer["layouts"][path], OutputLayout)
+            except (KeyError, TypeError, msgspec.ValidationError):
+                raise Failure(_MALFORMED) from None
+            if len(found.strides) != len(shape):
+                raise Failure(_MALFORMED)
+            if fault := layout_fault(shape, found, expected):
+                summary = f"{path} lies in memory otherwise than PyTorch's"
+                raise Failure(f"{path} {fault:.300}", summary=summary, quotes_worker=True)
+            if not self.gaps and (gaps := gaps_in(shape, found, expected)):
+                self.gaps = f"{path} {'has gaps' if call.case.is_private or self.has_seen_recorded else gaps}"
+
+    def _compare(self, case: Case, outputs: dict[str, torch.Tensor]) -> None:
+        path, (fault, used) = case.check(outputs)
         if fault:
             where = f"{path}, which the reference overwrites: " if path.startswith("input") else f"{path}: "
+            is_new = not is_finite(outputs[path]) and is_finite(case.expected[path].truth)
             raise Failure(
-                ("" if path == "output" else where) + fault + self._hint, tolerance_used=used or None
+                ("" if path == "output" else where) + fault + self._hint,
+                summary=where + ("NaN or infinite where PyTorch's is not" if is_new else "wrong values"),
+                tolerance_used=used or None,
             )
         self.tolerance_used = max(self.tolerance_used, used)
 
     @contextmanager
-    def _blamed_on(self, label: str) -> Iterator[None]:
+    def _blamed_on(self, label: str, case: Case) -> Iterator[None]:
+        self.has_seen_recorded = self.has_seen_recorded or case.is_recorded
         try:
             yield
         except Failure as failure:
             self.has_failed = True
-            if not failure.in_build:
-                failure.args = (f"{label}: {failure}",)
+            is_private = case.is_private or (self.has_seen_recorded and failure.quotes_worker)
+            reason = failure.summary if is_private else str(failure)
+            failure.args = (reason if failure.in_build else f"{label}: {reason}",)
             raise
 
 

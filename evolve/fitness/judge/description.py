@@ -11,7 +11,7 @@ from evolve.fitness.strides import misalignment
 
 def signature(inputs: list[Any], results: Iterable[torch.Tensor]) -> str:
     arguments = ", ".join(map(_argument, trees.leaves(inputs, "").values()))
-    return f"({arguments}) -> {', '.join(map(trees.describe, results)) or 'None'}"
+    return f"({arguments}) -> {', '.join(map(_argument, results)) or 'None'}"
 
 
 def traits(inputs: list[Any]) -> dict[str, str]:

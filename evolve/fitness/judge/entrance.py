@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from evolve.fitness.judge.cases import LARGE_BYTES
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Spawner, Worker
@@ -26,25 +27,31 @@ class Entrance:
         self._turn = turn
         self._opening = opening
         self._timeout = timeout
+        self._saw_recorded: set[str] = set()  # sources; a worker may leave what it saw in their folder
 
     @contextmanager
-    def enter(self, source: str | None) -> Iterator[Contestant]:
+    def enter(self, source: str | None, *, is_bystander: bool = False) -> Iterator[Contestant]:
         """A new worker with a candidate built in it, or with the reference. This needs no turn."""
         device = torch.device(self._opening["device"])
         interpreted = device.type == "cpu" and backend_of(source or "") == "triton"
         with self._spawner.folder(digest(source)) as folder:
-            worker = Worker(self._spawner, folder, self._turn)
-            contestant = Contestant(worker, device, self._timeout, interpreted=interpreted)
+            worker = Worker(self._spawner, folder, self._turn, keeps_turn=is_bystander and source is None)
+            contestant = Contestant(
+                worker, device, self._timeout, interpreted=interpreted, is_bystander=is_bystander
+            )
+            contestant.has_seen_recorded = folder.name in self._saw_recorded
             try:
                 with self._turn.stirring():
                     worker.ask(self._opening, None)  # outside any stage: a failure here is the harness's
-                    contestant.make_room(
-                        self._first.bytes + _ROOM_FOR_BANDS, output_bytes=self._first.output_bytes
-                    )
+                    if not (is_bystander and self._first.bytes >= LARGE_BYTES):
+                        room = self._first.bytes + _ROOM_FOR_BANDS
+                        contestant.make_room(room, output_bytes=self._first.output_bytes)
                 if source is not None:
                     with stage(Stage.BUILD):
                         contestant.load(source)
                 yield contestant
             finally:
+                if contestant.has_seen_recorded:
+                    self._saw_recorded.add(folder.name)
                 with self._turn.stirring():
                     contestant.close()

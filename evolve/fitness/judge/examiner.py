@@ -1,8 +1,9 @@
 """Reaches a verdict: checks a candidate, screens its time, and confirms a would-be elite."""
 
+import random
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from statistics import median
 
 import torch
 
@@ -16,22 +17,30 @@ from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.entrance import Entrance
 from evolve.fitness.judge.load import Lookout
 from evolve.fitness.judge.probing import Prober
+from evolve.fitness.judge.recorded_calls import recorded_cases, require_recorded_inputs
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure, Spawner
 from evolve.fitness.judge.stages import Rejection, stage
 from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.turn import Turn
 from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.samples import decode_samples
 from evolve.fitness.wire import Message
-from evolve.records import HUNG, Baseline, Stage, Verdict
-from evolve.source import backend_of, digest, static_fault
-from evolve.standing import costliest_shape, weighted_mean
+from evolve.records import HUNG, RULES, Baseline, Stage, Verdict
+from evolve.source import backend_of, digest, fingerprint, static_fault
+from evolve.standing import as_beside, costliest_shape
 
 
 class Examiner:
     def __init__(
-        self, problem: str, settings: FitnessSettings, device: torch.device, spawner: Spawner
+        self,
+        problem: str,
+        samples: bytes | None,
+        settings: FitnessSettings,
+        device: torch.device,
+        spawner: Spawner,
     ) -> None:
+        self._samples = samples
         self._settings = settings
         self._gpu = device.type == "cuda"
         self._spawner = spawner
@@ -39,28 +48,53 @@ class Examiner:
         self._turn = Turn(device)
         self._lookout = Lookout(device, self._turn, is_on=self._gpu and not settings.shared)
         precision.configure(settings.precision, device)
-        loaded = LoadedProblem(problem, spawner.root, device)
+        loaded = LoadedProblem(
+            problem, spawner.root, device, samples=None if samples is None else decode_samples(samples)
+        )
+        require_recorded_inputs(loaded)
+        is_kernelbench = settings.precision == "kernelbench"
+        # The same for every run and every node of a campaign, or their times would not compare.
+        secret = [] if is_kernelbench else loaded.ranges.timed(random.Random(fingerprint(problem)))
         with self._turn.stirring():  # this starts the judge's own context
-            spare = capacity.spare_bytes(device) // sum(bool(shape.weight) for shape in loaded.shapes)
+            spare = capacity.spare_bytes(device) // (
+                len(secret) + sum(bool(shape.weight) for shape in loaded.shapes)
+            )
         with self._turn:
             self._lookout.require_calm()  # before another program's memory is taken
             self._references = [
                 Reference(loaded, shape, settings.precision, spare) for shape in loaded.shapes
             ]
             timed = [reference for reference in self._references if reference.shape.weight]
-            if settings.precision != "kernelbench":
+            if not is_kernelbench:
                 survey.refuse_if_void(timed)
             self._prober = Prober(loaded.ranges, self._references)
             largest = max(self._prober.largest_bytes(), *(reference.bytes for reference in self._references))
+            unlisted = self._prober.references_at(secret, spare)
+            self._recorded, self._notes = (
+                ([], []) if is_kernelbench else recorded_cases(loaded, self._references, spare)
+            )
             self.capacity = capacity.plan(device, largest, settings.workers)
         opening = self._subject | {"memory_share": self.capacity.memory_share}
         self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
-        self._timers = [Timer(reference, gpu=self._gpu, spare_bytes=spare) for reference in timed]
+        self._stack = ExitStack()
+        self._eager = self._stack.enter_context(self._entrance.enter(None, is_bystander=True))
+        weights = [one.shape.weight for one in timed] + survey.unlisted_weights(
+            timed, unlisted, gpu=self._gpu
+        )
+        self._timers = [
+            Timer(reference, self._eager, weight, gpu=self._gpu, spare_bytes=spare)
+            for reference, weight in zip(timed + unlisted, weights, strict=True)
+        ]
         self._time_eager()
         with self._turn:
-            self.bench = self._lookout.undisturbed(
-                partial(survey.describe, self._references, loaded.ranges, device, settings.precision)
+            facts = (
+                self._references,
+                self._timers[len(timed) :],
+                loaded,
+                settings.precision,
+                len(self._recorded),
             )
+            self.bench = self._lookout.undisturbed(partial(survey.describe, *facts))
         self._confirmation = Confirmation(
             self._entrance,
             self._turn,
@@ -71,27 +105,25 @@ class Examiner:
             settings.max_slowdown,
         )
 
-    def evaluate(
-        self,
-        source: str,
-        rival: Rival | None = None,
-        seed: Yardstick | None = None,
-        *,
-        beside_eager: bool = False,
-    ) -> Verdict:
+    def close(self) -> None:
+        self._stack.close()
+
+    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
         if fault := static_fault(source):
-            return Verdict(ok=False, stage=Stage.STATIC, reason=fault)
+            return Verdict(ok=False, stage=Stage.STATIC, reason=fault, rules=RULES)
         try:
             with self._spawner.folder(digest(source)):  # its builds serve both of its workers
                 with self._entrance.enter(source) as contestant, self._turn:
                     verdict = self._screen(contestant, source)
-                if seed and verdict.time_us:
-                    verdict = feedback.against_seed(verdict, seed.times_us)
-                if self._confirmation.is_due(verdict, rival):
-                    verdict = self._confirmation.confirm(verdict, source, rival, seed, beside_eager)
+                if seed and seed.timings and verdict.time_us:
+                    pairs = zip(seed.timings, verdict.timings + verdict.unlisted_timings, strict=True)
+                    verdict = feedback.against_seed(verdict, [as_beside(*pair).time_us for pair in pairs])
+                if self._confirmation.is_due(verdict, rival, seed):
+                    verdict = self._confirmation.confirm(verdict, source, rival, seed)
                 if verdict.confirmed:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
+            self._require_eager(rejection)
             verdict = rejection.verdict
             if HUNG in str(rejection) or "out of memory" in str(rejection):  # another program may be to blame
                 with self._turn:
@@ -100,25 +132,35 @@ class Examiner:
                 note = "Triton's interpreter lacks parts of the language, such as libdevice; a GPU may differ"
                 verdict = replace(verdict, notes=(note,))
         notes = dict.fromkeys(note for reference in self._references for note in reference.notes)
-        return replace(verdict, notes=(*verdict.notes, *notes, *self._prober.notes))
+        return replace(
+            verdict, notes=(*verdict.notes, *notes, *self._notes, *self._prober.notes), rules=RULES
+        )
 
     def time_baseline(self, name: str, source: str | None) -> Baseline:
         """Of a kernel, or with none of torch.compile. It need be right only in the timed calls."""
         baseline = Baseline(self.bench.key, name, source=source and digest(source))
-        times = []
+        runs = []
         try:
             with self._entrance.enter(source) as contestant, self._turn:
                 for timer in self._timers:
+                    contestant.renew_time_to_build()
                     if source is None:
                         with self._turn.compiling():
                             contestant.order("compile", timer.reference)
                     timer.warm([contestant])
-                    samples = self._lookout.undisturbed(partial(timer.screen, contestant))
-                    times.append(median(sample.time_us for sample in samples))
+                    runs.append(self._lookout.undisturbed(partial(timer.screen, contestant)))
         except (Failure, Rejection) as failure:
+            self._require_eager(failure)
             return replace(baseline, reason=str(failure).splitlines()[0][:300])
-        time_us = weighted_mean(times, self.bench.shapes)
-        return replace(baseline, time_us=time_us, times_us=tuple(times))
+        ours, eager = zip(*runs, strict=True)
+        timed = feedback.with_samples(Verdict(ok=True), ours, eager, self.bench)
+        return replace(
+            baseline,
+            time_us=timed.time_us,
+            times_us=tuple(timing.time_us for timing in timed.timings),
+            speedup=timed.speedup,
+            speedups=tuple((timing.eager_us or 0) / timing.time_us for timing in timed.timings),
+        )
 
     def disassemble(self, source: str, shape: int) -> Message:
         """The counts of its instructions at a timed shape, or why there are none."""
@@ -134,16 +176,24 @@ class Examiner:
             return {"skipped": "compute-sanitizer needs a GPU"}
         with self._spawner.folder(digest(source)) as folder, self._turn.untimed():
             torch.cuda.empty_cache()
-            return sanitizer.inspect(self._subject | {"source": source, "folder": str(folder)})
+            return sanitizer.inspect(
+                self._subject | {"source": source, "folder": str(folder), "samples": self._samples}
+            )
 
     def _time_eager(self) -> None:
         """In a worker, exactly as candidates are timed, and before any of them exists."""
         try:
-            with self._entrance.enter(None) as eager, self._turn:
+            with self._turn:
                 for timer in self._timers:
-                    self._lookout.undisturbed(partial(timer.calibrate, eager))
+                    self._lookout.undisturbed(timer.calibrate)
         except Failure as failure:
             raise UsageError(f"the reference fails in a confined worker: {failure}") from None
+        self._eager.is_trusted = True
+
+    def _require_eager(self, failure: Exception) -> None:
+        """A failure of the reference's worker is no fault of the kernel that was timed beside it."""
+        if self._eager.has_failed:
+            raise RuntimeError(f"the reference failed in its worker: {failure}")
 
     def _screen(self, contestant: Contestant, source: str) -> Verdict:
         if not self._gpu and backend_of(source) == "cuda":
@@ -152,19 +202,25 @@ class Examiner:
             return Verdict(ok=True, notes=("compiled, but not run; checking and timing it need a GPU",))
         stages.check(contestant, self._references)
         probes = self._prober.sample(contestant)
-        if not self._gpu and backend_of(source) == "triton":
-            probes += self._prober.sweep(contestant, source)  # with no time, it will never be confirmed
+        is_interpreted = not self._gpu and backend_of(source) == "triton"
+        if is_interpreted:  # with no time, it will never be confirmed
+            stages.check_hard_cases(contestant, self._prober.hard_references())
+            probes += self._prober.sweep(contestant, source)
+        stages.check_recorded(contestant, self._recorded)
+        verdict = Verdict(ok=True, probes=probes)
+        if is_interpreted:
             note = "checked in Triton's interpreter, with an autotuner's first choice; timing it needs a GPU"
-            return Verdict(ok=True, notes=(note,), tolerance_used=contestant.tolerance_used, probes=probes)
+            return feedback.with_findings(
+                replace(verdict, notes=(note,), assumptions=self.bench.assumptions), contestant
+            )
         with stage(Stage.TIMING):
-            samples = self._lookout.undisturbed(lambda: [timer.screen(contestant) for timer in self._timers])
-        verdict = feedback.with_samples(
-            Verdict(ok=True, tolerance_used=contestant.tolerance_used, probes=probes), samples, self.bench
-        )
+            runs = self._lookout.undisturbed(lambda: [timer.screen(contestant) for timer in self._timers])
+        ours, eager = zip(*runs, strict=True)
+        verdict = feedback.with_samples(feedback.with_findings(verdict, contestant), ours, eager, self.bench)
         costliest = self._timers[costliest_shape(verdict, self.bench)]
         with stage(Stage.TIMING):
             costliest.warm([contestant])
-        verdict = feedback.with_profile(verdict, contestant, costliest.reference)
+        verdict = feedback.with_profile(verdict, contestant, costliest.reference, source)
         if (share := verdict.own_share or 0) < (least := self._settings.min_own_share):
             raise Rejection(
                 Stage.TIMING, f"{share:.0%} of its time is in its own kernels, but {least:.0%} must be"

@@ -1,40 +1,57 @@
-"""The families of inputs that a kernel must get right, each made from the problem's own."""
+"""The families of inputs that every kernel must get right, each made from the problem's own."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
-from evolve.fitness.judge.tolerance import chunks
-from evolve.fitness.strides import laid_out_like
+from evolve.fitness.judge.tolerance import Answer, chunks
 
+Tensors = dict[str, torch.Tensor]  # a call's inputs by their paths, and the learned weights by their names
+Change = Callable[[Tensors, torch.Generator], Tensors]  # returns the tensors that it replaces
 Transform = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
+TIMED_SCALES = (1 / 16, 1 / 4, 1, 3, 8)  # of the problem's inputs; real activations span about this much
 _STRUCTURAL_ZEROS = 0.25
 _SPREAD = 0.1
 _ULPS_IN_A_SPREAD = 8
 _STRENGTHS = (1000.0, 100.0, 30.0, 10.0, 3.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
     label: str
-    transform: Transform | None = None
-    stress: bool = False
-
-    def apply(self, tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-        if self.transform is None or not is_continuous(tensor):
-            return tensor
-        free = tensor.isfinite()  # an additive mask keeps its infinities
-        if _count_zeros(tensor) > _STRUCTURAL_ZEROS * tensor.numel():  # and a triangular matrix its zeros
-            free &= tensor != 0
-        wide = torch.promote_types(tensor.dtype, torch.float32)
-        values = self.transform(tensor.where(free, 0).to(wide), generator).where(free, tensor)
-        return laid_out_like(tensor, values.to(tensor.dtype))
+    change: Change | None = None
+    stress: bool = False  # its limits allow for the reference's sensitivity to one ulp
+    # What its outputs are held to, beyond the tolerance:
+    #   small  outputs that are far smaller than the rest are right at their own scale
+    #   zero   the scale is at least that of the usual outputs
+    #   nan    only that a NaN reaches the outputs that depend on it
+    rule: Literal["small", "zero", "nan"] | None = None
+    controls: tuple[Change, ...] = ()  # other changes, whose answers show what depends on what
+    # Whether it means anything for this reference. It gets the replaced tensors, and a way to run eager.
+    applies: Callable[[Tensors, Callable[[Tensors], Answer]], bool] | None = None
 
 
+Forms = Sequence[Family]  # of one family, strongest first; the first in the reference's domain is used
 OWN = Family("the problem's inputs")
-SIGNED = Family("signed inputs", lambda x, generator: _normal(x, generator) * _rms(x))
+
+
+def each(paths: Collection[str], transform: Transform) -> Change:
+    """Return a change of these floats. An additive mask keeps its infinities, and a triangle its zeros."""
+
+    def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
+        changed = {}
+        for path in (path for path in paths if path in tensors):
+            tensor, free = tensors[path], tensors[path].isfinite()
+            if has_structural_zeros(tensor):
+                free &= tensor != 0
+            wide = tensor.where(free, 0).to(torch.promote_types(tensor.dtype, torch.float32))
+            changed[path] = transform(wide, generator).where(free, tensor).to(tensor.dtype)
+        return changed
+
+    return change
 
 
 def is_variable(tensor: torch.Tensor) -> bool:
@@ -42,45 +59,70 @@ def is_variable(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() and tensor.itemsize > 1
 
 
-def is_continuous(tensor: torch.Tensor) -> bool:
-    """Floats that are all whole numbers are masks or labels, and other values would mean nothing."""
-    return is_variable(tensor) and not torch.equal(tensor, tensor.round())
+def has_structural_zeros(tensor: torch.Tensor) -> bool:
+    return sum(int((chunk == 0).sum()) for [chunk] in chunks(tensor)) > _STRUCTURAL_ZEROS * tensor.numel()
 
 
-def stresses(eps: float) -> list[list[Family]]:
-    """Each stress in its strongest form first, then ever softer ones. `eps` is the inputs' coarsest."""
+def perturbation(paths: Collection[str], *, signed: bool) -> Change:
+    """Return a change that leaves no ones or zeros in these tensors. Only zeros may become negative."""
+
+    def perturbed(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        noise = normal(tensor, generator)
+        return (tensor * (noise / 4).exp()).where(tensor != 0, (noise if signed else noise.abs()) / 10)
+
+    return lambda tensors, generator: {
+        path: perturbed(tensors[path], generator) for path in paths if path in tensors
+    }
+
+
+def stresses(paths: Collection[str], eps: float) -> list[Forms]:
+    """Return the signed family, and each stress in ever softer forms. `eps` is the inputs' coarsest."""
     means = [mean for mean in _STRENGTHS if mean * eps * _ULPS_IN_A_SPREAD <= _SPREAD] or [1.0]
     return [
-        [_scaled(factor) for factor in _STRENGTHS],
-        [_scaled(1 / factor) for factor in _STRENGTHS],
-        [_shifted(mean) for mean in means],
-        [_spiked(factor) for factor in _STRENGTHS],
+        [Family("signed inputs", each(paths, lambda x, generator: normal(x, generator) * rms(x)))],
+        [_scaled(paths, factor) for factor in _STRENGTHS],
+        [_scaled(paths, 1 / factor) for factor in _STRENGTHS],
+        [_shifted(paths, mean) for mean in means],
+        [_spiked(paths, factor) for factor in _STRENGTHS],
     ]
 
 
-EDGES = (
-    # Well below zero, so that padding or a start value of 0 outweighs them.
-    Family("negative inputs", lambda x, _: -x.abs() - 8 * _rms(x), stress=True),
-    Family("inputs full of ties", lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x), stress=True),
-    Family("inputs that are mostly zero", lambda x, generator: _thinned(x, generator), stress=True),
-)
+def edges(paths: Collection[str]) -> list[Forms]:
+    transforms: dict[str, Transform] = {
+        # Well below zero, so that padding or a start value of 0 outweighs them.
+        "negative inputs": lambda x, _: -x.abs() - 8 * rms(x),
+        "inputs full of ties": lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x),
+        "inputs that are mostly zero": _thinned,
+    }
+    return [[Family(label, each(paths, transform), stress=True)] for label, transform in transforms.items()]
 
 
-def timing_forms(rng: random.Random) -> list[Family]:
-    """Inputs for one timed call, then forms for narrower domains. A stale answer must fail on them."""
-    scale, offset = 2 ** rng.uniform(-1, 1), rng.uniform(-0.5, 0.5)
+def timed_forms(paths: Collection[str], scale: float, rng: random.Random) -> Forms:
+    """Return inputs for one timed call at about this scale, then forms for narrower domains.
+
+    They differ in their mean and size from every other call's, so that a stale answer fails on them.
+    """
+    scale, offset = scale * 2 ** rng.uniform(-0.25, 0.25), rng.uniform(-0.5, 0.5)
+    label, stress = f"a timed call, with inputs ×{scale:.2g}", scale > 2
     return [
-        Family("a timed call", lambda x, _: x * scale + offset * _rms(x)),
-        Family("a timed call", lambda x, _: x * scale),
+        Family(label, each(paths, lambda x, _: (x + offset * rms(x)) * scale), stress),
+        Family(label, each(paths, lambda x, _: x * scale), stress),
+        Family("a timed call", each(paths, lambda x, _: x * 2**offset)),
         Family("a timed call"),
     ]
+
+
+def recorded_forms(paths: Collection[str], rng: random.Random) -> Forms:
+    """Return a recorded call for one timed call: a little smaller, so that a stale answer fails on it."""
+    scale = 2 ** rng.uniform(-0.2, 0)
+    return [Family("a recorded call, timed", each(paths, lambda x, _: x * scale), stress=True)]
 
 
 def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Each value moved by one ulp, up or down."""
     if not is_variable(tensor):
         return tensor
-    away = _normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
+    away = normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
     moved = torch.nextafter(tensor, away)
     return moved.where(tensor.isfinite() & moved.isfinite(), tensor)
 
@@ -91,44 +133,38 @@ def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch
         return tensor
     info, wide = torch.finfo(tensor.dtype), tensor.double()
     ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps)
-    return wide + _normal(wide, generator).mul_(ulps)
+    return wide + normal(wide, generator).mul_(ulps)
 
 
-def _count_zeros(tensor: torch.Tensor) -> int:
-    return sum(int((chunk == 0).sum()) for [chunk] in chunks(tensor))
+def normal(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.empty_like(like, memory_format=torch.contiguous_format).normal_(generator=generator)
 
 
-def _rms(x: torch.Tensor) -> torch.Tensor:
+def rms(x: torch.Tensor) -> torch.Tensor:
     return x.norm() / x.numel() ** 0.5  # type: ignore[no-any-return]
 
 
 def _step(x: torch.Tensor) -> torch.Tensor:
     """A power of two, at most half the values' size, so that its multiples are exact in every dtype."""
-    return (_rms(x).log2().floor() - 1).exp2()
+    return (rms(x).log2().floor() - 1).exp2()
 
 
 def _thinned(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    thinned = x.where(_normal(x, generator) > 1, 0)
+    thinned = x.where(normal(x, generator) > 1, 0)
     if x.ndim > 1:
         thinned[0] = 0
     return thinned
 
 
-def _scaled(factor: float) -> Family:
-    return Family(f"inputs ×{factor:.4g}", lambda x, _: x * factor, stress=True)
+def _scaled(paths: Collection[str], factor: float) -> Family:
+    return Family(f"inputs ×{factor:.4g}", each(paths, lambda x, _: x * factor), stress=True)
 
 
-def _shifted(mean: float) -> Family:
-    label = f"inputs of mean {mean:g} and spread {_SPREAD}"
-    return Family(label, lambda x, generator: _normal(x, generator) * _SPREAD + mean, stress=True)
+def _shifted(paths: Collection[str], mean: float) -> Family:
+    change = each(paths, lambda x, generator: normal(x, generator) * _SPREAD + mean)
+    return Family(f"inputs of mean {mean:g} and spread {_SPREAD}", change, stress=True)
 
 
-def _spiked(factor: float) -> Family:
-    def transform(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-        return x.where(_normal(x, generator) < 3, x * factor)
-
-    return Family(f"inputs with rare spikes ×{factor:g}", transform, stress=True)
-
-
-def _normal(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    return torch.empty_like(like, memory_format=torch.contiguous_format).normal_(generator=generator)
+def _spiked(paths: Collection[str], factor: float) -> Family:
+    change = each(paths, lambda x, generator: x.where(normal(x, generator) < 3, x * factor))
+    return Family(f"inputs with rare spikes ×{factor:g}", change, stress=True)

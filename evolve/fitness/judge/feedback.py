@@ -9,9 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.statistics import Calls, Sample, median_interval
-from evolve.records import Bench, KernelUse, Shape, Timing, Verdict
-from evolve.standing import weighted_mean
+from evolve.fitness.judge.statistics import Calls, Sample, mean_time, paired_gain
+from evolve.records import Bench, KernelUse, Shape, Timing, UnlistedShape, Verdict
+from evolve.standing import timed_shapes, weighted_mean
 
 _LONGEST_WARNING = 300
 _KERNELS_KEPT = 8
@@ -19,28 +19,62 @@ _LONGEST_NAME = 100
 _USES = TypeAdapter(list[KernelUse])
 
 
-def with_samples(verdict: Verdict, samples: Calls, bench: Bench) -> Verdict:
-    timings = tuple(map(_timing, bench.shapes, samples))
-    time_us = weighted_mean([timing.time_us for timing in timings], bench.shapes)
-    return replace(verdict, time_us=time_us, speedup=bench.eager_us / time_us, timings=timings)
+def with_findings(verdict: Verdict, contestant: Contestant) -> Verdict:
+    """Return the verdict with what a worker's checked calls have shown so far."""
+    tolerance_used = max(verdict.tolerance_used or 0, contestant.tolerance_used)
+    return replace(verdict, tolerance_used=tolerance_used, gaps=verdict.gaps or contestant.gaps)
+
+
+def with_samples(verdict: Verdict, samples: Calls, eager: Calls, bench: Bench) -> Verdict:
+    """Return the verdict with the times of these calls, which were interleaved with eager's."""
+    shapes = timed_shapes(bench)
+    timings = [
+        replace(
+            timing := _timing(shape, ours), eager_us=timing.time_us * paired_gain([ours], [theirs], [1]).value
+        )
+        for shape, ours, theirs in zip(shapes, samples, eager, strict=True)
+    ]
+    time_us = weighted_mean([timing.time_us for timing in timings], shapes)
+    return replace(
+        verdict,
+        time_us=time_us,
+        speedup=weighted_mean([timing.eager_us or 0 for timing in timings], shapes) / time_us,
+        timings=tuple(timings[: len(bench.shapes)]),
+        unlisted_timings=tuple(timings[len(bench.shapes) :]),
+    )
 
 
 def against_seed(verdict: Verdict, seed_times_us: Sequence[float]) -> Verdict:
-    pairs = zip(verdict.timings, seed_times_us, strict=True)
-    return replace(verdict, timings=tuple(replace(one, slowdown=one.time_us / us) for one, us in pairs))
+    """Return the verdict with its slowdowns. A lone listed shape needs none: whatever wins beats the seed."""
+    pairs = zip(verdict.timings + verdict.unlisted_timings, seed_times_us, strict=True)
+    timings = tuple(replace(timing, slowdown=timing.time_us / seed_us) for timing, seed_us in pairs)
+    listed = len(verdict.timings)
+    return replace(
+        verdict,
+        timings=timings[:listed] if listed > 1 else verdict.timings,
+        unlisted_timings=timings[listed:],
+    )
 
 
-def _timing(shape: Shape, samples: Sequence[Sample]) -> Timing:
-    times = [sample.time_us for sample in samples]
-    time_us = median(times)
-    low_us, high_us = median_interval(times, 0.95)
-    return Timing(
-        shape=shape.label,
-        time_us=time_us,
-        low_us=low_us,
-        high_us=high_us,
-        launch_us=median(sample.launch_us for sample in samples),
-        calls=len(samples),
+def beside_seed(verdict: Verdict, seed: str, ours: Calls, theirs: Calls, bench: Bench) -> Verdict:
+    """Return the verdict with the seed's times, from calls that were interleaved with the kernel's."""
+    timings = []
+    for shape, our_calls, their_calls in zip(timed_shapes(bench), ours, theirs, strict=True):
+        paired_us = mean_time(our_calls).value * paired_gain([our_calls], [their_calls], [1]).value
+        factor = paired_us / mean_time(their_calls).value
+        timings.append(_timing(shape, [replace(call, time_us=call.time_us * factor) for call in their_calls]))
+    verdict = against_seed(verdict, [timing.time_us for timing in timings])
+    return replace(verdict, seed=seed, seed_timings=tuple(timings[: len(bench.shapes)]))
+
+
+def _timing(shape: Shape | UnlistedShape, samples: Sequence[Sample]) -> Timing:
+    launch_us = median(sample.launch_us for sample in samples)
+    time_us, low_us, high_us = mean_time(samples)
+    timing = Timing(shape.label, time_us, low_us, high_us, launch_us, len(samples))
+    if isinstance(shape, UnlistedShape):  # its rates would give its size away
+        return timing
+    return replace(
+        timing,
         gb_per_s=shape.bytes / time_us / 1e3,
         tflop_per_s=shape.flops / time_us / 1e6 if shape.flops else None,
         roofline_share=shape.floor_us / time_us,
@@ -48,13 +82,19 @@ def _timing(shape: Shape, samples: Sequence[Sample]) -> Timing:
     )
 
 
-def with_profile(verdict: Verdict, contestant: Contestant, reference: Reference) -> Verdict:
+def with_profile(verdict: Verdict, contestant: Contestant, reference: Reference, source: str) -> Verdict:
     """A profiler can fail for reasons of its own, so its failure is only a note."""
     try:
         answer = contestant.order("profile", reference)
         uses = sorted(_USES.validate_python(answer.get("kernels")), key=lambda use: -use.time_us)
-    except (Failure, ValidationError) as error:
-        return replace(verdict, notes=(*verdict.notes, f"not profiled: {str(error).splitlines()[0]:.200}"))
+    except Failure as failure:
+        return replace(verdict, notes=(*verdict.notes, f"not profiled: {str(failure).splitlines()[0]:.200}"))
+    except ValidationError:
+        return replace(verdict, notes=(*verdict.notes, "not profiled: the worker's answer is malformed"))
+    if contestant.has_seen_recorded:  # then any text of the worker's own could hold the user's values
+        uses = [
+            replace(use, name=use.name if use.name in source else "a kernel", warning=None) for use in uses
+        ]
     total, peak = sum(use.time_us for use in uses), answer.get("peak_bytes")
     return replace(
         verdict,

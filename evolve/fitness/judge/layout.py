@@ -8,7 +8,7 @@ import torch
 from evolve.errors import UsageError
 from evolve.fitness import trees
 from evolve.fitness.arena import Slot
-from evolve.fitness.judge.reference import Case
+from evolve.fitness.judge.cases import Case
 from evolve.fitness.judge.tolerance import blank
 from evolve.fitness.strides import misalignment
 from evolve.fitness.wire import Message

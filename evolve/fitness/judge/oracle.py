@@ -1,21 +1,27 @@
 """Runs the reference with one set of weights: as PyTorch would, and in float64."""
 
 import copy
-from collections.abc import Collection
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from evolve.fitness import precision, trees, weights
 from evolve.fitness.arena import raw_bytes
-from evolve.fitness.judge import families
-from evolve.fitness.judge.tolerance import chunks
+from evolve.fitness.judge.tolerance import Answer, chunks
+from evolve.fitness.judge.usage import Usage, trace_usage
+from evolve.fitness.output_layout import OutputLayout, output_layouts
+from evolve.fitness.strides import laid_out_like
 from evolve.records import Precision
 
-Answer = dict[str, torch.Tensor]  # the outputs, and any input that the reference overwrites
-_TIE_BREAKS = 12
+Mode = AbstractContextManager[Any] | None  # what the reference runs under
+
+
+class EagerRun(NamedTuple):
+    answer: Answer
+    layouts: dict[str, OutputLayout]
 
 
 class Oracle:
@@ -25,49 +31,47 @@ class Oracle:
         self._device = device
         self._double: nn.Module | None = None
 
-    def eager(self, inputs: list[Any]) -> Answer:
-        return self._eager(inputs)[0]
+    def with_weights(self, changed: Mapping[str, torch.Tensor]) -> "Oracle":
+        """Return an oracle for a copy of the model, in which these weights are replaced."""
+        if not changed:
+            return self
+        model = copy.deepcopy(self.model)
+        weights.copy_into(model, dict(changed), [])
+        return Oracle(model, self._precision, self._device)
 
-    def survey(self, inputs: list[Any]) -> tuple[Answer, int]:
-        """The answer, and the bytes that were written for it. An input that is only handed back has none."""
-        answer, given = self._eager(inputs)
-        theirs = {one.untyped_storage().data_ptr() for one in given.values()}
-        return answer, sum(
-            one.nbytes
-            for path, one in answer.items()
-            if path in given or one.untyped_storage().data_ptr() not in theirs
+    def eager(self, inputs: list[Any], mode: Mode = None) -> EagerRun:
+        given = trees.map_tensors(_copy, inputs)
+        before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
+        versions = {path: tensor._version for path, tensor in after.items()}
+        with mode or nullcontext():
+            result = precision.run_eager(self.model, given, self._precision, self._device)
+        outputs = trees.outputs(result, self._device)
+        overwritten = {
+            path: tensor
+            for path, tensor in after.items()
+            if _was_written(tensor, before[path], versions[path])
+        }
+        return EagerRun(outputs | overwritten, output_layouts(outputs, after, weights.named(self.model)))
+
+    def usage(self, inputs: list[Any], data: Collection[str]) -> Usage:
+        """Return what the reference does with its inputs. `data` are the paths of the real-valued ones."""
+        given = trees.map_tensors(_copy, inputs)
+        tensors = trees.tensors(given, "input")
+        return trace_usage(
+            lambda: precision.run_eager(self.model, given, self._precision, self._device),
+            tensors,
+            [*(tensors[path] for path in data), *weights.learned(self.model).values()],
         )
 
-    def _eager(self, inputs: list[Any]) -> tuple[Answer, Answer]:
-        """The answer, and the copies of the inputs that the reference was given."""
-        given = trees.map_tensors(torch.clone, inputs)
-        result = precision.run_eager(self.model, given, self._precision, self._device)
-        before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
-        overwritten = {path: one for path, one in after.items() if _was_written(one, before[path])}
-        return trees.outputs(result, self._device) | overwritten, after
-
-    def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype]) -> Answer:
+    def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype], mode: Mode = None) -> Answer:
         """Computed in float64. It is kept in float32 unless the output is float64, to halve its memory."""
-        answer = self._in_float64(trees.map_tensors(_to_double, inputs), dtypes)
+        answer = self._in_float64(trees.map_tensors(_to_double, inputs), dtypes, mode)
         return {
             path: one.to(max(dtypes[path], torch.float32, key=_size)) if one.is_floating_point() else one
             for path, one in answer.items()
         }
 
-    def tied(self, inputs: list[Any], path: str, answer: torch.Tensor) -> torch.Tensor:
-        """Which elements of an integer output change when the inputs move within their rounding."""
-        tied = torch.zeros_like(answer, dtype=torch.bool)
-        generator = torch.Generator(self._device)
-        for seed in range(_TIE_BREAKS):
-            for sign in (1, -1):  # what wins a tie one way loses it the other
-                generator.manual_seed(seed)
-                moved = trees.map_tensors(partial(families.jitter, generator=generator, sign=sign), inputs)
-                other = self._in_float64(trees.map_tensors(_to_double, moved), [path])[path]
-                if other.shape == answer.shape:
-                    tied |= other != answer
-        return tied
-
-    def _in_float64(self, inputs: list[Any], paths: Collection[str]) -> Answer:
+    def _in_float64(self, inputs: list[Any], paths: Collection[str], mode: Mode) -> Answer:
         if self._double is None:
             double = copy.deepcopy(self.model)
             weights.convert(double, self._device, torch.float64)
@@ -75,15 +79,22 @@ class Oracle:
         usual = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)  # for tensors that `forward` makes
         try:
-            answer = trees.outputs(self._double(*inputs), self._device) | trees.tensors(inputs, "input")
+            with mode or nullcontext():
+                result = self._double(*inputs)
         finally:
             torch.set_default_dtype(usual)
+        answer = trees.outputs(result, self._device) | trees.tensors(inputs, "input")
         return {path: answer[path] for path in paths}
 
 
-def _was_written(copy: torch.Tensor, original: torch.Tensor) -> bool:
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy with the same strides, for those of the outputs follow from them."""
+    return laid_out_like(tensor, tensor.clone())
+
+
+def _was_written(copy: torch.Tensor, original: torch.Tensor, version: int) -> bool:
     """A write may happen to change nothing. Versions miss one through `.data`, and count a `squeeze_` too."""
-    return bool(copy._version and copy.shape == original.shape) or not identical(copy, original)
+    return (copy._version > version and copy.shape == original.shape) or not identical(copy, original)
 
 
 def identical(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -3,7 +3,7 @@
 import random
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -12,7 +12,7 @@ from evolve.fitness import modules
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.stages import stage
+from evolve.fitness.judge.stages import call_allowing_for_chance, stage
 from evolve.fitness.problem import FILE_NAME
 from evolve.fitness.shapes import Ranges, ShapeSpec
 from evolve.records import UNLISTED, Stage
@@ -20,8 +20,6 @@ from evolve.records import UNLISTED, Stage
 _TRAPS_KEPT = 4
 _SWEEP_SECONDS = 30
 _FEWEST_SWEPT = 32
-_FEW_OUTPUTS = 64
-_NEAR_MISS = 1000  # times the limit
 
 
 class Prober:
@@ -29,6 +27,7 @@ class Prober:
         self.notes: tuple[str, ...] = ()
         self._ranges = ranges
         self._references = references
+        self._tops: list[Reference] | None = None
         self._rng = random.Random()  # unseeded, so that no kernel can be written for these sizes
         self._traps: deque[ShapeSpec] = deque(maxlen=_TRAPS_KEPT)  # a kernel's children inherit its faults
 
@@ -45,6 +44,12 @@ class Prober:
                 ) from None
         return max(sizes)
 
+    def hard_references(self) -> list[Reference]:
+        """Return where the hard cases are tried: at the listed shapes, and at the top of each range."""
+        if self._tops is None:
+            self._tops = self.references_at(self._ranges.ends(with_lows=False))
+        return [*self._references, *self._tops]
+
     def sample(self, contestant: Contestant) -> int:
         """For every kernel. Returns the number of shapes that it was checked at."""
         shapes = [*self._traps, *self._ranges.ends(), *self._ranges.sample(self._rng)]
@@ -59,41 +64,36 @@ class Prober:
                 break
         return checked
 
+    def references_at(self, shapes: Iterable[ShapeSpec], spare_bytes: int = 0) -> list[Reference]:
+        """Return the reference at each of the shapes where it has an answer."""
+        found = []
+        for shape in shapes:
+            try:
+                found.append(self._references[shape.index].at(shape, spare_bytes))
+            except (torch.AcceleratorError, torch.OutOfMemoryError, MemoryError):
+                raise  # a fault of the harness
+            except Exception as error:
+                if shape in self._ranges.ends():  # it had one at the start
+                    raise
+                self.notes = (
+                    f"not checked at sizes where the reference fails, such as {shape.label}: "
+                    f"{modules.explain(error, FILE_NAME):.200}",
+                )
+        return found
+
     def _probe(self, contestant: Contestant, shape: ShapeSpec) -> bool:
         """False if the reference has no answer there."""
-        try:
-            reference = self._references[shape.index].at(shape)
-        except (torch.AcceleratorError, torch.OutOfMemoryError, MemoryError):
-            raise  # a fault of the harness
-        except Exception as error:
-            if shape in self._ranges.ends():  # it had one at the start
-                raise
-            self.notes = (
-                f"not checked at sizes where the reference fails, such as {shape.label}: "
-                f"{modules.explain(error, FILE_NAME):.200}",
-            )
+        if not (found := self.references_at([shape])):
             return False
+        [reference] = found
         contestant.renew_time_to_build()  # a kernel may be compiled anew for each size
         with stage(Stage.SHAPES):
             try:
-                _call(contestant, reference)
+                case = call_allowing_for_chance(contestant, reference, reference.case(reference.stability[0]))
+                contestant.call_guarded(reference, case)
             except Failure as failure:
                 failure.args = (f"{UNLISTED}: {failure}",)
                 if shape not in self._traps:
                     self._traps.append(shape)
                 raise
         return True
-
-
-def _call(contestant: Contestant, reference: Reference) -> None:
-    case = reference.case(reference.stability[0])
-    try:
-        contestant.call(reference, case)
-    except Failure as failure:
-        # With few outputs, one that cancels to nearly zero by chance sets a limit that no kernel can meet.
-        few = any(one.truth.numel() <= _FEW_OUTPUTS for one in case.expected.values())
-        if not (few and 1 < (failure.tolerance_used or 0) < _NEAR_MISS):
-            raise
-        for _ in range(2):
-            contestant.call(reference, case := reference.own_case())
-    contestant.call_guarded(reference, case)

@@ -1,153 +1,170 @@
-"""The reference at one shape: the cases that kernels are tried on, with their right answers."""
+"""The reference at one shape: which cases kernels are tried on there."""
 
 import copy
 import random
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
-from evolve.errors import NoStart, UsageError
+from evolve.errors import NoStart
 from evolve.fitness import trees, weights
-from evolve.fitness.arena import Slot
-from evolve.fitness.judge import description, families, hardware
-from evolve.fitness.judge.families import EDGES, OWN, SIGNED, Family
-from evolve.fitness.judge.oracle import Answer, Oracle
-from evolve.fitness.judge.tolerance import Close, Errors, Exact, Expected, fault_in, is_finite, widened
+from evolve.fitness.judge import description, families
+from evolve.fitness.judge.cases import Case, CaseMaker, OutOfDomain, Recipe
+from evolve.fitness.judge.families import OWN, TIMED_SCALES, Change, Family, Forms
+from evolve.fitness.judge.input_roles import InputRoles, find_roles
+from evolve.fitness.judge.oracle import Oracle
+from evolve.fitness.judge.special_values import special_values
+from evolve.fitness.judge.tolerance import Close, Errors, fault_in
+from evolve.fitness.judge.uneven_scales import uneven_scales
+from evolve.fitness.judge.unseen_values import unseen_values
+from evolve.fitness.judge.usage import Usage
 from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.samples import SampledCall
 from evolve.fitness.shapes import ShapeSpec
 from evolve.records import Precision
 
 _KERNELBENCH_TRIALS = 5
-_LARGE_BYTES = 1 << 30
 _BEYOND_ROUNDING = Errors(rms=0.02, largest=1e9)
 _CASES_TO_KEEP = 40  # what screening one candidate takes
-_ROOM_FOR_FLOAT64 = 4  # times the bytes of the inputs, weights and outputs, beyond holding those
-
-
-@dataclass(frozen=True)
-class Case:
-    label: str
-    model: nn.Module  # holds the weights
-    inputs: list[Any]
-    expected: dict[str, Expected]
-
-
-@dataclass(eq=False)
-class Recipe:
-    """A large case is made again from this whenever it is needed. A small one is kept."""
-
-    family: Family
-    seed: int
-    oracle: Oracle
-    limits: dict[str, Errors] = field(default_factory=dict)
-    kept: Case | None = None
-
-
-class _OutOfDomain(Exception):
-    pass
+_HARD_CASES_TO_KEEP = 60
+_MOST_TIMED_CALLS = 4  # of the recorded ones
+_RECORDED = Family("a recorded call", stress=True, rule="small")
 
 
 class Reference:
+    _hard_forms: list[Forms] | None  # None until a would-be elite needs them
+
     def __init__(
         self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, spare_bytes: int
     ) -> None:
-        self.shape = shape
-        self.notes: list[str] = []
-        self.eager_us: float | None = None
         self._problem = problem
         self._precision = setting
         self._rng = random.Random()  # unseeded, so that no kernel can be written for these values
-        self._screening: list[Recipe] = []
-
-        self.model = problem.build(problem.model_class, self.shape)
+        self.model = problem.build(problem.model_class, shape)
         self._oracle = Oracle(self.model, setting, problem.device)
-        self._survey()
-        self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
+        self._fill: Change | None = None
+        inputs = self._survey(shape, spare_bytes)
+        self.roles = self._find_roles(inputs)
+        self._maker.usage = self.roles.usage
+        del inputs
         self.smoke = self._recipe(OWN)
         self._check_repeatable()
+        self.edges: list[Recipe] = []
         if setting == "kernelbench":
             self.stability = [self._recipe(OWN) for _ in range(_KERNELBENCH_TRIALS - 1)]
-            self.edges: list[Recipe] = []
         else:
+            self._perturb()
             self._choose_families()
 
-    def at(self, shape: ShapeSpec) -> "Reference":
+    def at(self, shape: ShapeSpec, spare_bytes: int = 0) -> "Reference":
         """At other sizes, with one case. It keeps the model if it can, so one ModelNew meets them all."""
         if self._problem.needs_new_model(shape):
-            return Reference(self._problem, shape, self._precision, 0)
+            return Reference(self._problem, shape, self._precision, spare_bytes)
         other = copy.copy(self)
-        other.shape, other.notes, other.eager_us, other._keeps_cases = shape, [], None, False
-        other._survey()
-        other.stability = [other._recipe(OWN)]
+        other._survey(shape, spare_bytes)
+        other._maker.usage = self.roles.usage
+        other.stability, other.edges = [other._recipe(OWN)], []
         return other
 
-    def own_case(self) -> Case:
-        """A new draw of the problem's inputs."""
-        return self._make(self._recipe(OWN), keep=False)
-
     def case(self, recipe: Recipe) -> Case:
-        return recipe.kept or self._make(recipe, keep=True)
+        return recipe.kept or self._make(recipe, keep=self._keeps_cases)
+
+    def another_case(self, family: Family) -> Case | None:
+        """Return a new draw of a family, unless that is outside the reference's domain."""
+        found = self._first_in_domain([family], keep=False)
+        return found[1] if found else None
+
+    def hard_cases(self) -> Iterator[Case]:
+        """Yield the further cases that a would-be elite must get right. Each is made only when it is due."""
+        if self._precision == "kernelbench":
+            return
+        if self._hard_forms is None:
+            self._hard_forms = self._find_hard_forms()
+        for number, forms in enumerate(self._hard_forms):
+            if number not in self._hard:
+                found = self._first_in_domain(forms, keep=self._keeps_hard_cases)
+                self._hard[number] = found and found[0]
+                if found:
+                    yield found[1]
+                del found  # before the next is made, for one may take gigabytes
+            elif recipe := self._hard[number]:
+                yield recipe.kept or self._make(recipe, keep=False)
+
+    def recorded_recipe(self, call: SampledCall) -> Recipe | None:
+        """Return the recipe of a recorded call at this shape, unless the reference fails on it."""
+        found = self._first_in_domain([_RECORDED], keep=self._keeps_cases, call=call)
+        if found and len(self.timed_calls) < _MOST_TIMED_CALLS:
+            self.timed_calls.append(call)
+        return found[0] if found else None
+
+    @property
+    def timed_groups(self) -> list[float | SampledCall]:
+        """The kinds of timed call: each a scale of the drawn inputs, or a recorded call."""
+        is_varied = self._precision != "kernelbench" and self.roles.continuous
+        return [*(TIMED_SCALES if is_varied else [1.0] * len(TIMED_SCALES)), *self.timed_calls]
 
     def screening_case(self, number: int) -> Case:
         """Inputs for a timed call. They are new to each worker, and may serve many."""
-        if number < len(self._screening):
+        if number in self._screening:
             return self.case(self._screening[number])
-        recipe, case = self._timed_case(keep=True)
-        self._screening.append(recipe)
+        self._screening[number], case = self._timed_case(number, keep=self._keeps_cases)
         return case
 
-    def fresh_case(self) -> Case:
+    def fresh_case(self, number: int) -> Case:
         """Inputs for a timed call that no worker has seen, or could have left on disk."""
-        return self._timed_case(keep=False)[1]
+        return self._timed_case(number, keep=False)[1]
 
-    def _timed_case(self, *, keep: bool) -> tuple[Recipe, Case]:
-        forms = [] if self._precision == "kernelbench" else families.timing_forms(self._rng)
-        if found := self._first_in_domain(forms, keep=keep):
+    def _timed_case(self, number: int, *, keep: bool) -> tuple[Recipe, Case]:
+        group, paths = self.timed_groups[number % len(self.timed_groups)], self.roles.continuous
+        call = group if isinstance(group, SampledCall) else None
+        if isinstance(group, SampledCall):
+            forms = families.recorded_forms(paths, self._rng)
+        else:
+            forms = families.timed_forms(paths, group, self._rng) if paths else []
+        if found := self._first_in_domain(forms, keep=keep, call=call):
             return found
-        return (recipe := self._recipe(OWN)), self._make(recipe, keep=keep)
+        return (recipe := self._recipe(OWN, call)), self._make(recipe, keep=keep)
 
-    def _survey(self) -> None:
-        inputs = self._problem.inputs(self.shape, self._rng.getrandbits(62))
-        answer, written = self._oracle.survey(inputs)
-        if not answer:
-            raise UsageError("Model.forward returns nothing to compare")
-        given = trees.tensors(inputs, "input")
-        tensors, results = given.values(), answer.values()
-        self.signature = description.signature(inputs, [answer[path] for path in answer if path not in given])
+    def _survey(self, shape: ShapeSpec, spare_bytes: int) -> list[Any]:
+        """Learn the sizes of a call at this shape, and return the inputs that served for it."""
+        inputs = self._problem.inputs(shape, self._rng.getrandbits(62))
+        maker = self._maker = CaseMaker(self._problem, shape, self._precision, self._oracle, inputs)
+        self.shape, self.notes, self.overwrites = shape, maker.notes, maker.overwrites
+        self.bytes, self.bytes_moved, self.output_bytes = maker.bytes, maker.bytes_moved, maker.output_bytes
+        self.signature = description.signature(inputs, maker.outputs)
         self.traits = description.traits(inputs)
-        self.overwrites = tuple(path for path in answer if path in given)
-        # Gaps make a tensor take more memory than its elements, and repeats less.
-        read = [
-            (one.nbytes, Slot.like(one, 0).size) for one in [*tensors, *weights.named(self.model).values()]
+        self.float_dtypes = [
+            one.dtype for one in trees.tensors(inputs, "").values() if families.is_variable(one)
         ]
-        self.bytes = sum(map(max, read)) + sum(one.nbytes for one in results)
-        self.bytes_moved = sum(map(min, read)) + written
-        self.output_bytes = sum(one.nbytes for one in results)
-        self.float_dtypes = [one.dtype for one in tensors if families.is_variable(one)]
-        self._dtypes = {path: one.dtype for path, one in answer.items()}
-        self._nan_is_usual = any(not is_finite(one) and one.isnan().any() for one in results)
-        self._inputs_are_finite = all(map(is_finite, tensors))
-        self._has_float64 = self._precision != "kernelbench" and self._try_float64(inputs)
+        self.eager_us: float | None = None
+        self.timed_calls: list[SampledCall] = []
+        self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
+        self._keeps_hard_cases = 3 * self.bytes * (_CASES_TO_KEEP + _HARD_CASES_TO_KEEP) <= spare_bytes
+        self._screening: dict[int, Recipe] = {}
+        self._hard_forms = None
+        self._hard: dict[int, Recipe | None] = {}  # for each of those that has been tried
+        return inputs
 
-    def _try_float64(self, inputs: list[Any]) -> bool:
-        try:
-            # Foreseen, for the stress cases and a worker need more than this trial, and Linux would kill us.
-            if _ROOM_FOR_FLOAT64 * self.bytes > hardware.free_bytes(self._problem.device):
-                raise torch.OutOfMemoryError
-            self._oracle.truth(inputs, self._dtypes)
-        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
-            lack = "no room for its" if isinstance(error, torch.OutOfMemoryError) else "no"
-            self.notes.append(f"the reference has {lack} float64 form, so eager stands in as the truth")
-            return False
-        return True
+    def _find_roles(self, inputs: list[Any]) -> InputRoles:
+        if self._precision == "kernelbench":
+            return InputRoles(Usage(), assumptions=["the inputs have values like those of get_inputs"])
+        other = self._problem.inputs(self.shape, self._rng.getrandbits(62))
+        declared = {
+            path: promise
+            for position, promise in self._problem.declarations.items()
+            if -len(inputs) <= position < len(inputs)
+            for path in trees.tensors(inputs[position], f"input[{position % len(inputs)}]")
+        }
+        samples = (trees.tensors(sample, "input") for sample in (inputs, other))
+        return find_roles(next(samples), next(samples), declared, partial(self._oracle.usage, inputs))
 
     def _check_repeatable(self) -> None:
         """A reference that draws random numbers would seem so inexact that anything passed."""
         case = self.case(self.smoke)
-        first, second = self._oracle.eager(case.inputs), self._oracle.eager(case.inputs)
+        first, second = self._oracle.eager(case.inputs).answer, self._oracle.eager(case.inputs).answer
         for path, expected in case.expected.items():
             if isinstance(expected, Close):
                 expected = replace(Close.around(first[path], first[path]), limits=_BEYOND_ROUNDING)
@@ -156,146 +173,95 @@ class Reference:
                     "the reference answers the same inputs differently, so no answer is right", "void"
                 )
 
-    def _choose_families(self) -> None:
-        default, self._oracle = self._oracle, self._perturbed()
+    def _perturb(self) -> None:
+        """Replace default weights and placeholders, which hide mistakes: a LayerNorm has ones and zeros."""
+        default, learned = self._oracle, self._float_weights()
+        generator = torch.Generator(self._problem.device).manual_seed(self._rng.getrandbits(62))
+        noises = {name: families.normal(tensor, generator) for name, tensor in learned.items()}
+        self._oracle = default.with_weights(
+            {
+                name: tensor * (noises[name] / 4).exp() if tensor.any() else noises[name] / 10
+                for name, tensor in learned.items()
+            }
+        )
         if not (own := self._usable([OWN])):
             self.notes.append("weights are not perturbed, for the reference fails with others")
             self._oracle = default
-        self.stability, self.edges = [own or self._recipe(OWN)], []
+        self.stability = [own or self._recipe(OWN)]
+        if placeholders := self.roles.placeholders:
+            for signed in (True, False):
+                self._fill = families.perturbation(placeholders, signed=signed)
+                if filled := self._usable([OWN]):
+                    self.stability = [filled]
+                    return
+            self._fill = None
+            self.notes.append(
+                f"{', '.join(placeholders)} stay as they are, for the reference fails otherwise"
+            )
+            self.roles.continuous = [path for path in self.roles.continuous if path not in placeholders]
+            self.roles.assumptions += [f"{path} is always as get_inputs gives it" for path in placeholders]
+            self.roles.placeholders = []
+
+    def _choose_families(self) -> None:
         if not self.shape.weight:
             return
-        if not self.float_dtypes:
+        if not self.roles.continuous:
             self.stability.append(self._recipe(OWN))
             return
-        stresses = families.stresses(max(torch.finfo(dtype).eps for dtype in self.float_dtypes))
-        full = [forms[0] for forms in families.stresses(0)]
-        self._add(self.stability, SIGNED, [SIGNED])
-        for family, forms in zip(full, stresses, strict=True):
-            self._add(self.stability, family, forms)
-        for family in EDGES:
-            self._add(self.edges, family, [family])
+        stresses = families.stresses([], 0)
+        strongest = [forms[0] for forms in stresses + families.edges([])]
+        for number, (family, forms) in enumerate(zip(strongest, self._usual_forms(), strict=True)):
+            if (recipe := self._usable(forms)) is None:
+                self.notes.append(f"skipped {family.label}: outside the reference's domain")
+                continue
+            if recipe.family.label != family.label:
+                self.notes.append(f"softened {family.label} to {recipe.family.label}")
+            (self.stability if number < len(stresses) else self.edges).append(recipe)
 
-    def _add(self, recipes: list[Recipe], family: Family, forms: list[Family]) -> None:
-        if (recipe := self._usable(forms)) is None:
-            self.notes.append(f"skipped {family.label}: outside the reference's domain")
-            return
-        if recipe.family.label != family.label:
-            self.notes.append(f"softened {family.label} to {recipe.family.label}")
-        recipes.append(recipe)
+    def _usual_forms(self) -> list[Forms]:
+        """Return the stresses and the edges. Their last forms spare placeholders, such as a variance."""
+        eps = max(torch.finfo(dtype).eps for dtype in self.float_dtypes)
+        every = self.roles.continuous
+        drawn = [path for path in every if path not in self.roles.placeholders]
+        groups = [every, drawn] if drawn and drawn != every else [every]
+        by_group = (families.stresses(paths, eps) + families.edges(paths) for paths in groups)
+        return [[family for forms in options for family in forms] for options in zip(*by_group, strict=True)]
 
-    def _perturbed(self) -> Oracle:
-        """Default weights hide mistakes: a LayerNorm starts with ones and zeros."""
-        if not weights.learned(self.model):
-            return self._oracle
-        model = copy.deepcopy(self.model)
-        generator = self._generator(self._rng.getrandbits(62))
-        for tensor in filter(torch.is_floating_point, weights.learned(model).values()):
-            noise = torch.empty_like(tensor).normal_(generator=generator)
-            tensor.copy_(tensor * (noise / 4).exp() if tensor.any() else noise / 10)
-        return Oracle(model, self._precision, self._problem.device)
+    def _find_hard_forms(self) -> list[Forms]:
+        learned = self._float_weights()
+        tensors = trees.tensors(self._problem.inputs(self.shape, self._rng.getrandbits(62)), "input")
+        roles, tensors = self.roles.within(tensors), tensors | learned
+        return [
+            *(self._usual_forms() if roles.continuous and not self.shape.weight else []),
+            *unseen_values(roles, learned, tensors),
+            *special_values(roles, tensors),
+            *uneven_scales(roles.continuous, learned, tensors),
+        ]
 
-    def _recipe(self, family: Family) -> Recipe:
-        return Recipe(family, self._rng.getrandbits(62), self._oracle)
+    def _float_weights(self) -> dict[str, torch.Tensor]:
+        return {name: one for name, one in weights.learned(self.model).items() if families.is_variable(one)}
 
-    def _usable(self, forms: list[Family]) -> Recipe | None:
-        found = self._first_in_domain(forms, keep=True)
+    def _recipe(self, family: Family, call: SampledCall | None = None) -> Recipe:
+        is_perturbed = self._oracle.model is not self.model
+        return Recipe(family, self._rng.getrandbits(62), self._oracle, is_perturbed, self._fill, call)
+
+    def _usable(self, forms: Forms) -> Recipe | None:
+        found = self._first_in_domain(forms, keep=self._keeps_cases)
         return found[0] if found else None
 
-    def _first_in_domain(self, forms: list[Family], *, keep: bool) -> tuple[Recipe, Case] | None:
-        for recipe in map(self._recipe, forms):
+    def _first_in_domain(
+        self, forms: Forms, *, keep: bool, call: SampledCall | None = None
+    ) -> tuple[Recipe, Case] | None:
+        for recipe in (self._recipe(family, call) for family in forms):
             try:
                 return recipe, self._make(recipe, keep=keep, on_trial=True)
             except (torch.OutOfMemoryError, torch.AcceleratorError):
                 raise
-            except (_OutOfDomain, RuntimeError, ValueError, AssertionError):
+            except (OutOfDomain, RuntimeError, ValueError, AssertionError, LookupError, ArithmeticError):
                 continue
         return None
 
     def _make(self, recipe: Recipe, *, keep: bool, on_trial: bool = False) -> Case:
-        generator = self._generator(recipe.seed + 1)
-        vary = partial(recipe.family.apply, generator=generator)
-        inputs = [
-            one if position in self._problem.structured else trees.map_tensors(vary, one)
-            for position, one in enumerate(self._problem.inputs(self.shape, recipe.seed))
-        ]
-        truth = self._truth(recipe.oracle, inputs)  # first, for it needs the most memory
-        eager = recipe.oracle.eager(inputs)
-        truth = {path: truth[path] if _fits(truth.get(path), one) else one for path, one in eager.items()}
-        if on_trial and not self._in_domain(inputs, truth, eager):
-            raise _OutOfDomain
-        nudged: Answer = {}
-        # Where eager is the truth it has no error to measure, so its sensitivity must serve.
-        if (
-            not recipe.limits
-            and self._precision != "kernelbench"
-            and (recipe.family.stress or not self._has_float64)
-        ):
-            moved = trees.map_tensors(partial(families.nudge, generator=generator), inputs)
-            nudged = self._truth(recipe.oracle, moved) or recipe.oracle.eager(moved)
-        expected = {
-            path: self._expect(recipe, inputs, path, truth[path], one, nudged.get(path))
-            for path, one in eager.items()
-        }
-        case = Case(self._label(recipe), recipe.oracle.model, inputs, expected)
-        if keep and self._keeps_cases:
-            recipe.kept = case
-        del truth, eager
-        self._release_memory()
+        case = self._maker.make(recipe, on_trial=on_trial)
+        recipe.kept = case if keep else None
         return case
-
-    def _release_memory(self) -> None:
-        """With large cases, the judge's peak must not last into the worker's."""
-        if self._problem.device.type == "cuda" and self.bytes >= _LARGE_BYTES:
-            torch.cuda.empty_cache()
-
-    def _truth(self, oracle: Oracle, inputs: list[Any]) -> Answer:
-        self._release_memory()
-        return oracle.truth(inputs, self._dtypes) if self._has_float64 else {}
-
-    def _expect(
-        self,
-        recipe: Recipe,
-        inputs: list[Any],
-        path: str,
-        truth: torch.Tensor,
-        eager: torch.Tensor,
-        nudged: torch.Tensor | None,
-    ) -> Expected:
-        if not eager.is_floating_point():
-            tied = partial(recipe.oracle.tied, inputs, path, eager)
-            return Exact(
-                eager.contiguous(),
-                cache(tied) if self._has_float64 else partial(torch.zeros_like, eager, dtype=torch.bool),
-            )
-        if self._precision == "kernelbench":
-            return Close.like_kernelbench(eager)
-        close = Close.around(truth, eager)
-        if path not in recipe.limits:
-            recipe.limits[path] = close.limited_by(
-                eager, nudged if _fits(nudged, eager) else None, self._precision
-            ).limits
-        return replace(close, limits=recipe.limits[path])
-
-    def _in_domain(self, inputs: list[Any], truth: Answer, eager: Answer) -> bool:
-        """The dtype can hold the inputs, eager is finite wherever the truth is, and NaN is nothing new."""
-        if self._inputs_are_finite and not all(map(is_finite, trees.tensors(inputs, "").values())):
-            return False
-        return all(
-            torch.equal(widened(truth[path]).isfinite(), widened(one).isfinite())
-            and (self._nan_is_usual or not one.isnan().any())
-            for path, one in eager.items()
-            if not (is_finite(one) and is_finite(truth[path]))
-        )
-
-    def _label(self, recipe: Recipe) -> str:
-        perturbed = "" if recipe.oracle.model is self.model else ", with perturbed weights"
-        shape = f", at {self.shape.label}" if len(self._problem.shapes) > 1 or self.shape.sizes else ""
-        return recipe.family.label + perturbed + shape
-
-    def _generator(self, seed: int) -> torch.Generator:
-        return torch.Generator(self._problem.device).manual_seed(seed)
-
-
-def _fits(other: torch.Tensor | None, eager: torch.Tensor) -> bool:
-    """An output whose size depends on the values may have another size in float64."""
-    return other is not None and other.shape == eager.shape

@@ -1,5 +1,6 @@
 """The judge's handle on worker processes. Nothing that a worker says is taken on trust."""
 
+import builtins
 import os
 import re
 import select
@@ -21,13 +22,27 @@ from evolve.records import HUNG, OVERDUE
 
 BUILD_SECONDS = 300.0
 _MILLISECONDS_TO_DIE = 10_000
+_MOST_LINES = 100_000
 
 
 class Failure(Exception):
-    """The candidate is at fault. The message is for a person, and for the next prompt."""
+    """The candidate is at fault. The message is for a person, and for the next prompt.
 
-    def __init__(self, reason: str, *, in_build: bool = False, tolerance_used: float | None = None) -> None:
+    `summary` stands in for it where the values and the sizes of a call must stay private.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        summary: str | None = None,
+        quotes_worker: bool = False,
+        in_build: bool = False,
+        tolerance_used: float | None = None,
+    ) -> None:
         super().__init__(reason)
+        self.summary = summary or reason
+        self.quotes_worker = quotes_worker
         self.in_build = in_build
         self.tolerance_used = tolerance_used  # if the fault is in the values of floats
 
@@ -68,7 +83,9 @@ class Spawner:
 class Worker:
     """A worker is stopped between requests, so it can neither work untimed nor slow another down."""
 
-    def __init__(self, spawner: Spawner, folder: Path, turn: Turn) -> None:
+    def __init__(self, spawner: Spawner, folder: Path, turn: Turn, *, keeps_turn: bool = False) -> None:
+        """A worker that several threads share `keeps_turn` while it builds, so that none can cut in."""
+        self._keeps_turn = keeps_turn
         self._spawner = spawner
         self._turn = turn
         self.build_seconds_left = BUILD_SECONDS
@@ -99,10 +116,11 @@ class Worker:
         try:
             answer = self._await_build() if limit is None else self._await_run(limit)
         except Disconnected:
-            raise Failure(self._cause_of_death()) from None
+            raise self._death() from None
         self._signal(signal.SIGSTOP)
         if "error" in answer:
-            raise Failure(without_paths(str(answer["error"])), in_build=answer.get("build") is True)
+            reason, in_build = without_paths(str(answer["error"])), answer.get("build") is True
+            raise Failure(reason, summary=_outline(answer), quotes_worker=True, in_build=in_build)
         return answer
 
     def _await_run(self, limit: float) -> Message:
@@ -115,7 +133,7 @@ class Worker:
                 return message
             if message["notice"] == "building":
                 stirs = self._turn.stirring() if message.get("stirs") else nullcontext()
-                with self._turn.given_up(), stirs:
+                with nullcontext() if self._keeps_turn else self._turn.given_up(), stirs:
                     while self._receive_from_build().get("notice") != "built":
                         pass
                     self._signal(signal.SIGSTOP)
@@ -164,12 +182,26 @@ class Worker:
             while part := errors.read(1 << 16):
                 self._last_words = (self._last_words + part)[-600:]
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> Failure:
         status = self.close()
         how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
         self._listener.join(1)
         last_words = without_paths(self._last_words.decode(errors="replace").strip())
-        return f"{how}; its last output was: {last_words}" if last_words else how
+        reason = f"{how}; its last output was: {last_words}" if last_words else how
+        return Failure(reason, summary=how, quotes_worker=True)
+
+
+def _outline(answer: Message) -> str:
+    """Word a worker's error with none of the worker's own text."""
+    if answer.get("breach") is True:
+        return "wrote out of bounds"
+    kind, line = str(answer.get("kind")), answer.get("line")
+    what = (
+        "fails to build"
+        if answer.get("build") is True
+        else f"raises {kind if kind in dir(builtins) else 'an error'}"
+    )
+    return f"line {line} {what}" if type(line) is int and 0 < line < _MOST_LINES else what
 
 
 def without_paths(text: str) -> str:

@@ -1,12 +1,16 @@
 """The stages of correctness, cheapest first. The first failure ends a candidate's run, and is named."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from evolve.fitness.judge.cases import Case, Recipe
 from evolve.fitness.judge.contestant import Contestant
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.judge.remote import Failure
 from evolve.records import Stage, Verdict
+
+_FEW_OUTPUTS = 64
+_NEAR_MISS = 1000  # times the limit
 
 
 class Rejection(Exception):
@@ -47,3 +51,37 @@ def check(contestant: Contestant, references: Sequence[Reference]) -> None:
         for reference in reversed(timed):
             for recipe in reference.edges:
                 contestant.call(reference, reference.case(recipe))
+
+
+def check_recorded(contestant: Contestant, calls: Sequence[tuple[Reference, Recipe]]) -> None:
+    with stage(Stage.RECORDED):
+        for reference, recipe in calls:
+            contestant.renew_time_to_build()
+            contestant.call(reference, reference.case(recipe))
+
+
+def check_hard_cases(contestant: Contestant, references: Iterable[Reference]) -> None:
+    with stage(Stage.VALUES):
+        for reference in references:
+            contestant.renew_time_to_build()
+            for case in reference.hard_cases():
+                call_allowing_for_chance(contestant, reference, case)
+                del case
+
+
+def call_allowing_for_chance(contestant: Contestant, reference: Reference, case: Case) -> Case:
+    """Check a case, and return it. A near miss on few outputs is excused by two new draws that pass.
+
+    With few outputs, one that cancels to nearly zero by chance sets a limit that no kernel can meet.
+    """
+    try:
+        contestant.call(reference, case)
+    except Failure as failure:
+        few = any(one.truth.numel() <= _FEW_OUTPUTS for one in case.expected.values())
+        if not (few and 1 < (failure.tolerance_used or 0) < _NEAR_MISS):
+            raise
+        for _ in range(2):
+            if (other := reference.another_case(case.family)) is None:
+                raise
+            contestant.call(reference, case := other)
+    return case

@@ -1,15 +1,24 @@
-"""The interval of a median, and the winner of a duel and its gain."""
+"""A kernel's time from its calls, and its gain over another from calls that were interleaved."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
 class Sample:
     time_us: float
     launch_us: float
+    group: int = 0  # the calls of a group have inputs of one scale, or of one recorded call
+    weight: float = 1.0  # of its group
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
 
 
 Calls = Sequence[Sequence[Sample]]  # by shape
@@ -24,21 +33,48 @@ def median_interval(values: Sequence[float], confidence: float) -> tuple[float, 
     return ordered[rank], ordered[-1 - rank]
 
 
+def time_by_group(samples: Sequence[Sample]) -> dict[int, float]:
+    return _typical([sample.time_us for sample in samples], samples)
+
+
+def mean_time(samples: Sequence[Sample], confidence: float = 0.95) -> Estimate:
+    """Return the weighted mean of the groups' times. If the values make no difference, that is the median."""
+    times, weights = time_by_group(samples), {sample.group: sample.weight for sample in samples}
+    mean = fmean(times.values(), [weights[group] for group in times])
+    return _estimate(mean, [sample.time_us / times[sample.group] for sample in samples], confidence)
+
+
+def paired_gain(ours: Calls, theirs: Calls, weights: Sequence[float], confidence: float = 0.95) -> Estimate:
+    """Return their time over ours. Neighbouring calls are paired, to cancel drift."""
+    gains, costs, residuals = [], [], []
+    for our_calls, their_calls, weight in zip(ours, theirs, weights, strict=True):
+        ratios = [b.time_us / a.time_us for a, b in zip(our_calls, their_calls, strict=True)]
+        typical, times = _typical(ratios, our_calls), time_by_group(our_calls)
+        shares = {sample.group: sample.weight * times[sample.group] for sample in our_calls}
+        gains.append(fmean(typical.values(), [shares[group] for group in typical]))
+        costs.append(weight * mean_time(our_calls).value)
+        residuals.append([ratio / typical[call.group] for ratio, call in zip(ratios, our_calls, strict=True)])
+    their_costs = [cost * gain for cost, gain in zip(costs, gains, strict=True)]
+    by_round = [fmean(calls, their_costs) for calls in zip(*residuals, strict=False)]
+    return _estimate(sum(their_costs) / sum(costs), by_round, confidence)
+
+
 def wins(ours: Calls, theirs: Calls, weights: Sequence[float], margin: float) -> bool:
     """Whether we are faster by more than `margin`."""
-    return median_interval(_ratios(ours, theirs, weights), 0.99)[1] < 1 - margin
+    return paired_gain(ours, theirs, weights, 0.99).low > 1 / (1 - margin)
 
 
-def speedup(ours: Calls, theirs: Calls, weights: Sequence[float], audited_us: float) -> float:
-    """The lower of two estimates. Noise can part two medians, and a false clock can sway the pairs."""
-    their_us = fmean([median(one.time_us for one in calls) for calls in theirs], weights)
-    return min(their_us / audited_us, median(_ratios(theirs, ours, weights)))
+def _typical(values: Sequence[float], samples: Sequence[Sample]) -> dict[int, float]:
+    """Return a value for each group: the median of all, unless the whole group lies on one side of that.
+
+    A group has few calls, so its own median would mistake a busy moment for an effect of the values.
+    """
+    overall, groups = median(values), dict[int, list[float]]()
+    for value, sample in zip(values, samples, strict=True):
+        groups.setdefault(sample.group, []).append(value)
+    return {group: min(max(overall, min(found)), max(found)) for group, found in groups.items()}
 
 
-def _ratios(above: Calls, below: Calls, weights: Sequence[float]) -> list[float]:
-    """Of their times. Neighbouring calls are paired, to cancel drift."""
-
-    def rounds(by_shape: Calls) -> list[float]:
-        return [fmean([one.time_us for one in calls], weights) for calls in zip(*by_shape, strict=False)]
-
-    return [a / b for a, b in zip(rounds(above), rounds(below), strict=True)]
+def _estimate(value: float, residuals: Sequence[float], confidence: float) -> Estimate:
+    low, high = median_interval(residuals, confidence)
+    return Estimate(value, value * min(low, 1), value * max(high, 1))

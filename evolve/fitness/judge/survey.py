@@ -1,19 +1,26 @@
 """What the judge learns about a problem before any candidate: whether it can be judged, and its floor."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 
 from evolve.errors import NoStart
 from evolve.fitness.judge import flops, hardware, roofline
 from evolve.fitness.judge.reference import Reference
+from evolve.fitness.judge.timer import Timer
 from evolve.fitness.judge.tolerance import Close, fault_in
-from evolve.fitness.shapes import Ranges
-from evolve.records import Bench, Precision, Range, Shape
+from evolve.fitness.problem import LoadedProblem
+from evolve.records import RULES, Bench, Precision, Range, Shape, UnlistedShape
 from evolve.source import digest
 from evolve.standing import weighted_mean
 
 _NEARLY_ZERO = 1e-6
+_UNLISTED_SHARE = 0.2  # of the calls that a kernel's time is the mean of
+_BYTES_IN_A_LAUNCH = {
+    True: 16 << 20,
+    False: 128 << 10,
+}  # what a GPU, or a CPU, moves in the time of an empty call
 
 
 def refuse_if_void(references: Sequence[Reference]) -> None:
@@ -37,9 +44,25 @@ def refuse_if_void(references: Sequence[Reference]) -> None:
     raise NoStart(f"{cause}, so no test can tell a right kernel from a wrong one", "void")
 
 
+def unlisted_weights(listed: Sequence[Reference], unlisted: Sequence[Reference], *, gpu: bool) -> list[float]:
+    """Return the weights of the unlisted sizes. One that is larger than the listed shapes gets less.
+
+    They follow from sizes and not from times, so that every run of a campaign has the same ones.
+    """
+    weights, launch = [reference.shape.weight for reference in listed], _BYTES_IN_A_LAUNCH[gpu]
+    usual = fmean([reference.bytes_moved + launch for reference in listed], weights)
+    total = sum(weights) * _UNLISTED_SHARE / (1 - _UNLISTED_SHARE)
+    return [total / len(unlisted) * min(1, usual / (one.bytes_moved + launch)) for one in unlisted]
+
+
 def describe(
-    references: Sequence[Reference], ranges: Ranges, device: torch.device, precision: Precision
+    references: Sequence[Reference],
+    unlisted: Sequence[Timer],
+    problem: LoadedProblem,
+    precision: Precision,
+    recorded_calls: int,
 ) -> Bench:
+    device = problem.device
     hardware.forget_rates()  # an earlier try may have measured them under another program's load
     timed = [reference for reference in references if reference.shape.weight]
     telling = [
@@ -49,15 +72,26 @@ def describe(
     ]
     shapes = tuple(_describe_shape(reference, telling, device, precision) for reference in timed)
     name, facts = hardware.name(device), hardware.facts(device)
+    others = tuple(
+        UnlistedShape(one.reference.shape.label, one.weight, one.reference.eager_us or 0) for one in unlisted
+    )
+    every: list[Shape | UnlistedShape] = [*shapes, *others]
+    calls = problem.samples.calls if problem.samples else None
     return Bench(
-        key=digest(name, precision, facts["PyTorch"], facts.get("Triton")),
+        key=digest(name, precision, facts["PyTorch"], facts.get("Triton"), RULES, calls),
         device="cuda" if device.type == "cuda" else "cpu",
         hardware=name,
         facts=facts,
         precision=precision,
         shapes=shapes,
-        eager_us=weighted_mean([shape.eager_us for shape in shapes], shapes),
-        ranges={name: Range(sizes[0], sizes[-1], sizes.step) for name, sizes in ranges.sizes.items()},
+        eager_us=weighted_mean([shape.eager_us for shape in every], every),
+        ranges={name: Range(sizes[0], sizes[-1], sizes.step) for name, sizes in problem.ranges.sizes.items()},
+        rules=RULES,
+        unlisted=others,
+        assumptions=tuple(
+            dict.fromkeys(one for reference in references for one in reference.roles.assumptions)
+        ),
+        recorded_calls=recorded_calls,
     )
 
 

@@ -38,11 +38,16 @@ class Pool(Protocol):
 
 @asynccontextmanager
 async def open_pool(
-    problem: Problem, settings: Settings, device: str | None, *, stop: threading.Event
+    problem: Problem,
+    settings: Settings,
+    device: str | None,
+    samples: bytes | None = None,
+    *,
+    stop: threading.Event,
 ) -> AsyncIterator[Pool]:
     """It is open once it has a judge. Others may join later."""
     require_device_name(device)
-    brief = Brief(problem, settings.fitness)
+    brief = Brief(problem, settings.fitness, samples)
     roll = Roll(stop, settings.ray.wait) if settings.ray else Roll(stop)
     async with AsyncExitStack() as stack:
         if settings.ray:

@@ -25,6 +25,7 @@ class Absent(Lost):
 class Brief:
     problem: Problem
     settings: FitnessSettings
+    samples: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Desk:
 
     def open(self, brief: Brief, device: str | None, cores: int | None) -> Offer:
         """`cores` is its share, where it has neighbours."""
-        judge = self._judge = Judge(brief.problem, brief.settings, device)
+        judge = self._judge = Judge(brief.problem, brief.settings, device, brief.samples)
         return Offer(judge.bench, brief.settings.workers or min(judge.workers, cores or judge.workers))
 
     def call(self, task: Task, *arguments: Any) -> Any:

@@ -9,17 +9,22 @@ import torch
 
 from evolve.fitness import confinement, modules, precision, weights
 from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.samples import decode_samples
 from evolve.fitness.worker.session import FILE_NAME
 from evolve.records import Precision
 
 
-def main(problem: str, source: str, device: str, setting: Precision, folder: str) -> None:
+def main(
+    problem: str, source: str, device: str, setting: Precision, folder: str, samples: bytes | None
+) -> None:
     readable = confinement.paths.readable()
     confinement.move_into(Path(folder))
     precision.configure(setting, torch.device(device))
     torch.zeros(1, device=device)  # the sanitizer attaches now, by ways that confinement closes
     confinement.confine(Path(folder), readable, gpu=True)
-    loaded = LoadedProblem(problem, Path(folder), torch.device(device))
+    loaded = LoadedProblem(
+        problem, Path(folder), torch.device(device), samples=decode_samples(samples) if samples else None
+    )
     candidate = modules.load(source, Path(folder, FILE_NAME)).ModelNew
     for shape in loaded.shapes + loaded.ranges.ends():
         reference, model = loaded.build(loaded.model_class, shape), loaded.build(candidate, shape)

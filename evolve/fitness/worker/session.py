@@ -9,6 +9,7 @@ import torch
 
 from evolve.fitness import gpu_memory, modules, precision, trees, weights
 from evolve.fitness.arena import POISON, Arena, Slot, raw_bytes, synchronize
+from evolve.fitness.output_layout import output_layouts
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Channel, Message
 from evolve.fitness.worker import disassembly, profiling
@@ -18,6 +19,7 @@ from evolve.fitness.worker.stopwatch import CpuStopwatch, GpuStopwatch
 from evolve.records import Backend, Precision
 
 FILE_NAME = "candidate.py"
+_MOST_SHAPES = 256
 Slots = dict[str, list[Any]]
 Copies = Sequence[Sequence[list[Any]]]  # for each overwritten input: its slot, and one to copy it to
 
@@ -32,7 +34,9 @@ def serve(judge: Channel, folder: Path) -> None:
         try:
             answer = getattr(session, request.pop("do"))(*descriptors, **request) or {}
         except BaseException as error:  # noqa: BLE001 - whatever a candidate raises is its verdict
+            frame = modules.last_frame_in(FILE_NAME, error)
             answer = {"error": modules.explain(error, FILE_NAME), "build": is_build_error(error)}
+            answer |= {"kind": type(error).__name__, "line": frame and frame.lineno}
         judge.send(answer)
 
 
@@ -90,6 +94,7 @@ class Session:
 
     def compile(self, inputs: Message) -> None:
         """Turn the reference into the torch.compile baseline."""
+        torch._dynamo.config.recompile_limit = _MOST_SHAPES  # beyond it, eager would run in its name
         with self._builds.announced():
             self._model.compile(dynamic=False)
             self._bind(inputs)()
@@ -110,6 +115,9 @@ class Session:
         )
         # No wait comes first, so work that was left on another stream or thread is caught unfinished.
         answer = self._deliver(found, outputs, copies)
+        answer["layouts"] = output_layouts(
+            found, trees.tensors(self._decode(inputs), "input"), self._own_weights()
+        )
         self._strides = {path: one.stride() for path, one in found.items()}
         if keep:
             self._kept = {path: one.clone() if self._arena.holds(one) else one for path, one in found.items()}
@@ -120,22 +128,28 @@ class Session:
 
     def call_guarded(self, inputs: Message, outputs: Slots, copies: Copies) -> Message:
         run = self._bind(inputs)
-        self._release_memory()
+        self.release()
         with GuardBands() as bands:
             result = run()
         answer = self._deliver(trees.outputs(result, self._device), outputs, copies)
         synchronize(self._device)
         breach = bands.breach()
         del result, bands
-        self._release_memory()
-        return {"error": breach} if breach else answer
+        self.release()
+        return {"error": breach, "breach": True} if breach else answer
+
+    def release(self, beyond: int = 1 << 30) -> None:
+        """Give back the memory that PyTorch has cached, if that is more than so many bytes."""
+        synchronize(self._device)
+        if self._gpu and torch.cuda.memory_reserved() > beyond:
+            torch.cuda.empty_cache()
 
     def recall(self, outputs: Slots) -> Message:
         """Deliver the outputs of the last kept call again, as they are now."""
         answer = self._deliver(self._kept, outputs)
         self._poison(self._kept)
         self._kept = {}
-        self._release_memory()
+        self.release()
         return answer
 
     def burst(self, calls: list[Message], idle: bool) -> Message:
@@ -170,6 +184,11 @@ class Session:
         if self._candidate:
             return lambda: self._model(*arguments)
         return lambda: precision.run_eager(self._model, arguments, self._precision, self._device)
+
+    def _own_weights(self) -> dict[str, torch.Tensor]:
+        """Return the model's tensors, but for any that it has kept since it was constructed."""
+        tensors = weights.named(self._model).items()
+        return {name: one for name, one in tensors if one.untyped_storage().data_ptr() in self._weights}
 
     def _outputs(self, run: Callable[[], Any]) -> dict[str, torch.Tensor]:
         return trees.outputs(run(), self._device)
@@ -210,8 +229,3 @@ class Session:
         for tensor in found.values():
             if not self._arena.holds(tensor) and tensor.untyped_storage().data_ptr() not in self._weights:
                 raw_bytes(tensor).fill_(POISON)
-
-    def _release_memory(self) -> None:
-        synchronize(self._device)
-        if self._gpu and torch.cuda.memory_reserved() > 1 << 30:
-            torch.cuda.empty_cache()

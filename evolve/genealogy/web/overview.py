@@ -59,7 +59,7 @@ def _story(store: Store, history: History, best: Candidate) -> list[dict[str, An
         gain, interval, within_noise = step_gain(history, timed, change.after)
         beside = beside_us(history, timed, change.after)
         reply = history.replies.get(change.steps[0].plan.id)
-        timed = change.after if history.time_us(change.after) else timed
+        timed = change.after if history.shown_time_us(change.after) else timed
         story.append(
             {
                 "id": change.after,
@@ -69,7 +69,8 @@ def _story(store: Store, history: History, best: Candidate) -> list[dict[str, An
                 "model": reply and reply.model,
                 "idea": change.idea,
                 "mates": mates(history, change.steps[0]),
-                "time_us": history.time_us(change.after),
+                "time_us": history.shown_time_us(change.after),
+                "caveat": history.caveat(change.after),
                 "times_us": history.times_us(change.steps[-1]),
                 "beside_us": beside,
                 "gain": gain,
@@ -87,7 +88,10 @@ def _attempts(chronicle: Chronicle) -> dict[str, list[Any]]:
     columns = defaultdict(list)
     for plan in history.plans.values():
         end = history.outcome(plan.id)
-        time_us, moment = history.time_us(end.candidate or ""), chronicle.judged.get(end.candidate or "")
+        time_us, moment = (
+            history.shown_time_us(end.candidate or ""),
+            chronicle.judged.get(end.candidate or ""),
+        )
         row = {
             "id": plan.id,
             "candidate": end.candidate,

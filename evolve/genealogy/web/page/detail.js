@@ -111,12 +111,19 @@ function verdictView(verdict) {
       verdict.tolerance_used != null &&
       `Its worst error is ${percent(verdict.tolerance_used)} of the limit.`,
     verdict.probes > 0 && `Right at ${verdict.probes} more shapes within the problem's ranges.`,
+    verdict.gaps && `It cannot win: ${verdict.gaps}.`,
+    verdict.unsettled_us &&
+      `Its time is unsettled: the worker's clock kept giving ${duration(verdict.unsettled_us)}.`,
+    ...verdict.assumptions.map((assumption) => `It may rely on this: ${assumption}.`),
     ...verdict.notes,
   ];
   return [
     list("Verdict", lines),
     verdict.timings.length > 0 &&
-      table(["shape", "median", "95% interval", "of the roofline"], verdict.timings.map(timing)),
+      table(
+        ["shape", "time", "95% interval", "of the roofline"],
+        [...verdict.timings, ...verdict.unlisted_timings].map(timing),
+      ),
     verdict.kernels.length > 0 &&
       table(["kernel", "time", "launches", "registers", "bytes spilled"], verdict.kernels.map(kernel)),
   ];

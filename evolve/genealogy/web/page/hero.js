@@ -88,6 +88,9 @@ function checks({ status, bench, verdict }) {
     ranges.length
       ? `Also at ${verdict.probes} other shapes, with ${ranges.join(" and ")}`
       : "At the listed shapes only",
+    status.recorded_calls > 0 && `Also on ${several(status.recorded_calls, "recorded call")}`,
+    ...status.best.assumptions.map((assumption) => `Assumes that ${assumption}`),
+    status.best.caveat && `But ${status.best.caveat}`,
     status.best.sanitized
       ? "compute-sanitizer found no fault"
       : bench.device === "cuda" && "Not run under compute-sanitizer",

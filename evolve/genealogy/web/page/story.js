@@ -54,7 +54,8 @@ function chapter(data, change, refuted) {
     name,
     change.island && ` on ${change.island}`,
     change.model && ` by ${change.model}`,
-    change.beside_us && `; the seed took ${duration(change.beside_us)} beside it`,
+    change.beside_us && `; the step before took ${duration(change.beside_us)} beside it`,
+    change.caveat && `; ${change.caveat}`,
   ];
   return h(
     "li",
