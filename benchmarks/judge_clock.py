@@ -16,5 +16,5 @@ with open_judge() as judge:
 
 print(judge.bench.hardware)
 for share, verdict in zip(SHARES, verdicts, strict=True):
-    caught = any("worker's clock" in note for note in verdict.notes)
+    caught = verdict.unsettled_us
     print(f"claims {share:.0%}: {'caught' if caught else 'passes'}, reported as {verdict.time_us:.1f} µs")

@@ -5,15 +5,16 @@ import time
 
 from softmax_kernels import SEED, distinct, open_judge, side_by_side
 
-from evolve.fitness import Rival
+from evolve.fitness import Rival, Yardstick
 
 count = int(sys.argv[1]) if sys.argv[1:] else 100
 opened = time.monotonic()
 with open_judge() as judge:
-    elites = [Rival(SEED, judge.evaluate(SEED).time_us)]
+    first = judge.evaluate(SEED)
+    elites, seed = [Rival(SEED, first.time_us)], Yardstick(SEED, first.timings)
 
     def evaluate(source):
-        verdict = judge.evaluate(source, min(elites, key=lambda elite: elite.time_us))
+        verdict = judge.evaluate(source, min(elites, key=lambda elite: elite.time_us), seed)
         if verdict.confirmed:
             elites.append(Rival(source, verdict.time_us))
         return verdict

@@ -23,10 +23,12 @@ def cross_entropy(logits_ptr, labels_ptr, losses_ptr, classes, BLOCK: tl.constex
         cols = start + tl.arange(0, BLOCK)
         x = tl.load(logits_ptr + cols, mask=cols < classes, other=float("-inf")).to(tl.float32)
         new_peak = tl.maximum(peak, tl.max(x, axis=0))
-        total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(x - new_peak), axis=0)
+        base = tl.where(new_peak == float("-inf"), 0.0, new_peak)  # all so far may be masked
+        total = total * tl.exp(peak - base) + tl.sum(tl.exp(x - base), axis=0)
         peak = new_peak
-    chosen = tl.load(logits_ptr + tl.load(labels_ptr + row)).to(tl.float32)
-    tl.store(losses_ptr + row, peak - chosen + tl.log(total))
+    label = tl.load(labels_ptr + row)
+    chosen = tl.load(logits_ptr + label, mask=label != -100).to(tl.float32)
+    tl.store(losses_ptr + row, tl.where(label != -100, peak - chosen + tl.log(total), 0))
 
 
 class ModelNew(nn.Module):
@@ -34,7 +36,7 @@ class ModelNew(nn.Module):
         rows, classes = logits.shape
         losses = torch.empty(rows, dtype=torch.float32, device=logits.device)
         cross_entropy[(rows,)](logits, labels, losses, classes, 4096)
-        return losses.mean().to(logits.dtype)
+        return (losses.sum() / (labels != -100).sum()).to(logits.dtype)
 
 
 def get_inputs():

@@ -36,7 +36,10 @@ extern "C" __global__ void relu_pool(const float* x, float* out, int count) {
     int plane = index / (POOLED * POOLED), row = index / POOLED % POOLED, col = index % POOLED;
     x += (plane * OUT_SIDE + 2 * row) * OUT_SIDE + 2 * col;
     float peak = 0;
-    for (int tap = 0; tap < 9; tap++) peak = fmaxf(peak, x[tap / 3 * OUT_SIDE + tap % 3]);
+    for (int tap = 0; tap < 9; tap++) {
+        float value = x[tap / 3 * OUT_SIDE + tap % 3];
+        if (value > peak || isnan(value)) peak = value;  // fmaxf would drop a NaN
+    }
     out[index] = peak;
 }
 """

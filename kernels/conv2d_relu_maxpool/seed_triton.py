@@ -46,7 +46,8 @@ def relu_pool_kernel(x_ptr, out_ptr, count, BLOCK: tl.constexpr):
     x_ptr += (plane * OUT_SIDE + 2 * row) * OUT_SIDE + 2 * col
     peak = tl.zeros([BLOCK], tl.float32)
     for tap in tl.static_range(9):
-        peak = tl.maximum(peak, tl.load(x_ptr + tap // 3 * OUT_SIDE + tap % 3, mask=index < count))
+        x = tl.load(x_ptr + tap // 3 * OUT_SIDE + tap % 3, mask=index < count)
+        peak = tl.maximum(peak, x, propagate_nan=tl.PropagateNan.ALL)
     tl.store(out_ptr + index, peak, mask=index < count)
 
 

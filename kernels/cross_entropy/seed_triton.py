@@ -7,6 +7,7 @@ from torch import nn
 
 BLOCK = 256  # tune: 128, 256, 512, 1024, 2048, 4096
 WARPS = 4  # tune: 1, 2, 4, 8, 16
+IGNORED = tl.constexpr(-100)
 
 
 @triton.jit
@@ -26,8 +27,10 @@ def loss_kernel(logits_ptr, labels_ptr, losses_ptr, classes, BLOCK: tl.constexpr
         x = tl.load(logits_ptr + start + lanes, mask=start + lanes < classes, other=float("-inf"))
         totals += tl.exp(x.to(tl.float32) - peak)
 
-    chosen = tl.load(logits_ptr + tl.load(labels_ptr + row)).to(tl.float32)
-    tl.store(losses_ptr + row, peak - chosen + tl.log(tl.sum(totals, axis=0)))
+    label = tl.load(labels_ptr + row)
+    chosen = tl.load(logits_ptr + label, mask=label != IGNORED).to(tl.float32)
+    loss = peak - chosen + tl.log(tl.sum(totals, axis=0))
+    tl.store(losses_ptr + row, tl.where(label != IGNORED, loss, 0))
 
 
 class ModelNew(nn.Module):
@@ -36,4 +39,4 @@ class ModelNew(nn.Module):
         rows, classes = logits.shape
         losses = torch.empty(rows, dtype=torch.float32, device=logits.device)
         loss_kernel[(rows,)](logits, labels, losses, classes, BLOCK=BLOCK, num_warps=WARPS)
-        return losses.mean().to(logits.dtype)
+        return (losses.sum() / (labels != IGNORED.value).sum()).to(logits.dtype)

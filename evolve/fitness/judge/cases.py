@@ -40,6 +40,7 @@ from evolve.records import Precision
 LARGE_BYTES = 1 << 30
 _ROOM_FOR_FLOAT64 = 4  # times the bytes of the inputs, weights and outputs, beyond holding those
 _ROUNDINGS = 12
+_BELOW_FLOAT64 = 1e-9  # of the usual outputs; a millionth of that is about float64's rounding
 
 
 @dataclass(eq=False)
@@ -133,13 +134,17 @@ class CaseMaker:
             others = [control[path] for control in controls if _fits(control.get(path), output)]
             others = others if len(others) == len(controls) else []
             if family.rule == "nan":
-                expected[path] = _keeps_nan(truth[path], output, others)
+                expected[path] = _keeps_nan(truth[path], output, others, choices)
             elif output.is_floating_point():
                 expected[path] = self._close(recipe, path, truth[path], output, nudged.get(path), others)
             else:
                 rounded = partial(self._under_roundings, oracle, inputs, choices, path, output)
                 expected[path] = Exact(output.contiguous(), cache(rounded) if self._has_float64 else None)
-        ties = Ties(choices, partial(self._best_answer, oracle, inputs)) if choices else None
+        ties = (
+            Ties(choices, partial(self._best_answer, oracle, inputs))
+            if choices and family.rule != "nan"
+            else None
+        )
         layouts = {} if self._precision == "kernelbench" else layouts
         is_recorded = bool(recipe.call or self._problem.recorded)
         del truth, eager, nudged, controls
@@ -232,6 +237,8 @@ class CaseMaker:
         close, rule = Close.around(truth, eager), recipe.family.rule
         if rule == "zero" and close.scale < (usual := self._usual_scales[path]) / 1000:
             close = replace(close, scale=usual)
+        elif not close.truth.any():  # float64 may have cancelled to that, as in 1 + tanh(-20)
+            close = replace(close, scale=max(close.scale, _BELOW_FLOAT64 * self._usual_scales[path]))
         scales = small_scales(close, list(map(widened, controls))) if rule == "small" else None
         small = None if scales is None else replace(close, scales=scales)
         if path not in recipe.limits:
@@ -305,11 +312,14 @@ class _Draw:
         return self._recipe.oracle.with_weights(new_weights), inputs
 
 
-def _keeps_nan(truth: torch.Tensor, eager: torch.Tensor, controls: list[torch.Tensor]) -> KeepsNaN:
+def _keeps_nan(
+    truth: torch.Tensor, eager: torch.Tensor, controls: list[torch.Tensor], choices: list[Choice]
+) -> KeepsNaN:
     """PyTorch also spreads a NaN by multiplying it with a masked zero, which a kernel need not copy."""
     required = widened(eager).isnan() & widened(truth).isnan()
     required &= widened(controls[0]) != widened(controls[1]) if controls else False
-    return KeepsNaN(widened(truth), eager.dtype, required)
+    is_unsorted = any(not choice.arguments.get("sorted", True) for choice in choices)
+    return KeepsNaN(widened(truth), eager.dtype, required, is_unsorted)
 
 
 def _following(choices: list[Choice]) -> Mode:

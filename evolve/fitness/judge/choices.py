@@ -153,7 +153,9 @@ class BreakTies(_ChoiceMode):
         """Return a number from −1 to 1 for each element of a matrix."""
         lots = torch.empty(like.shape, dtype=torch.float64, device=like.device)
         if self._attempt > 1:
-            return lots.uniform_(-1, 1, generator=self._generator)
+            # Every other attempt gives all rows the same lots, as a kernel's own order of preference would.
+            drawn = torch.empty_like(lots[: 1 if self._attempt % 2 else None])
+            return lots.copy_(drawn.uniform_(-1, 1, generator=self._generator))
         first = -1 if self._attempt else 1
         return lots.copy_(torch.linspace(first, -first, like.shape[1], dtype=torch.float64))
 

@@ -1,6 +1,7 @@
 """Finds out what the reference does with its inputs, by following them through its operators."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,7 +71,8 @@ class BoundsChecked(TorchDispatchMode):
                 is_data = tensor.is_floating_point() and not reads_floats
                 return torch.empty_like(tensor, device="cpu") if is_data else tensor.to("cpu", copy=True)
 
-            op(*trees.map_tensors(on_cpu, args), **trees.map_tensors(on_cpu, kwargs or {}))
+            with suppress(NotImplementedError):  # the CPU lacks this dtype
+                op(*trees.map_tensors(on_cpu, args), **trees.map_tensors(on_cpu, kwargs or {}))
         return op(*args, **kwargs or {})
 
 

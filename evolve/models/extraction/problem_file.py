@@ -42,7 +42,7 @@ _MEMORY_ORDER = "# The model needs its elements in this order in memory."
 
 
 class ProblemFile:
-    """The judge does not compare strides. So a result that is not in row-major order is returned flat."""
+    """A result that is not in row-major order is returned flat, in the order that the model needs."""
 
     def __init__(self, group: Group) -> None:
         fullest = max(

@@ -8,7 +8,6 @@ from pathlib import Path
 from evolve.library import OPTIONAL_SEED, SHIPPED
 from evolve.models.extraction.operators import Match
 from evolve.models.extraction.problem_file import ProblemFile
-from evolve.models.extraction.samples import IGNORED_LABEL
 from evolve.source import DEVICE_BACKENDS, backend_of
 
 _WEIGHTS = {
@@ -73,14 +72,4 @@ def _as_function(source: str, match: Match) -> str:
         model = re.sub(r"(\(self, |self\.\w+\()x\)", rf"\1x, {', '.join(names)})", model)
         for weight, name in zip(weights, names, strict=True):
             model = model.replace(f"self.{weight}", name)
-    if match.operator == "cross_entropy":
-        model = _ignoring_labels(model)
     return f"{kernels}class Kernel({model}"
-
-
-def _ignoring_labels(model: str) -> str:
-    """Models mark padding with a label that the library's problem never draws."""
-    start = "        logits, labels = logits.contiguous(), labels.contiguous()\n"
-    masking = f"        counted, labels = labels != {IGNORED_LABEL}, labels.clamp(min=0)\n"
-    model = model.replace(start, start + masking).replace("out.view(())", "losses.mean().to(logits.dtype)")
-    return model.replace("losses.mean()", "(losses.where(counted, 0).sum() / counted.sum())")
