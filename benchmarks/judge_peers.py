@@ -1,4 +1,4 @@
-"""Kernels that people ship must pass the judge, in bf16. It needs liger-kernel and fla-core installed."""
+"""Puts kernels that people ship through the judge, in bf16. It needs liger-kernel and fla-core installed."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -28,8 +28,13 @@ def get_init_inputs():
 
 def get_shapes(device):
     return [{{"dtype": torch.bfloat16}}]
+
+
+def get_structured_inputs():
+    return {declared}
 """
 HEADS = "torch.randn(2, 512, 4, 64)"
+DECLARED = {"fla chunk_simple_gla": {3: "the logarithm of a decay, finite and at most 0"}}
 # Each has its arguments, its inputs, the reference, and the import and the call of the kernel.
 PEERS = {
     "liger RMSNorm": (
@@ -86,17 +91,31 @@ def source(name, arguments, body):
     )
 
 
+def show_the_fault_of_cross_entropy():
+    """With no judge: a row whose first block of logits is masked."""
+    import torch
+    from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
+
+    logits = torch.randn(1, 128256, device="cuda", dtype=torch.bfloat16)
+    logits[:, :65536] = -torch.inf
+    labels = torch.tensor([100_000], device="cuda")
+    expected = torch.nn.functional.cross_entropy(logits, labels)
+    found = LigerCrossEntropyFunction.apply(logits, labels, None)[0]
+    print(f"With the first 65,536 logits at -inf, PyTorch gives {expected:.2f} and liger-kernel {found:.2f}")
+
+
 def judge(name):
     arguments, inputs, reference, kernel = PEERS[name]
-    problem = Problem(name, source("Model", arguments, reference) + INPUTS.format(inputs=inputs))
+    rest = INPUTS.format(inputs=inputs, declared=DECLARED.get(name, {}))
+    problem = Problem(name, source("Model", arguments, reference) + rest)
     importing, call = kernel.split("\n")
     with Judge(problem, FitnessSettings(workers=1), "cuda") as judge:
         verdict = judge.evaluate(importing + source("ModelNew", arguments, call))
     passes = verdict.ok and f"passes at {verdict.tolerance_used:.0%} of the limit"
     print(f"{name}: {passes or f'FAILS at {verdict.stage}: {verdict.reason}'}", flush=True)
-    return verdict.ok
 
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(len(PEERS)) as threads:
-        sys.exit(not all([*threads.map(judge, sys.argv[1:] or PEERS)]))
+        list(threads.map(judge, sys.argv[1:] or PEERS))
+    show_the_fault_of_cross_entropy()

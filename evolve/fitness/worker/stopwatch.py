@@ -1,13 +1,18 @@
 """Times one call from a cold cache. The clocks are bound before a candidate could patch them."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from evolve.fitness.wire import Message
+
+_PROCESSOR_FIELD = 36  # of /proc/PID/stat, counted from the one after the name
 
 
 class CpuStopwatch:
@@ -17,12 +22,16 @@ class CpuStopwatch:
         self._flush = torch.empty(self._FLUSH_BYTES_PER_THREAD * torch.get_num_threads(), dtype=torch.uint8)
         self._clock = time.perf_counter
         self._seconds = 0.0
+        self.chill()
+        self._threads = sorted(int(task.name) for task in Path("/proc/self/task").iterdir())
 
     def chill(self) -> None:
         self._flush.add_(1)  # empties each core's L2, and wakes the OpenMP threads
 
     def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
         self.chill()
+        if self._spread_threads():
+            self.chill()
         start = self._clock()
         result = call()
         self._seconds = self._clock() - start
@@ -30,6 +39,29 @@ class CpuStopwatch:
 
     def read(self) -> Message:
         return {"time_us": self._seconds * 1e6, "launch_us": 0.0}
+
+    def _spread_threads(self) -> bool:
+        """Move each thread that shares a core with another to a free one. Return whether any was moved.
+
+        On a busy machine Linux can leave two on one core for seconds. Each then spins through its time slice
+        while it waits for the other, and every call takes milliseconds longer, in this worker alone.
+        """
+        moved = False
+        with suppress(OSError):  # a thread has ended, or its place cannot be read or set here
+            allowed, cores = os.sched_getaffinity(0), [_core_of(thread) for thread in self._threads]
+            free = sorted(allowed - set(cores))
+            for number, thread in enumerate(self._threads):
+                if cores[number] in cores[:number] and free:
+                    os.sched_setaffinity(thread, [free.pop()])
+                    os.sched_setaffinity(thread, allowed)
+                    moved = True
+        return moved
+
+
+def _core_of(thread: int) -> int:
+    """Return the core that a thread last ran on."""
+    fields = Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()
+    return int(fields[_PROCESSOR_FIELD])
 
 
 class GpuStopwatch:
