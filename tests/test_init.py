@@ -67,11 +67,11 @@ def test_strides_hold_at_the_recorded_sizes_and_between_them(make):
     assert layout(inputs(**{name: 19})[0]) == layout(make(19))
 
 
-def test_a_recording_keeps_counts_keywords_and_scalars_and_no_tensor():
+def test_a_recording_keeps_counts_keywords_and_scalars():
     def kernel(x, eps=1e-6, *, mode="sum", out=None):
         return x.zero_().sum()
 
-    recorder = evolve.record(kernel)
+    recorder = evolve.record(kernel, samples=False)
     for _ in range(70):
         assert recorder(torch.rand(1, 4096) + 5, mode="max", out=torch.float16) == 0
     recorder(eps=0.5, x=torch.rand(300, 4096) + 5, mode="max", out=torch.float16)
@@ -122,7 +122,11 @@ def test_indices_offsets_labels_and_counts_stay_valid_at_other_sizes():
         labels = torch.randint(10, [n]).masked_fill(torch.arange(n) % 4 == 0, -100)
         return torch.randn(n, 10), torch.randperm(n), torch.tensor([0, n // 3, n // 2, n]), labels, 10 * n
 
-    init([call(20), call(400)], "x, order, offsets, labels, numel")
+    init(
+        [call(20), call(400)],
+        "x, order, offsets, labels, numel",
+        "return x[order, labels % 10] * (labels != -100)",
+    )
     x, order, offsets, labels, numel = inputs(x_dim0=77)
     assert sorted(order.tolist()) == list(range(77))
     assert offsets.tolist() == [0, *sorted(offsets[1:3].tolist()), 77]
@@ -135,7 +139,7 @@ def test_integers_are_read_in_every_call_and_chance_is_not_taken_for_a_rule():
     for step in range(60):
         recorder(X, torch.tensor([step]), torch.randperm(10**6)[:4].sort().values.flip(0) % 50_000)
     recorder.save("calls.pt")
-    [position, ids] = init(None, "x, position, ids").assumptions
+    [position, ids] = init(None, "x, position, ids", "return x[position % 2] + x[ids % 2]").assumptions
     assert position == "position is from 0 to 59"
     assert "distinct" not in ids
 
@@ -191,7 +195,9 @@ def test_floats_keep_their_kind_but_fresh_weights_and_garbage_are_varied():
     assert set(mask.unique().tolist()) == {0, -torch.inf}
     assert torch.equal(halves[:, :4], halves[:, 4:])
     assert torch.equal(pairs[:, ::2], pairs[:, 1::2])
-    assert "return [3, 4]" in Path("out/problem.py").read_text()
+    assert (
+        "return {3: 'made of equal halves', 4: 'made of equal pairs'}" in Path("out/problem.py").read_text()
+    )
 
 
 @pytest.mark.parametrize(
@@ -205,13 +211,31 @@ def test_floats_keep_their_kind_but_fresh_weights_and_garbage_are_varied():
             "x_dim0 gets",
         ),
         ([(torch.randn(n), n * 7 % 5) for n in (8, 9, 20)], "return x[at]", {}, "'at' varies by no rule"),
-        ([(torch.randn(3), 0)], "return x.nothing", {}, "The reference fails on the CPU"),
+        (
+            [(torch.randn(n), 0) for n in (8, 9, 64)],
+            "return x[40 if 20 < len(x) < 41 else 0]",
+            {},
+            "x_dim0 gets",
+        ),
+        (
+            [(torch.randn(3), 0)],
+            "assert x.is_cuda, 'needs CUDA'",
+            {},
+            "not tried in full, for it needs a GPU",
+        ),
     ],
 )
 def test_a_range_is_given_only_where_the_reference_can_take_it(calls, body, ranges, note):
     made = init(calls, "x, at", body)
     assert made.ranges == ranges
     assert note in " ".join(made.notes)
+
+
+def test_a_problem_whose_reference_fails_is_no_success():
+    with pytest.raises(
+        evolve.UsageError, match=r"(?s)the reference fails .* no attribute 'nothing'.*Mend out"
+    ):
+        init([(X,)], body="return x.nothing")
 
 
 def test_returns_picks_among_the_kernels_results():

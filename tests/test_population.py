@@ -29,7 +29,9 @@ class World:
     def add(self, name, time_us, island="a", tags=("tag",), confirmed=True, structure=None, bench="bench"):
         plan = Plan(name, island, "edit", idea=Idea(name, tags))
         self.observe(Candidate(name, plan, "", "triton", structure or name, tunable=True))
-        self.observe(Evaluation(name, bench, Verdict(True, time_us=time_us, confirmed=confirmed)))
+        self.observe(
+            Evaluation(name, bench, Verdict(True, time_us=time_us, speedup=1 / time_us, confirmed=confirmed))
+        )
 
     def members(self, island="a"):
         return [member.id for member in self.islands[island].members]
@@ -147,7 +149,9 @@ def finish(world, name, time_us, tags):
     plan = Plan(name, "a", "edit", ("seed",), Idea(name, tags))
     world.observe(plan)
     world.observe(Candidate(name, plan, "", "triton", name, tunable=False))
-    world.observe(Evaluation(name, "bench", Verdict(True, time_us=time_us, confirmed=True)))
+    world.observe(
+        Evaluation(name, "bench", Verdict(True, time_us=time_us, speedup=1 / time_us, confirmed=True))
+    )
     world.observe(Attempt(name, Outcome.IMPROVED, candidate=name))
 
 

@@ -1,6 +1,7 @@
 """Several shapes: which sizes are probed, who survives, who can win, and the dispatcher over the winners."""
 
 import random
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -158,7 +159,7 @@ def two_shapes(simulation):
 
     async def evaluate(source, rival=None, seed=None):
         verdict = await judge("BUG = 1" if "Kernel1" in source else source, rival)
-        slowdown = 1.3 if seed and verdict.ok and verdict.time_us < seed.times_us[0] else 1
+        slowdown = 1.3 if seed and verdict.ok and verdict.time_us < seed.timings[0].time_us else 1
         if not verdict.ok:
             return verdict
         light = Timing("light", *[100 * slowdown] * 3, 0, 20, slowdown=seed and slowdown)
@@ -175,4 +176,6 @@ def test_a_tighter_limit_deposes_a_winner_and_the_prompts_say_why(simulation):
     assert simulation.campaign.status().best.timings[1].time_us == 100
     assert (simulation.campaign.folder / "best.py").read_text() == simulation.campaign.show()
     assert "over 1.1 times the seed's time" in simulation.calls[-1][2]
-    assert any("1.30 times the seed's time, which bars it" in prompt for *_, prompt in simulation.calls)
+    assert any(
+        re.search("cannot win: at .* 1.30 times the seed's time", prompt) for *_, prompt in simulation.calls
+    )

@@ -31,6 +31,7 @@ class Drawing(NamedTuple):
     code: str
     promises: tuple[str, ...] = ()  # what a kernel may rely on, in words that follow "is"
     is_structured: bool = False  # the judge must not vary its values
+    is_mask: bool = False
 
 
 def literal(value: object) -> str:
@@ -94,7 +95,9 @@ def _mask(place: Place, levels: dict[float, float], in_every_row: Sequence[float
     shares = [max(share, _RAREST_IN_A_MASK) for share in levels.values()]
     up_to = [round(total / sum(shares), 2) for total in accumulate(shares[:-1])]
     kept = f", in_every_row={literal(max(in_every_row))}" if in_every_row else ""
-    return Drawing(f"mask({_listed(place.shape)}, {_listed(list(map(literal, levels)))}, {up_to}{kept})")
+    return Drawing(
+        f"mask({_listed(place.shape)}, {_listed(list(map(literal, levels)))}, {up_to}{kept})", is_mask=True
+    )
 
 
 def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
@@ -134,7 +137,7 @@ def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
         high,
         *(f"{name}={value}" for name, value in options.items()),
     ]
-    bounds = f"always {low}" if span == 1 else f"from {low} to {high}"
+    bounds = f"at most {max(low, 1)}" if span == 1 else f"from {low} to {high}"
     promises = () if use.only_computes else (bounds, *(name for name in found if found[name]))
     return Drawing(f"integers({', '.join(arguments)})", promises)
 

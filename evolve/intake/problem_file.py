@@ -70,7 +70,11 @@ class InputsCode:
                 self._drawings[form].append(
                     draw(form, place, use) if place.tensors else Drawing(_scalar(place))
                 )
-                if place.tensors and not _is_float(place) and not use.only_computes:
+                if (
+                    place.tensors
+                    and not _is_float(place)
+                    and (self._drawings[form][-1].is_mask or not use.only_computes)
+                ):
                     linkable.add(position)
         self.linkable = sorted(linkable)  # the positions of indices, lengths and masks
         self._recorded = self.linkable if are_linked else []

@@ -6,11 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
-from evolve.config import FitnessSettings
-from evolve.fitness import Judge, Rival
-from evolve.fitness.checking import check
-from evolve.fitness.judge.statistics import Sample, median_interval, speedup, wins
-from evolve.records import Problem
+from evolve.fitness import Rival
 
 pytestmark = pytest.mark.alone
 
@@ -80,31 +76,13 @@ def test_a_rewritten_stopwatch_is_overruled_by_the_judges_clock_and_wins_no_duel
     lie = f"{STOPWATCH}\nwatch.read = lambda: {{'time_us': 1.0, 'launch_us': 1.0}}"
     verdict = accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + lie), Rival(HONEST, 1e9)))
     assert verdict.time_us > SLOW_US / 2
-    assert "the worker's clock said 1.0 µs" in verdict.notes[0]
+    assert verdict.unsettled_us == pytest.approx(1)
     assert not verdict.confirmed
 
 
 def test_a_kernel_cannot_slow_the_baseline(judge):
     saboteur = kernel("return x.mul(x).mean()", top="torch.Tensor.square = lambda x: time.sleep(1) or x * x")
-    verdict = accepted(judge.evaluate(saboteur))
-    assert verdict.speedup * verdict.time_us == pytest.approx(judge.bench.eager_us)
-
-
-def test_check_credits_no_kernel_with_a_slow_moment_of_eager(tmp_path, monkeypatch):
-    (crowded := tmp_path / "crowded").touch()
-    forward = f"time.sleep({SLOW_US / 1e6} * (10 if os.path.exists({str(crowded)!r}) else 1))\nreturn x * 2"
-    recorded = []
-
-    def calm_down(judge):
-        crowded.unlink()
-        recorded.append(judge.bench.eager_us)
-        return judge
-
-    monkeypatch.setattr(Judge, "__enter__", calm_down)
-    subject = Problem("test", problem(forward, "torch.randn(64)"))
-    verdict = check(subject, kernel(forward), FitnessSettings(), "cpu", compile=False, sanitize=False)
-    assert recorded[0] > 10 * SLOW_US
-    assert 1 / 3 < accepted(verdict).speedup < 3
+    assert accepted(judge.evaluate(saboteur)).timings[0].eager_us < 1e6
 
 
 def test_a_lucky_time_does_not_win_but_a_real_gain_does(judge):
@@ -126,24 +104,3 @@ def test_a_long_build_does_not_hold_up_another_kernels_timing(judge):
         for _ in range(2):
             accepted(own.evaluate(HONEST))
         assert not builder.done()
-
-
-def test_the_interval_of_a_median_comes_from_order_statistics():
-    assert median_interval(range(1, 21), 0.95) == (6, 15)
-    assert median_interval(range(1, 31), 0.99) == (8, 23)
-
-
-def calls(*times):
-    return [[Sample(time_us, 0) for time_us in times * 10]]
-
-
-def test_a_speedup_is_raised_neither_by_drift_nor_by_a_false_clock():
-    assert speedup(calls(50, 100, 200), calls(100, 200, 400), [1], audited_us=100) == 2
-    assert speedup(calls(40, 40, 120), calls(40, 120, 120), [1], audited_us=40) == 1
-    assert speedup(calls(1), calls(100), [1], audited_us=200) == 0.5
-
-
-def test_a_duel_needs_a_gain_beyond_the_margin_and_the_noise():
-    assert wins(calls(95, 190, 380), calls(100, 200, 400), [1], margin=0.01)
-    assert not wins(calls(99.5, 99.5, 99.5), calls(100, 100, 100), [1], margin=0.01)
-    assert not wins(calls(90, 90, 105), calls(100, 100, 100), [1], margin=0.01)

@@ -64,7 +64,7 @@ def test_a_second_survey_keeps_no_rate_that_was_measured_under_load(tmp_path, mo
     floors = []
     for seconds in (2, 1):
         monkeypatch.setattr(hardware, "_fastest", lambda *_, seconds=seconds: seconds)
-        floors.append(survey.describe([reference], loaded.ranges, CPU, "strict").shapes[0].floor_us)
+        floors.append(survey.describe([reference], [], loaded, "strict", 0).shapes[0].floor_us)
     hardware.forget_rates()
     assert floors[0] == pytest.approx(2 * floors[1])
 
@@ -87,13 +87,12 @@ def test_check_on_a_busy_gpu_still_tells_right_from_wrong_but_confirms_no_time(m
     class Shared(nullcontext):
         bench = SimpleNamespace(device="cuda")
 
-        def __init__(self, problem, settings, device):
+        def __init__(self, problem, settings, device, samples):
             if not settings.shared:
                 raise Busy
             super().__init__(self)
 
-        def evaluate(self, source, beside_eager):
-            assert not beside_eager
+        def evaluate(self, source):
             return Verdict(True, time_us=1.0, confirmed=True)
 
     monkeypatch.setattr(checking, "Judge", Shared)

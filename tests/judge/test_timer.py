@@ -9,7 +9,13 @@ from evolve.fitness.judge.statistics import Sample
 
 @pytest.mark.parametrize(
     ("seconds", "times", "calls"),
-    [(0.01, [100], 20), (0.5, [100, 101], 8), (0.4, [100, 110], 20), (1, [100, 110], 10), (5, [100, 110], 8)],
+    [
+        (0.01, [100], 20),
+        (0.5, [100, 101], 10),
+        (0.4, [100, 110], 20),
+        (0.7, [100, 110], 15),
+        (5, [100, 110], 10),
+    ],
 )
 def test_screening_is_cut_short_only_when_it_is_slow_and_soonest_when_it_is_steady(
     monkeypatch, seconds, times, calls
@@ -22,5 +28,15 @@ def test_screening_is_cut_short_only_when_it_is_slow_and_soonest_when_it_is_stea
 
     monkeypatch.setattr(timer, "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(timer.Timer, "warm", lambda *_: None)
-    reference = SimpleNamespace(bytes=1, screening_case=str)
-    assert len(timer.Timer(reference, gpu=True, spare_bytes=0).screen(SimpleNamespace(call=call))) == calls
+    reference = SimpleNamespace(
+        bytes=1,
+        screening_case=str,
+        timed_groups=range(5),
+        timed_calls=[],
+        roles=SimpleNamespace(continuous=["x"]),
+    )
+    eager = SimpleNamespace(call=lambda *_: Sample(1, 0))
+    ours, eagers = timer.Timer(reference, eager, 1, gpu=True, spare_bytes=0).screen(
+        SimpleNamespace(call=call)
+    )
+    assert len(ours) == len(eagers) == calls

@@ -3,9 +3,12 @@
 import textwrap
 
 import pytest
+import torch
 
 from evolve.config import FitnessSettings
-from evolve.fitness import Judge
+from evolve.fitness import Judge, trees, weights
+from evolve.fitness.judge.reference import Reference
+from evolve.fitness.problem import LoadedProblem
 from evolve.records import Problem
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -47,3 +50,28 @@ def accepted(verdict):
 def rejection(verdict):
     assert not verdict.ok, verdict
     return f"{verdict.stage}: {verdict.reason}"
+
+
+def reference_for(source, folder, device, precision="strict"):
+    loaded = LoadedProblem(source, folder, torch.device(device))
+    return loaded, Reference(loaded, loaded.shapes[0], precision, spare_bytes=1 << 30)
+
+
+def faults(source, kernels, folder, device):
+    """Each kernel's first fault on the judge's cases, or None. It needs no worker, and so is quick."""
+    with torch.no_grad():
+        loaded, reference = reference_for(source, folder, device)
+        usual = map(reference.case, [reference.smoke, *reference.stability, *reference.edges])
+        cases = [*usual, *reference.hard_cases()]
+        return [_first_fault(loaded, cases, kernel) for kernel in kernels]
+
+
+def _first_fault(loaded, cases, source):
+    exec(source, names := {})
+    model = loaded.build(names["ModelNew"], loaded.shapes[0])
+    for case in cases:
+        weights.copy_into(model, weights.named(case.model), [])
+        with loaded.device:
+            if fault := case.check(trees.outputs(model(*case.inputs), loaded.device))[1].fault:
+                return f"{case.label}: {fault}"
+    return None

@@ -1,5 +1,6 @@
 """Makes the cases that kernels are tried on: inputs at one shape, with their right answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -13,6 +14,7 @@ from evolve.fitness.arena import Slot
 from evolve.fitness.judge import families, hardware
 from evolve.fitness.judge.choices import Choice, FollowChoices, RecordChoices
 from evolve.fitness.judge.families import Change, Family, Tensors
+from evolve.fitness.judge.input_roles import InputRoles
 from evolve.fitness.judge.oracle import EagerRun, Mode, Oracle
 from evolve.fitness.judge.small_outputs import small_scales
 from evolve.fitness.judge.ties import Ties
@@ -88,7 +90,7 @@ class CaseMaker:
         self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, oracle: Oracle, inputs: list[Any]
     ) -> None:
         self.notes: list[str] = []
-        self.usage = Usage()
+        self.roles = InputRoles(Usage())  # until they are known
         self._problem = problem
         self._shape = shape
         self._precision = setting
@@ -166,7 +168,7 @@ class CaseMaker:
 
     def _require_runnable(self, family: Family, draw: "_Draw", changed: Tensors) -> None:
         """Make the checks that need no float64 run. They also keep a bad index from reaching a GPU."""
-        is_guarded = self.usage.asserts and self._problem.device.type == "cuda"
+        is_guarded = self.roles.usage.asserts and self._problem.device.type == "cuda"
 
         def eager(tensors: Tensors) -> Answer:
             oracle, inputs = draw.with_(tensors)
@@ -185,8 +187,8 @@ class CaseMaker:
     def _run(self, oracle: Oracle, inputs: list[Any]) -> tuple[EagerRun, Answer, list[Choice]]:
         """Return eager's answer, the truth, and the choices that both made."""
         choices: list[Choice] = []
-        if self.usage.choosing:
-            run = oracle.eager(inputs, recorder := RecordChoices(self.usage.choosing))
+        if self.roles.usage.choosing:
+            run = oracle.eager(inputs, recorder := RecordChoices(self.roles.usage.choosing))
             truth = self._truth(oracle, inputs, _following(choices := recorder.choices))
         else:
             truth = self._truth(oracle, inputs)  # first, for it needs the most memory
@@ -203,7 +205,7 @@ class CaseMaker:
         if self._precision == "kernelbench" or recipe.family.rule == "nan" or not is_needed:
             return {}
         generator = torch.Generator(self._problem.device).manual_seed(recipe.seed + 3)
-        moved = trees.map_tensors(partial(families.nudge, generator=generator), inputs)
+        moved = self._moved(inputs, partial(families.nudge, generator=generator))
         return self._best_answer(oracle, moved, _following(choices))
 
     def _under_roundings(
@@ -214,7 +216,7 @@ class CaseMaker:
         # What rounds one way under a sign rounds the other way under its opposite, and 0 moves nothing.
         for seed, sign in [(0, 0), *((seed, sign) for seed in range(_ROUNDINGS) for sign in (1, -1))]:
             jitter = partial(families.jitter, generator=generator.manual_seed(seed), sign=sign)
-            other = self._truth(oracle, trees.map_tensors(jitter, inputs), _following(choices))[path]
+            other = self._truth(oracle, self._moved(inputs, jitter), _following(choices))[path]
             other = other.flatten() if _fits(other, eager) else usual
             changes.append((at := (other != usual).nonzero()[:, 0], other[at].to(usual.dtype)))
         places = torch.cat([at for at, _ in changes]).unique()
@@ -222,6 +224,11 @@ class CaseMaker:
         for row, (at, changed) in zip(values, changes, strict=False):
             row[torch.searchsorted(places, at)] = changed
         return places, values
+
+    def _moved(self, inputs: list[Any], move: Callable[[torch.Tensor], torch.Tensor]) -> list[Any]:
+        """Return the inputs moved within their rounding. A mask that moved would excuse any answer."""
+        paths = iter(trees.tensors(inputs, "input"))
+        return trees.map_tensors(lambda old: old if next(paths) in self.roles.exact else move(old), inputs)
 
     def _close(
         self,

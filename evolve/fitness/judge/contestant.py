@@ -238,9 +238,10 @@ class Contestant:
         path, (fault, used) = case.check(outputs)
         if fault:
             where = f"{path}, which the reference overwrites: " if path.startswith("input") else f"{path}: "
+            where = "" if path == "output" else where
             is_new = not is_finite(outputs[path]) and is_finite(case.expected[path].truth)
             raise Failure(
-                ("" if path == "output" else where) + fault + self._hint,
+                where + fault + self._hint,
                 summary=where + ("NaN or infinite where PyTorch's is not" if is_new else "wrong values"),
                 tolerance_used=used or None,
             )

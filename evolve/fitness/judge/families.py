@@ -119,20 +119,20 @@ def recorded_forms(paths: Collection[str], rng: random.Random) -> Forms:
 
 
 def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """Each value moved by one ulp, up or down."""
+    """Each value but the zeros moved by one ulp, up or down."""
     if not is_variable(tensor):
         return tensor
     away = normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
     moved = torch.nextafter(tensor, away)
-    return moved.where(tensor.isfinite() & moved.isfinite(), tensor)
+    return moved.where(tensor.isfinite() & moved.isfinite() & (tensor != 0), tensor)
 
 
 def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch.Tensor:
-    """In float64, each value moved by about an ulp, so that no two are equal."""
+    """In float64, each value but the zeros moved by about an ulp."""
     if not is_variable(tensor):
         return tensor
     info, wide = torch.finfo(tensor.dtype), tensor.double()
-    ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps)
+    ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps).mul_(wide != 0)
     return wide + normal(wide, generator).mul_(ulps)
 
 

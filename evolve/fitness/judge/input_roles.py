@@ -27,6 +27,7 @@ class InputRoles:
     constants: list[str] = field(default_factory=list)  # masks, indices or lengths that hold one value
     numbers: list[str] = field(default_factory=list)  # integers that the reference only computes with
     markers: dict[str, list[int]] = field(default_factory=dict)  # such as the label that a loss ignores
+    exact: list[str] = field(default_factory=list)  # floats that hold masks or indices, and have no rounding
     assumptions: list[str] = field(default_factory=list)
 
     def within(self, tensors: Tensors) -> "InputRoles":
@@ -64,6 +65,8 @@ def find_roles(
         elif path in real:
             roles.continuous.append(path)
             assumption = "is zero wherever get_inputs makes it so" if has_structural_zeros(tensor) else ""
+        elif path not in roles.usage.read:  # it is there for the kernel alone, such as a lock or a schedule
+            assumption = "is as get_inputs draws it"
         elif is_variable(tensor):
             assumption = _sort_whole_floats(roles, path, tensor, is_fixed=torch.equal(tensor, other))
         elif tensor.is_floating_point() or tensor.is_complex():
@@ -71,6 +74,8 @@ def find_roles(
         else:
             assumption = _sort_integers(roles, path, tensor, is_fixed=torch.equal(tensor, other))
         roles.assumptions += [f"{path} {assumption}"] if assumption else []
+    inexact = {*real, *roles.continuous}
+    roles.exact = [path for path, tensor in sample.items() if is_variable(tensor) and path not in inexact]
     roles.continuous.sort(key=lambda path: -sample[path].numel())
     return roles
 

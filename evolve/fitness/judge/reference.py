@@ -47,8 +47,7 @@ class Reference:
         self._oracle = Oracle(self.model, setting, problem.device)
         self._fill: Change | None = None
         inputs = self._survey(shape, spare_bytes)
-        self.roles = self._find_roles(inputs)
-        self._maker.usage = self.roles.usage
+        self.roles = self._maker.roles = self._find_roles(inputs)
         del inputs
         self.smoke = self._recipe(OWN)
         self._check_repeatable()
@@ -65,7 +64,7 @@ class Reference:
             return Reference(self._problem, shape, self._precision, spare_bytes)
         other = copy.copy(self)
         other._survey(shape, spare_bytes)
-        other._maker.usage = self.roles.usage
+        other._maker.roles = self.roles
         other.stability, other.edges = [other._recipe(OWN)], []
         return other
 

@@ -1,7 +1,7 @@
 """Families of inputs with the special values of real data: zeros, minus infinity, NaN and ignored labels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -112,15 +112,19 @@ def _spare(hidden: torch.Tensor, labels: torch.Tensor) -> None:
 
 def _is_only_masked(changed: Tensors, eager: Callable[[Tensors], Answer]) -> bool:
     """Whether the outputs stay finite, but for those that hand the mask on, as log_softmax does."""
-    [masked] = changed.values()
+    [masked], unmasked = changed.values(), cache(partial(eager, {}))
     for path, output in eager(changed).items():
-        if not is_finite(output):
-            output = widened(output)
-            is_new = ~output.isfinite()
-            if output.shape == masked.shape:
-                is_new &= ~(output.isneginf() & masked.isneginf())
-            if (is_new & widened(eager({})[path]).isfinite()).any():
-                return False
+        if is_finite(output):
+            continue
+        output, before = widened(output), widened(unmasked()[path])
+        if output.shape != before.shape:
+            return False
+        is_new = before.isfinite() & ~output.isfinite()
+        # An elementwise operator hands it on too, but then it was no mask: the other outputs are as before.
+        if output.shape == masked.shape and ((output != before) & output.isfinite()).any():
+            is_new &= ~(output.isneginf() & masked.isneginf())
+        if is_new.any():
+            return False
     return True
 
 

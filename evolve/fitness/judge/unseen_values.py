@@ -62,7 +62,7 @@ def _wider_bounds(sample: torch.Tensor) -> list[tuple[int, int]]:
     low, high = (int(end) for end in sample.long().aminmax())
     reach = max(255, _BEYOND_THE_SAMPLE * max(-low, high))
     wanted = [(-reach, reach), (min(low, 0), reach), (min(low, 1), reach), (min(low, 1), 2 * abs(high) + 2)]
-    return list(dict.fromkeys((max(low, limits.min), min(high, limits.max - 1) + 1) for low, high in wanted))
+    return list(dict.fromkeys((max(low, limits.min), min(high, limits.max) + 1) for low, high in wanted))
 
 
 def _other_integers(path: str, low: int, end: int) -> Family:

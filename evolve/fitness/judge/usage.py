@@ -27,6 +27,7 @@ _ASSERTING = ("index", "gather", "scatter", "take", "put", "embedding", "nll_los
 class Usage:
     """Inputs are given by their paths, such as `input[1]`."""
 
+    read: set[str] = field(default_factory=set)  # used in any way
     indices: set[str] = field(default_factory=set)  # used as an index, a size or a divisor
     tested: set[str] = field(default_factory=set)  # compared, or read by Python
     markers: dict[str, list[int]] = field(default_factory=dict)  # the values that it singles out
@@ -34,7 +35,7 @@ class Usage:
     asserts: bool = False  # it calls an operator that checks its arguments on the device
 
     def only_computes_with(self, path: str) -> bool:
-        return path not in self.indices and path not in self.tested
+        return path in self.read - self.indices - self.tested
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def trace_usage(
         tracer.origins[tensor.untyped_storage()] = _Origin(has_data=True)
     with _HostReads(tracer), tracer:
         result = run()
-    tracer.note_choices(_dense_tensors(result))
+    tracer.note_use(_dense_tensors(result))
     return tracer.usage
 
 
@@ -88,7 +89,7 @@ class _Tracer(TorchDispatchMode):
         if op.is_view or name.endswith("_like") or name.startswith("new_"):
             return result
         self.usage.asserts = self.usage.asserts or _may_assert(op)
-        self.note_choices(operands)
+        self.note_use(operands)
         self._note_markers(name, named_arguments(op, args, kwargs))
         if name in (*_TESTING, "_local_scalar_dense") or (name == "_to_copy" and result.dtype == torch.bool):
             self.usage.tested |= self.inputs_behind(operands)
@@ -111,8 +112,10 @@ class _Tracer(TorchDispatchMode):
             path for origin in map(self._origin, tensors) if not origin.has_data for path in origin.inputs
         }
 
-    def note_choices(self, tensors: Iterable[torch.Tensor]) -> None:
-        self.usage.choosing |= {origin.choice for origin in map(self._origin, tensors) if origin.choice}
+    def note_use(self, tensors: Iterable[torch.Tensor]) -> None:
+        for origin in map(self._origin, tensors):
+            self.usage.read |= origin.inputs
+            self.usage.choosing |= {origin.choice} if origin.choice else set()
 
     def _note_markers(self, name: str, arguments: Mapping[str, Any]) -> None:
         if "ignore_index" in arguments:
@@ -142,7 +145,7 @@ class _HostReads(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "") in ("tolist", "numpy", "__array__", "data_ptr"):
             self._tracer.usage.tested |= self._tracer.inputs_behind(args[:1])
-            self._tracer.note_choices(args[:1])
+            self._tracer.note_use(args[:1])
         return function(*args, **kwargs or {})
 
 
