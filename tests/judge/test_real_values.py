@@ -119,7 +119,10 @@ BUGS = {
         "x, y",
     ),
     "divides by a column of zeros": Bug(
-        "x / x.abs().amax(0).clamp(min=1e-20)", X, "x / x.abs().amax(0)", "zeros at some indices of axis -1"
+        "x / x.abs().amax(0).clamp(min=1e-20)",
+        "torch.randn(256, 16)",
+        "x / x.abs().amax(0)",
+        "zeros at some indices of axis -1",
     ),
     "divides by a middle axis of zeros": Bug(
         "x / x.abs().amax((0, 2), True).clamp(min=1e-20)",

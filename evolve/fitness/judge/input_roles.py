@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from evolve.fitness.judge.families import Tensors, has_structural_zeros, is_variable
-from evolve.fitness.judge.tolerance import is_finite
+from evolve.fitness.judge.tolerance import chunks, is_finite
 from evolve.fitness.judge.usage import Usage
 
 _MOST_LEVELS = 3  # of a mask, or of labels such as ±1
@@ -80,6 +80,13 @@ def find_roles(
     return roles
 
 
+def extremes(tensor: torch.Tensor) -> tuple[float, float]:
+    """Return the least value and the greatest, for any dtype."""
+    parts = (part if part.is_floating_point() else part.long() for [part] in chunks(tensor))
+    lows, highs = zip(*(part.aminmax() for part in parts), strict=True)
+    return torch.stack(lows).min().item(), torch.stack(highs).max().item()
+
+
 def _sort_whole_floats(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
     levels, is_number = _levels(tensor), roles.usage.only_computes_with(path)
     if path in roles.usage.indices:
@@ -132,8 +139,7 @@ def _is_whole(tensor: torch.Tensor) -> bool:
 
 def _levels(tensor: torch.Tensor) -> list[float]:
     """Return the distinct values of an even sample, with the least and the greatest."""
-    tensor = tensor if tensor.is_floating_point() else tensor.long()
-    return sorted({*_some(tensor).unique().tolist(), *(end.item() for end in tensor.aminmax())})
+    return sorted({*_some(tensor).double().unique().tolist(), *extremes(tensor)})
 
 
 def _some(tensor: torch.Tensor) -> torch.Tensor:

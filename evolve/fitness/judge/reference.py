@@ -12,7 +12,7 @@ import torch
 from evolve.errors import NoStart
 from evolve.fitness import trees, weights
 from evolve.fitness.judge import description, families
-from evolve.fitness.judge.cases import Case, CaseMaker, OutOfDomain, Recipe
+from evolve.fitness.judge.cases import LARGE_BYTES, Case, CaseMaker, OutOfDomain, Recipe
 from evolve.fitness.judge.families import OWN, TIMED_SCALES, Change, Family, Forms
 from evolve.fitness.judge.input_roles import InputRoles, find_roles
 from evolve.fitness.judge.oracle import Oracle
@@ -82,15 +82,10 @@ class Reference:
             return
         if self._hard_forms is None:
             self._hard_forms = self._find_hard_forms()
-        for number, forms in enumerate(self._hard_forms):
-            if number not in self._hard:
-                found = self._first_in_domain(forms, keep=self._keeps_hard_cases)
-                self._hard[number] = found and found[0]
-                if found:
-                    yield found[1]
-                del found  # before the next is made, for one may take gigabytes
-            elif recipe := self._hard[number]:
-                yield recipe.kept or self._make(recipe, keep=False)
+        for number in range(len(self._hard_forms)):
+            if case := self._hard_case(number, self._hard_forms[number]):
+                yield case
+            del case  # before the next is made, for one may take gigabytes
 
     def recorded_recipe(self, call: SampledCall) -> Recipe | None:
         """Return the recipe of a recorded call at this shape, unless the reference fails on it."""
@@ -115,6 +110,23 @@ class Reference:
     def fresh_case(self, number: int) -> Case:
         """Inputs for a timed call that no worker has seen, or could have left on disk."""
         return self._timed_case(number, keep=False)[1]
+
+    def _hard_case(self, number: int, forms: Forms) -> Case | None:
+        try:
+            if number in self._hard:
+                return (
+                    (recipe.kept or self._make(recipe, keep=False))
+                    if (recipe := self._hard[number])
+                    else None
+                )
+            found = self._first_in_domain(forms, keep=self._keeps_hard_cases)
+        except torch.OutOfMemoryError:
+            if self.bytes < LARGE_BYTES:
+                raise
+            self.notes.append(f"skipped {forms[0].label}: the device has no room for it")
+            return None
+        self._hard[number] = found[0] if found else None
+        return found[1] if found else None
 
     def _timed_case(self, number: int, *, keep: bool) -> tuple[Recipe, Case]:
         group, paths = self.timed_groups[number % len(self.timed_groups)], self.roles.continuous
@@ -176,13 +188,12 @@ class Reference:
         """Replace default weights and placeholders, which hide mistakes: a LayerNorm has ones and zeros."""
         default, learned = self._oracle, self._float_weights()
         generator = torch.Generator(self._problem.device).manual_seed(self._rng.getrandbits(62))
-        noises = {name: families.normal(tensor, generator) for name, tensor in learned.items()}
-        self._oracle = default.with_weights(
-            {
-                name: tensor * (noises[name] / 4).exp() if tensor.any() else noises[name] / 10
-                for name, tensor in learned.items()
-            }
-        )
+
+        def perturbed(tensor: torch.Tensor) -> torch.Tensor:
+            noise = families.normal(tensor, generator)
+            return tensor * (noise / 4).exp() if tensor.any() else noise / 10
+
+        self._oracle = default.with_weights({name: perturbed(tensor) for name, tensor in learned.items()})
         if not (own := self._usable([OWN])):
             self.notes.append("weights are not perturbed, for the reference fails with others")
             self._oracle = default

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from evolve.fitness.judge.families import Change, Family, Forms, Tensors, Transform, each, normal
-from evolve.fitness.judge.input_roles import InputRoles
+from evolve.fitness.judge.input_roles import InputRoles, extremes
 from evolve.fitness.judge.special_values import zero_slices
 from evolve.fitness.judge.tolerance import Answer
 
@@ -43,8 +43,8 @@ def _other_weights(names: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
 
 
 def _shuffled(mask: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """Shuffle each row, so that none is left wholly masked."""
-    return mask.gather(-1, torch.rand(mask.shape, generator=generator, device=mask.device).argsort(-1))
+    """Shuffle the columns, so that no row is left wholly masked."""
+    return mask[..., torch.randperm(mask.shape[-1], generator=generator, device=mask.device)]
 
 
 def _loosened(constant: torch.Tensor, generator: torch.Generator, least: int) -> torch.Tensor:
@@ -59,7 +59,7 @@ def _loosened(constant: torch.Tensor, generator: torch.Generator, least: int) ->
 def _wider_bounds(sample: torch.Tensor) -> list[tuple[int, int]]:
     """Return ever narrower bounds: a byte's whole range, or well beyond the values that were seen."""
     limits = torch.iinfo(sample.dtype)
-    low, high = (int(end) for end in sample.long().aminmax())
+    low, high = map(int, extremes(sample))
     reach = max(255, _BEYOND_THE_SAMPLE * max(-low, high))
     wanted = [(-reach, reach), (min(low, 0), reach), (min(low, 1), reach), (min(low, 1), 2 * abs(high) + 2)]
     return list(dict.fromkeys((max(low, limits.min), min(high, limits.max) + 1) for low, high in wanted))
@@ -83,7 +83,7 @@ def _stays_in_range(changed: Tensors, eager: Callable[[Tensors], Answer]) -> boo
     if not all(output.isfinite().all() for output in floats.values()):
         return False
     [tensor] = changed.values()
-    if int(tensor.long().max()) == torch.iinfo(tensor.dtype).max and tensor.itemsize > 1:
+    if extremes(tensor)[1] == torch.iinfo(tensor.dtype).max and tensor.itemsize > 1:
         return True  # these are packed bits, which mean something else in a wider type
     try:
         wide = eager({path: tensor.long() for path, tensor in changed.items()})
