@@ -31,6 +31,8 @@ def read(folder: Path, problem: Bottleneck, id: str | None = None) -> Winner | N
         history = excerpt(store, id)
         if not (candidate := history.find_candidate(id) if id else history.best()):
             return None
+        if id is None and (verdict := history.current_verdict(candidate.id)) and not verdict.ok:
+            return None
         elites = {one.structure: one for one in reversed([] if id else history.elites(history.bench.key))}
         elites.pop(candidate.structure, None)
         others = sorted(elites.values(), key=lambda one: history.time_us(one.id) or 0)[:_RUNNERS_UP]

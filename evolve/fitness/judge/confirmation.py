@@ -86,9 +86,10 @@ class Confirmation:
                     others[other] = stack.enter_context(self._entrance.enter(other, is_bystander=True))
                 return self._settled(screened, contestant, others, rival, seed)
         except Rejection:
-            if contestant.has_failed:
+            failing = [other for other in names if other not in others or others[other].has_failed]
+            if contestant.has_failed or not failing:
                 raise
-        failed = next(other for other in names if other not in others or others[other].has_failed)
+        failed = failing[0]
         note = f"the {names[failed]} failed when it was run again, so this is compared with its recorded time"
         rival = replace(rival, source="") if rival and rival.source == failed else rival
         seed = None if seed and seed.source == failed else seed
