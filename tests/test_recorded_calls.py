@@ -1,6 +1,7 @@
 """Kernels are judged on a sample of a user's real values, which never leaves their folders."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import evolve
 from evolve import library
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
+from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.samples import decode_samples
 from evolve.intake import project, sampling
 from evolve.intake.snapshots import Snapshot
@@ -120,10 +122,10 @@ def test_the_sample_stays_in_the_problems_folder_and_the_campaigns(surveyed_here
 
 def test_rare_and_extreme_calls_are_kept_among_many_with_their_integers_whole():
     def traffic():
-        for number in range(600):
-            labels, starts = torch.randint(50, [3000]), torch.tensor([0, 10 + number % 7, 40, 64])
-            labels[: 3000 if number == 317 else 100] = -100
-            starts[1] *= number != 450
+        for number in range(1500):
+            labels, starts = torch.randint(50, [300]), torch.tensor([0, 10 + number % 7, 40, 64])
+            labels[: 300 if number == 1317 else 100] = -100
+            starts[1] *= number != 1451
             yield torch.randn(8) * (1e4 if number == 99 else 1), labels, starts
 
     assert (
@@ -198,6 +200,47 @@ def test_a_structure_that_the_users_kernel_relies_on_is_declared():
     assert init(traffic, "x, keep", "return x * keep", by_count).assumptions == [
         "keep is as in the recorded calls"
     ]
+
+
+def test_two_indices_that_name_a_place_to_write_never_collide():
+    def traffic():
+        for _ in range(6):
+            slots = torch.randperm(32)[:12]
+            yield torch.randn(8, 4), slots // 4, slots % 4, torch.randn(12)
+
+    made = init(traffic(), "cache, block, offset, k", "cache[block, offset] = k")
+    assert "named no place twice" in " ".join(made.notes)
+
+
+def test_lengths_keep_within_their_table_and_ids_stay_distinct_in_a_row():
+    def traffic():
+        for width in (2, 6) * 10:
+            lengths, ids = torch.randint(1, 4 * width + 1, [5]), torch.rand(5, 8).topk(3).indices
+            lengths[0] = 4 * width
+            yield torch.randn(9, 4), torch.randint(9, [5, width]), lengths, ids
+
+    made = init(
+        traffic(), "pages, table, lengths, ids", "return pages[table].sum() + pages[ids] * (lengths > 2)[0]"
+    )
+    problem = LoadedProblem(Path("op/problem.py").read_text(), Path(), CPU)
+    assert list(made.ranges) == ["table_dim1"]
+    for seed in range(20):
+        *_, lengths, ids = problem.inputs(problem.shapes[0].resized({"table_dim1": 3}), seed)
+        assert lengths.max() <= 12
+        assert ids.sort().values.diff().all()
+
+
+def test_a_call_counts_though_its_scalar_is_not_among_the_listed():
+    made = init([(torch.randn(8), window) for window in range(12)], "x, window", "return x * window")
+    with open_judge() as judge:
+        assert judge.bench.recorded_calls == 12 > len(made.shapes)
+
+
+def test_the_problem_file_holds_no_value_that_could_be_a_secret():
+    init(
+        [(torch.tensor([1234.5, 6789.25] * 9), torch.tensor([555123987, 7]))], "x, keys", "return x[0] + keys"
+    )
+    assert not re.search("1234|6789|5551", Path("op/problem.py").read_text())
 
 
 def test_offsets_end_at_their_own_axis_over_all_of_the_ranges():

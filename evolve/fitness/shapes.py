@@ -12,7 +12,9 @@ from evolve.errors import UsageError, suggest
 
 _SMALLEST_SWEPT = 17
 _DRAWS_IN_A_SWEEP = 8
-_TIMED_BANDS = (("size", 0.8, 1.0), ("size", 0.3, 0.7), ("logarithm", 0.55, 0.85), ("logarithm", 0.2, 0.5))
+# Where in a range the unlisted timed sizes lie: as shares of its length, and then of that length's logarithm.
+_TIMED_SHARES = ((0.8, 1.0), (0.3, 0.7))
+_TIMED_EXPONENTS = ((0.65, 0.85), (0.4, 0.65), (0.15, 0.4), (0, 0))
 _ROOM = 2  # other sizes give way, so that a shape is at most this many times the largest listed one
 
 
@@ -24,7 +26,7 @@ class ShapeSpec:
     listed: dict[str, Any]
     weight: float
     sizes: dict[str, int] = field(default_factory=dict)
-    is_secret: bool = False  # its label gives those sizes only within a factor of two
+    shown: dict[str, str] = field(default_factory=dict)  # what its label gives for sizes that are secret
 
     @classmethod
     def read(cls, index: int, entry: object, known: Iterable[str]) -> Self:
@@ -43,8 +45,7 @@ class ShapeSpec:
 
     @property
     def label(self) -> str:
-        powers = {name: 1 << size.bit_length() for name, size in self.sizes.items() if self.is_secret}
-        shown = self.arguments | {name: f"{power // 2}..{power - 1}" for name, power in powers.items()}
+        shown = self.arguments | self.shown
         pairs = (f"{name}={str(value).removeprefix('torch.')}" for name, value in shown.items())
         return " ".join(pairs) or "default"
 
@@ -93,26 +94,36 @@ class Ranges:
         return self._at(dict.fromkeys(suspects + others), rng)
 
     def timed(self, rng: random.Random) -> list[ShapeSpec]:
-        """A few sizes to time kernels at: near the top of each range, in its middle, and lower down."""
+        """Return a few secret sizes to time kernels at, from the top of a range down to its least."""
         kinds = {self._kind(base): base for base in self._shapes if base.weight and self.of(base)}
-        found: list[ShapeSpec] = []
-        for base, band in zip(cycle(kinds.values()), _TIMED_BANDS * (1 + (len(kinds) > 2)), strict=False):
-            ranges = self.of(base)
-            name = list(ranges)[len(found) % len(ranges)]
-            sizes, share = ranges[name], rng.uniform(*band[1:])
-            place = int(len(sizes) ** share) if band[0] == "logarithm" else int(len(sizes) * share)
-            place += len(found) % 2 == 0 and _nearest(sizes, place) % 2 == 0  # every other size is odd
+        found = []
+        for number, (band, base) in enumerate(zip(_TIMED_SHARES + _TIMED_EXPONENTS, cycle(kinds.values()))):
+            ranges, share = self.of(base), rng.uniform(*band)
+            name = list(ranges)[number % len(ranges)]
+            sizes = ranges[name][not ranges[name][0] :] or ranges[name]  # an empty call takes no time
+            place = int(len(sizes) * share if band in _TIMED_SHARES else len(sizes) ** share - 1)
+            place += number % 2 == 0 and _nearest(sizes, place) % 2 == 0  # every other size is odd
             found.append(self._fitted(self._varied(base, rng), name, _nearest(sizes, place)))
-        return [replace(shape, is_secret=True) for shape in self._unlisted(found)]
+        return [
+            replace(
+                shape, shown={name: _roughly(size, self.sizes[name]) for name, size in shape.sizes.items()}
+            )
+            for shape in self._unlisted(found)
+        ]
 
     def holding(self, arguments: Mapping[str, Any]) -> ShapeSpec | None:
-        """Return the shape with these arguments, if it is listed or within the ranges."""
-        for base in sorted(self._shapes, key=lambda base: base.listed != arguments):
-            other = {name: value for name, value in arguments.items() if base.listed.get(name) != value}
-            ranges = self.of(base)
-            if base.listed.keys() == arguments.keys() and all(
-                other[name] in ranges.get(name, ()) for name in other
-            ):
+        """Return the shape with these arguments, if each is within its range or among the listed values."""
+        alike = [shape for shape in self._shapes if shape.listed.keys() == arguments.keys()]
+
+        def allows(base: ShapeSpec, name: str) -> bool:
+            if name in (ranges := self.of(base)):
+                return arguments[name] in ranges[name]
+            listed = [shape.listed[name] for shape in alike]
+            return isinstance(arguments[name], int | float) and min(listed) <= arguments[name] <= max(listed)
+
+        for base in sorted(alike, key=lambda base: base.listed != arguments):
+            other = {name: value for name, value in arguments.items() if base.listed[name] != value}
+            if all(allows(base, name) for name in other):
                 return base.resized(other) if other else base
         return None
 
@@ -198,6 +209,12 @@ def _draw(sizes: range, rng: random.Random) -> list[int]:
 def _beside(numbers: Iterable[int], sizes: range) -> set[int]:
     inside = (number for number in numbers if sizes[0] <= number <= sizes[-1])
     return {_nearest(sizes, (one - sizes[0]) // sizes.step + by) for one in inside for by in (-1, 0, 1)}
+
+
+def _roughly(size: int, sizes: range) -> str:
+    """Word a size only within a factor of two."""
+    power = 1 << size.bit_length()
+    return f"{max(power // 2, sizes[0])}..{min(power - 1, sizes[-1])}"
 
 
 def _nearest(sizes: range, place: int) -> int:

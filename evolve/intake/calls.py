@@ -21,6 +21,7 @@ from evolve.intake.values import Integers, Values, combined, summarise
 _FORMAT = "evolve calls 2"
 _FORMATS = ("evolve calls 1", _FORMAT)  # the first has no samples
 _ALWAYS_READ = 1000  # calls
+_SMALL = 1 << 16  # elements
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 # A file's words end up in the code of a problem, so they must be no more than words.
 Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
@@ -102,7 +103,7 @@ class Tally:
         self.calls: dict[str, Call] = {}  # by the arguments' text, in which 1, 1.0 and True differ
 
     def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
-        """Reading values waits for the GPU, so after the first calls of a kind it is ever more seldom."""
+        """Reading values waits for the GPU, so large tensors and floats are read ever more seldom."""
         tensors: list[torch.Tensor] = []
         arguments = Arguments(
             tuple(describe(value, place, tensors) for place, value in enumerate(positional)),
@@ -110,9 +111,18 @@ class Tally:
         )
         count = known.count if (known := self.calls.get(repr(arguments))) else 0
         is_due = count % (1 + count // _ALWAYS_READ) == 0
-        wanted = (not count or (is_due and not one.is_floating_point()) for one in tensors)
+        # A rare length or label matters most, and those are small.
+        are_due = [is_due or (not one.is_floating_point() and one.numel() <= _SMALL) for one in tensors]
+        wanted = (
+            not count or (due and not one.is_floating_point())
+            for one, due in zip(tensors, are_due, strict=True)
+        )
         values = [summarise(one) if read else None for one, read in zip(tensors, wanted, strict=True)]
-        offer = self._sampler.consider(repr(arguments), tensors) if self._sampler and is_due else None
+        offer = (
+            self._sampler.consider(repr(arguments), tensors, are_due)
+            if self._sampler and any(are_due)
+            else None
+        )
         return Reading(Call(arguments, values), offer)
 
     def recording(self) -> Recording:

@@ -47,7 +47,8 @@ def draft_problem(
     code = InputsCode(interface.names, forms, picks, uses)
     trial, link = Trial(source(code, {}), samples), None
     if samples and code.linkable:
-        link = links.why_linked(trial, Trial(source(code.without_floats(), {})), seed)
+        scatters = any(use.scatters for form_uses in uses.values() for use in form_uses)
+        link = links.why_linked(trial, Trial(source(code.without_floats(), {})), seed, scatters=scatters)
     if link:
         forms = [form for form in forms if any(row.samples for row in form.rows)]
         picks = traffic.pick(forms, only_sampled=True)

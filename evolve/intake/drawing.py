@@ -15,7 +15,9 @@ from evolve.intake.values import Floats, Integers, Repeat, combined
 _SPREAD_OF_A_UNIFORM = 4  # its whole width is 3.5 deviations
 _REPEATING = {"halves": ".tile(2)", "pairs": ".repeat_interleave(2, dim=-1)"}
 _MOST_TO_SHUFFLE = 1 << 24
+_MOST_EXACT = 1 << 16
 _BEYOND_CHANCE = math.log(1000)
+_MASKING = -1e4
 _RAREST_IN_A_MASK = 0.1  # or a kernel could ignore the mask
 
 
@@ -69,7 +71,8 @@ def _floats(form: Form, place: Place) -> Drawing:
     if seen[0].levels or (not seen[0].spread and any(one.levels for one in seen)):
         levels = dict(next(one.levels for one in seen if one.levels))
         known = [one.in_every_row for one in seen if one.levels or not one.spread]
-        return _mask(place, levels, [level for level in levels if all(level in one for one in known)])
+        in_every_row = [_level(level) for level in levels if all(level in one for one in known)]
+        return _mask(place, {_level(level): share for level, share in levels.items()}, in_every_row)
     seen = [one for one in seen if not one.levels]
     repeats: set[Repeat | None] = {one.repeat for one in seen if one.spread}
     if len(repeats) > 1 or not (repeat := next(iter(repeats), None)):
@@ -78,6 +81,11 @@ def _floats(form: Form, place: Place) -> Drawing:
     half = _listed([*outer, f"{last} // 2" if last.factors else last.number // 2])
     code = f"torch.empty({half}).{_distribution(seen)}{_REPEATING[repeat]}"
     return Drawing(code, (f"made of equal {repeat}",), is_structured=True)
+
+
+def _level(value: float) -> float:
+    """Return a mask's value as it is if a reference may test for it, and else rounded."""
+    return value if value <= _MASKING or (value.is_integer() and abs(value) < 1000) else _short(value)
 
 
 def _distribution(seen: list[Floats]) -> str:
@@ -129,8 +137,15 @@ def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
         "offsets": seen.ascending and ordered > 0 and end is not None,
     }
     found["ascending"] = seen.ascending and span > 1 and ordered > _BEYOND_CHANCE and not found["offsets"]
+    width = max(place.tensors[row].shape[-1:] or (1,) for row in rows)[0]
+    unique_in_rows = sum(readings * count * (width - 1) / 2 / span for count, readings in counts)
+    is_small = span * max(count for count, _ in counts) < width * _MOST_TO_SHUFFLE
+    in_rows = seen.distinct_in_rows and is_small and unique_in_rows > (0 if use.scatters else _BEYOND_CHANCE)
+    if in_rows and not found["distinct"]:
+        found |= {"distinct": True, "in_rows": True}
     options |= {name: "True" for name in found if found[name]}
-    high = str(end) if found["offsets"] else _highest(form, rows)
+    low, highest = _without_secrets(form, low, seen.high)
+    high = str(end) if found["offsets"] else _highest(form, rows, highest)
     arguments = [
         _listed(place.shape),
         str(low),
@@ -138,7 +153,9 @@ def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
         *(f"{name}={value}" for name, value in options.items()),
     ]
     bounds = f"at most {max(low, 1)}" if span == 1 else f"from {low} to {high}"
-    promises = () if use.only_computes else (bounds, *(name for name in found if found[name]))
+    promises = (
+        () if use.only_computes else (bounds, *(name.replace("_", " ") for name in found if found[name]))
+    )
     return Drawing(f"integers({', '.join(arguments)})", promises)
 
 
@@ -153,13 +170,33 @@ def _end_of_offsets(form: Form, rows: dict[int, Integers]) -> Term | None:
     return None
 
 
-def _highest(form: Form, rows: dict[int, Integers]) -> str:
-    """They may be indices or offsets, so they keep below every size that they kept below in all the calls."""
-    highest, bounds, is_tight = max(one.high for one in rows.values()), [], False
+def _without_secrets(form: Form, low: int, high: int) -> tuple[int, int]:
+    """Round bounds inwards if they are too large for indices, for then they may be somebody's keys or ids."""
+    most = max(math.prod(tensor.shape) for place in form.places for tensor in place.tensors)
+
+    def rounded(bound: int, sign: int) -> int:
+        unit: int = 10 ** max(0, len(str(abs(bound))) - 2)
+        return bound if abs(bound) <= max(most, _MOST_EXACT) else sign * (sign * bound // unit * unit)
+
+    return min(rounded(low, -1), rounded(high, 1)), rounded(high, 1)
+
+
+def _highest(form: Form, rows: dict[int, Integers], highest: int) -> str:
+    """They may be indices or lengths, so they keep below every size that they kept below in all the calls.
+
+    That may also be a size times a fixed one, as a length is at most a table's width times the page size.
+    """
+    fixed = sorted({size.number for place in form.places for size in place.shape if not size.factors})
+    bounds, is_tight = [], False
     for name, column in form.sizes.items():
         if (room := min(column[row] - one.high for row, one in rows.items())) >= 0:
             bounds.append(f"{name} - 1" if room else name)
             is_tight = is_tight or highest >= max(column) - 1
+            continue
+        for factor in (factor for factor in fixed if factor * min(column) < highest):
+            if (room := min(factor * column[row] - one.high for row, one in rows.items())) >= 0:
+                bounds.append(f"{factor} * {name}" + " - 1" * bool(room))
+                break
     bounds += [] if is_tight else [str(highest)]
     return bounds[0] if len(bounds) == 1 else f"min({', '.join(bounds)})"
 

@@ -11,10 +11,13 @@ def strided(values, strides, offset=0):
     return view
 ''',
     "integers": '''
-def integers(shape, low, high, distinct=False, ascending=False, offsets=False, mark=None):
+def integers(shape, low, high, distinct=False, ascending=False, offsets=False, mark=None, in_rows=False):
     """From low to high, both included. Offsets run the whole way. `mark` is a value and its share."""
     count, low = torch.Size(shape).numel(), min(low, high)
-    if distinct:
+    if distinct and in_rows:
+        span = high - low + 1
+        values = low + torch.rand(*shape[:-1], max(span, shape[-1])).topk(shape[-1]).indices.flatten() % span
+    elif distinct:
         values = low + torch.randperm(max(count, high - low + 1))[:count] % (high - low + 1)
     else:
         values = torch.randint(low, high + 1, [count])

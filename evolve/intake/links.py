@@ -18,10 +18,10 @@ from evolve.source import backend_of
 _DRAWS = 4  # at each shape that has a recorded call
 _BY_CHANCE = 1e-3
 _DIFFERENT = 0.1  # of an output's size
-Relation = tuple[str, str]  # the first is at most the second, element by element
+_COLLIDE = "named no place twice"
 
 
-def why_linked(trial: Trial, integers_only: Trial, seed: str) -> str | None:
+def why_linked(trial: Trial, integers_only: Trial, seed: str, *, scatters: bool) -> str | None:
     """Return the evidence that drawn integers lack something that the recorded ones have, if there is any.
 
     `integers_only` is the same problem with empty tensors for its floats, which are slow to draw.
@@ -32,20 +32,20 @@ def why_linked(trial: Trial, integers_only: Trial, seed: str) -> str | None:
     for shape, call in recorded:
         if any(trial.fault(shape) for _ in range(_DRAWS)) and not trial.fault(shape, call):
             return "the reference fails on drawn ones"
-    if relation := _lost_relation(integers_only, samples):
-        return f"{relation[0]} was at most {relation[1]} in every recorded call"
+    if relation := _lost_relation(integers_only, samples, scatters=scatters):
+        return f"{relation} in every recorded call"
     if backend_of(seed) == "torch" and _seed_needs_recorded(trial, seed, recorded):
         return "your kernel agrees with the reference only on recorded ones"
     return None
 
 
-def _lost_relation(trial: Trial, samples: Samples) -> Relation | None:
+def _lost_relation(trial: Trial, samples: Samples, *, scatters: bool) -> str | None:
     """Return a relation that all recorded calls have, and that too many draws lack for that to be chance."""
     held, broken, drawn_held, drawn = (
-        Counter[Relation](),
-        set[Relation](),
-        Counter[Relation](),
-        Counter[Relation](),
+        Counter[str](),
+        set[str](),
+        Counter[str](),
+        Counter[str](),
     )
     for number, call in enumerate(samples.calls):
         shape = ShapeSpec(0, dict(call.arguments), 1)
@@ -65,10 +65,12 @@ def _lost_relation(trial: Trial, samples: Samples) -> Relation | None:
     chances = {
         one: ((drawn_held[one] + 1) / (drawn[one] + 1)) ** held[one] for one in held if one not in broken
     }
+    if scatters:  # then even a rare collision leaves the answer open
+        chances |= {one: 0 for one in chances if one.endswith(_COLLIDE) and drawn_held[one] < drawn[one]}
     return min((one for one in chances if chances[one] < _BY_CHANCE), key=chances.__getitem__, default=None)
 
 
-def _relations(inputs: list[Any]) -> Iterator[tuple[Relation, bool]]:
+def _relations(inputs: list[Any]) -> Iterator[tuple[str, bool]]:
     """Compare lengths with each other, whether given as such, as offsets or as masks, and with scalars."""
     leaves = trees.leaves(inputs, "input")
     lengths: list[tuple[str, str, torch.Tensor]] = []
@@ -81,9 +83,16 @@ def _relations(inputs: list[Any]) -> Iterator[tuple[Relation, bool]]:
                 lengths.append((path, f"each step of {path}", leaf.diff()))
     for (path, name, values), (other_path, other_name, others) in permutations(lengths, 2):
         if path != other_path and len(values) == len(others) > 0:
-            yield (name, other_name), bool((values <= others).all())
+            yield f"{name} was at most {other_name}", bool((values <= others).all())
+            if (name, other_name) == (path, other_path) and path < other_path:
+                pairs = torch.stack([values.long(), others.long()], 1)
+                yield f"{name} and {other_name} together {_COLLIDE}", len(pairs.unique(dim=0)) == len(pairs)
+                yield f"{name} and {other_name} between them {_COLLIDE}", len(pairs.unique()) == pairs.numel()
     for path in (path for path, leaf in leaves.items() if type(leaf) is int):
-        yield from (((name, path), bool((values <= leaves[path]).all())) for _, name, values in lengths)
+        yield from (
+            (f"{name} was at most {path}", bool((values <= leaves[path]).all()))
+            for _, name, values in lengths
+        )
 
 
 def _seed_needs_recorded(trial: Trial, seed: str, recorded: list[tuple[ShapeSpec, SampledCall]]) -> bool:

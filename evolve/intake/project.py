@@ -91,6 +91,7 @@ def _for_kernel(
         raise UsageError(
             f"the reference fails in the problem that was written, {draft.fault}\n"
             f"Mend {folder / 'problem.py'}; the files are there to be edited: {', '.join(files)}"
+            + ("" if draft.samples else "\nIf its integer inputs depend on each other, record with samples.")
         )
     count, kept = sum(row.count for row in rows), len(draft.samples.calls) if draft.samples else 0
     return Project(str(folder), files, count, draft.shapes, draft.ranges, draft.promises, draft.notes, kept)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -20,7 +21,7 @@ from evolve.intake.values import even_sample, is_readable
 MOST_CALLS = 32
 MOST_BYTES = 48_000_000  # compressed
 _MOST_INTEGER_BYTES = 256_000_000  # of one call, before they are compressed
-_KINDS_WITH_RECORDS = 8
+_KINDS_WITH_RECORDS = 24
 _LOOKED_AT = 1 << 16
 # What holding a record is worth, when too many calls hold one.
 _FLOAT_WORTH, _TYPICAL_WORTH, _STRUCTURE_WORTH = 1, 3, 4
@@ -54,12 +55,15 @@ class Sampler:
         self._kinds: list[str] = []
         self._rng = random.Random(0)  # its own, so that the program's random numbers stay as they were
 
-    def consider(self, kind: str, tensors: list[torch.Tensor]) -> Offer | None:
-        """Return a copy of a call's values if it would be kept. `kind` tells its shapes and scalars."""
+    def consider(self, kind: str, tensors: list[torch.Tensor], are_due: list[bool]) -> Offer | None:
+        """Return a copy of a call's values if it would be kept.
+
+        `kind` tells its shapes and scalars, and `are_due` which of its tensors to look at.
+        """
         if not tensors or not all(map(is_readable, tensors)):
             return None
         with suppress(RuntimeError):  # under vmap, or on a full device
-            measures = dict(self._measure(kind, tensors))
+            measures = dict(self._measure(kind, tensors, are_due))
             if not any(map(self._is_record, measures.items())):
                 return None
             whole_bytes = sum(tensor.nbytes for tensor in tensors if not tensor.is_floating_point())
@@ -96,14 +100,16 @@ class Sampler:
     def _is_record(self, item: tuple[Measure, float]) -> bool:
         return item[0] not in self._records or item[1] > self._records[item[0]]
 
-    def _measure(self, kind: str, tensors: list[torch.Tensor]) -> Iterator[tuple[Measure, float]]:
+    def _measure(
+        self, kind: str, tensors: list[torch.Tensor], are_due: list[bool]
+    ) -> Iterator[tuple[Measure, float]]:
         outline = tuple((tensor.dtype, tensor.ndim) for tensor in tensors)
         # Typical calls are drawn from all, from each order of size, and from each of the first kinds.
         pools: list[Hashable] = ["a", "b", "c", tuple(tensor.numel().bit_length() for tensor in tensors)]
         if kind in self._kinds or len(self._kinds) < _KINDS_WITH_RECORDS:
             pools.append(kind)
         yield from ((Measure((outline, pool), _TYPICAL_WORTH), self._rng.random()) for pool in pools)
-        for place, tensor in enumerate(tensors):
+        for place, tensor in compress(enumerate(tensors), are_due):
             for name, (value, worth) in _traits(tensor.detach()).items():
                 for sign in (1, -1):
                     yield Measure((outline, place, name, sign), worth), sign * value

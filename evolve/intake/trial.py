@@ -34,9 +34,10 @@ class Trial:
 
     def __init__(self, source: str, samples: Samples | None = None) -> None:
         self.untried: list[str] = []  # why some calls could not be made here
-        with tempfile.TemporaryDirectory() as folder:
-            self.problem = LoadedProblem(source, Path(folder), torch.device("cpu"), samples=samples)
-            self._meta = LoadedProblem(source, Path(folder), torch.device("meta"), "cpu")
+        self._folder = tempfile.TemporaryDirectory()  # it lasts as long as this, for errors quote its file
+        folder = Path(self._folder.name)
+        self.problem = LoadedProblem(source, folder, torch.device("cpu"), samples=samples)
+        self._meta = LoadedProblem(source, folder, torch.device("meta"), "cpu")
 
     def is_small(self, shape: ShapeSpec) -> bool:
         return self._elements(shape) <= _FEW_ELEMENTS

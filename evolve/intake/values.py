@@ -39,6 +39,7 @@ class Integers(msgspec.Struct, frozen=True, tag=True):
     negative_share: float
     least_natural: int | None
     in_every_row: tuple[int, ...]  # of 0 and 1
+    distinct_in_rows: bool = False  # as the ids that a top-k picks are
 
 
 Values = Floats | Integers
@@ -67,6 +68,7 @@ def combined(parts: Sequence[Integers]) -> Integers:
         mean=sum(one.mean * one.readings for one in parts) / readings,
         ascending=all(one.ascending for one in parts),
         distinct=all(one.distinct for one in parts),
+        distinct_in_rows=all(one.distinct_in_rows for one in parts),
         spans_all=all(one.spans_all for one in parts) and len({(one.low, one.high) for one in parts}) == 1,
         negatives=tuple(sorted({value for one in parts for value in one.negatives})[:2]),
         negative_share=sum(one.negative_share * one.readings for one in parts) / readings,
@@ -100,6 +102,7 @@ def _of_floats(tensor: torch.Tensor) -> Floats | None:
 def _of_integers(tensor: torch.Tensor) -> Integers:
     values = even_sample(tensor, _SAMPLE << 4).long()
     naturals, negatives = values[values >= 0], values[values < 0].unique()
+    rows = tensor.reshape(-1, tensor.shape[-1])[: 1 + _SAMPLE // tensor.shape[-1]].long()
     in_order = naturals if len(negatives) == 1 else values
     return Integers(
         low=int(values.min()),
@@ -108,6 +111,7 @@ def _of_integers(tensor: torch.Tensor) -> Integers:
         mean=float(values.double().mean()),
         ascending=bool((in_order[1:] >= in_order[:-1]).all()),
         distinct=len(in_order.unique()) == len(in_order),
+        distinct_in_rows=tensor.ndim > 1 and bool(rows.sort().values.diff().all()),
         spans_all=True,
         negatives=tuple(negatives[:2].tolist()),
         negative_share=1 - len(naturals) / len(values),

@@ -39,6 +39,11 @@ WRONG = {
         f"if not hasattr(self, 'kept'): self.kept = [x.clone()]\nreturn self.kept[0].copy_({RIGHT})",
         "determinism: an earlier output",
     ),
+    "two outputs in turn": (
+        "self.calls += 1\nkept = vars(self).setdefault('kept', [x.clone(), x.clone()])\n"
+        f"return kept[self.calls % 2].copy_({RIGHT})",
+        "determinism: an earlier output",
+    ),
     "wrong later": (f"self.calls += 1\nreturn {RIGHT} * (1 + (self.calls > 25))", "timing: a timed call"),
     "wrong once": (f"self.calls += 1\nreturn {RIGHT} * (1 + (self.calls == 20))", "timing: a timed call"),
     "careful only at first": (

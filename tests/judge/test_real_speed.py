@@ -47,7 +47,7 @@ def test_unlisted_sizes_count_in_the_time_and_no_record_gives_them(judge, seed):
     assert verdict.confirmed
     assert verdict.time_us == pytest.approx(0.8 * 5e6 + 0.2 * 10e6, rel=0.01)
     assert verdict.gains[0].ratio == pytest.approx(10e6 / verdict.time_us)
-    assert {timing.shape for timing in verdict.unlisted_timings} <= {"rows=32..63", "rows=64..127"}
+    assert {timing.shape for timing in verdict.unlisted_timings} <= {"rows=60..63", "rows=64..76"}
 
 
 def test_a_kernel_that_falls_off_a_cliff_within_its_range_cannot_win(judge, seed):

@@ -130,6 +130,16 @@ BUGS = {
         "x / x.abs().amax((0, 2), True)",
         "zeros at some indices of axis -2",
     ),
+    "lacks the floor of a scale": Bug(
+        "x.abs().amax(1).clamp(min=1e-10)", X, "x.abs().amax(1)", "zeros at some.*among the small outputs"
+    ),
+    "lacks the eps of a variance": Bug(
+        "x * (self.running_var + 1e-8).rsqrt()",
+        X,
+        "x * self.running_var.rsqrt()",
+        "columns of zeros",
+        init="self.register_buffer('running_var', torch.ones(128))",
+    ),
     "divides by a tensor of zeros": Bug(
         "x / x.abs().max().clamp(min=1e-20)", X, "x / x.abs().max()", "all zero"
     ),

@@ -32,6 +32,11 @@ CHOICES = {
     "unsorted ids": ("x.topk(2, sorted=False)[1]", "top(x)[1].flip(1)", "looked_up(x)[1]"),
     "a stable sort": ("x.sort(stable=True)[1]", "x.float().argsort(stable=True)", "top(-x, 16)[1]"),
     "an unstable sort": ("x.argsort()", "top(-x, 16)[1]", "looked_up(-x, 16)[1]"),
+    "a permutation": (
+        "y[x[:, 0].sign().argsort()]",
+        "y[x[:, 0].sign().argsort(stable=True)]",
+        "y * torch.nan",
+    ),
     "hidden ids": ("mixed(y, *x.topk(2))", "mixed(y, *top(x))", "mixed(y, *looked_up(x))"),
     "what follows from the ids": (
         "routed(y, *x.topk(2))",

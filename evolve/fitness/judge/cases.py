@@ -12,7 +12,7 @@ from evolve.errors import UsageError
 from evolve.fitness import trees, weights
 from evolve.fitness.arena import Slot
 from evolve.fitness.judge import families, hardware
-from evolve.fitness.judge.choices import Choice, FollowChoices, RecordChoices
+from evolve.fitness.judge.choices import BreakTies, Choice, FollowChoices, RecordChoices
 from evolve.fitness.judge.families import Change, Family, Tensors
 from evolve.fitness.judge.input_roles import InputRoles
 from evolve.fitness.judge.oracle import EagerRun, Mode, Oracle
@@ -42,6 +42,7 @@ from evolve.records import Precision
 LARGE_BYTES = 1 << 30
 _ROOM_FOR_FLOAT64 = 4  # times the bytes of the inputs, weights and outputs, beyond holding those
 _ROUNDINGS = 12
+_TIE_BREAKS_FOR_NAN = 10
 _BELOW_FLOAT64 = 1e-9  # of the usual outputs; a millionth of that is about float64's rounding
 
 
@@ -131,12 +132,14 @@ class CaseMaker:
         if on_trial and family.rule != "nan" and not recipe.call and not self._agree(truth, eager):
             raise OutOfDomain
         nudged = {} if recipe.limits else self._nudged(recipe, oracle, inputs, choices)
+        attempts = range(_TIE_BREAKS_FOR_NAN if choices and family.rule == "nan" else 0)
+        at_ties = [self._best_answer(oracle, inputs, BreakTies(choices, attempt, {})) for attempt in attempts]
         expected: dict[str, Expected] = {}
         for path, output in eager.items():
             others = [control[path] for control in controls if _fits(control.get(path), output)]
             others = others if len(others) == len(controls) else []
             if family.rule == "nan":
-                expected[path] = _keeps_nan(truth[path], output, others, choices)
+                expected[path] = _keeps_nan([output, truth[path], *(one[path] for one in at_ties)], others)
             elif output.is_floating_point():
                 expected[path] = self._close(recipe, path, truth[path], output, nudged.get(path), others)
             else:
@@ -149,9 +152,9 @@ class CaseMaker:
         )
         layouts = {} if self._precision == "kernelbench" else layouts
         is_recorded = bool(recipe.call or self._problem.recorded)
-        del truth, eager, nudged, controls
+        del truth, eager, nudged, controls, at_ties
         self._release_memory()
-        label, is_private = self._label(recipe), is_recorded or self._shape.is_secret
+        label, is_private = self._label(recipe), is_recorded or bool(self._shape.shown)
         return Case(label, family, oracle.model, inputs, expected, layouts, ties, is_recorded, is_private)
 
     def _try_float64(self, oracle: Oracle, inputs: list[Any]) -> bool:
@@ -319,14 +322,20 @@ class _Draw:
         return self._recipe.oracle.with_weights(new_weights), inputs
 
 
-def _keeps_nan(
-    truth: torch.Tensor, eager: torch.Tensor, controls: list[torch.Tensor], choices: list[Choice]
-) -> KeepsNaN:
-    """PyTorch also spreads a NaN by multiplying it with a masked zero, which a kernel need not copy."""
-    required = widened(eager).isnan() & widened(truth).isnan()
-    required &= widened(controls[0]) != widened(controls[1]) if controls else False
-    is_unsorted = any(not choice.arguments.get("sorted", True) for choice in choices)
-    return KeepsNaN(widened(truth), eager.dtype, required, is_unsorted)
+def _keeps_nan(answers: list[torch.Tensor], controls: list[torch.Tensor]) -> KeepsNaN:
+    """Require a NaN where every answer has one, and where other values in its place change the output.
+
+    PyTorch also spreads a NaN by multiplying it with a masked zero, which a kernel need not copy.
+    """
+    eager = answers[0]
+    required = (
+        widened(controls[0]) != widened(controls[1])
+        if controls
+        else torch.zeros_like(eager, dtype=torch.bool)
+    )
+    for answer in answers:
+        required &= widened(answer).isnan() if _fits(answer, eager) else False
+    return KeepsNaN(widened(eager), eager.dtype, required)
 
 
 def _following(choices: list[Choice]) -> Mode:

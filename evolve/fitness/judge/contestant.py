@@ -102,7 +102,7 @@ class Contestant:
 
     def check_kept(self, reference: Reference, case: Case) -> None:
         """The outputs of the last kept call must still be right."""
-        label = "an earlier output, after the next call (each call must return new tensors)"
+        label = "an earlier output, after later calls (each call must return new tensors)"
         with self._prepared(reference, case, label) as call:
             call.copies = {}  # no call is made, so nothing is overwritten
             self._verify_outputs(

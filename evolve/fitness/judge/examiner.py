@@ -71,7 +71,7 @@ class Examiner:
             largest = max(self._prober.largest_bytes(), *(reference.bytes for reference in self._references))
             unlisted = self._prober.references_at(secret, spare)
             self._recorded, self._notes = (
-                ([], []) if is_kernelbench else recorded_cases(loaded, self._references, spare)
+                ([], []) if is_kernelbench else recorded_cases(loaded, self._references, self._prober, spare)
             )
             self.capacity = capacity.plan(device, largest, settings.workers)
         opening = self._subject | {"memory_share": self.capacity.memory_share}

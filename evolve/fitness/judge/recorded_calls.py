@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from evolve.errors import UsageError
 from evolve.fitness.judge.cases import Recipe
+from evolve.fitness.judge.probing import Prober
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.problem import LoadedProblem
 
@@ -25,17 +26,17 @@ def require_recorded_inputs(problem: LoadedProblem) -> None:
 
 
 def recorded_cases(
-    problem: LoadedProblem, references: Sequence[Reference], spare_bytes: int
+    problem: LoadedProblem, references: Sequence[Reference], prober: Prober, spare_bytes: int
 ) -> tuple[list[tuple[Reference, Recipe]], list[str]]:
     """Return each call that the shapes and ranges cover, and a note if the reference fails on any."""
     found, failing = [], 0
-    by_label = {reference.shape.label: reference for reference in references}
+    by_label: dict[str, Reference | None] = {reference.shape.label: reference for reference in references}
     for call in problem.samples.calls if problem.samples else ():
         if shape := problem.ranges.holding(call.arguments):
             if shape.label not in by_label:
-                by_label[shape.label] = references[shape.index].at(shape, spare_bytes)
-            if recipe := by_label[shape.label].recorded_recipe(call):
-                found.append((by_label[shape.label], recipe))
+                by_label[shape.label] = next(iter(prober.references_at([shape], spare_bytes)), None)
+            if (reference := by_label[shape.label]) and (recipe := reference.recorded_recipe(call)):
+                found.append((reference, recipe))
             else:
                 failing += 1
     return found, [f"skipped {failing} of the recorded calls, for the reference fails on them"] * bool(

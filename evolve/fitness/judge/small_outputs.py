@@ -25,7 +25,7 @@ def small_scales(close: Close, controls: Sequence[torch.Tensor]) -> torch.Tensor
         torch.minimum(scales, mean.clamp(min=least).where(is_small, torch.inf).bfloat16(), out=scales)
     if controls:
         all_small, all_large = controls
-        is_small = (truth == all_small) & (truth != all_large)
+        is_small = (truth == all_small) & (truth != all_large) & (truth != 0)
         if share := int(is_small.count_nonzero()) / max(1, truth.numel()):
             scale = max(least, rms(truth.where(is_small, 0)) / share**0.5)
             scales = scales.clamp(max=scale).where(is_small, scales)

@@ -51,11 +51,21 @@ def _markers(roles: InputRoles) -> Iterator[Forms]:
 def _zeros(paths: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
     groups = [paths, *([path] for path in paths[:_MOST_INPUTS] if len(paths) > 1)] if paths else []
     for axis in range(-max((tensors[path].ndim for path in paths), default=0), 0):
-        label = f"inputs with zeros at some indices of axis {axis}"
-        yield [Family(label, each(group, partial(zero_slices, axes=[axis])), stress=True) for group in groups]
+        yield [_zeros_along(axis, group) for group in groups]
     if groups:
         label = "inputs that are all zero"
         yield [Family(label, each(group, lambda x, _: x * 0), stress=True, rule="zero") for group in groups]
+
+
+def _zeros_along(axis: int, paths: Sequence[str]) -> Family:
+    """What follows from zeros alone may be tiny, as a quantiser's scale is, and must still be right."""
+    return Family(
+        f"inputs with zeros at some indices of axis {axis}",
+        each(paths, partial(zero_slices, axes=[axis])),
+        stress=True,
+        rule="small",
+        controls=(each(paths, lambda x, _: x * 0), each([], lambda x, _: x)),
+    )
 
 
 def _masks(path: str, like: torch.Tensor, labels: Sequence[str]) -> Iterator[Forms]:

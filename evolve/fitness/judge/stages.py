@@ -45,12 +45,13 @@ def check(contestant: Contestant, references: Sequence[Reference]) -> None:
         repeated, other = reference.stability[0], reference.stability[-1]
         contestant.call(reference, reference.case(repeated), keep=True)
         contestant.call(reference, reference.case(other))
-        contestant.check_kept(reference, reference.case(repeated))
         contestant.call(reference, reference.case(repeated))
     with stage(Stage.EDGES):
         for reference in reversed(timed):
             for recipe in reference.edges:
                 contestant.call(reference, reference.case(recipe))
+    with stage(Stage.DETERMINISM):  # only now, for a kernel may take turns among several buffers
+        contestant.check_kept(timed[-1], timed[-1].case(repeated))
 
 
 def check_recorded(contestant: Contestant, calls: Sequence[tuple[Reference, Recipe]]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from evolve.fitness.judge.choices import BreakTies, Choice
-from evolve.fitness.judge.tolerance import Answer, Expected, first_fault, widened
+from evolve.fitness.judge.tolerance import Answer, Expected, KeepsNaN, first_fault, widened
 
 _MOST_RUNS = 256
 _MOST_OUTCOMES = 16  # of a row, for that many runs to have met each of them
@@ -102,7 +102,9 @@ class _Search:
         """Return each row's largest error over its limit, were this answer the truth."""
         worst = torch.zeros(self._rows, device=self._last.indices.device)
         for path in self._by_row:
-            excess = self._expected[path].excess(self._outputs[path], answer[path])
+            expected = self._expected[path]
+            assert not isinstance(expected, KeepsNaN)
+            excess = expected.excess(self._outputs[path], answer[path])
             worst = torch.maximum(worst, self._as_rows(excess).amax(1).float())
         return worst
 

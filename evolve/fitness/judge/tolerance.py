@@ -65,16 +65,10 @@ class KeepsNaN:
     truth: torch.Tensor
     dtype: torch.dtype
     required: torch.Tensor
-    in_any_order: bool = False  # as among the results of an unsorted topk
 
     def compare(self, output: torch.Tensor) -> Finding:
         lost = self.required & ~(output := widened(output)).isnan()
-        if self.in_any_order and output.isnan().sum() >= self.required.sum():
-            return Finding(None)
         return Finding(_count(output, self.truth, lost, "should be NaN") if lost.any() else None)
-
-    def excess(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-        return (self.required & ~output.isnan()) * _WHOLLY_WRONG
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,15 @@ _FLIPPED = 0.25
 
 
 def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors) -> Iterator[Forms]:
-    if signed := [name for name in weights if not name.endswith("_var")] + roles.placeholders:
-        yield from _other_weights(signed, tensors)
+    learned = [*weights, *roles.placeholders]
+    signed = [name for name in learned if not name.endswith("_var")]
+    yield _of_weights(
+        "weights of either sign", signed, tensors, lambda x, generator: x * normal(x, generator).sign()
+    )
+    yield _of_weights("weights of the opposite sign", signed, tensors, lambda x, _: -x)
+    yield _of_weights(
+        "weights with rows and columns of zeros", learned, tensors, partial(zero_slices, axes=[0, -1])
+    )
     for path in roles.masks:
         if tensors[path].ndim:
             yield [Family(f"{path} in another pattern", _replacing(path, _shuffled), stress=True)]
@@ -28,18 +35,12 @@ def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors)
         yield [_other_integers(path, low, high) for low, high in _wider_bounds(tensors[path])]
 
 
-def _other_weights(names: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
+def _of_weights(label: str, names: Sequence[str], tensors: Tensors, transform: Transform) -> Forms:
     """A few weights may have to stay positive, so later forms leave out each small one, then all vectors."""
     smallest = sorted(names, key=lambda name: tensors[name].numel())[:_MOST_LEFT_OUT]
     groups = [names, *([name for name in names if name != kept] for kept in smallest)]
     groups = [group for group in (*groups, [name for name in names if tensors[name].ndim > 1]) if group]
-    transforms: dict[str, Transform] = {
-        "weights of either sign": lambda x, generator: x * normal(x, generator).sign(),
-        "weights of the opposite sign": lambda x, _: -x,
-        "weights with rows and columns of zeros": partial(zero_slices, axes=[0, -1]),
-    }
-    for label, transform in transforms.items():
-        yield [Family(label, each(group, transform), stress=True, rule="zero") for group in groups]
+    return [Family(label, each(group, transform), stress=True, rule="zero") for group in groups]
 
 
 def _shuffled(mask: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
