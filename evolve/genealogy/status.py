@@ -121,7 +121,8 @@ def _caveat(history: History, best: str) -> str | None:
         return f"it fails the judge's current rules: {fault}"
     if verdict is not history.verdict(best):
         again = f"{format_time(verdict.time_us)}, {verdict.speedup:.2f}× PyTorch's speed"
-        return f"these times are from earlier rules; under the current ones it takes {again}"
+        where = history.rechecks[best].hardware
+        return f"these times are from earlier rules; under the current ones, on {where}, it takes {again}"
     return history.caveat(best)
 
 

@@ -7,6 +7,7 @@ function drawHero(data, part) {
     status.best
       ? headline(status, seedName(data))
       : h("div.headline", h("h2", "No correct, timed kernel yet")),
+    status.best?.caveat && h("p.caveat", `Note that ${status.best.caveat}.`),
     h(
       "div.shapes",
       status.shapes.map((shape, at) =>
@@ -90,7 +91,6 @@ function checks({ status, bench, verdict }) {
       : "At the listed shapes only",
     status.recorded_calls > 0 && `Also on ${several(status.recorded_calls, "recorded call")}`,
     ...status.best.assumptions.map((assumption) => `Assumes that ${assumption}`),
-    status.best.caveat && `But ${status.best.caveat}`,
     status.best.sanitized
       ? "compute-sanitizer found no fault"
       : bench.device === "cuda" && "Not run under compute-sanitizer",
