@@ -1,4 +1,4 @@
-"""Real campaigns, at least one for each format. Their replies and ideas are model-written."""
+"""Real campaigns, at least one for each format. Any replies and ideas in them are model-written."""
 
 import json
 import runpy
@@ -13,6 +13,7 @@ from support.command import evolve, snapshot
 
 from evolve import Campaign, apply
 from evolve.cli.commands import app
+from evolve.fitness.samples import decode_samples
 from evolve.library import SHIPPED
 from evolve.source import fingerprint
 from evolve.store.database import FORMAT_VERSION
@@ -59,6 +60,15 @@ def test_a_campaign_keeps_its_ablations_and_instructions_and_shows_them_with_no_
     explanation = campaign.explain()
     assert explanation.winner.instructions["tensor cores"] == 48
     assert [claim.tag for claim in explanation.claims if claim.borne_out is False] == ["fusion"]
+
+
+def test_a_campaign_keeps_its_recorded_calls_assumptions_and_unlisted_sizes(tmp_path):
+    campaign = copy_of(4, tmp_path / "copy")
+    status = campaign.status()
+    assert (version_of(campaign), status.recorded_calls, status.best.caveat) == (4, 2, None)
+    assert status.best.assumptions[0].startswith("input[1] holds indices")
+    assert status.best.unlisted_timings and status.best.speedup_over_seed > 1.2
+    assert len(decode_samples((campaign.folder / "samples.pt").read_bytes()).calls) == 2
 
 
 def test_a_campaign_keeps_what_it_inherited_and_its_notes(tmp_path):
@@ -144,7 +154,7 @@ def test_a_campaign_from_a_newer_release_is_refused_and_left_untouched(tmp_path,
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("version", [1, 2, "2-shapes", 3])
+@pytest.mark.parametrize("version", [1, 2, "2-shapes", 3, 4])
 def test_each_format_can_be_read_on_the_command_line(tmp_path, version, capsys):
     campaign = copy_of(version, tmp_path / "copy")
     for name, *more in (["status"], ["lineage"], ["log"], ["log", "best"], ["diff"], ["ideas"], ["report"]):
