@@ -107,7 +107,7 @@ def measure(name, lock, all_built):
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(library.problems())
+    names = sys.argv[1:] or [name for name in library.problems() if (SHOWCASE / name / "best.py").exists()]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     spawn = multiprocessing.get_context("spawn")
     shared = spawn.RLock(), spawn.Barrier(len(names))

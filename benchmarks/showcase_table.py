@@ -8,12 +8,10 @@ from statistics import geometric_mean
 from evolve.store import History, Store
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
-# On an H100: the larger of bytes over 3.02 TB/s and FLOPs over 721 TFLOP/s in fp16, 364 in TF32, or a third
-# of that for the accuracy of fp32. These are the measured rates of a copy and of PyTorch's matrix product.
+# On an H100: the larger of bytes over 3.02 TB/s and FLOPs over 721 TFLOP/s in fp16 or 364 in TF32.
+# These are the measured rates of a copy and of PyTorch's matrix product.
 FLOOR_US = {
-    "matmul_fp32": 1134,
     "conv2d": 59,
-    "conv2d_relu_maxpool": 58,
     "softmax_fp32": 712,
     "layernorm_fp32": 189,
     "matmul": 191,
@@ -22,7 +20,6 @@ FLOOR_US = {
     "rmsnorm": 22,
     "flash_attention": 12,
     "fused_mlp": 192,
-    "cross_entropy": 87,
     "rotary_embedding": 11,
     "reduce": 45,
 }
@@ -51,6 +48,7 @@ def cells(row):
         "Seed": microseconds(min(times["seed_triton"], times["seed_cuda"])),
         "Winner": microseconds(times["winner"]),
         "Gain": f"**{gain(row):.2f}×**",
+        "Judge, over eager": f"{history.current_verdict(history.best().id).speedup:.2f}×",
         "Floor / winner": f"{FLOOR_US[name] / times['winner']:.0%}",
         "Error (eager's)": f"{row['error']['winner']:.1e} ({row['error']['eager']:.1e})",
         "Evaluations": history.evaluations,

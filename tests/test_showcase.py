@@ -9,15 +9,24 @@ from evolve import Campaign, library
 from evolve.store import History, Store
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
+MENDED_SEEDS = ("conv2d_relu_maxpool", "cross_entropy")
+
+
+@pytest.mark.parametrize("file", sorted(SHOWCASE.rglob("campaign.db")), ids=lambda file: file.parent.name)
+def test_only_a_winner_that_passes_the_current_rules_has_a_file(tmp_path, file):
+    campaign = Campaign(shutil.copytree(file.parent, tmp_path / "copy"))
+    history, winner = History.found_in(campaign.folder), file.with_name("best.py")
+    assert winner.exists() == history.current_verdict(history.best().id).ok
+    assert not winner.exists() or winner.read_text() == campaign.show()
 
 
 @pytest.mark.parametrize("name", library.problems())
 def test_each_winner_came_from_a_seed_by_replies_and_tuning_and_does_its_own_work(tmp_path, name):
     campaign = Campaign(shutil.copytree(SHOWCASE / name, tmp_path / name))
-    assert campaign.show() == (SHOWCASE / name / "best.py").read_text()
     assert "torch.compile" not in campaign.show()
     seed, *steps = campaign.lineage()
-    assert campaign.show(seed.id) in [path.read_text() for path in library.seeds_beside(library.locate(name))]
+    seeds = [path.read_text() for path in library.seeds_beside(library.locate(name))]
+    assert (campaign.show(seed.id) in seeds) == (name not in MENDED_SEEDS)
     assert all(step.model or step.mutator == "tune" for step in steps)
     with Store.open(campaign.folder) as store:
         history = History.of(store)
