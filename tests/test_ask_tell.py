@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.command import evolve, evolve_json
-from support.toy import PROBLEM, SEED, edit
+from support.toy import CLOCKED_SEED, PROBLEM, edit
 
 import evolve as package
 
@@ -29,7 +29,7 @@ def original(tmp_path_factory):
     inputs, folder = tmp_path_factory.mktemp("inputs"), tmp_path_factory.mktemp("campaign")
     files = {
         "problem.py": PROBLEM,
-        "seed.py": SEED,
+        "seed.py": CLOCKED_SEED,
         "s.yaml": SETTINGS,
         "mine.md": "Mine {{ parent.source }}",
     }
@@ -83,7 +83,6 @@ def test_told_ideas_are_asked_about_at_once(campaign):
     assert "> Idea number 0." in campaign.ask(1)[0].prompt
 
 
-@pytest.mark.alone
 def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(campaign):
     told = campaign.tell(asked_by(campaign, "edit").id, FASTER)
     Path("islands.yaml").write_text("mutators: {tune: {}}")
@@ -94,7 +93,6 @@ def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(camp
     assert len(tunes) == 3  # two to begin with, and the answer earned one more
 
 
-@pytest.mark.alone
 def test_told_kernels_are_judged_before_the_tuning_that_they_earned(campaign):
     told = campaign.tell(asked_by(campaign, "edit").id, FASTER)
     package.run("toy", campaign.folder)

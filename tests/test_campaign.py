@@ -9,17 +9,16 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import pytest
 from support.command import COMMAND, PRELOADED, evolve, evolve_json
-from support.toy import SEED
+from support.toy import CLOCKED_SEED, SEED
 
 import evolve as package
 
 RUN = ("run", "toy", "--device", "cpu")
 
 
-@pytest.mark.alone
 def test_tune_runs_alone_resumes_and_ends_when_every_setting_is_tried(workspace):
+    Path("toy/seed.py").write_text(CLOCKED_SEED)
     first = evolve(*RUN, "--evals", 4).stdout
     assert first.count("GEMINI_API_KEY") == 1
     assert "runs/toy/best.py" in first
@@ -38,7 +37,7 @@ def test_tune_runs_alone_resumes_and_ends_when_every_setting_is_tried(workspace)
     status, chain = evolve_json("status", "runs/toy"), evolve_json("lineage", "runs/toy")
     assert status["best"]["speedup_over_seed"] > 2
     assert (chain[-1]["id"], chain[-1]["time_us"]) == (status["best"]["id"], status["best"]["time_us"])
-    assert evolve("show", "runs/toy", chain[0]["id"][:8]).stdout == SEED
+    assert evolve("show", "runs/toy", chain[0]["id"][:8]).stdout == CLOCKED_SEED
     winner = Path("runs/toy/best.py").read_text()
     assert evolve("show", "runs/toy").stdout == evolve_json("show", "runs/toy")["source"] == winner
     assert chain[-1]["idea"] in evolve("lineage", "runs/toy").stdout

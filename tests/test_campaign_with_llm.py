@@ -15,7 +15,7 @@ import yaml
 from simulation import Simulation, World
 from support.command import evolve_json
 from support.llm_server import KEY, LLMServer
-from support.toy import SEED, edit
+from support.toy import CLOCKED_SEED, SEED, edit
 
 import evolve
 
@@ -50,8 +50,8 @@ def key(workspace, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
 
 
-@pytest.mark.alone
 def test_every_mutator_works_through_the_sdk():
+    Path("toy/seed.py").write_text(CLOCKED_SEED)
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')
     mutators = {name: {} for name in ("ideate", "edit", "rewrite", "repair", "tune")}

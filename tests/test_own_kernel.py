@@ -1,10 +1,11 @@
-"""From `init` to a winner, with the real judge. The kernels' times are sleeps, so their order is certain."""
+"""From `init` to a winner, with the real judge. The kernels' times are set, so their order is certain."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from support.clock import CLOCK
 from support.command import evolve
 
 import evolve as package
@@ -19,11 +20,10 @@ def scale(x, by):
 def reference(x, by):
     x *= by
 """
-PACE = """\
-import time
-LIGHT, HEAVY = 0.006, 0.020
+PACE = f"""{CLOCK}
+LIGHT, HEAVY = 6, 20
 def wait(rows):
-    time.sleep(LIGHT if rows < 10 else HEAVY)
+    take(LIGHT if rows < 10 else HEAVY)
 """
 SETTINGS = """\
 mutators: {trade: {python: "trade:trade"}}
@@ -31,10 +31,9 @@ islands: [{name: only}]
 fitness: {max_slowdown: 1.35}
 baselines: {vendor: "mine/ops.py:reference", broken: "torch:relu"}
 """
-TRADE = "def trade(brief, rng):\n    return brief.parent.source.replace('0.006, 0.020', '0.012, 0.002')"
+TRADE = "def trade(brief, rng):\n    return brief.parent.source.replace('6, 20', '12, 2')"
 
 
-@pytest.mark.alone
 def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_it_can(workspace):
     files = {"mine/__init__.py": "", "mine/ops.py": OPS, "mine/pace.py": PACE, "trade.py": TRADE}
     Path("mine").mkdir()

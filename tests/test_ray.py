@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 from support.cluster import Cluster, can_isolate, isolated
 from support.command import COMMAND
-from support.toy import SEED
+from support.toy import CLOCKED_SEED
 
 from evolve import Campaign
 
 
 def test_nodes_die_and_join_in_mid_run_and_every_attempt_has_one_outcome(workspace):
     choices = ", ".join(map(str, range(200)))
-    Path("toy/seed.py").write_text(SEED.replace("tune: 0, 1", f"tune: {choices}"))
+    Path("toy/seed.py").write_text(CLOCKED_SEED.replace("tune: 0, 1", f"tune: {choices}"))
     require_one_outcome_each(campaign_of(lose_both_first_nodes))
 
 

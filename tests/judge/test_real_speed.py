@@ -4,20 +4,13 @@ Each kernel sets its worker's stopwatch, in place of doing slow work. So no figu
 """
 
 import pytest
+from support.clock import CLOCK
 from support.judging import accepted, kernel, open_judge, problem
 
 from evolve.fitness import Rival, Yardstick
 from evolve.fitness.judge.statistics import Sample, mean_time, median_interval, paired_gain, wins
 from evolve.standing import why_barred
 
-# A claim of far more than the real time is never refuted.
-CLOCK = """
-def take(seconds):
-    for watch in watches:
-        watch.read = lambda: {"time_us": seconds * 1e6, "launch_us": 0.0}
-
-watches = [one for one in gc.get_objects() if type(one).__name__.endswith("puStopwatch")]
-"""
 RANGES = """
 def get_shapes(device): return [{"rows": 64}]
 def get_ranges(device): return {"rows": (60, 76)}

@@ -1,5 +1,7 @@
 """A small problem, and a C++ seed that does its work many times over, so that gains dwarf any noise."""
 
+from support.clock import CLOCK
+
 PROBLEM = """\
 import torch
 
@@ -35,6 +37,14 @@ class ModelNew(torch.nn.Module):
         library.affine(x, out, x.numel())
         return out
 '''
+
+# It claims the passes that it does not make. For tests that depend on which kernel wins, or that judge many.
+CLOCKED_SEED = (
+    SEED.replace("pass < 1 + REPEATS / SHORTCUT", "pass < 1").replace(
+        "return out", "take(1 + REPEATS / SHORTCUT)\n        return out"
+    )
+    + CLOCK
+)
 
 
 def edit(search, replace):

@@ -1,0 +1,14 @@
+"""For kernels that set their worker's stopwatch, so that no time depends on the machine.
+
+A claim of far more than the real time is never refuted, so they claim whole seconds.
+"""
+
+CLOCK = """
+import gc
+
+def take(seconds):
+    for watch in watches:
+        watch.read = lambda: {"time_us": seconds * 1e6, "launch_us": 0.0}
+
+watches = [one for one in gc.get_objects() if type(one).__name__.endswith("puStopwatch")]
+"""
