@@ -64,14 +64,16 @@ def test_cuda_is_compiled_and_given_no_time(judge):
 
 
 @pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
-def test_load_inline_works_unchanged(judge):
+def test_load_inline_builds_and_imports_an_extension(judge):
+    """It leaves out torch/extension.h, which alone takes most of a minute to compile."""
     top = """
         from torch.utils.cpp_extension import load_inline
+        code = "#include <pybind11/pybind11.h>\\nint two() { return 2; }"
         extension = load_inline(
-            "twice", "at::Tensor twice(at::Tensor x) { return x * 2; }", functions=["twice"]
+            "two", code, functions=["two"], no_implicit_headers=True, with_pytorch_error_handling=False
         )
     """
-    accepted(judge.evaluate(kernel("return extension.twice(x)", top=top)))
+    accepted(judge.evaluate(kernel("return extension.two() * x", top=top)))
 
 
 def test_settings_can_forbid_resting_on_pytorch():
