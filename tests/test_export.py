@@ -19,6 +19,7 @@ from support.stored import HOSTILE, SHAPE, Stored
 
 from evolve import Campaign, UsageError
 from evolve.export.forms import survey
+from evolve.export.hub import upload
 from evolve.export.inlining import as_literal
 from evolve.export.inlining import without_evolve as inlined
 from evolve.fitness.problem import LoadedProblem
@@ -339,7 +340,7 @@ def test_the_real_kernels_package_loads_the_hf_layout_and_it_uploads(scaling, tm
             here = f"{constants.ENDPOINT}/kernels/me/fast"
             answer = {"url": here, "commitUrl": f"{here}/commit/{'0' * 40}", "commitOid": "0" * 40}
             answer["files"] = [{**one, "uploadMode": "regular", "shouldIgnore": False} for one in files]
-            self.send_response(200)
+            self.send_response(403 if b"outsider" in body else 200)
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
@@ -348,8 +349,10 @@ def test_the_real_kernels_package_loads_the_hf_layout_and_it_uploads(scaling, tm
         monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         monkeypatch.setenv("HF_TOKEN", "made-up")
         scaling.export(tmp_path / "repo", format="hf", upload="me/fast")
+        with pytest.raises(UsageError, match="grants access to kernel repositories on request"):
+            upload({}, "outsider/fast", "")
         hub.shutdown()
-    sent = dict(requests)
+    sent = dict(requests[:-1])
     assert (
         json.loads(sent["/api/repos/create"]).items() >= {"type": "kernel", "visibility": "private"}.items()
     )

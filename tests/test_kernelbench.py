@@ -160,3 +160,4 @@ class ModelNew(torch.nn.Module):
         close(*(model(x) for model in models))
     """
     without_evolve(script, tmp_path)
+    assert "run_and_check.py check_kernel=False" in (tmp_path / "solution.txt").read_text()[:300]

@@ -33,6 +33,13 @@ kernel = get_kernel("{repository}", version={version}, trust_remote_code=True)
 
 `tests` checks it as the judge did, and `benchmarks` times it.
 """
+_ADVICE = {  # by HTTP status
+    401: ", for the Hub wants a valid token, from HF_TOKEN or `hf auth login`",
+    403: (
+        ", for this account may not write that kernel repository. The Hub grants access to kernel "
+        "repositories on request; if you have it, check the owner's name and that the token may write"
+    ),
+}
 _log = logging.getLogger("evolve")
 
 
@@ -86,8 +93,8 @@ def upload(files: dict[str, str], repository: str, message: str) -> None:
                 repository, additions, commit_message=message, repo_type="kernel", revision=branch
             )
     except Exception as error:  # its errors share no base class with those of its transport
+        advice = _ADVICE.get(getattr(getattr(error, "response", None), "status_code", 0), "")
         raise UsageError(
-            f"the export is written, but the upload to {repository} failed: {error}. "
-            "It needs a token with write access, from HF_TOKEN or `hf auth login`"
+            f"the export is written, but the upload to {repository} failed{advice}: {error}"
         ) from error
     _log.info(f"Uploaded to {url}")

@@ -1,8 +1,11 @@
-"""What can be told of a device, and of its compilers, with no PyTorch."""
+"""Checks a device's name and its compilers. Importing this does not import PyTorch."""
 
 import os
 import re
 import shutil
+import sys
+import sysconfig
+from pathlib import Path
 
 from evolve.errors import UsageError
 from evolve.native import _cubin
@@ -29,6 +32,25 @@ def require_compiler(backend: Backend, device: DeviceKind) -> None:
             _cubin.require_compiler()
     except BuildError as error:
         raise UsageError(str(error)) from None
+    if backend == "triton" and device == "cuda" and (lack := lack_for_triton()):
+        raise UsageError(lack)
+
+
+def lack_for_triton() -> str | None:
+    """Return what is missing for Triton to build its launchers, if anything is."""
     compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
-    if backend == "triton" and device == "cuda" and not any(map(shutil.which, compilers)):
-        raise UsageError("no C compiler, which Triton needs for its launchers; install gcc, or set CC")
+    if not any(map(shutil.which, compilers)):
+        return "no C compiler, which Triton needs for its launchers; install gcc, or set CC"
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        package = f"python3.{sys.version_info.minor}-dev"
+        return f"no Python.h, which Triton needs for its launchers; install it (on Ubuntu, {package})"
+    return None
+
+
+def unsupported_gpus() -> str | None:
+    """Return why this build of PyTorch cannot be used on GPUs, if it is for another vendor's."""
+    import torch
+
+    if torch.version.hip:
+        return "PyTorch is a ROCm build, and only NVIDIA's GPUs are supported; for the CPU, add --device cpu"
+    return None

@@ -6,6 +6,7 @@ from importlib import metadata
 from typing import Any
 
 from evolve.fitness.confinement import protections
+from evolve.fitness.devices import lack_for_triton, unsupported_gpus
 from evolve.native import _cubin
 from evolve.native._toolchain import BuildError, cpp_compiler
 
@@ -15,7 +16,8 @@ def examine() -> dict[str, dict[str, Any]]:
     import torch
 
     gpus = {f"cuda:{index}": torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())}
-    return {
+    obstacles = {"GPUs": unsupported_gpus(), "Triton": lack_for_triton()}
+    findings: dict[str, dict[str, Any]] = {
         "devices": {"cpu": f"{torch.get_num_threads()} threads", **(gpus or {"cuda": None})},
         "compilers": {
             "PyTorch": str(torch.__version__),
@@ -28,6 +30,8 @@ def examine() -> dict[str, dict[str, Any]]:
         },
         "protections": protections(),
     }
+    problems = {subject: obstacle for subject, obstacle in obstacles.items() if obstacle}
+    return findings | ({"problems": problems} if problems else {})
 
 
 def _cpp_version() -> str | None:

@@ -96,11 +96,12 @@ def _with_nvrtc(source: str, architecture: str, options: list[str]) -> tuple[byt
 
 
 def _includes() -> list[str]:
-    """The headers of NVIDIA's wheels, which match NVRTC, and then the toolkit's."""
+    """Return the flags for the headers of NVIDIA's wheels and the toolkit's, those beside NVRTC first."""
     wheels = util.find_spec("nvidia")
     roots = [Path(path) for path in wheels.submodule_search_locations or []] if wheels else []
     folders = [folder for root in roots for folder in sorted(root.glob("cu*/include"))]
-    folders.append(_toolkit() / "include")
+    has_nvrtc = any((folder / "nvrtc.h").exists() for folder in folders)
+    folders.insert(len(folders) if has_nvrtc else 0, _toolkit() / "include")
     return [f"-I{path}" for folder in folders for path in (folder, folder / "cccl") if path.is_dir()]
 
 

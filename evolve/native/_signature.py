@@ -1,64 +1,88 @@
-"""Turns Python arguments into C ones, by the types that the function declares."""
+"""Turns Python arguments into C ones, and refuses those that the declared types would misread."""
 
 import ctypes
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
+from evolve.native._parameters import OTHER, TENSOR_MAP, Parameter
 from evolve.native._toolchain import BuildError
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TensorMap = ctypes.c_byte * 128
-# The first word that a declaration holds decides, so "long int" is a long.
-_BY_VALUE: dict[str, Any] = {
-    "CUtensorMap": _TensorMap,
-    "double": ctypes.c_double,
-    "float": ctypes.c_float,
-    "bool": ctypes.c_bool,
-    **dict.fromkeys(["long", "int64_t", "uint64_t", "size_t", "ptrdiff_t"], ctypes.c_int64),
-    **dict.fromkeys(["short", "int16_t", "uint16_t"], ctypes.c_int16),
-    **dict.fromkeys(["char", "int8_t", "uint8_t"], ctypes.c_int8),
-    **dict.fromkeys(["int", "unsigned", "int32_t", "uint32_t"], ctypes.c_int32),
+_INTEGERS: dict[str, Any] = {
+    **{"char": ctypes.c_byte, "signed char": ctypes.c_byte, "unsigned char": ctypes.c_ubyte},
+    **{"short": ctypes.c_short, "unsigned short": ctypes.c_ushort},
+    **{"int": ctypes.c_int, "unsigned int": ctypes.c_uint},
+    **{"long": ctypes.c_long, "unsigned long": ctypes.c_ulong},
+    **{"long long": ctypes.c_longlong, "unsigned long long": ctypes.c_ulonglong},
+}
+_OTHER_NUMBERS: dict[str, Any] = {"bool": ctypes.c_bool, "float": ctypes.c_float, "double": ctypes.c_double}
+_DTYPES = {
+    "bool": ("bool",),
+    "float": ("float32", "complex64"),
+    "double": ("float64", "complex128"),
+    **dict.fromkeys(["__half", "__half2"], ("float16",)),
+    **dict.fromkeys(["__nv_bfloat16", "__nv_bfloat162"], ("bfloat16",)),
 }
 
 
 class Signature:
-    def __init__(self, source: str, name: str) -> None:
-        attribute = r"(?:__\w+__\s*\((?:[^()]|\([^()]*\))*\)\s*)*"
-        pattern = rf"\bvoid\s+{attribute}{re.escape(name)}\s*\(([^()]*)\)"
-        match = re.search(pattern, _COMMENT.sub("", source))
-        if not match:
-            raise BuildError(f"the source has no function `void {name}(...)`")
+    """The parameters of one function that runs on `device`."""
+
+    def __init__(self, name: str, parameters: Sequence[Parameter], device: str) -> None:
         self._name = name
-        self._types = [
-            _c_type(part.strip()) for part in match[1].split(",") if part.strip() not in ("", "void")
+        self._converters = [
+            _converter(parameter, f"argument {number} of {name}", device)
+            for number, parameter in enumerate(parameters, 1)
         ]
 
-    def convert(self, arguments: Sequence[Any], device: str) -> list[Any]:
-        if len(arguments) != len(self._types):
-            raise TypeError(f"{self._name} takes {len(self._types)} arguments, but got {len(arguments)}")
-        return [self._convert(*pair, device) for pair in zip(arguments, self._types, strict=True)]
-
-    def _convert(self, argument: Any, c_type: Any, device: str) -> Any:
-        if c_type is _TensorMap:
-            return _TensorMap.from_address(argument.getPtr())
-        return self._pointer(argument, device) if c_type is ctypes.c_void_p else c_type(argument)
-
-    def _pointer(self, tensor: Any, device: str) -> ctypes.c_void_p:
-        if tensor is None:
-            return ctypes.c_void_p()
-        if not hasattr(tensor, "data_ptr"):
-            raise TypeError(f"{self._name} takes a tensor for each pointer, but got {type(tensor).__name__}")
-        if tensor.device.type != device:
-            raise TypeError(f"{self._name} runs on {device}, but got a tensor on {tensor.device}")
-        return ctypes.c_void_p(tensor.data_ptr())
+    def convert(self, arguments: Sequence[Any]) -> list[Any]:
+        if len(arguments) != len(self._converters):
+            raise TypeError(f"{self._name} takes {len(self._converters)} arguments, but got {len(arguments)}")
+        return [convert(argument) for convert, argument in zip(self._converters, arguments, strict=True)]
 
 
-def _c_type(declaration: str) -> Any:
-    if "*" in declaration or "[" in declaration:
-        return ctypes.c_void_p
-    words = re.findall(r"\w+", declaration)
-    for word, c_type in _BY_VALUE.items():
-        if word in words and "&" not in declaration:
-            return c_type
-    raise BuildError(f"cannot pass `{declaration}` from Python; use a pointer, an integer, a float or a bool")
+def _converter(parameter: Parameter, place: str, device: str) -> Callable[[Any], Any]:
+    if parameter.is_pointer:
+        return partial(_pointer, place, parameter.type, device)
+    if parameter.type == TENSOR_MAP:
+        return lambda tensor_map: _TensorMap.from_address(tensor_map.getPtr())
+    if parameter.type in _INTEGERS:
+        return partial(_integer, place, parameter.type)
+    if parameter.type in _OTHER_NUMBERS:
+        return partial(_OTHER_NUMBERS[parameter.type])
+    raise BuildError(f"cannot pass {place} from Python; declare a pointer, an integer, a float or a bool")
+
+
+def _pointer(place: str, pointee: str, device: str, tensor: Any) -> ctypes.c_void_p:
+    if tensor is None:
+        return ctypes.c_void_p()
+    if not hasattr(tensor, "data_ptr"):
+        raise TypeError(f"{place} is a pointer, which takes a tensor, but got {type(tensor).__name__}")
+    if tensor.device.type != device:
+        raise TypeError(f"{place} must be on {device}, but got a tensor on {tensor.device}")
+    if not _can_read(pointee, tensor.dtype):
+        raise TypeError(
+            f"{place} is declared `{pointee}*`, but got a tensor of {tensor.dtype}; "
+            "convert it, or to reinterpret its bytes, use `.view(dtype)` or declare `void*`"
+        )
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+@cache
+def _can_read(pointee: str, dtype: Any) -> bool:
+    """Return whether a pointer takes a dtype. Kernels use bytes as scratch, and integers for raw bits."""
+    name = str(dtype).removeprefix("torch.")
+    if pointee == OTHER or name in ("uint8", "int8"):
+        return True
+    if pointee in _DTYPES:
+        return name in _DTYPES[pointee]
+    return dtype.is_floating_point or ctypes.sizeof(_INTEGERS[pointee]) in (1, dtype.itemsize)
+
+
+def _integer(place: str, declared: str, number: Any) -> Any:
+    """A negative number may stand for an unsigned one, as a mask of -1 does."""
+    converted = _INTEGERS[declared](number)
+    if converted.value != number and not -(1 << 8 * ctypes.sizeof(converted) - 1) <= number < 0:
+        raise OverflowError(f"{place} is declared `{declared}`, which cannot hold {number}")
+    return converted

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from evolve.fitness.confinement import landlock, paths, seccomp
+from evolve.fitness.confinement import landlock, paths, renaming, seccomp
 from evolve.fitness.confinement.libc import prctl, system
 
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
@@ -56,6 +56,8 @@ def confine(folder: Path, readable: list[Path], *, gpu: bool) -> None:
     _limit(resource.RLIMIT_CORE, 0)
     if landlock.version():
         landlock.restrict(readable, paths.devices(gpu=gpu), folder)
+    if landlock.version() == 1:
+        renaming.copy_where_renames_are_refused()
     if seccomp.is_supported():
         seccomp.restrict()
 

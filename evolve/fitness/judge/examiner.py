@@ -1,7 +1,8 @@
 """Reaches a verdict: checks a candidate, screens its time, and confirms a would-be elite."""
 
 import random
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -77,7 +78,8 @@ class Examiner:
         opening = self._subject | {"memory_share": self.capacity.memory_share}
         self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
         self._stack = ExitStack()
-        self._eager = self._stack.enter_context(self._entrance.enter(None, is_bystander=True))
+        with _blamed_on_reference():
+            self._eager = self._stack.enter_context(self._entrance.enter(None, is_bystander=True))
         weights = [one.shape.weight for one in timed] + survey.unlisted_weights(
             timed, unlisted, gpu=self._gpu
         )
@@ -182,12 +184,9 @@ class Examiner:
 
     def _time_eager(self) -> None:
         """In a worker, exactly as candidates are timed, and before any of them exists."""
-        try:
-            with self._turn:
-                for timer in self._timers:
-                    self._lookout.undisturbed(timer.calibrate)
-        except Failure as failure:
-            raise UsageError(f"the reference fails in a confined worker: {failure}") from None
+        with _blamed_on_reference(), self._turn:
+            for timer in self._timers:
+                self._lookout.undisturbed(timer.calibrate)
         self._eager.is_trusted = True
 
     def _require_eager(self, failure: Exception) -> None:
@@ -226,3 +225,11 @@ class Examiner:
                 Stage.TIMING, f"{share:.0%} of its time is in its own kernels, but {least:.0%} must be"
             )
         return verdict
+
+
+@contextmanager
+def _blamed_on_reference() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise UsageError(f"the reference fails in a confined worker: {failure}") from None

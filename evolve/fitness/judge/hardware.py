@@ -13,6 +13,7 @@ import torch
 
 from evolve.errors import UsageError
 from evolve.fitness.arena import synchronize
+from evolve.fitness.devices import unsupported_gpus
 
 
 def choose(requested: str | None) -> torch.device:
@@ -21,6 +22,8 @@ def choose(requested: str | None) -> torch.device:
     device = torch.device((requested or ("cuda" if gpus else "cpu")).partition(",")[0])
     if device.type == "cpu":
         return device
+    if unsupported := unsupported_gpus():
+        raise UsageError(unsupported)
     if (device.index or 0) >= gpus:
         found = f"{gpus} GPU(s)" if torch.version.cuda else "no GPU, for it is a CPU build"
         raise UsageError(f"the device {requested} is missing: PyTorch finds {found}")

@@ -73,7 +73,7 @@ def _launched(call: Callable[[], Any], builds: Builds) -> dict[str, bytes]:
     launch = _cuda.Kernel._launch
 
     def note_and_launch(kernel: _cuda.Kernel, *arguments: Any) -> None:
-        latest[kernel._name] = kernel._module._cubin
+        latest[kernel._name] = kernel._module._program.binary
         launch(kernel, *arguments)
 
     _cuda.Kernel._launch = note_and_launch  # type: ignore[method-assign, assignment]

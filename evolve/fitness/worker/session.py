@@ -10,6 +10,7 @@ import torch
 from evolve.fitness import gpu_memory, modules, precision, trees, weights
 from evolve.fitness.arena import POISON, Arena, Slot, raw_bytes, synchronize
 from evolve.fitness.output_layout import output_layouts
+from evolve.fitness.problem import FILE_NAME as PROBLEM_FILE
 from evolve.fitness.problem import LoadedProblem
 from evolve.fitness.wire import Channel, Message
 from evolve.fitness.worker import disassembly, profiling
@@ -26,7 +27,10 @@ Copies = Sequence[Sequence[list[Any]]]  # for each overwritten input: its slot, 
 
 def serve(judge: Channel, folder: Path) -> None:
     """The first request holds the arguments of `Session`, and each later one names a method of it."""
-    session = Session(judge, folder, **judge.receive())
+    try:
+        session = Session(judge, folder, **judge.receive())
+    except Exception as error:  # noqa: BLE001 - a problem file may raise anything
+        return judge.send(_report(error))
     judge.send({})
     while True:
         descriptors: list[int] = []
@@ -34,10 +38,26 @@ def serve(judge: Channel, folder: Path) -> None:
         try:
             answer = getattr(session, request.pop("do"))(*descriptors, **request) or {}
         except BaseException as error:  # noqa: BLE001 - whatever a candidate raises is its verdict
-            frame = modules.last_frame_in(FILE_NAME, error)
-            answer = {"error": modules.explain(error, FILE_NAME), "build": is_build_error(error)}
-            answer |= {"kind": type(error).__name__, "line": frame and frame.lineno}
+            answer = _report(error)
         judge.send(answer)
+
+
+def _report(error: BaseException) -> Message:
+    """Describe an error for the judge."""
+    text, frame = modules.explain(error, FILE_NAME), modules.last_frame_in(FILE_NAME, error)
+    # The problem ran in the judge, so confinement is to blame, whatever its libraries say.
+    in_problem = modules.last_frame_in(PROBLEM_FILE, error)
+    if in_problem and any(isinstance(cause, OSError) for cause in modules.causes(error)):
+        text = (
+            f"line {in_problem.lineno} of the problem (`{in_problem.line}`) downloads something or reads "
+            "your files, which a worker may not do; build the model from a config, with drawn weights"
+        )
+    return {
+        "error": text,
+        "build": is_build_error(error),
+        "kind": type(error).__name__,
+        "line": frame and frame.lineno,
+    }
 
 
 class Session:
