@@ -15,11 +15,12 @@ export = import_file(Path(sys.argv[1]))
 with loaded_problem(export, "strict") as problem:
     shape = problem.shapes[0]
     inputs = problem.inputs(shape, seed=0)
-    for name, kind in (
-        ("export", export.ModelNew),
-        ("kernel alone", export.ModelNew._kit.kernel.module.ModelNew),
-    ):
-        model = problem.build(kind, shape)
+    models = {
+        "export": problem.build(export.ModelNew, shape),
+        "export, frozen": problem.build(export.ModelNew, shape).freeze(),
+        "kernel alone": problem.build(export.ModelNew._kit.kernel.module.ModelNew, shape),
+    }
+    for name, model in models.items():
         model(*inputs)
         seconds = min(timeit.repeat(lambda model=model: model(*inputs), number=CALLS, repeat=20))
         print(f"{name}: {1e6 * seconds / CALLS:.1f} µs")

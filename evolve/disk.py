@@ -1,5 +1,6 @@
 """Writes a file whole or not at all, and sees a full disk coming."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,15 +8,19 @@ from pathlib import Path
 
 from evolve.errors import UsageError
 
-_RESERVE = 8 << 20  # enough for the replies in flight, and to fold in the write-ahead log
+_RESERVE = 8 << 20  # enough for the replies in flight
+
+
+def is_stream(path: Path) -> bool:
+    return path.parent == Path("/dev") or (path.exists() and not path.is_file())
 
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
     """A pipe or a device, such as /dev/stdout, is written to directly."""
     if path.resolve().name.startswith("campaign.db"):
         raise UsageError(f"{path} is the name of a campaign's own file; choose another")
-    is_special = path.parent == Path("/dev") or (path.exists() and not path.is_file())
-    draft = path if is_special else path.with_name(f".{path.name}.draft")
+    is_special = is_stream(path)
+    draft = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("a" if is_special else "w", encoding="utf-8", errors="replace", newline="") as file:

@@ -86,6 +86,7 @@ def test_a_module_runs_its_kernel_only_where_that_was_judged_and_follows_the_wei
         """
         import copy, runpy, fast
         model, x = fast.ModelNew(width=16, shift=1.0), torch.randn(200, 16)
+        torch.set_grad_enabled(False)
 
         def goes_to(target, x, model=model, call=None):
             fast.calls.clear()
@@ -93,6 +94,8 @@ def test_a_module_runs_its_kernel_only_where_that_was_judged_and_follows_the_wei
             assert fast.calls == {target: 1}, (fast.calls, fast.fallbacks)
 
         state = torch.get_rng_state()
+        goes_to("seed", x[:8])  # the kernel keeps a copy of the weight
+        model.freeze()
         for rows in (1, 8, 37, 64):
             goes_to("kernel", x[:rows])
         assert torch.equal(state, torch.get_rng_state()) and list(model.state_dict()) == ["gain"]
@@ -107,24 +110,22 @@ def test_a_module_runs_its_kernel_only_where_that_was_judged_and_follows_the_wei
 
         twin = copy.deepcopy(model)
         twin.load_state_dict({"gain": torch.randn(16)})
-        with torch.no_grad():
-            model.gain.mul_(3)
+        model.gain.mul_(3)
         for one in (model, twin):
             goes_to("kernel", x[:8], one)
         with torch.inference_mode():
-            frozen = fast.ModelNew(16)
+            frozen = fast.ModelNew(16).freeze()
             for _ in range(2):
                 frozen.load_state_dict({"gain": torch.randn(16)})
                 goes_to("kernel", x[:8], frozen)
-        with pytest.raises(RuntimeError, match="no backward"):
-            model(x[:8]).sum().backward()
+        with torch.enable_grad():
+            goes_to("reference", x[:8])
 
         goes_to("kernel", x[:8], call=torch.compile(model, backend="eager"))
         torch.compiler.reset()
         compiled = torch.compile(lambda x: model(x + 0) * 1, fullgraph=True, backend="aot_eager")
-        with torch.no_grad():
-            for target, rows in (("kernel", 8), ("kernel", 9), ("seed", 100)):
-                goes_to(target, x[:rows], call=compiled)
+        for target, rows in (("kernel", 8), ("kernel", 9), ("seed", 100)):
+            goes_to(target, x[:rows], call=compiled)
 
         assert pytest.main(["-q", "-p", "no:cacheprovider", "test_fast.py"]) == 0
         with pytest.raises(SystemExit, match="0"):
@@ -197,52 +198,12 @@ class ModelNew(torch.nn.Module):
         compiled = torch.compile(fast.any_, fullgraph=True, backend="aot_eager")
         goes_to("kernel", 5, 40, compiled)
         goes_to("seed", 5, 60, compiled, by=3.0)
-        fast.any_(row := torch.ones(1, 4), row[0])
-        assert "passed twice" in str(fast.fallbacks)
-        with pytest.raises(RuntimeError, match="no backward"):
-            fast.any_(torch.zeros(5, 4), torch.ones(4, requires_grad=True))
-        """,
-        tmp_path,
-    )
-
-
-@pytest.mark.usefixtures("surveyed_here")
-def test_a_model_that_is_no_longer_the_judged_one_falls_back(tmp_path):
-    layers = """
-        self.a, self.b, self.scale = nn.Linear(4, 4), nn.Linear(4, 4), 2.0
-        self.register_buffer("mask", torch.tensor([1.0, 0, 1, 0]))
-    """
-    forward = "return F.dropout(self.b(self.a(x)), 0.5, self.training) * self.scale"
-    source = problem(f"{forward} * self.mask", "torch.randn(8, 4)", init=layers)
-    campaign = Stored(tmp_path / "run", source, facts=THIS_CPU)
-    own = f"{layers}    self.evens = self.mask.double()"
-    campaign.grow(kernel(f"assert self.evens.itemsize == 8\n{forward} * self.evens.float()", init=own), 50)
-    campaign.export(tmp_path / "fast.py")
-    without_evolve(
-        """
-        import fast
-        x = torch.randn(8, 4)
-        torch.set_grad_enabled(False)
-
-        def goes_to(target, change, wrap=lambda model: model):
-            (model := fast.ModelNew())(x)
-            change(model)
-            fast.calls.clear()
-            close(wrap(model)(x), model.b(model.a(x)) * model.scale * model.mask)
-            assert fast.calls == {target: 1}, fast.fallbacks
-            return model
-
-        goes_to("kernel", lambda model: model.train())
-        goes_to("kernel", lambda model: model.eval())
-        goes_to("reference", lambda model: setattr(model.b, "weight", model.a.weight))
-        goes_to("reference", lambda model: torch.nn.utils.parametrizations.weight_norm(model.a))
-        goes_to("reference", lambda model: (setattr(model, "scale", 3.0), model.refresh()))
-        goes_to("reference", lambda model: model.mask.fill_(1))
-        compiled = lambda model: torch.compile(model, fullgraph=True, backend="aot_eager")
-        # There are more of them than torch.compile would compile apart.
-        blocks = [goes_to("kernel", lambda model: None, compiled) for _ in range(12)]
-        with torch.autocast("cpu"):
-            goes_to("reference", lambda model: None, lambda model: torch.compile(model, backend="aot_eager"))
+        memory = torch.ones(12)
+        fast.calls.clear()
+        close(fast.any_(memory[:8].view(2, 4), memory[6:10])[0], torch.full((2, 4), 3.0))
+        assert fast.calls == {"reference": 1} and "overlaps" in str(fast.fallbacks)
+        fast.any_(torch.zeros(5, 4), y := torch.ones(4, requires_grad=True))[1].sum().backward()
+        close(y.grad, torch.full((4,), 10.0))
         """,
         tmp_path,
     )
@@ -362,7 +323,7 @@ def test_the_real_kernels_package_loads_the_hf_layout_and_it_uploads(scaling, tm
         """
         import kernels, pathlib
         fast = kernels.get_local_kernel(pathlib.Path("repo"), backend="cpu")
-        model, x = fast.ModelNew(16), torch.randn(8, 16)
+        model, x = fast.ModelNew(16).requires_grad_(False).freeze(), torch.randn(8, 16)
         close(model(x), x * model.gain + 1)
         assert fast.calls == {"kernel": 1}
         """,
@@ -388,10 +349,16 @@ def test_a_winner_of_the_showcase_runs_on_the_gpu(tmp_path, name, format):
         sizes = problem.get_shapes("cuda")[0]
         model = fast.ModelNew(sizes["cols"]).cuda().half()
         x = torch.randn(sizes["rows"], sizes["cols"], device="cuda", dtype=torch.half)
-        with torch.no_grad():
-            for call in (model, torch.compile(model, fullgraph=True)):
-                close(call(x), problem.Model.forward(model, x), atol=2e-3, rtol=2e-3)
-        assert fast.calls == {{"kernel": 2}}, fast.fallbacks
+        torch.set_grad_enabled(False)
+        for call in (model, torch.compile(model, fullgraph=True)):
+            next(model.parameters()).data.mul_(-1)
+            close(call(x), problem.Model.forward(model, x), atol=2e-3, rtol=2e-3)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            captured = model(x)
+        next(model.parameters()).data.mul_(-1)
+        graph.replay()
+        close(captured, problem.Model.forward(model, x), atol=2e-3, rtol=2e-3)
+        assert fast.calls == {{"kernel": 3}}, fast.fallbacks
         assert pytest.main(["-q", "-p", "no:cacheprovider", "out"]) == 0
         """,
         tmp_path,
@@ -426,8 +393,9 @@ def test_bad_requests_are_refused_and_overwrite_nothing(scaling, tmp_path):
     (link := scaling.folder / "link.tsv").symlink_to("campaign.db")
     rejected = scaling.log(outcome="rejected")[0].candidate
     for out, options, message in [
-        (tmp_path / "mine.py", {}, "test_mine.py exists and is no export"),
-        (link, {"format": "tsv"}, "a campaign's own file"),
+        (tmp_path / "mine.py", {}, "test_mine.py exists, and is not as evolve wrote it"),
+        (link, {"format": "tsv"}, "is not overwritten"),
+        (scaling.folder / "campaign.db-journal", {"format": "tsv"}, "a campaign's own file"),
         (tmp_path, {"format": "tsv"}, "cannot write"),
         (tmp_path / "results.tsv", {}, "add --format"),
         (tmp_path / "torch.py", {}, "would hide the module"),

@@ -8,6 +8,7 @@ from evolve.disk import write_whole
 from evolve.errors import UsageError, suggest
 from evolve.export import hub, module, tables
 from evolve.export.subject import Subject
+from evolve.ownership import require_replaceable, sealed, write_own
 from evolve.store import Store
 
 _FORMATS = ("file", "hf", "tsv", "jsonl")
@@ -26,7 +27,7 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
         if id is not None:
             raise UsageError(f"the format {format} holds every attempt, so it takes no ID")
         with Store.open(folder) as store:
-            write_whole(out, tables.tsv(store) if format == "tsv" else tables.jsonl(store))
+            write_own(out, tables.tsv(store) if format == "tsv" else tables.jsonl(store))
         return [out]
     if out.suffix in (".tsv", ".jsonl") or (out.exists() and not out.is_dir() and out.suffix != ".py"):
         raise UsageError(
@@ -35,13 +36,13 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
     if format == "file" and out.suffix == ".py":
         if out.stem in _TAKEN:
             raise UsageError(f"{out.name} would hide the module {out.stem}; choose another name")
-        _require_ours([out.with_name(start + out.name) for start in ("", "test_", "bench_")])
+        require_replaceable(*(out.with_name(start + out.name) for start in ("", "test_", "bench_")))
     _log.info("Working out which calls were judged, and gathering the code…")
     subject = Subject.read(folder, id)
     root, files = (out, hub.layout(subject, upload)) if format == "hf" else _as_files(subject, out)
-    _require_ours([root / name for name in files if not name.endswith("metadata.json")])
+    require_replaceable(*(root / name for name in files if not name.endswith("metadata.json")))
     for name, text in files.items():
-        write_whole(root / name, [text])
+        write_whole(root / name, [sealed(text, Path(name).suffix)])
     if upload:
         hub.upload(files, upload, f"Add the kernel {subject.candidate.id}")
     return [root / name for name in files]
@@ -54,18 +55,3 @@ def _as_files(subject: Subject, out: Path) -> tuple[Path, dict[str, str]]:
         f"test_{path.name}": module.test(subject, path.name),
         f"bench_{path.name}": module.benchmark(subject, path.name),
     }
-
-
-def _require_ours(paths: list[Path]) -> None:
-    """An earlier export is replaced. Anything else may be a user's only copy."""
-    for path in paths:
-        if path.is_file() and path.stat().st_size and module.MARK.encode() not in _start_of(path):
-            raise UsageError(f"{path} exists and is no export, so it is not overwritten; choose another path")
-
-
-def _start_of(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(500)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None

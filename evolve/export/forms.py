@@ -9,13 +9,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
 from evolve.export.carried.layouts import Form, Layout, bind, describe
 from evolve.export.formulas import Samples, formula, variables
 from evolve.fitness import modules, trees, weights
-from evolve.fitness.problem import FILE_NAME, LoadedProblem
+from evolve.fitness.problem import FILE_NAME, FUNCTIONAL_DROPOUTS, LoadedProblem
 from evolve.fitness.shapes import ShapeSpec
 
 _SAMPLES = 24
@@ -157,8 +158,10 @@ def _result(model: torch.nn.Module, inputs: list[Any]) -> str | None:
     """As `CustomOp` takes it. None if that depends on values, or on tensors that no graph would follow."""
     if len(weights.named(model)) > len([*model.parameters(), *model.buffers()]):
         return None
+    # Dropout is off here, and so returns its input. In a user's call it makes a new tensor.
+    copying: dict[str, Any] = {name: lambda input, *_, **__: input.clone() for name in FUNCTIONAL_DROPOUTS}
     try:
-        with torch.no_grad(), torch.device("meta"):
+        with torch.no_grad(), torch.device("meta"), mock.patch.multiple(torch.nn.functional, **copying):
             result = model(*inputs)
     except Exception:  # noqa: BLE001 - a problem file may raise anything
         return None

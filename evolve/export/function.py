@@ -11,7 +11,7 @@ from evolve.source import parse
 _TAKEN = {"calls", "fallbacks", "cpp", "cuda", *vars(builtins)}
 _TEMPLATE = '''
 def {name}({parameters}){returns}:
-    """As the function that the campaign started from, but with no backward pass."""
+    """As the function that the campaign started from. A call that needs gradients goes to the reference."""
 {detour}    return _model.forward({passed})
 '''
 _DETOUR = """\

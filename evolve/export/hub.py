@@ -17,7 +17,6 @@ _CARD = """\
 library_name: kernels
 tags: [kernels, evolve]
 ---
-<!-- {mark} -->
 
 # {name}
 
@@ -56,7 +55,6 @@ def layout(subject: Subject, repository: str | None) -> dict[str, str]:
         "backend": {"type": device},
     }
     card = _CARD.format(
-        mark=module.MARK,
         name=name,
         usage=" ".join(module.usage(subject)),
         repository=repository or f"OWNER/{name}",

@@ -11,7 +11,6 @@ from evolve.export.subject import Subject
 from evolve.standing import machine_of
 from evolve.text import one_line
 
-MARK = "Written by `evolve export`."
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -26,7 +25,7 @@ def module(subject: Subject) -> str:
     ]
     title = f"{one_line(subject.history.problem.name)}, kernel {subject.candidate.id}. It needs no evolve."
     header = [title, "", *usage(subject), "", *provenance(subject)]
-    comment = "\n".join([f"# {MARK}", "#", *(f"# {line}".rstrip() for line in header)])
+    comment = "\n".join(f"# {line}".rstrip() for line in header)
     return "\n\n".join([comment, *embedded, carry(_main(subject))])
 
 
@@ -50,7 +49,7 @@ def benchmark(subject: Subject, module_path: str) -> str:
 def _beside(subject: Subject, template: str, module_path: str, **more: str) -> str:
     code = _filled(template, path=repr(module_path), precision=repr(subject.history.bench.precision), **more)
     start = '\n\nif __name__ == "__main__":\n    main()\n' if template == "benchmark" else ""
-    return f"# {MARK} Its own part is at the end, below what it needs of the judge.\n{carry(code)}{start}"
+    return f"# Its own part is at the end, below what it needs of the judge.\n{carry(code)}{start}"
 
 
 def _main(subject: Subject) -> str:

@@ -17,7 +17,9 @@ def provenance(subject: Subject) -> list[str]:
         "Checked": _checked(subject),
         "Assumes": [f"{assumption}." for assumption in subject.verdict.assumptions],
         "Elsewhere": [_elsewhere(subject), *subject.notes],
-        "Backward": ["There is none: a backward pass through it raises an error."],
+        "Training": [
+            "The kernel has no backward pass. Calls that need gradients or dropout go to the reference."
+        ],
         "Lineage": _lineage(subject),
     }
     return [

@@ -16,6 +16,14 @@ from evolve.fitness.shapes import Ranges, ShapeSpec
 from evolve.fitness.strides import laid_out_like
 
 FILE_NAME = "problem.py"
+FUNCTIONAL_DROPOUTS = (
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "alpha_dropout",
+    "feature_alpha_dropout",
+)
 
 
 class LoadedProblem:
@@ -117,7 +125,7 @@ class LoadedProblem:
 
 def _switch_off_functional_dropout() -> None:
     """Dropout layers call these too. Their random masks would leave no answer right."""
-    for name in ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"):
+    for name in FUNCTIONAL_DROPOUTS:
         setattr(nn.functional, name, lambda input, *_, **__: input)
 
 

@@ -26,27 +26,41 @@ def convert(model: nn.Module, device: torch.device, dtype: torch.dtype | None) -
         setattr(module, name, tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None))
 
 
+def dropout_attribute(layer: nn.Module) -> str | None:
+    """Return the name of the attribute that holds a layer's rate of dropout, if it has one."""
+    if isinstance(layer, nn.modules.dropout._DropoutNd):
+        return "p"
+    return "dropout" if isinstance(layer, (nn.MultiheadAttention, nn.RNNBase)) else None
+
+
 def switch_off_dropout(model: nn.Module) -> None:
-    for module in model.modules():
-        if isinstance(module, nn.modules.dropout._DropoutNd):
-            module.p = 0.0
-        elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
-            module.dropout = 0.0
+    for layer in model.modules():
+        if rate := dropout_attribute(layer):
+            setattr(layer, rate, 0.0)
+
+
+def places(
+    model: nn.Module, values: dict[str, torch.Tensor], by_order: list[str]
+) -> tuple[dict[str, torch.Tensor], list[str]]:
+    """Return the model's tensor for each value, and the names among `by_order` that have none.
+
+    They are matched by name, and those of `by_order` that are left by order and shape.
+    """
+    free = named(model)
+    found = {
+        name: free.pop(name) for name in values if name in free and free[name].shape == values[name].shape
+    }
+    for name in (name for name in by_order if name not in found):
+        if place := next((key for key, tensor in free.items() if tensor.shape == values[name].shape), None):
+            found[name] = free.pop(place)
+    return found, [name for name in by_order if name not in found]
 
 
 def copy_into(model: nn.Module, values: dict[str, torch.Tensor], by_order: list[str]) -> list[str]:
-    """Copy by name; those of `by_order` that are left, by order and shape. Returns those with no place."""
-    free = named(model)
-    for name, value in values.items():
-        if name in free and free[name].shape == value.shape:
-            free.pop(name).copy_(value)
-            by_order = [other for other in by_order if other != name]
-    homeless = []
-    for name in by_order:
-        if place := next((key for key, tensor in free.items() if tensor.shape == values[name].shape), None):
-            free.pop(place).copy_(values[name])
-        else:
-            homeless.append(name)
+    """Copy values to their `places`. Returns the names of those that have none."""
+    found, homeless = places(model, values, by_order)
+    for name, place in found.items():
+        place.copy_(values[name])
     return homeless
 
 

@@ -17,13 +17,13 @@ from torch import nn
 from evolve.fitness import precision, trees, weights
 from evolve.fitness.judge.reference import Reference
 from evolve.fitness.output_layout import layout_fault, output_layouts
-from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.problem import FUNCTIONAL_DROPOUTS, LoadedProblem
 from evolve.fitness.shapes import ShapeSpec
 from evolve.fitness.strides import laid_out_like
 from evolve.records import Precision
 
-# Loading a problem switches these off everywhere, which an export must manage for itself.
-_DROPOUTS = {name: function for name, function in vars(nn.functional).items() if "dropout" in name}
+# Loading a problem switches these off everywhere.
+_DROPOUTS = {name: getattr(nn.functional, name) for name in FUNCTIONAL_DROPOUTS}
 
 
 def import_file(path: Path) -> ModuleType:
@@ -56,14 +56,13 @@ def unlisted_shapes(problem: LoadedProblem) -> list[ShapeSpec]:
 def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting: Precision) -> Iterator[str]:
     """On the problem's inputs and, at a listed shape, the hard cases, against the reference in float64."""
     reference = Reference(problem, shape, setting, spare_bytes=0)
-    model = problem.build(export.ModelNew, shape)
+    model = problem.build(export.ModelNew, shape).freeze()  # type: ignore[operator]
     usual = map(reference.case, [reference.smoke, *reference.stability, *reference.edges])
     for case in chain(usual, [] if shape.sizes else reference.hard_cases()):
         weights.copy_into(model, weights.named(case.model), [])
-        model.refresh()  # type: ignore[operator]
+        model.refresh()
         inputs = trees.map_tensors(lambda one: laid_out_like(one, one.clone()), case.inputs)
-        with mock.patch.multiple(nn.functional, **_DROPOUTS):
-            outputs, given = trees.outputs(model(*inputs), problem.device), trees.tensors(inputs, "input")
+        outputs, given = trees.outputs(model(*inputs), problem.device), trees.tensors(inputs, "input")
         found = {path: (outputs | given)[path] for path in case.expected}
         if misshapen := [path for path, one in case.expected.items() if found[path].shape != one.truth.shape]:
             yield f"{case.label}: {misshapen[0]} has another shape than PyTorch's"

@@ -19,7 +19,17 @@ Runner = Callable[[int, Sequence[Any], Sequence[torch.Tensor]], Any]  # a model'
 class CustomOp:
     """`result` is what a call returns, with a number for each new tensor and a path for each input."""
 
-    def __init__(self, stem: str, result: Any, overwrites: Sequence[int], run: Runner, fake: Runner) -> None:
+    def __init__(
+        self,
+        stem: str,
+        result: Any,
+        overwrites: Sequence[int],
+        run: Runner,
+        fake: Runner,
+        *,
+        may_be_random: bool,
+    ) -> None:
+        self._may_be_random = may_be_random
         self._result = result
         self._overwrites = overwrites
         self._made = [path for path, leaf in trees.leaves(result, "").items() if isinstance(leaf, int)]
@@ -41,6 +51,9 @@ class CustomOp:
             _take_apart(one, "written" if at in self._overwrites else "read", parts)
             for at, one in enumerate(inputs)
         ]
+        if self._may_be_random and parts["read"]:
+            # The compiler merges equal calls, but never two of `empty`.
+            parts["read"].append(torch.empty(0, device=parts["read"][0].device))
         made = self._op(model, f"[{', '.join(outlines)}]", *parts.values(), weights)
         return _fill(self._result, [made] if len(self._made) == 1 else made, trees.tensors(inputs, "input"))
 

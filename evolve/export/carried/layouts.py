@@ -99,6 +99,17 @@ def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
     )
 
 
+def plain_tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    """Return the ordinary dense tensors among some arguments. No other kind ever reaches a kernel."""
+    found = []
+    for value in values:
+        if isinstance(value, (list, tuple, dict)):
+            found += plain_tensors(value.values() if isinstance(value, dict) else value)
+        elif type(value) in PLAIN_TENSORS and value.layout is torch.strided:
+            found.append(value)
+    return found
+
+
 def _leaf(value: Any) -> Any:
     if type(value) in PLAIN_TENSORS and value.layout is torch.strided:
         lead = misalignment(value) if value.is_meta else value.data_ptr() % WIDEST_LOAD

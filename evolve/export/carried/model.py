@@ -8,13 +8,13 @@ from weakref import WeakSet, WeakValueDictionary
 import torch
 from torch import nn
 
-from evolve.export.carried import building
+from evolve.export.carried import building, side_effects, state
 from evolve.export.carried.custom_op import CustomOp
+from evolve.export.carried.kit import Kit, Origin
 from evolve.export.carried.layouts import bind
-from evolve.export.carried.routing import Kit, Origin, Router
-from evolve.fitness import trees, weights
+from evolve.export.carried.routing import Router
+from evolve.fitness import trees
 
-NO_BACKWARD = "this evolved kernel has no backward pass; use the original code wherever gradients are needed"
 # Models that are alike share a number, and so a compiled graph. Their weights tell them apart.
 _numbers: dict[str, int] = {}
 _models: "WeakSet[Guarded]" = WeakSet()
@@ -34,91 +34,108 @@ class Guarded(nn.Module):
             cls._kit = kit
             cls._input_names = list(inspect.signature(kit.problem.module.Model.forward).parameters)[1:]
             if result is not ...:
-                cls._custom_op = CustomOp(op_name, result, kit.overwrites, _run, _run_on_fakes)
+                cls._custom_op = CustomOp(
+                    op_name, result, kit.overwrites, _run, _run_on_fakes, may_be_random=kit.mentions_dropout
+                )
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        weights.switch_off_dropout(self)
         construction = bind(self._kit.problem.module.Model.__init__, *arguments, **keywords)
-        self._origin = Origin(
-            construction, building.structure(self), building.modes(self, self._kit.problem.text)
-        )
+        modes = building.modes(self, self._kit.problem.text)
+        self._origin = Origin(construction, state.structure(self), state.settings(self), modes)
+        self._frozen = False
         self._enlist()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_router": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)  # type: ignore[no-untyped-call]
         self._enlist()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if "_number" in vars(self) and f".{name}" in self._origin.settings:
+            self._renumber()
+
+    def freeze(self, frozen: bool = True) -> "Guarded":
+        """Declare that the weights and buffers no longer change, so that the kernel may keep copies of them.
+
+        `load_state_dict`, `to` and writes that autograd sees are still followed; others need `refresh`.
+        """
+        self._frozen = frozen
+        self._enlist()
+        return self
+
     def refresh(self) -> None:
-        """Call this after changing a plain attribute, or a weight through `.data` or in inference mode."""
+        """Make the kernel take a frozen model's tensors anew."""
         self._router.refresh()
-        likeness = repr((self._origin.construction, building.structure(self)))
-        self._number = _numbers.setdefault(likeness, len(_numbers))
 
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         super()._load_from_state_dict(*arguments, **keywords)
         self.refresh()  # weights that were made in inference mode show no sign of a write
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
-        if not (keywords or torch.compiler.is_compiling() or self._may_need_gradients(inputs)):
-            return self._router.call(inputs)
-        for name in self._input_names[len(inputs) :]:
+        for name in self._input_names[len(inputs) :] if keywords else ():
             if name not in keywords:
                 break
             inputs = (*inputs, keywords.pop(name))
-        if torch.compiler.is_compiling():
-            is_plain = not (keywords or torch.is_autocast_enabled(self._kit.machine.device))
-            if self._custom_op and is_plain and not self._needing_gradients(inputs):
-                return self._custom_op.call(_handle(self), inputs, _weights(self))
-            return torch.compiler.disable(self._run)(inputs, keywords)
-        return self._run(inputs, keywords)
+        if not torch.compiler.is_compiling():
+            return self._run(inputs, keywords)
+        if keywords or self._needs_gradients(inputs) or side_effects.of_layers(self, frozen=self._frozen):
+            return super().forward(*inputs, **keywords)
+        if self._custom_op and not torch.is_autocast_enabled(self._kit.machine.device):
+            return self._custom_op.call(_handle(self), inputs, _weights(self))
+        return torch.compiler.disable(self._run)(inputs, keywords)
 
     def _run(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if not torch.is_grad_enabled():
-            if not keywords:
-                return self._router.call(inputs)
-            self._kit.count("reference", "these keyword arguments were not judged")
-            return self._router.reference()(*inputs, **keywords)
-        needing = self._needing_gradients([*inputs, keywords])
-        if needing and self._kit.overwrites:
-            raise RuntimeError(f"{NO_BACKWARD}. It works in place, so call it under torch.no_grad()")
-        with torch.no_grad():
-            result = self._run(inputs, keywords)
-        if needing:
-            return trees.map_tensors(lambda one: _NoBackward.apply([one], *needing), result)  # type: ignore[no-untyped-call]
+        if keywords:
+            reason = "these keyword arguments were not judged"
+        elif self._needs_gradients(inputs):
+            reason = "gradients are needed, and the kernel has no backward pass; use torch.no_grad()"
+        elif _is_transformed():
+            reason = "the call is being traced or transformed, as by torch.func"
+        else:
+            return self._call_router(inputs)
+        self._kit.count("reference", reason)
+        return super().forward(*inputs, **keywords)
+
+    def _call_router(self, inputs: Sequence[Any]) -> Any:
+        if torch.is_grad_enabled():
+            with torch.no_grad():  # the kernel's own parameters must not start a graph
+                return self._call_router(inputs)
+        result = self._router.call(inputs)
+        if self._kit.overwrites:  # or autograd would go on trusting values that it has saved
+            torch.autograd.graph.increment_version(self._kit.written(inputs))
         return result
 
-    def _may_need_gradients(self, inputs: Sequence[Any]) -> bool:
-        """A quick look, for the usual call."""
-        return torch.is_grad_enabled() and (
-            bool(self._parameters or self._modules)
-            or any(getattr(one, "requires_grad", isinstance(one, (list, tuple, dict))) for one in inputs)
-        )
-
-    def _needing_gradients(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+    def _needs_gradients(self, inputs: Sequence[Any]) -> bool:
         if not torch.is_grad_enabled():
-            return []
-        return [one for one in [*trees.tensors(inputs, "").values(), *self.parameters()] if one.requires_grad]
+            return False
+        own = _weights(self) if self._parameters or self._buffers or self._modules else []
+        return any(tensor.requires_grad for tensor in [*trees.tensors(inputs, "").values(), *own])
 
     def _enlist(self) -> None:
-        self._router = Router(self._kit, self, self._origin)
-        self.refresh()
+        self._router = Router(self._kit, self, self._origin, frozen=self._frozen)
+        self._renumber()
         _models.add(self)
 
+    def _renumber(self) -> None:
+        settings = state.settings(self)
+        # With no weights, nothing tells a model from its twins after a change that `__setattr__` cannot see.
+        can_change_unseen = bool(self._modules) or any(isinstance(one, list) for one in settings.values())
+        own = id(self) if can_change_unseen and not _weights(self) else None
+        likeness = repr((self._origin.construction, state.structure(self), settings, self._frozen, own))
+        self._number = _numbers.setdefault(likeness, len(_numbers))
 
-class _NoBackward(torch.autograd.Function):
-    """Without this, gradients would silently stop at the kernel."""
 
-    @staticmethod
-    def forward(ctx: Any, output: list[torch.Tensor], *sources: torch.Tensor) -> torch.Tensor:
-        return output[0].detach()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> None:
-        raise RuntimeError(NO_BACKWARD)
+def _is_transformed() -> bool:
+    """Return whether forward-mode gradients, `torch.func` or `torch.jit.trace` need to see the operators."""
+    return bool(
+        torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 class _Reference(nn.Module):

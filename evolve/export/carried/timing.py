@@ -24,7 +24,8 @@ def compare(
     """Prints each timed shape's medians. Returns whether every call of the export reached the kernel."""
     with loaded_problem(export, setting) as problem:
         gpu = problem.device.type == "cuda"
-        print(f"{torch.cuda.get_device_name() if gpu else 'CPU'}, PyTorch {torch.__version__}, cold cache")
+        device = torch.cuda.get_device_name() if gpu else "CPU"
+        print(f"{device}, PyTorch {torch.__version__}, cold cache, frozen weights")
         for shape in (one for one in problem.shapes if one.weight):
             print(f"\n{shape.label}: the kernel took {recorded_us[shape.label]:,.1f} µs in its campaign")
             times = _time(_contenders(export, problem, shape, compile=compile), problem, shape, setting)
@@ -50,6 +51,7 @@ def _contenders(
     models = {name: problem.build(one, shape) for name, one in classes.items()}
     for model in models.values():
         weights.copy_into(model, weights.named(models["PyTorch"]), list(weights.learned(models["PyTorch"])))
+    models["export"].freeze()  # type: ignore[operator]
     if compile:
         models["torch.compile"].compile(dynamic=False)
     return models
