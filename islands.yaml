@@ -4,7 +4,7 @@ seed: 0
 
 # Named models; the first is the default. With none, Gemini is used once GEMINI_API_KEY is set.
 # llm:
-#   main: {provider: gemini, model: gemini-4-hydrogen}
+#   main: {provider: gemini, model: gemini-helium}
 #   local: {provider: openai, base_url: "http://localhost:11434/v1", model: NAME}
 #   claude: {provider: anthropic, model: NAME}
 #   agent: {provider: external}    # you answer, through `evolve ask` and `evolve tell`

@@ -30,6 +30,10 @@ class Busy(UsageError):
     """Another program is using the GPU."""
 
 
+def damaged(what: object, detail: str) -> UsageError:
+    return UsageError(f"{what} is damaged: {detail}; restore it from a copy")
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the nearest choice, or all of them if none is near."""
     options = sorted(choices)

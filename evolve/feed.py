@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from evolve.collector import collector_paused
+from evolve.errors import damaged
 from evolve.records import Record
 
 
@@ -28,5 +29,8 @@ class Feed:
 
     def take(self, seq: int, record: Record) -> None:
         self.seen = seq
-        for handler in self._handlers[type(record)]:
-            handler(record)
+        try:
+            for handler in self._handlers[type(record)]:
+                handler(record)
+        except (KeyError, AttributeError) as error:
+            raise damaged("campaign.db", f"record {seq} refers to something that is missing") from error

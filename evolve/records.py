@@ -58,6 +58,9 @@ class Setup:
     notes: tuple[str, ...] = ()  # the text of each file of notes
     withheld: tuple[str, ...] = ()  # the settings whose values are not stored
     baselines: dict[str, str] = field(default_factory=dict)  # the source of each, by name
+    # These two are no part of the text that names a comparison's folder.
+    limits: dict[str, float] = field(default_factory=dict, repr=False)  # on spending; they outlast a run
+    file: str | None = field(default=None, repr=False)  # of the settings, from the campaign's folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,6 +169,16 @@ class Reply:
     output_tokens: int = 0
     usd: float | None = None  # None: the price is unknown
     llm: str | None = None  # the model's name in the settings; None if told or replayed
+
+
+@dataclass(frozen=True, slots=True)
+class LostRequest:
+    """A request that brought no reply but may have been billed. Its estimated cost counts as spent."""
+
+    attempt: str
+    reason: str
+    usd: float
+    tokens: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -344,13 +357,13 @@ class Inheritance:
 class Start:
     """A run begins. If the last one has no Stop, its calls in flight may have been billed."""
 
-    lost_usd: float = 0.0
+    lost_usd: float = 0.0  # up to format 3; LostRequest holds these now
     lost_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """A run has ended, with no call in flight."""
+    """A run has ended, and every call of it is accounted for."""
 
     reason: str
 
@@ -374,6 +387,7 @@ Record = (
     | Plan
     | Prompt
     | Reply
+    | LostRequest
     | Candidate
     | Evaluation
     | Attempt

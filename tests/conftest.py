@@ -1,6 +1,8 @@
 import fcntl
 import json
 import os
+import sqlite3
+from contextlib import suppress
 
 import pytest
 from simulation import MODEL, Simulation, World
@@ -68,12 +70,13 @@ def preloaded_judges(fork_servers, request):
 def no_waiting_for_the_disk():
     """No test cuts the power, and a simulated campaign would spend a quarter of its time on syncing."""
 
-    def share(store, share=Store.share):
-        share(store)
-        store._db.execute("PRAGMA synchronous = OFF")
+    def connect(store, *arguments, connect=Store.__init__):
+        connect(store, *arguments)
+        with suppress(sqlite3.DatabaseError):  # some are damaged on purpose
+            store._db.execute("PRAGMA synchronous = OFF")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Store, "share", share)
+        patch.setattr(Store, "__init__", connect)
         yield
 
 

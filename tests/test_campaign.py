@@ -13,6 +13,7 @@ from support.command import COMMAND, PRELOADED, evolve, evolve_json
 from support.toy import CLOCKED_SEED, SEED
 
 import evolve as package
+from evolve.campaign.winner_file import HEADER
 
 RUN = ("run", "toy", "--device", "cpu")
 
@@ -38,7 +39,7 @@ def test_tune_runs_alone_resumes_and_ends_when_every_setting_is_tried(workspace)
     assert status["best"]["speedup_over_seed"] > 2
     assert (chain[-1]["id"], chain[-1]["time_us"]) == (status["best"]["id"], status["best"]["time_us"])
     assert evolve("show", "runs/toy", chain[0]["id"][:8]).stdout == CLOCKED_SEED
-    winner = Path("runs/toy/best.py").read_text()
+    winner = Path("runs/toy/best.py").read_text().removeprefix(HEADER)
     assert evolve("show", "runs/toy").stdout == evolve_json("show", "runs/toy")["source"] == winner
     assert chain[-1]["idea"] in evolve("lineage", "runs/toy").stdout
     assert status["best"]["id"] in evolve("status", "runs/toy").stdout
@@ -70,17 +71,17 @@ def test_a_terminal_gets_a_row_for_each_island(workspace):
         assert expected in screen.decode()
 
 
-def test_a_running_campaign_admits_readers_but_no_second_run_and_stops_cleanly(workspace):
+def test_a_running_campaign_admits_readers_but_no_second_run_and_stops_cleanly_on_a_hangup(workspace):
     endless = ", ".join(map(str, range(500)))
     Path("toy/seed.py").write_text(SEED.replace("# tune: 0, 1", f"# tune: {endless}"))
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    heed = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # nohup ignores it
     with subprocess.Popen([*COMMAND, *RUN], stdout=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         try:
             next(line for line in process.stdout if " tune " in line and "alone" not in line)
             assert evolve_json("status", "runs/toy")["evaluations"] >= 2
             assert "another `evolve run`" in evolve(*RUN, status=2).stderr
         finally:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGHUP)
         assert "Stopped: interrupted." in process.stdout.read()
     assert process.returncode == 0
     assert set(evolve_json("status", "runs/toy")["outcomes"]) <= {"correct", "improved"}

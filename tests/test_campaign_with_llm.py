@@ -106,7 +106,7 @@ def test_a_key_alone_brings_gemini_in_and_with_no_seed_it_writes_one(monkeypatch
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
         campaign = evolve.run("toy", device="cpu", evals=1)
     [step] = campaign.lineage()
-    assert (step.mutator, step.model) == ("translate", "gemini-4-hydrogen")
+    assert (step.mutator, step.model) == ("translate", "gemini-helium")
     assert campaign.show() == SEED
 
 

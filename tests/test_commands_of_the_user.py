@@ -43,11 +43,12 @@ def test_the_prompt_goes_to_standard_input_and_the_reply_comes_from_standard_out
     assert complete([sys.executable, "-c", "print('a b')"]).text == "a b\n"
 
 
-def test_a_command_that_fails_or_is_missing_says_why():
-    with pytest.raises(Unavailable, match="exit status 3: Log in first"):
+def test_a_command_that_fails_or_is_missing_says_why(caplog):
+    with pytest.raises(Unavailable, match="exit status 3"):
         complete("echo Log in first >&2; exit 3")
-    with pytest.raises(UsageError, match=r"cannot be run.*no-such-agent"):
+    with pytest.raises(UsageError, match="cannot be run"):
         complete("no-such-agent")
+    assert "Log in first" in caplog.text and "no-such-agent" in caplog.text
 
 
 def test_a_command_that_overruns_is_recorded_as_such():
@@ -82,6 +83,20 @@ def test_no_key_reaches_the_store_by_a_command_a_reply_an_address_or_a_hook(simu
     assert SECRET.encode() not in stored_bytes() + caplog.text.encode()
     with pytest.raises(UsageError, match=r"does not store hooks or llm\.agent\.command.*-c"):
         run("softmax", "campaign")
+
+
+def test_no_key_reaches_the_store_by_an_error_or_a_path(simulation, monkeypatch, caplog):
+    monkeypatch.setattr("evolve.llm.model._RETRY_SECONDS", ())
+    Path("agent").write_text('echo "bad arguments: $* and $(cat own-key)" >&2; exit 1')
+    Path("own-key").write_text(unknown := "the-key-in-its-own-file")
+    models = {
+        "agent": {"provider": "command", "command": f"sh agent --api-key {SECRET}"},
+        "spare": {"provider": "openai", "model": "m", "base_url": f"http://127.0.0.1/v1/{SECRET}/openai"},
+    }
+    simulation.run({"llm": models, "mutators": {"edit": {}}}, evals=2)
+    assert "exit status 1" in simulation.campaign.status().stopped
+    assert "--api-key [key]" in caplog.text
+    assert SECRET.encode() not in stored_bytes() and unknown.encode() not in stored_bytes()
 
 
 def test_hooks_hear_of_the_latest_best_and_of_every_stop(simulation):

@@ -123,6 +123,26 @@ def test_each_problem_gets_its_own_budget_and_a_rerun_resumes(
         )
 
 
+def test_limits_stay_with_the_folder_and_a_users_files_are_kept(
+    checkout, simulation, simulated_runs, monkeypatch
+):
+    monkeypatch.setattr(
+        judging, "under_both_rules", lambda *_: [Ruling("correct", time_us=1, eager_us=2)] * 2
+    )
+    simulation.world.reply = lambda prompt, model: f"```python\n{simulation.world.seed_kernel}```"
+
+    def run(ids, **limits):
+        runner.run(tasks.load(checkout, [1], ids), runner.Terms(Path("out"), None, None, limits, None, 0))
+
+    run("1", replies=2)
+    (solution := Path("out/level_1/level_1_problem_1_sample_0_kernel.py")).write_text("mine")
+    run("1,10")
+    assert (len(simulation.calls), solution.read_text()) == (4, "mine")
+    Path("out/level_1/eval_results.json").write_text("{}")
+    with pytest.raises(UsageError, match="another program's results"):
+        run("1")
+
+
 def test_a_solution_needs_no_evolve_and_draws_the_references_weights(tmp_path):
     constructor = """def __init__(self):
         super().__init__()

@@ -1,5 +1,6 @@
 """Money, time and faults, with a simulated model, judge and clock."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -125,6 +126,19 @@ def test_an_interrupt_does_not_sit_out_the_retries(simulation):
     assert len(simulation.calls) == 1
 
 
+def test_a_second_interrupt_is_recorded_as_one_and_its_requests_as_lost(simulation):
+    def cancel_the_run(name):  # as `run_interruptibly` does
+        if len(simulation.calls) == 3:
+            next(task for task in asyncio.all_tasks() if task.get_coro().__name__ == "conduct").cancel()
+
+    simulation.before_call = cancel_the_run
+    with pytest.raises(asyncio.CancelledError):
+        simulation.run({**model(concurrency=1), **EDIT})
+    status = simulation.campaign.status()
+    assert (status.stopped, status.lost_requests) == ("interrupted", 1)
+    assert status.usd == pytest.approx(3 * REPLY_USD)
+
+
 def test_a_model_that_only_gives_useless_replies_is_not_paid_for_ever(tmp_path):
     simulation = Simulation(tmp_path, World(prose=1))
     assert "25 replies in a row were useless" in simulation.run({**model(concurrency=1), **EDIT}).reason
@@ -159,7 +173,8 @@ def test_a_disk_that_is_nearly_full_stops_the_run_once_the_replies_in_flight_are
 @pytest.mark.parametrize("pages", range(12, 30, 3))
 def test_a_write_that_fails_leaves_a_store_that_resumes(simulation, monkeypatch, pages):
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "share", lambda store: store._db.execute(f"PRAGMA max_page_count = {pages}"))
+        limit = f"PRAGMA max_page_count = {pages}"
+        patch.setattr(Store, "_leave_write_ahead_mode", lambda store: store._db.execute(limit))
         with pytest.raises(UsageError, match="seems to be full"):
             simulation.run(evals=100)
     before = simulation.campaign.log()

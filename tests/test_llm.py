@@ -3,14 +3,26 @@
 import asyncio
 import socket
 import time
+from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
-from support.llm_server import KEY, LLMServer, Raw, anthropic_reply, gemini_reply, in_turn, openai_reply
+from support.llm_server import (
+    KEY,
+    REPLIES,
+    LLMServer,
+    Raw,
+    Stream,
+    anthropic_reply,
+    gemini_reply,
+    in_turn,
+    openai_reply,
+)
 
 from evolve import UsageError
 from evolve.config import LLMSettings
-from evolve.llm import Completion, Model, Unavailable, default_models
+from evolve.llm import Completion, Model, RequestLost, RequestRefused, Unavailable, default_models
+from evolve.llm.provider import ReplyBuffer
 
 every_sdk = pytest.mark.parametrize("provider", ["gemini", "openai", "anthropic"])
 
@@ -28,16 +40,24 @@ def waits(monkeypatch):
     return served
 
 
-def complete(settings, stable=0):
+def complete(settings, stable=0, skipped_seconds=lambda: 0):
+    class HurriedLoop(asyncio.SelectorEventLoop):
+        def time(self):
+            return super().time() + skipped_seconds()
+
     async def call():
         model = Model("main", LLMSettings(**settings))
         try:
             await model.check()
-            return await model.complete("Hello", stable)
+            reply = asyncio.create_task(model.complete("Hello", stable))
+            while not reply.done():  # the loop must wake to see its clock jump
+                await asyncio.wait([reply], timeout=0.01)
+            return reply.result()
         finally:
             await model.close()
 
-    return asyncio.run(call())
+    with asyncio.Runner(loop_factory=HurriedLoop) as runner:
+        return runner.run(call())
 
 
 def answered_by(provider, *answers):
@@ -61,15 +81,14 @@ def test_only_what_the_user_set_is_sent():
         complete(server.settings("openai"))
         complete(server.settings("openai", temperature=0, max_tokens=9, thinking="low"))
     plain_gemini, gemini, plain_openai, openai = server.requests
-    assert not {"temperature", "maxOutputTokens", "thinkingConfig"} & set(
-        plain_gemini.get("generationConfig", {})
-    )
+    assert list(plain_gemini["generationConfig"]) == ["thinkingConfig"]
+    assert list(plain_gemini["generationConfig"]["thinkingConfig"].values()) == [True]  # for summaries
     assert (gemini["generationConfig"]["temperature"], gemini["generationConfig"]["maxOutputTokens"]) == (
         0.5,
         9,
     )
-    assert list(gemini["generationConfig"]["thinkingConfig"].values()) == ["LOW"]
-    assert set(plain_openai) == {"messages", "model"}
+    assert list(gemini["generationConfig"]["thinkingConfig"].values()) == [True, "LOW"]
+    assert set(plain_openai) == {"messages", "model", "stream", "stream_options"}
     assert (openai["temperature"], openai["max_tokens"], openai["reasoning_effort"]) == (0, 9, "low")
 
 
@@ -78,10 +97,8 @@ def test_only_what_the_user_set_is_sent():
     [
         ("gemini", gemini_reply("half of", "MAX_TOKENS"), "cut off"),
         ("gemini", gemini_reply("", "RECITATION"), "blocked (RECITATION)"),
-        ("gemini", Raw(200, {"promptFeedback": {"blockReason": "SAFETY"}}), "prompt was blocked (SAFETY)"),
-        ("gemini", Raw(400, error(400, "Too long.")), "Too long."),
+        ("gemini", Stream([{"promptFeedback": {"blockReason": "SAFETY"}}]), "prompt was blocked (SAFETY)"),
         ("openai", openai_reply("half of", "length"), "cut off"),
-        ("openai", Raw(400, error(400, "Too long.")), "Too long."),
         ("anthropic", anthropic_reply("half of", "max_tokens"), "cut off"),
         ("anthropic", anthropic_reply("", "refusal"), "blocked"),
     ],
@@ -96,6 +113,104 @@ def test_a_reply_that_cannot_be_trusted_says_why(provider, answer, fault):
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 def test_missing_fields_make_an_empty_reply_whose_prompt_is_still_counted(provider, body):
     assert answered_by(provider, Raw(200, body)) == Completion("", input_tokens=1)
+
+
+@every_sdk
+def test_a_reply_may_take_hours_while_it_keeps_coming(provider, monkeypatch):
+    monkeypatch.setattr("evolve.llm.model.ReplyBuffer", lambda: reply)
+    reply, stream = ReplyBuffer(), REPLIES[provider]("Hi").cut("closed")
+    stream = Stream([*stream.events, *stream.events[-1:] * 8, *REPLIES[provider]("").events[-2:]], gap=0.01)
+    with LLMServer(lambda prompt: stream) as server:
+        settings = server.settings(provider, timeout=600)
+        completion = complete(settings, skipped_seconds=lambda: 500 * len(reply.parts))
+    assert completion == Completion("H" * 9, None, input_tokens=1000, output_tokens=200)
+
+
+@every_sdk
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_silence_loses_the_request_and_its_cost_is_estimated(provider, has_begun):
+    stream = REPLIES[provider]("Hi").cut("silent") if has_begun else Stream([], "silent")
+    skipped = 0
+
+    def skip_ahead():
+        nonlocal skipped
+        skipped += 10 * server.silences
+        return skipped
+
+    with LLMServer(lambda prompt: stream) as server, pytest.raises(RequestLost, match="for 600 s") as lost:
+        complete(server.settings(provider, timeout=600), skipped_seconds=skip_ahead)
+    assert len(server.requests) == 1
+    assert lost.value.estimate.output_tokens >= 600 * 50
+
+
+@every_sdk
+@pytest.mark.parametrize("ending", ["broken", "closed"])
+def test_half_a_reply_is_lost_and_not_asked_for_again_unrecorded(provider, ending):
+    with pytest.raises(RequestLost) as lost:
+        answered_by(provider, REPLIES[provider]("Hi").cut(ending), "Hi")
+    assert lost.value.estimate.text == "H"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        error(502, "Upstream failed"),
+        {"choices": [{"finish_reason": "error", **error(502, "Upstream failed")}]},
+    ],
+)
+def test_an_error_under_status_200_is_no_empty_reply(failure, waits):
+    assert answered_by("openai", Raw(200, failure), Stream([failure]), "Hi").text == "Hi"
+    with pytest.raises(RequestLost, match="Upstream failed"):
+        answered_by("openai", Stream([*openai_reply("Hi").cut("closed").events, failure]))
+
+
+@every_sdk
+def test_a_refused_request_is_not_retried(provider):
+    with pytest.raises(RequestRefused, match="Too long"):
+        answered_by(provider, Raw(400, error(400, "Too long.")), "Hi")
+
+
+def test_a_long_answer_of_geminis_is_continued_but_not_for_ever():
+    part = gemini_reply("Hi", "CONTINUATION", continuationToken="bW9yZQ==")
+    with LLMServer(in_turn(part, part, "!")) as server:
+        assert complete(server.settings("gemini")) == Completion("HiHi!", None, 3000, 0, 600)
+    assert ["bW9yZQ==" in str(request) for request in server.requests] == [False, True, True]
+    assert "cut off" in answered_by("gemini", *[part] * 4).fault
+
+
+@pytest.mark.parametrize(
+    ("provider", "status", "refusal", "expected"),
+    [
+        ("openai", 404, "This model is only supported in v1/responses.", {"input": "Hello", "store": False}),
+        ("openai", 400, "Unknown field stream_options", {"stream_options": None}),
+        ("anthropic", 400, "max_tokens: 64000 > 8192, the maximum", {"max_tokens": 8192}),
+    ],
+)
+def test_a_request_takes_the_form_that_its_refusal_asks_for(provider, status, refusal, expected):
+    with LLMServer(in_turn(Raw(status, error(status, refusal)), "Hi")) as server:
+        assert complete(server.settings(provider)) == Completion("Hi", None, 1000, 0, 200)
+    assert {name: server.requests[1].get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        ({"total_tokens": 31_200}, {"output_tokens": 30_200}),
+        ({"completion_tokens_details": {"reasoning_tokens": 30_000}}, {"output_tokens": 30_200}),
+        ({"total_tokens": 1200, "completion_tokens_details": {"reasoning_tokens": 150}}, {}),
+        ({"prompt_tokens_details": {"cache_write_tokens": 800}}, {"cache_write_tokens": 800}),
+    ],
+)
+def test_reasoning_and_cache_writes_are_counted_once(usage, counted):
+    assert answered_by("openai", openai_reply("Hi", **usage)) == replace(
+        Completion("Hi", None, 1000, 0, 200), **counted
+    )
+
+
+def test_a_proxy_that_does_not_stream_is_understood():
+    choice = {"message": {"content": [{"type": "text", "text": "Hi"}]}, "finish_reason": "stop"}
+    assert answered_by("openai", Raw(200, {"choices": [choice]})).text == "Hi"
+    assert answered_by("anthropic", Raw(200, {"content": [{"text": "Hi"}]})).text == "Hi"
 
 
 def test_anthropic_is_told_what_to_cache_and_its_cached_tokens_are_priced():
@@ -123,7 +238,8 @@ def test_the_servers_delay_is_honoured(waits):
     answered_by("gemini", Raw(429, error(429, details=[{"retryDelay": "34.07s"}])), "Hi")
     answered_by("openai", Raw(429, error(429), {"Retry-After": 20}), "Hi")
     answered_by("anthropic", Raw(529, error(529), {"Retry-After": 7}), "Hi")
-    assert sum(waits) == pytest.approx(34.07 + 20 + 7)
+    answered_by("openai", Raw(402, error(402), {"Retry-After": 3}), "Hi")  # OpenRouter's short wait
+    assert sum(waits) == pytest.approx(34.07 + 20 + 7 + 3)
 
 
 def test_a_delay_too_long_to_wait_out_becomes_the_length_of_the_pause(waits):
@@ -139,7 +255,10 @@ def test_a_delay_too_long_to_wait_out_becomes_the_length_of_the_pause(waits):
     [
         ("gemini", 429, error(429, details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}])),
         ("openai", 429, {"error": {"code": "insufficient_quota", "message": "Pay."}}),
+        ("openai", 429, {"error": {"type": "insufficient_quota", "code": "credit_balance_exhausted"}}),
+        ("openai", 429, {"error": {"code": "project_spend_limit_exceeded", "message": "Pay."}}),
         ("openai", 402, error(402)),
+        ("anthropic", 429, {"error": {"type": "contract_spend_limit_reached", "message": "Pay."}}),
         ("anthropic", 400, error(400, "Your credit balance is too low.")),
     ],
 )
@@ -187,20 +306,38 @@ def test_a_missing_key_is_named(provider, variable):
         Model("main", LLMSettings(provider=provider, model="m"))
 
 
-def test_gemini_is_the_default_once_a_key_is_set(monkeypatch):
+@pytest.mark.parametrize("variable", ["GEMINI_API_KEY", "GOOGLE_GENAI_USE_ENTERPRISE"])
+def test_gemini_is_the_default_once_it_can_be_reached(monkeypatch, variable):
     assert default_models() == {}
-    monkeypatch.setenv("GEMINI_API_KEY", KEY)
+    monkeypatch.setenv(variable, "true")
     assert default_models()["main"].provider == "gemini"
 
 
 @pytest.mark.parametrize(
     ("settings", "usd"),
     [
-        ({"provider": "gemini"}, pytest.approx(0.003)),
+        ({"provider": "gemini", "model": "gemini-4-hydrogen"}, pytest.approx(0.003)),
         ({"provider": "openai", "model": "local-model"}, None),
+        ({"provider": "openai", "model": "deepseek-r1:14b", "base_url": "http://localhost:11434/v1"}, None),
+        (
+            {
+                "provider": "openai",
+                "model": "anthropic/claude-sonnet-4.5",
+                "base_url": "https://openrouter.ai/api/v1",
+            },
+            pytest.approx(0.006),
+        ),
+        (
+            {"provider": "openai", "model": "claude-sonnet-4-5", "base_url": "http://localhost:4000"},
+            pytest.approx(0.006),
+        ),
         ({"provider": "openai", "model": "local-model", "price": {"input": 1, "output": 10}}, 0.003),
     ],
 )
 def test_replies_are_priced(settings, usd):
     model = Model("main", LLMSettings(**settings, api_key_env="TEST_KEY"))
     assert model.cost(Completion("", input_tokens=1000, output_tokens=200)) == usd
+
+
+def test_the_default_model_has_a_price_so_that_dollars_can_be_limited():
+    assert Model("main", LLMSettings(provider="gemini", api_key_env="TEST_KEY")).is_priced

@@ -1,5 +1,7 @@
 """Random files and edits, dressed as models dress them. The examples are the same on every run."""
 
+import cProfile
+import pstats
 from dataclasses import dataclass
 
 import pytest
@@ -131,3 +133,12 @@ def test_any_reply_gives_a_reason_or_a_file_of_its_own_and_the_parents_lines(lin
         assert str(error).startswith(("the reply", "edit "))
     else:
         assert set(child.split()) <= set(f"{reply} {parent}".split())
+
+
+def test_the_work_for_an_edit_does_not_grow_with_the_file():
+    parent = "".join(f"x{number} = 0\n" for number in range(4000))
+    reply = "".join(edit(f"x{number} = 0", f"x{number} = 1") for number in range(0, 4000, 8))
+    with cProfile.Profile() as profile:
+        child = apply_reply(reply, parent)
+    assert child.count("= 1") == 500
+    assert pstats.Stats(profile).total_calls < 500 * 4000 / 2

@@ -50,7 +50,7 @@ def test_a_resume_judges_the_elites_again_and_the_winner_keeps_its_story(simulat
     simulation.run(evals=60)
     assert campaign.status().best.id != deposed
     assert campaign.status().best.speedup_over_seed > 1.1
-    assert (campaign.folder / "best.py").read_text() == campaign.show()
+    assert (campaign.folder / "best.py").read_text().endswith(campaign.show())
     assert campaign.attempt(deposed).outcome == "rejected"
     assert [bool(entry.time_us) for entry in campaign.log() if entry.candidate != deposed][
         : len(log) - 1

@@ -174,7 +174,7 @@ def test_a_tighter_limit_deposes_a_winner_and_the_prompts_say_why(simulation):
     assert simulation.campaign.status().best.speedup_over_seed > 1.05
     simulation.run({}, evals=40)
     assert simulation.campaign.status().best.timings[1].time_us == 100
-    assert (simulation.campaign.folder / "best.py").read_text() == simulation.campaign.show()
+    assert (simulation.campaign.folder / "best.py").read_text().endswith(simulation.campaign.show())
     assert "over 1.1 times the seed's time" in simulation.calls[-1][2]
     assert any(
         re.search("cannot win: at .* 1.30 times the seed's time", prompt) for *_, prompt in simulation.calls

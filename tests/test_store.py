@@ -1,10 +1,12 @@
+import random
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
+from simulation import MODEL
 
-from evolve import UsageError
+from evolve import Campaign, UsageError
 from evolve.outcomes import Outcome
 from evolve.records import Attempt, Elapsed, Evaluation, Idea, Problem, Stage, Timing, Verdict
 from evolve.store import Store
@@ -43,12 +45,29 @@ def test_a_failed_step_stores_nothing(folder):
     assert records(folder) == [PROBLEM]
 
 
-def test_a_copy_taken_during_a_run_is_whole_and_the_log_is_folded_in_on_exit(folder, tmp_path):
-    with Store.open(folder, write=True) as store:
-        store.share()
-        store.append(Elapsed(1))
-        assert records(shutil.copytree(folder, tmp_path / "copy")) == records(folder) == [PROBLEM, Elapsed(1)]
-    assert [path.name for path in folder.iterdir()] == ["campaign.db"]
+def test_the_file_alone_holds_all_that_a_killed_run_stored(simulation, tmp_path):
+    def copy_the_file(model):
+        if len(simulation.calls) == 9:
+            (tmp_path / "copy").mkdir()
+            shutil.copy(simulation.campaign.folder / "campaign.db", tmp_path / "copy")
+
+    simulation.before_call = copy_the_file
+    simulation.run({"llm": {"main": {**MODEL, "concurrency": 1}}}, replies=9)
+    assert Campaign(tmp_path / "copy").status().replies == 8
+
+
+def test_damage_anywhere_is_named_or_harmless(simulation):
+    simulation.run(evals=10)
+    file, rng, messages = simulation.campaign.folder / "campaign.db", random.Random(0), []
+    whole = file.read_bytes()
+    for at in range(100, len(whole), 1500):
+        for damaged in (whole[:at], whole[:at] + rng.randbytes(200) + whole[at + 200 :]):
+            file.write_bytes(damaged)
+            try:
+                simulation.campaign.lineage(), simulation.campaign.status(), simulation.campaign.show()
+            except UsageError as error:
+                messages.append(str(error))
+    assert len(messages) > 20 and all("is damaged" in message for message in messages)
 
 
 @pytest.mark.parametrize(

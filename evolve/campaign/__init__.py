@@ -5,6 +5,7 @@ from evolve.campaign.comparison import Contest, compare
 from evolve.campaign.exchange import Question, Receipt, ask, tell
 from evolve.campaign.intervals import Estimate
 from evolve.campaign.launch import Ending, run
+from evolve.campaign.limits import keep_limits
 from evolve.campaign.loop import INTERRUPTED
 from evolve.campaign.pilot import Projection
 from evolve.campaign.preview import preview
@@ -33,6 +34,7 @@ __all__ = [
     "ask",
     "compare",
     "disassemble",
+    "keep_limits",
     "preview",
     "recheck",
     "run",

@@ -4,12 +4,12 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 
+from evolve.campaign.limits import on_spending
 from evolve.config import BudgetSettings
 from evolve.store import History
 
 Cost = Mapping[str, float]  # of one call, under each limit on asking; absent where it is not yet known
 
-_ASKING = ("usd", "tokens", "replies")
 _CAUTION = {"usd": 3, "tokens": 3, "replies": 1}  # a call in flight may be dearer than any so far
 _PILOT_OVER = "the pilot is over"  # its limits are not the user's, so naming them would puzzle
 
@@ -28,7 +28,7 @@ class Budget:
         self._pilot = pilot
         self._history = history
         self._origin = began - history.seconds
-        self._asking = {name: limit for name in _ASKING if (limit := getattr(limits, name)) is not None}
+        self._asking = on_spending(limits)
         self._at_start = history.used()
         self.is_paced = bool(not pilot and limits.minutes and self._asking)
 

@@ -14,6 +14,7 @@ from evolve.mutators import Prompts
 from evolve.plugins import Plugins
 from evolve.records import Setup
 from evolve.source import static_fault
+from evolve.store import Store
 
 _LONGEST_NOTES = 100_000  # characters; they are paid for in every prompt
 _log = logging.getLogger("evolve")
@@ -27,8 +28,12 @@ class Choice:
 
     @classmethod
     def read(cls, given: Path | Mapping[str, Any], *, chosen: bool = True) -> Self:
+        """Read settings from a mapping, a file, or the folder of a campaign that has stored them."""
         if isinstance(given, Mapping):
             settings, base = config.validate(given, "settings"), Path()
+        elif Store.exists(given):
+            with Store.open(given) as store:
+                return cls.stored(replace(store.latest(Setup), chosen=True, file=None))
         else:
             settings, base = config.read_settings(given), given.parent
         stored, withheld = config.for_storage(settings)
@@ -54,11 +59,11 @@ class Choice:
     def changed(self, changes: Mapping[str, Any], templates: dict[str, str]) -> Self:
         settings = config.validate({**self.settings.model_dump(exclude_unset=True), **changes}, "settings")
         stored, withheld = config.for_storage(settings)
-        return replace(
-            self,
-            settings=settings,
-            setup=replace(self.setup, settings=stored, templates=templates, withheld=withheld, baselines={}),
-        )
+        setup = Setup(stored, templates, self.setup.chosen, self.setup.notes, withheld)
+        return replace(self, settings=settings, setup=setup)
+
+    def with_setup(self, **changes: Any) -> Self:
+        return replace(self, setup=replace(self.setup, **changes))
 
     def plugins(self) -> Plugins:
         """Every mutator and selector is imported now, so that none fails to load in mid-run."""

@@ -2,23 +2,22 @@
 
 import asyncio
 import logging
-from pathlib import Path
 
 from evolve import shell
+from evolve.campaign.winner_file import WinnerFile
 from evolve.config import HookSettings
 from evolve.llm import Redactor
 from evolve.store import History
 
-WINNER_FILE = "best.py"
 _TIMEOUT = 60
 _log = logging.getLogger("evolve")
 
 
 class Hooks:
-    def __init__(self, settings: HookSettings, history: History, folder: Path) -> None:
+    def __init__(self, settings: HookSettings, history: History, winner: WinnerFile) -> None:
         self._settings = settings
         self._history = history
-        self._folder = folder
+        self._winner = winner
         self._announced = history.best()
         self._task: asyncio.Task[None] | None = None
 
@@ -40,11 +39,14 @@ class Hooks:
 
     async def _run(self, event: str, command: str, **variables: str) -> None:
         history, best = self._history, self._history.best()
-        variables |= {"EVOLVE_CAMPAIGN": str(self._folder), "EVOLVE_USD": f"{history.usd:.2f}"}
+        variables |= {
+            "EVOLVE_CAMPAIGN": str(self._winner.path.parent),
+            "EVOLVE_USD": f"{history.used()['usd']:.2f}",
+        }
         if best and (verdict := history.best_verdict()):
             variables |= {
                 "EVOLVE_ID": best.id,
-                "EVOLVE_WINNER": str(self._folder / WINNER_FILE),
+                "EVOLVE_WINNER": str(self._winner.path),
                 "EVOLVE_TIME_US": f"{verdict.time_us:.2f}",
                 "EVOLVE_SPEEDUP": f"{verdict.speedup:.3f}",
             }
@@ -56,4 +58,4 @@ class Hooks:
         except OSError as error:  # a TimeoutError is one, and has no text
             fault = str(error) or f"it was stopped after {_TIMEOUT} s"
         if fault:
-            _log.warning(f"The {event} hook failed: {Redactor().line(fault)}")
+            _log.warning(f"The {event} hook failed: {Redactor(command=command).line(fault)}")

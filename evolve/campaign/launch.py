@@ -11,7 +11,7 @@ from pathlib import Path
 from evolve import fitness, library
 from evolve.campaign import seeds
 from evolve.campaign.budget import Budget, now
-from evolve.campaign.hooks import WINNER_FILE, Hooks
+from evolve.campaign.hooks import Hooks
 from evolve.campaign.interruptible import run_interruptibly
 from evolve.campaign.loop import Loop
 from evolve.campaign.pilot import Projection, pilot_limits, project
@@ -20,6 +20,7 @@ from evolve.campaign.replay import Replay
 from evolve.campaign.request import Order, Request
 from evolve.campaign.roster import HOW_TO_ADD_AN_LLM, Roster
 from evolve.campaign.state import State
+from evolve.campaign.winner_file import WinnerFile
 from evolve.campaign.workshop import Workshop
 from evolve.config import Settings
 from evolve.errors import NoStart, UsageError
@@ -65,14 +66,16 @@ async def conduct(
         _check_backends(launch.settings, pool)
         state = await launch.open_campaign(pool, has_llm=not roster.is_empty)
         history = state.history
-        roster.remember(history.replies.values())
+        roster.remember(history)
         if roster.is_empty and not launch.replay:
             _log.warning(f"No LLM, so tune runs alone. To add one, {HOW_TO_ADD_AN_LLM}.")
 
         limits = pilot_limits(order.limits, history, roster) if order.pilot else order.limits
         budget = Budget(limits, history, launch.began, pilot=order.pilot)
-        hooks = Hooks(launch.settings.hooks, history, order.folder)
-        loop = Loop(state, pool, roster, budget, Reporter(state, budget, hooks, watch), stop, launch.replay)
+        winner = WinnerFile(state)
+        hooks = Hooks(launch.settings.hooks, history, winner)
+        reporter = Reporter(state, budget, winner, hooks, watch)
+        loop = Loop(state, pool, roster, budget, reporter, stop, launch.replay)
         try:
             reason = await loop.run()
         except UsageError as error:
@@ -82,7 +85,7 @@ async def conduct(
         return Ending(
             folder=order.folder,
             reason=reason,
-            winner=order.folder / WINNER_FILE if history.best() else None,
+            winner=winner.path if history.best() else None,
             wants_replies=roster.has_external,
             out_of_funds=all(budget.bars(seat.cost) for seat in roster.seats.values()),
             history=history,
@@ -126,7 +129,6 @@ class _Launch:
         if state is None:
             self._create(pool.bench)
             state = self._state(pool.bench)
-        state.store.share()
         self._plant(state, pool.bench, planted, inheritance)
         return state
 

@@ -9,8 +9,9 @@ import logging
 import threading
 
 from evolve.campaign import seeds
-from evolve.campaign.budget import Budget, now
+from evolve.campaign.budget import Budget
 from evolve.campaign.dispatch import Dispatcher
+from evolve.campaign.llm_requests import Requests
 from evolve.campaign.pilot import Meter
 from evolve.campaign.progress import Reporter
 from evolve.campaign.replay import Replay
@@ -19,7 +20,6 @@ from evolve.campaign.state import State
 from evolve.disk import require_room
 from evolve.errors import UsageError
 from evolve.fitness import Pool, Rival
-from evolve.llm import Unavailable
 from evolve.records import COMPILED, Candidate, Elapsed, Plan, Start, Stop
 from evolve.source import digest
 
@@ -53,13 +53,14 @@ class Loop:
         self._stop = stop
         self._dispatcher = Dispatcher(state, roster, budget, pool, replay)
         self._workshop = self._dispatcher.workshop
+        self._requests = Requests(state, self._workshop, roster, self.meter)
         self._asking: dict[str, asyncio.Task[None]] = {}  # by attempt
         self._judging: dict[str, asyncio.Task[None]] = {}
         self._error: UsageError | None = None
 
     async def run(self) -> str:
         """Returns why it stopped."""
-        self._state.record(self._opening())
+        self._state.record(*self._requests.lost_in_a_kill(), Start())
         reason = "an error"
         try:
             await self._time_baselines()
@@ -72,10 +73,13 @@ class Loop:
             await self._settle_times()
             await self._inspect_winner()
             return (reason := ending)
+        except asyncio.CancelledError:
+            reason = INTERRUPTED
+            raise
         finally:
             for task in [*self._asking.values(), *self._judging.values()]:
                 task.cancel()
-            self._state.record(Elapsed(self._budget.seconds), *([] if self._asking else [Stop(reason)]))
+            self._state.record(*self._requests.abandoned(), Elapsed(self._budget.seconds), Stop(reason))
 
     def _turn(self) -> str | None:
         """Start all that can start. An error is kept until the replies in flight are stored."""
@@ -109,25 +113,7 @@ class Loop:
 
     def _send(self, plan: Plan, seat: Seat) -> None:
         seat.in_flight += 1
-        self._asking[plan.id] = asyncio.create_task(self._ask(plan, seat))
-
-    async def _ask(self, plan: Plan, seat: Seat) -> None:
-        prompt, model, began = self._history.prompts[plan.id], seat.model, now()
-        try:
-            completion = await model.complete(self._state.store.text(prompt.text), prompt.stable)
-        except Unavailable as error:
-            return seat.pause(error) if model.retrying else None
-        except UsageError as error:
-            if all(other.is_paused for other in self._roster.seats.values() if other is not seat):
-                raise
-            return seat.dismiss(str(error))
-        finally:
-            seat.in_flight -= 1
-        self.meter.called(now() - began)
-        seat.learn(
-            self._workshop.keep_reply(plan.id, completion, model.id, model.cost(completion), seat.name)
-        )
-        return seat.answered(self._workshop.take_reply(plan.id))
+        self._asking[plan.id] = asyncio.create_task(self._requests.send(plan.id, seat))
 
     async def _evaluate(self, candidate: Candidate) -> None:
         members = self._state.population.home_of(candidate.plan).members
@@ -143,22 +129,6 @@ class Loop:
             new = members.elite
             if not (verdict.confirmed and new and new is not elite and (verdict.time_us or 0) < new.time_us):
                 return self._workshop.settle(candidate, verdict)
-
-    def _opening(self) -> Start:
-        """Calls that were in flight at a kill may have been billed, so they count against the limits."""
-        history, seats = self._history, self._roster.seats
-        waiting = (one for one in history.unfinished if one in history.prompts and one not in history.replies)
-        costs = [seats[llm].cost for one in waiting if (llm := history.prompts[one].llm) in seats]
-        if not (costs and isinstance(history.phase, Start)):
-            return Start()
-        start = Start(
-            sum(cost.get("usd", 0) for cost in costs), int(sum(cost.get("tokens", 0) for cost in costs))
-        )
-        _log.warning(
-            f"The last run ended with calls in flight ({len(costs)}). They are sent again, and in case they "
-            f"were billed, {start.lost_tokens:,} tokens and ${start.lost_usd:.2f} count against the limits."
-        )
-        return start
 
     def _compiled_is_due(self) -> bool:
         waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]

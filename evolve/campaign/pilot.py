@@ -60,7 +60,7 @@ class Projection:
 
 
 def pilot_limits(limits: BudgetSettings, history: History, roster: Roster) -> BudgetSettings:
-    replies = len(history.replies) + _REPLIES
+    replies = int(history.used()["replies"]) + _REPLIES
     evals = history.evaluations + (_EVALUATIONS_BESIDE_REPLIES if roster.seats else _EVALUATIONS)
     return limits.model_copy(
         update={

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from evolve.campaign.budget import Budget, now
-from evolve.campaign.hooks import WINNER_FILE, Hooks
+from evolve.campaign.hooks import Hooks
 from evolve.campaign.state import State
-from evolve.disk import write_whole
+from evolve.campaign.winner_file import WinnerFile
 from evolve.records import Attempt, Idea, Inspection
 from evolve.standing import Gain
 from evolve.text import gist
@@ -47,11 +47,13 @@ Watch = Callable[[Progress], None]
 
 
 class Reporter:
-    def __init__(self, state: State, budget: Budget, hooks: Hooks, watch: Watch | None) -> None:
+    def __init__(
+        self, state: State, budget: Budget, winner: WinnerFile, hooks: Hooks, watch: Watch | None
+    ) -> None:
         self._state = state
         self._history = history = state.history
         self._budget = budget
-        self._folder = state.store.folder
+        self._winner = winner
         self._hooks = hooks
         self._watch = watch
         self._next_snapshot = now()
@@ -88,7 +90,7 @@ class Reporter:
     def report_inspection(self, inspection: Inspection) -> None:
         if inspection.fault:
             _log.warning(f"compute-sanitizer rejects {inspection.candidate}: {inspection.fault}")
-            (self._folder / WINNER_FILE).unlink(missing_ok=True)
+            self._winner.remove()
         else:
             _log.info(inspection.skipped or f"compute-sanitizer finds no fault in {inspection.candidate}")
         self.report()
@@ -107,11 +109,11 @@ class Reporter:
     def _write_winner(self) -> None:
         best = self._history.best()
         if best and best.id != self._written:
-            write_whole(self._folder / WINNER_FILE, [self._state.source_of(best.id)])
+            self._winner.write(best.id)
             self._written = best.id
             self._hooks.announce_best()
         elif not best and self._history.evaluations and self._written is None:
-            (self._folder / WINNER_FILE).unlink(missing_ok=True)  # it may hold a winner that is now rejected
+            self._winner.remove()  # it may hold a winner that is now rejected
             self._written = ""
 
     def _snapshot(self) -> Progress:
@@ -133,7 +135,7 @@ class Reporter:
             evaluations=history.evaluations,
             replies=len(history.replies),
             migrations=len(history.migrations),
-            usd=history.usd,
+            usd=history.used()["usd"],
             seconds=self._budget.seconds,
             share_of_budget=self._budget.share_used(),
             gain=history.gain(),

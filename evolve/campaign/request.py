@@ -1,16 +1,17 @@
 """What a user asks of `run`, checked before anything is spent or written."""
 
-import logging
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from evolve import config, library, parts
-from evolve.campaign import seeds
+from evolve.campaign import limits, seeds
 from evolve.campaign.choice import Choice
-from evolve.campaign.hooks import WINNER_FILE
-from evolve.config import BudgetSettings, Settings
+from evolve.campaign.winner_file import WINNER_FILE
+from evolve.config import BudgetSettings
 from evolve.errors import UsageError
 from evolve.fitness import is_other_kind
 from evolve.library import SHIPPED
@@ -18,8 +19,6 @@ from evolve.records import Bench, Problem, Setup
 from evolve.store import Store
 
 SETTINGS_FILE = "islands.yaml"
-_DEFAULT_EVALS = 200
-_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Request:
     limits: Mapping[str, float | None] = field(default_factory=dict)  # they override the settings' budget
     start_from: Path | None = None
     pilot: bool = False
+    sibling: Setup | None = None  # of a campaign whose limits a new one takes over
 
     def order(self) -> Order:
         if self._names_a_campaign():
@@ -72,10 +72,7 @@ class Request:
             raise UsageError(
                 f"{folder / library.SAMPLES_FILE} belongs to another problem; choose another folder with -o"
             )
-        choice = self._choice(earlier)
-        unused = path.with_name(SETTINGS_FILE)
-        if not choice.setup.chosen and unused.is_file() and unused.resolve().parent != Path.cwd():
-            _log.warning(f"{unused} is not in use. To use it, add: -c {unused}")
+        choice, budget = self._terms(folder, earlier, path.parent)
         self._require_others(folder, choice)
         if recording := choice.recording():
             with Store.open(recording) as store:
@@ -86,7 +83,7 @@ class Request:
             problem,
             folder,
             choice,
-            self._limits(choice.settings),
+            budget,
             device,
             given,
             beside,
@@ -106,12 +103,12 @@ class Request:
                 f"{folder} is a campaign, which goes on where it is; to start another from it, use --from"
             )
         with Store.open(folder) as store:
-            problem, choice = store.latest(Problem), self._choice(store.latest(Setup))
+            problem, earlier = store.latest(Problem), store.latest(Setup)
             device = self._device_for(folder, store.latest(Bench))
+        choice, budget = self._terms(folder, earlier, folder)
         self._require_others(folder, choice)
-        limits, given = self._limits(choice.settings), seeds.read(self.seed_kernels)
-        samples = library.read_samples(folder)
-        return Order(problem, folder, choice, limits, device, given, (), self.start_from, self.pilot, samples)
+        given, samples = seeds.read(self.seed_kernels), library.read_samples(folder)
+        return Order(problem, folder, choice, budget, device, given, (), self.start_from, self.pilot, samples)
 
     def _require_others(self, folder: Path, choice: Choice) -> None:
         for other in (self.start_from, choice.recording()):
@@ -120,21 +117,29 @@ class Request:
                     f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
                 )
 
-    def _choice(self, earlier: Setup | None) -> Choice:
-        """Those named now, else those named before, else ./islands.yaml, else the last or the default."""
-        found = Path(SETTINGS_FILE)
-        if self.settings is not None:
-            return Choice.read(self.settings)
-        if earlier and (earlier.chosen or not found.is_file()):
-            return Choice.stored(earlier)
-        return Choice.read(found if found.is_file() else SHIPPED / SETTINGS_FILE, chosen=False)
+    def _terms(self, folder: Path, earlier: Setup | None, home: Path) -> tuple[Choice, BudgetSettings]:
+        """Return the settings and the limits. `home` is the problem's folder."""
+        choice = self._choice(folder, earlier)
+        if not choice.setup.chosen:
+            _require_no_rival(choice, [home, folder, Path(), *([home.parent] if parts.is_part(home) else [])])
+        budget = limits.resolve(self.limits, choice.settings, earlier or self.sibling)
+        return choice.with_setup(limits=limits.on_spending(budget)), budget
 
-    def _limits(self, settings: Settings) -> BudgetSettings:
-        limits = settings.budget.model_dump(exclude_none=True)
-        limits |= {name: value for name, value in self.limits.items() if value is not None}
-        if limits.keys() <= {"speedup"}:  # a target may never be reached
-            limits["evals"] = _DEFAULT_EVALS
-        return config.validate({"budget": limits}, "").budget
+    def _choice(self, folder: Path, earlier: Setup | None) -> Choice:
+        """Return the settings named now, else the campaign's own, else ./islands.yaml, else the defaults."""
+        if self.settings is not None:
+            return _read(self.settings, folder, chosen=True)
+        found = Path(SETTINGS_FILE)
+        own = Path(os.path.relpath(folder.resolve() / earlier.file)) if earlier and earlier.file else None
+        if earlier and own and own.is_file():
+            if found.is_file() and own.samefile(found):
+                return _read(found, folder, chosen=earlier.chosen)
+            _require_unchanged(own, earlier, folder)
+        if earlier and (earlier.chosen or own or not found.is_file()):
+            return Choice.stored(earlier)
+        if found.is_file():
+            return _read(found, folder, chosen=False)
+        return Choice.read(SHIPPED / SETTINGS_FILE, chosen=False)
 
     def _device_for(self, folder: Path, earlier: Bench) -> str:
         """A campaign keeps to its kind of device."""
@@ -144,6 +149,37 @@ class Request:
                 f"for {self.device}, choose another folder with -o"
             )
         return self.device or earlier.device
+
+
+def _read(given: Path | Mapping[str, Any], folder: Path, *, chosen: bool) -> Choice:
+    """Read settings, and note where their file lies, so that a later run can tell if it was edited."""
+    choice = Choice.read(given, chosen=chosen)
+    if isinstance(given, Mapping) or not given.is_file():
+        return choice
+    return choice.with_setup(file=os.path.relpath(given.resolve(), folder.resolve()))
+
+
+def _require_unchanged(file: Path, earlier: Setup, folder: Path) -> None:
+    """The file is not simply read again, for the campaign may be a stranger's, and settings run commands."""
+    if config.for_storage(config.read_settings(file))[0] != earlier.settings:
+        raise UsageError(
+            f"{file} has changed since the campaign read it; to use it, add -c {shlex.quote(str(file))}, "
+            f"or to go on with the campaign's own settings, -c {shlex.quote(str(folder))}"
+        )
+
+
+def _require_no_rival(choice: Choice, folders: Sequence[Path]) -> None:
+    """Refuse to guess between the settings that would be used and others that lie at hand.
+
+    A file of defaults, as `init` writes it, asks for nothing.
+    """
+    harmless = (choice.settings.model_dump(), config.read_settings(SHIPPED / SETTINGS_FILE).model_dump())
+    for file in (folder / SETTINGS_FILE for folder in folders):
+        if file.is_file() and config.read_settings(file).model_dump() not in harmless:
+            raise UsageError(
+                f"{file} differs from the settings that this run would use; to use it, add "
+                f"-c {shlex.quote(str(file))}, or name other settings with -c"
+            )
 
 
 def _stored_problem(store: Store, problem: Problem, advice: str) -> Problem:

@@ -2,22 +2,24 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 
 from evolve.campaign.budget import Cost, now
 from evolve.config import BudgetSettings, LLMSettings, Settings, needs_llm
 from evolve.errors import UsageError
-from evolve.llm import Model, Unavailable, default_models
+from evolve.llm import Completion, Model, Unavailable, default_models
 from evolve.outcomes import Outcome
 from evolve.plugins import Plugins
-from evolve.records import Attempt, Reply
+from evolve.records import Attempt, LostRequest, Reply
+from evolve.store import History
 
 HOW_TO_ADD_AN_LLM = "set GEMINI_API_KEY or name a model under llm in islands.yaml"
 _log = logging.getLogger("evolve")
 # Useless replies use up no evaluations, so without this a broken model could be paid for ever.
 _USELESS_IN_A_ROW = 25
+_FAILURES_IN_A_ROW = 3  # refused, or lost twice; so many are no accident of one prompt
 _FIRST_PAUSE, _LONGEST_PAUSE = 60, 1800  # seconds
 
 
@@ -33,6 +35,8 @@ class Seat:
         self._down_since = 0.0
         self._paused_until = -math.inf
         self._useless = 0
+        self._failures = 0
+        self._has_answered = False
 
     @property
     def is_paused(self) -> bool:
@@ -48,12 +52,34 @@ class Seat:
         return self.in_flight < self.model.settings.concurrency
 
     def learn(self, reply: Reply) -> None:
-        """A call is expected to cost as much as the dearest so far."""
-        for name, amount in (("usd", reply.usd), ("tokens", reply.input_tokens + reply.output_tokens)):
+        """Take note of a reply. A call is expected to cost as much as the most expensive so far."""
+        self._has_answered |= bool(reply.input_tokens)
+        self.expect(reply.usd, reply.input_tokens + reply.output_tokens)
+
+    def expect(self, usd: float | None, tokens: int) -> None:
+        for name, amount in (("usd", usd), ("tokens", tokens)):
             if amount:
                 self.cost[name] = max(amount, self.cost.get(name, 0))
 
+    def lost_request(self, attempt: str, reason: str, estimate: Completion | None = None) -> LostRequest:
+        """Return the record of a lost request, which counts as no cheaper than any reply so far."""
+        if estimate:
+            self.expect(self.model.cost(estimate), estimate.input_tokens + estimate.output_tokens)
+        return LostRequest(attempt, reason, self.cost.get("usd", 0), int(self.cost.get("tokens", 0)))
+
+    def blames_settings_for_refusal(self) -> bool:
+        """Take note of a refusal, and return whether a setting is a likelier cause than that one prompt."""
+        self._failures += 1
+        return self._failures >= _FAILURES_IN_A_ROW or not self._has_answered
+
+    def gave_up(self, why: str) -> None:
+        """Take note of a prompt whose repeat was lost too."""
+        self._failures += 1
+        if self._failures >= _FAILURES_IN_A_ROW:
+            self.dismiss(f"llm '{self.name}' is set aside: {self._failures} prompts in a row failed; {why}")
+
     def answered(self, result: Attempt) -> None:
+        self._failures = 0
         if self.trouble and not self.is_paused:
             self.trouble = None
             _log.warning(f"llm '{self.name}' answers again")
@@ -123,12 +149,15 @@ class Roster:
     def costs_in_flight(self) -> list[Cost]:
         return [seat.cost for seat in self.seats.values() for _ in range(seat.in_flight)]
 
-    def remember(self, replies: Iterable[Reply]) -> None:
-        """Learn from earlier runs what a reply can cost."""
-        for reply in replies:
+    def remember(self, history: History) -> None:
+        """Learn from earlier runs what a request can cost."""
+        for reply in history.replies.values():
             for seat in self.seats.values():
                 if reply.model == seat.model.id and reply.llm in (seat.name, None):
                     seat.learn(reply)
+        for attempt, requests in history.lost_requests.items():
+            if loser := self.seats.get(history.prompts[attempt].llm or ""):
+                loser.expect(requests[-1].usd, requests[-1].tokens)
 
     def stop_retrying(self) -> None:
         for seat in self.seats.values():

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from evolve.cli import signals
 from evolve.errors import UsageError
 from evolve.text import printable
 
@@ -11,7 +12,7 @@ from evolve.text import printable
 def main() -> None:
     from evolve.cli.commands import app
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signals.install_handlers()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -57,6 +57,14 @@ def status(summary: Status) -> None:
     say(f"  evaluations  {summary.evaluations} in {summary.minutes:.1f} min")
     say(f"  migrations   {summary.migrations}{restarts}")
     say(f"  replies      {summary.replies} ({summary.tokens:,} tokens, ${summary.usd:.2f}{unpriced})")
+    if summary.lost_requests:
+        say(f"  lost         {summary.lost_requests} more requests, whose estimated cost is included")
+    if summary.limits:
+        limits = (
+            f"${limit:g}" if name == "usd" else f"{limit:,.0f} {name}"
+            for name, limit in summary.limits.items()
+        )
+        say(f"  limits       {', '.join(limits)}, until you change them")
 
 
 def ending(end: Ending, summary: Status, arguments: list[str]) -> None:

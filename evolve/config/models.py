@@ -43,7 +43,7 @@ class LLMSettings(Section):
     temperature: Amount | None = None
     max_tokens: Count | None = None
     thinking: Annotated[int | str, ANY_CASE] | None = None
-    timeout: Seconds = 600
+    timeout: Seconds = 1800
     concurrency: Count = 4
     price: Price | None = None
     wait: Seconds | None = None

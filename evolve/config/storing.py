@@ -4,9 +4,9 @@ A command may hold a key, and must not run for whoever is sent the folder. A pat
 it to a machine.
 """
 
-import re
 from typing import Any
 
+from evolve.config.addresses import possible_keys
 from evolve.config.schema import Settings
 
 _PLACEHOLDERS = {"command": "withheld", "campaign": "withheld", "base_url": "https://withheld"}
@@ -19,7 +19,7 @@ def for_storage(settings: Settings) -> tuple[dict[str, Any], tuple[str, ...]]:
     stored.pop("baselines", None)  # their sources are stored, and their paths are of no use elsewhere
     for name, model in stored.get("llm", {}).items():
         for key, placeholder in _PLACEHOLDERS.items():
-            if key in model and (key != "base_url" or re.search("[@?]", model[key])):
+            if key in model and (key != "base_url" or possible_keys(model[key])):
                 model[key] = placeholder
                 withheld.append(f"llm.{name}.{key}")
     return stored, tuple(withheld)

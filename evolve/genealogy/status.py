@@ -59,6 +59,8 @@ class Status:
     ranges: dict[str, Range]  # with none, a winner is good for the listed shapes alone
     baselines_us: dict[str, float | None]  # those that the settings name; None if one has no time
     recorded_calls: int  # that kernels are judged on
+    lost_requests: int  # that brought no reply; `usd` and `tokens` hold their estimated cost
+    limits: dict[str, float]  # on dollars, tokens and replies
 
 
 def status(history: History) -> Status:
@@ -73,7 +75,7 @@ def status(history: History) -> Status:
         replies=len(history.replies),
         evaluations=history.evaluations,
         migrations=len(history.migrations),
-        usd=history.usd,
+        usd=history.used()["usd"],
         unpriced_replies=sum(reply.usd is None for reply in history.replies.values()),
         minutes=history.seconds / 60,
         outcomes=dict(Counter(history.outcome(plan).outcome.value for plan in history.plans).most_common()),
@@ -81,13 +83,15 @@ def status(history: History) -> Status:
         compiled_us=_beside(history.compiled(), eager_us),
         seed_us=gain.seed_us if (gain := history.gain()) else None,
         best=_best(history),
-        tokens=history.tokens,
+        tokens=history.tokens + history.lost_tokens,
         restarts=len(history.restarts),
         stopped=history.phase.reason if isinstance(history.phase, Stop) else None,
         shapes=_shapes(history, best),
         ranges=history.bench.ranges,
         baselines_us={name: _beside(one, eager_us) for name, one in _named_baselines(history).items()},
         recorded_calls=history.bench.recorded_calls,
+        lost_requests=history.lost_count,
+        limits=history.setup.limits,
     )
 
 

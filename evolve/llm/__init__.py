@@ -2,6 +2,15 @@
 
 from evolve.llm.keys import Redactor, default_models, keys_found
 from evolve.llm.model import Model
-from evolve.llm.provider import Completion, Unavailable
+from evolve.llm.provider import Completion, RequestLost, RequestRefused, Unavailable
 
-__all__ = ["Completion", "Model", "Redactor", "Unavailable", "default_models", "keys_found"]
+__all__ = [
+    "Completion",
+    "Model",
+    "Redactor",
+    "RequestLost",
+    "RequestRefused",
+    "Unavailable",
+    "default_models",
+    "keys_found",
+]

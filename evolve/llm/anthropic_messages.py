@@ -1,14 +1,14 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from typing import Any
 
 import anthropic
 from anthropic.types import TextBlockParam
 
 from evolve.config import LLMSettings
-from evolve.llm.provider import Completion, ProviderError, QuotaSpent, Unreachable, field, seconds
+from evolve.llm.provider import ProviderError, ReplyBuffer, lookup
+from evolve.llm.streams import events, translated_errors
 from evolve.records import CUT_OFF
 
 _FAULTS = {
@@ -16,7 +16,8 @@ _FAULTS = {
     "model_context_window_exceeded": CUT_OFF,
     "refusal": "the reply was blocked",
 }
-_MAX_TOKENS = 32_000  # the API has no default
+_MAX_TOKENS = 64_000  # the API has no default
+_LOWER_MAXIMUM = re.compile(r"max_tokens: \d+ > (\d+)")
 
 
 class AnthropicMessages:
@@ -24,6 +25,7 @@ class AnthropicMessages:
         self._client = anthropic.AsyncAnthropic(
             api_key=key or "none", base_url=settings.base_url, timeout=settings.timeout, max_retries=0
         )
+        self._settings = settings
         self._options: dict[str, Any] = {"model": model, "max_tokens": settings.max_tokens or _MAX_TOKENS}
         if isinstance(settings.thinking, str):
             self._options |= {
@@ -35,56 +37,52 @@ class AnthropicMessages:
         elif settings.thinking == 0:
             self._options["thinking"] = {"type": "disabled"}
 
-    async def complete(self, prompt: str, stable: int) -> Completion:
-        with _translated_errors():
-            response = await self._client.messages.create(
-                messages=[{"role": "user", "content": _blocks(prompt, stable)}], **self._options
+    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+        try:
+            await self._request(prompt, stable, reply)
+        except ProviderError as error:
+            # An older model writes less than our default, and its refusal says how much.
+            if self._settings.max_tokens or not (maximum := _LOWER_MAXIMUM.search(str(error))):
+                raise
+            self._options["max_tokens"] = int(maximum[1])
+            await self._request(prompt, stable, reply)
+
+    async def _request(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+        usage: dict[str, int] = {}
+        with translated_errors(anthropic):
+            stream = await self._client.messages.create(
+                messages=[{"role": "user", "content": _blocks(prompt, stable)}], stream=True, **self._options
             )
-        if isinstance(response, str):  # how the SDK returns HTML
-            raise ProviderError(f"the server's answer is not JSON: {response[:80]!r}")
-        fresh, read, written = (
-            field(response, "usage", f"{kind}input_tokens") or 0
-            for kind in ("", "cache_read_", "cache_creation_")
-        )
-        return Completion(
-            text="".join(field(block, "text") or "" for block in field(response, "content") or []),
-            fault=_FAULTS.get(field(response, "stop_reason")),
-            input_tokens=fresh + read + written,
-            cached_tokens=read,
-            cache_write_tokens=written,
-            output_tokens=field(response, "usage", "output_tokens") or 0,
-        )
+            async for event in events(stream, reply):
+                message = lookup(event, "message") or event
+                for block in lookup(message, "content") or [lookup(event, "delta")]:
+                    reply.parts.append(lookup(block, "text") or "")
+                    reply.thinking_characters += len(lookup(block, "thinking") or "")
+                usage |= {name: count for name, count in (lookup(message, "usage") or {}).items() if count}
+                _count(usage, reply)
+                if stop := lookup(lookup(event, "delta") or message, "stop_reason"):
+                    reply.finish(_FAULTS.get(stop))
 
     async def probe(self) -> None:
-        with _translated_errors():
+        with translated_errors(anthropic):
             await self._client.get("/v1/models", cast_to=object)
 
     async def close(self) -> None:
         await self._client.close()
 
 
+def _count(usage: dict[str, int], reply: ReplyBuffer) -> None:
+    reply.cached_tokens = usage.get("cache_read_input_tokens", 0)
+    reply.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
+    reply.input_tokens = usage.get("input_tokens", 0) + reply.cached_tokens + reply.cache_write_tokens
+    reply.output_tokens = usage.get("output_tokens", 0)
+
+
 def _blocks(prompt: str, stable: int) -> list[TextBlockParam]:
-    """This API caches only up to a mark, and refuses an empty block."""
+    """Split a prompt at the mark up to which it may be cached. The API refuses an empty block."""
     if not stable or not prompt[stable:].strip():
         return [{"type": "text", "text": prompt}]
     return [
         {"type": "text", "text": prompt[:stable], "cache_control": {"type": "ephemeral"}},
         {"type": "text", "text": prompt[stable:]},
     ]
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except anthropic.APIStatusError as error:
-        details = error.body.get("error") if isinstance(error.body, dict) else None
-        message = str(details.get("message") if isinstance(details, dict) else error.message)
-        if "credit balance" in message or "usage limits" in message:  # sent as a 400
-            raise QuotaSpent(message) from None
-        delay = seconds(error.response.headers.get("retry-after"))
-        raise ProviderError(message, error.status_code, retry_after=delay) from None
-    except (anthropic.APITimeoutError, ValueError) as error:
-        raise ProviderError(f"{type(error).__name__}: {error}") from None
-    except anthropic.APIConnectionError as error:
-        raise Unreachable(str(error.__cause__ or error)) from None

@@ -4,6 +4,7 @@ import os
 import re
 
 from evolve.config import LLMSettings
+from evolve.config.addresses import possible_keys
 from evolve.errors import UsageError
 
 _VARIABLES = {
@@ -13,6 +14,12 @@ _VARIABLES = {
 }
 _SECRET_NAME = re.compile(r"(API_?KEY|_KEY|_TOKEN|_SECRET|_PASSWORD)$")
 _SHORTEST_SECRET = 12  # a shorter one is a placeholder such as "none", which code may well contain
+_SHORTEST_SECRET_IN_AN_ERROR = 6
+_SECRET_WORD = "(?:key|token|secret|password|auth)"
+_AFTER_A_SECRET_NAME = re.compile(
+    rf"""(?i)(?:-{_SECRET_WORD}\s|{_SECRET_WORD}[=:]|bearer)\s*["']?([^\s"']+)"""
+)
+_LOOKS_RANDOM = re.compile(r"[\w-]*(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}[\w-]*")
 
 
 def default_models() -> dict[str, LLMSettings]:
@@ -39,22 +46,29 @@ def key_variable(name: str, settings: LLMSettings) -> str | None:
 
 
 class Redactor:
-    """Servers echo keys, and coding agents read the environment."""
+    """Blanks keys out of text. Servers echo keys, and coding agents read the environment."""
 
-    def __init__(self, *models: LLMSettings) -> None:
+    def __init__(self, *models: LLMSettings, command: str = "") -> None:
+        commands = " ".join([command, *(model.command or "" for model in models)])
         named = {model.api_key_env for model in models}
         secrets = [value for name, value in os.environ.items() if name in named or _SECRET_NAME.search(name)]
-        for model in models:
-            secrets += re.findall(r"[:=]([^:=/@&]+)(?=[@&]|$)", model.base_url or "")
-        self._secrets = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET]
+        secrets += map(os.path.expandvars, _AFTER_A_SECRET_NAME.findall(commands))
+        secrets += _LOOKS_RANDOM.findall(commands)
+        addresses = [value for name, value in os.environ.items() if name.endswith("_BASE_URL")]
+        addresses += [*(model.base_url or "" for model in models), *re.findall(r"\w+://[^\s\"']+", commands)]
+        secrets += [part for address in addresses for part in possible_keys(address)]
+        # The longest go first, since one may hold another.
+        self._secrets = sorted({secret.strip() for secret in secrets}, key=len, reverse=True)
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, shortest: int = _SHORTEST_SECRET) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[key]")
+            if len(secret) >= shortest:
+                text = text.replace(secret, "[key]")
         return text
 
     def line(self, message: object) -> str:
-        return " ".join(self(str(message)).split())[:300]
+        """Return an error as one short line."""
+        return " ".join(self(str(message), _SHORTEST_SECRET_IN_AN_ERROR).split())[:300]
 
 
 def _may_need_no_key(settings: LLMSettings) -> bool:
@@ -68,4 +82,5 @@ def _first_set(names: tuple[str, ...]) -> str | None:
 
 
 def _uses_vertex() -> bool:
-    return os.environ.get("GOOGLE_GENAI_USE_VERTEXAI", "").lower() in ("1", "true")
+    older = os.environ.get("GOOGLE_GENAI_USE_VERTEXAI", "")
+    return os.environ.get("GOOGLE_GENAI_USE_ENTERPRISE", older).lower() in ("1", "true")

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -11,11 +12,13 @@ from typing import Any
 from evolve import shell
 from evolve.config import LLMSettings
 from evolve.errors import UsageError
-from evolve.llm.provider import Completion, ProviderError
+from evolve.llm.keys import Redactor
+from evolve.llm.provider import ProviderError, ReplyBuffer
 from evolve.plugins import Plugins, blamed_on
 
 _NOT_RUNNABLE = (126, 127)  # the shell's own exit statuses
 _PASSED_ON = {"model", "base_url", "temperature", "max_tokens", "thinking"}
+_log = logging.getLogger("evolve")
 
 
 class _Local:
@@ -32,18 +35,25 @@ class Command(_Local):
     def __init__(self, settings: LLMSettings) -> None:
         self._command = settings.command or ""
         self._timeout = settings.timeout
+        self._redact = Redactor(settings)
+        self._last_complaint = ""
 
-    async def complete(self, prompt: str, stable: int) -> Completion:
+    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
         try:
             done = await shell.run(self._command, self._timeout, prompt)
         except TimeoutError:
             # An agent that ran this long has spent money, so it is not run again on the same prompt.
-            return Completion("", fault=f"the command was stopped after {self._timeout:g} s")
+            return reply.finish(f"the command was stopped after {self._timeout:g} s")
+        if not done.status:
+            reply.parts.append(done.stdout)
+            return reply.finish()
+        # Errors are stored, and an agent's may hold a key that we cannot know. So its words are only shown.
+        if (complaint := self._redact.line(done.complaint)) != self._last_complaint:
+            self._last_complaint = complaint
+            _log.warning(f"The llm's command failed with {complaint}")
         if done.status in _NOT_RUNNABLE:
-            raise UsageError(f"its command cannot be run: {done.complaint}")
-        if done.status:
-            raise ProviderError(f"its command failed with {done.complaint}")
-        return Completion(done.stdout)
+            raise UsageError(f"its command cannot be run (exit status {done.status})")
+        raise ProviderError(f"its command failed with exit status {done.status}")
 
 
 class Function(_Local):
@@ -60,11 +70,9 @@ class Function(_Local):
             arguments = ", ".join(["prompt", *self._options])
             raise UsageError(f"the plug-in {self._reference} must take ({arguments}): {error}") from None
 
-    async def complete(self, prompt: str, stable: int) -> Completion:
+    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
         try:
             answer = await asyncio.wait_for(self._call(prompt), self._timeout)
-        except TimeoutError:
-            raise ProviderError(f"no answer within {self._timeout:g} s") from None
         except UsageError as error:
             raise ProviderError(str(error)) from None
         fields = answer if isinstance(answer, Mapping) else {"text": answer}
@@ -74,7 +82,9 @@ class Function(_Local):
                 f"the plug-in {self._reference} must return text, or a dict of text, input_tokens and "
                 f"output_tokens, not {answer!r:.60}"
             )
-        return Completion(text, input_tokens=tokens[0], output_tokens=tokens[1])
+        reply.parts.append(text)
+        reply.input_tokens, reply.output_tokens = tokens
+        reply.finish()
 
     async def _call(self, prompt: str) -> Any:
         call = partial(self._function, prompt, **self._options)

@@ -2,9 +2,14 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Protocol
+
+_SPENT_CREDIT = re.compile(
+    r"insufficient_quota|credit.balance|spend(ing)?.(limit|cap)|usage limits|billing_error"
+    r"|credits are depleted|PerDay|limit: 0\b"
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,27 @@ class Completion:
     cached_tokens: int = 0  # among the input tokens
     output_tokens: int = 0  # thinking included
     cache_write_tokens: int = 0  # among the input tokens
+
+
+@dataclass
+class ReplyBuffer:
+    """What has arrived of a reply. A provider fills it, so that even a broken stream can be counted."""
+
+    parts: list[str] = field(default_factory=list)
+    thinking_characters: int = 0
+    is_finished: bool = False
+    fault: str | None = None
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(any(self.parts) or self.thinking_characters)
+
+    def finish(self, fault: str | None = None) -> None:
+        self.is_finished, self.fault = True, fault
 
 
 class ProviderError(Exception):
@@ -30,6 +56,10 @@ class Unreachable(ProviderError):
     """No server answered."""
 
 
+class QuotaSpent(ProviderError):
+    """The credit or a daily quota is used up."""
+
+
 class Unavailable(Exception):
     """The model cannot serve for now: an outage, or a quota that will not clear soon."""
 
@@ -38,14 +68,24 @@ class Unavailable(Exception):
         self.retry_after = retry_after
 
 
-class QuotaSpent(Unavailable):
-    def __init__(self, message: str) -> None:
-        super().__init__(f"its quota is used up: {message}", retry_after=3600)
+class RequestRefused(Exception):
+    """The server will not take this request. Either the prompt or a setting is to blame."""
+
+
+class RequestLost(Exception):
+    """No whole reply came, though the model may have worked on it. `estimate` is what may be billed."""
+
+    def __init__(self, message: str, estimate: Completion) -> None:
+        super().__init__(message)
+        self.estimate = estimate
 
 
 class Provider(Protocol):
-    async def complete(self, prompt: str, stable: int) -> Completion:
-        """Make one request, with no retries. The first `stable` characters are worth caching."""
+    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+        """Make one request, with no retries. The first `stable` characters are shared with other prompts.
+
+        Raises ProviderError, or TimeoutError after the settings' `timeout` of silence.
+        """
 
     async def probe(self) -> None:
         """Make a request that needs the key and costs nothing."""
@@ -53,16 +93,34 @@ class Provider(Protocol):
     async def close(self) -> None: ...
 
 
-def seconds(text: str | None) -> float | None:
-    """A server's delay: "34.07s", "20" or an HTTP date."""
+def server_error(body: Any, status: int | None, retry_after: str | None = None) -> ProviderError:
+    """Return the error that a server's JSON describes. One inside a stream has its status in `code`."""
+    details = lookup(body, "error") or body
+    message, code = str(lookup(details, "message") or details), lookup(details, "code")
+    if status in (None, 200):
+        status = code if isinstance(code, int) else None
+    delay = _seconds(retry_after)
+    is_spent = delay is None if status == 402 else _SPENT_CREDIT.search(str(body))
+    if is_spent:
+        return QuotaSpent(message, status)
+    if status == 403 and lookup(details, "metadata", "reasons"):  # OpenRouter's moderation, and no wrong key
+        status = 400
+    return ProviderError(message, status, retry_after=delay)
+
+
+def lookup(value: Any, *keys: str | int) -> Any:
+    """Return a nested part of some JSON, or None. SDKs validate nothing, so any part may be missing."""
+    try:
+        for key in keys:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _seconds(text: str | None) -> float | None:
+    """Read a server's delay: "34.07s", "20" or an HTTP date."""
     if text and re.fullmatch(r"\d+(\.\d*)?s?", text):
         return float(text.removesuffix("s"))
     date = parsedate_tz(text) if text else None
     return max(0, mktime_tz(date) - time.time()) if date else None
-
-
-def field(value: Any, *names: str) -> Any:
-    """SDKs validate nothing, so any part of a response may be missing."""
-    for name in names:
-        value = getattr(value, name, None)
-    return value

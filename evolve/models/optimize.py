@@ -99,9 +99,12 @@ class _Optimizer:
             raise UsageError(f"no problem in {self._folder} is left: {'; '.join(self._set_aside.values())}")
         begun = [self._standings[name] for name in orders if self._standings[name].history]
         lead = orders[max(begun, key=lambda one: one.problem.time_us).problem.name] if begun else None
+        if not lead:
+            return orders
+        for order in orders.values():
+            campaign.keep_limits(order.folder, lead.limits)
         return {
-            name: replace(order, choice=lead.choice, limits=lead.limits) if lead else order
-            for name, order in orders.items()
+            name: replace(order, choice=lead.choice, limits=lead.limits) for name, order in orders.items()
         }
 
     def _run_slice(self, chosen: Standing, limits: BudgetSettings) -> bool:

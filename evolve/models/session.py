@@ -20,6 +20,7 @@ from evolve.errors import UsageError
 from evolve.fitness import require_device_name
 from evolve.models.manifest import Manifest, Subject
 from evolve.models.reports import VERIFICATION_FILE, Profile, Verification
+from evolve.ownership import require_replaceable
 from evolve.parts import MODEL_FILE
 
 Result = TypeVar("Result")
@@ -59,6 +60,8 @@ class _Crash(Exception):
 
 
 def profile(subject: Subject, device: str | None, trace: Path | None) -> Profile:
+    if trace:
+        require_replaceable(trace)
     return _run(Job("profile", subject, device, str(trace) if trace else None), Profile)
 
 

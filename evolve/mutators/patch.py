@@ -1,13 +1,13 @@
 """Turns a reply into a new source file: all of it applies, or none."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from evolve.limits import SOURCE_BYTES, excess
 from evolve.mutators import blocks
+from evolve.mutators.matching import EditedFile
 from evolve.mutators.reply import Edit, Unusable, answer_of, edits_in, fenced_blocks
 from evolve.source import bound_names, missing_names, parse
 
@@ -21,10 +21,10 @@ def apply_reply(reply: str, parent: str | None) -> str:
     if edits := edits_in(text):
         if parent is None:
             raise Unusable("the reply holds edits, but there is no file to edit yet; send a whole file")
-        lines = parent.replace("\r\n", "\n").split("\n")
+        file = EditedFile(parent)
         for number, edit in enumerate(edits, 1):
-            lines = _apply(edit, lines, f"edit {number} of {len(edits)}")
-        source = "\n".join(lines)
+            _apply(edit, file, f"edit {number} of {len(edits)}")
+        source = "\n".join(file.lines)
     else:
         source = _whole_file(text)
     _check_size(source)
@@ -75,11 +75,11 @@ def _with_its_parts(file: str, others: list[str]) -> str:
     return "\n".join(block for block in dict.fromkeys([*others, file]) if block in taken)
 
 
-def _apply(edit: Edit, lines: list[str], which: str) -> list[str]:
-    search = _trimmed(edit.search)
+def _apply(edit: Edit, file: EditedFile, which: str) -> None:
+    search, lines = _trimmed(edit.search), file.lines
     if not search:
         raise Unusable(f"{which} has an empty SEARCH; quote the lines to change")
-    matches = _find(search, lines, str.rstrip) or _find(search, lines, str.strip)
+    matches = file.find(search)
     if not matches:
         raise Unusable(f"{which}: its SEARCH is not in the file, as whole lines. {_nearest(search, lines)}")
     if len(matches) > 1:
@@ -88,16 +88,7 @@ def _apply(edit: Edit, lines: list[str], which: str) -> list[str]:
     [(start, end)] = matches
     # Blank lines around the SEARCH stay in the file, so those around the REPLACE would double them.
     replace = edit.replace if search == edit.search else _trimmed(edit.replace)
-    return lines[:start] + _reindented(replace, search, lines[start:end]) + lines[end:]
-
-
-def _find(search: list[str], lines: list[str], normal: Callable[[str], str]) -> list[tuple[int, int]]:
-    """The ranges of lines that match. Blank lines do not count."""
-    wanted = [normal(line) for line in search if line.strip()]
-    numbers = [number for number, line in enumerate(lines) if line.strip()]
-    present = [normal(lines[number]) for number in numbers]
-    starts = (index for index in range(len(present)) if present[index : index + len(wanted)] == wanted)
-    return [(numbers[index], numbers[index + len(wanted) - 1] + 1) for index in starts]
+    file.replace(start, end, _reindented(replace, search, lines[start:end]))
 
 
 def _reindented(replace: list[str], search: list[str], matched: list[str]) -> list[str]:

@@ -1,4 +1,7 @@
-"""One SQLite file: a log of msgpack records, and the long texts that they refer to."""
+"""One SQLite file: a log of msgpack records, and the long texts that they refer to.
+
+It has no write-ahead log, so whatever was committed is in that file alone, however a run ends.
+"""
 
 import fcntl
 import hashlib
@@ -7,14 +10,16 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypeVar, get_args
+from tempfile import TemporaryDirectory
+from typing import Any, Self, TypeVar, cast, get_args
 
+import msgspec
 from msgspec import msgpack
 
 from evolve import parts
-from evolve.errors import UsageError
+from evolve.errors import UsageError, damaged
 from evolve.records import Bench, Problem, Record, Setup, TextId
 from evolve.store.subjects import subjects
 
@@ -39,8 +44,7 @@ _INDEX_SCHEMA = (
 )
 _DECODERS = {kind.__name__: msgpack.Decoder(kind) for kind in get_args(Record)}
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
-# A write-ahead log needs shared memory, which these do not give across machines.
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs", "9p", "fuse")
+_ROWS_AT_ONCE = 2000
 
 
 class Store:
@@ -49,7 +53,6 @@ class Store:
     def __init__(self, folder: Path, mode: str) -> None:
         self.folder = folder
         self._path = folder / FILE_NAME
-        self._writable = mode != "ro"
         self._version = FORMAT_VERSION
         with self._explained():
             uri = f"{self._path.resolve().as_uri()}?mode={mode}"
@@ -62,16 +65,12 @@ class Store:
     @classmethod
     def create(cls, folder: Path, *first: Record) -> None:
         """The file appears whole or not at all, so a kill here leaves no half-made campaign."""
-        draft = folder / ".draft"
-        draft.mkdir(exist_ok=True)
-        for leftover in draft.iterdir():
-            leftover.unlink()
-        with cls(draft, "rwc") as store, store.transaction():
-            for statement in _SCHEMA:
-                store._db.execute(statement)
-            store.append(*first)
-        (draft / FILE_NAME).rename(folder / FILE_NAME)
-        draft.rmdir()
+        with TemporaryDirectory(dir=folder, prefix=".new-") as draft:
+            with cls(Path(draft), "rwc") as store, store.transaction():
+                for statement in _SCHEMA:
+                    store._db.execute(statement)
+                store.append(*first)
+            Path(draft, FILE_NAME).rename(folder / FILE_NAME)
 
     @classmethod
     def open(cls, folder: Path, *, write: bool = False) -> Self:
@@ -81,12 +80,13 @@ class Store:
             raise UsageError(f"there is no campaign in {folder}; {parts.advice(folder)}")
         # A reader may have to roll back what a killed writer left, so it too asks for write access.
         store = cls(folder, "rw" if write or os.access(folder / FILE_NAME, os.W_OK) else "ro")
-        store._writable = write
         try:
             store._check_format()
         except UsageError:
             store._db.close()
             raise
+        if write:
+            store._leave_write_ahead_mode()
         return store
 
     def _check_format(self) -> None:
@@ -105,18 +105,12 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Folding the write-ahead log in leaves one file, which can be read even from read-only media.
-        # That fails while another process has it open, and the last one to close folds it then.
-        with closing(self._db), suppress(sqlite3.OperationalError):
-            if self._writable:
-                self._db.execute("PRAGMA busy_timeout = 200")
-                self._db.execute("PRAGMA journal_mode = DELETE")
+        self._db.close()
 
-    def share(self) -> None:
-        """Let readers work beside a long run without waiting for it."""
-        if not _file_system(self._path).startswith(_NETWORK_FILE_SYSTEMS):
-            with self._explained():
-                self._db.execute("PRAGMA journal_mode = WAL")
+    def _leave_write_ahead_mode(self) -> None:
+        """Fold in the write-ahead log that a killed run of format 3 or earlier leaves beside the file."""
+        with suppress(sqlite3.OperationalError):  # another process has it open, and the next writer will
+            self._db.execute("PRAGMA journal_mode = DELETE")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -147,18 +141,33 @@ class Store:
         self._db.execute("INSERT INTO batches VALUES (?)", (last,))
 
     def read(self, after: int = 0) -> Iterator[tuple[int, Record]]:
-        """The records that follow a sequence number, each with its own."""
-        with self._explained():
-            for seq, kind, body in self._db.execute(
-                "SELECT seq, kind, body FROM log WHERE seq > ?", (after,)
-            ):
-                yield seq, _DECODERS[kind].decode(body)
+        """Yield the records that follow a sequence number, each with its own."""
+        return ((seq, record) for seq, _, record in self.read_dated(after))
 
     def read_dated(self, after: int = 0) -> Iterator[tuple[int, float, Record]]:
-        """Like `read`, with the Unix time of each."""
+        """Like `read`, with the Unix time of each. Rows come in batches, since a reader holds writers up."""
+        query = f"SELECT * FROM log WHERE seq > ? ORDER BY seq LIMIT {_ROWS_AT_ONCE}"
         with self._explained():
-            for seq, at, kind, body in self._db.execute("SELECT * FROM log WHERE seq > ?", (after,)):
-                yield seq, at, _DECODERS[kind].decode(body)
+            while rows := self._db.execute(query, (after,)).fetchall():
+                for seq, at, kind, body in rows:
+                    if seq != after + 1:
+                        raise damaged(self._path, f"record {after + 1} is missing")
+                    after = seq
+                    yield seq, at, self._decode(kind, body)
+                if len(rows) < _ROWS_AT_ONCE:
+                    return
+
+    def _decode(self, kind: str, body: bytes) -> Record:
+        try:
+            return _DECODERS[kind].decode(body)  # type: ignore[no-any-return]
+        except (KeyError, TypeError, ValueError, msgspec.DecodeError) as error:
+            raise damaged(self._path, f"a record cannot be read ({error})") from None
+
+    def _only_value(self, query: str, *parameters: object) -> Any:
+        with self._explained():
+            if not (rows := self._db.execute(query, parameters).fetchall()):
+                raise damaged(self._path, "a record or a text is missing")
+        return rows[0][0]
 
     def indexed_to(self) -> int:
         """The last sequence number in the index of subjects; 0 if there is no index yet."""
@@ -171,7 +180,7 @@ class Store:
         query = "SELECT seq, kind, body FROM subjects JOIN log USING (seq) WHERE id = ? AND seq <= ?"
         with self._explained():
             rows = self._db.execute(query, (subject, last))
-            return [(seq, _DECODERS[kind].decode(body)) for seq, kind, body in rows]
+            return [(seq, self._decode(kind, body)) for seq, kind, body in rows]
 
     def subjects_starting(self, prefix: str) -> list[str]:
         query = "SELECT DISTINCT id FROM subjects WHERE id >= ?1 AND id < ?1 || '~'"
@@ -181,14 +190,11 @@ class Store:
     def latest(self, kind: type[Kind]) -> Kind:
         """The last record of a kind that every campaign has."""
         query = f"SELECT body FROM log WHERE {_IS_RARE} AND kind = ? ORDER BY seq DESC LIMIT 1"
-        with self._explained():
-            [body] = self._db.execute(query, (kind.__name__,)).fetchone()
-        return msgpack.decode(body, type=kind)
+        return cast(Kind, self._decode(kind.__name__, self._only_value(query, kind.__name__)))
 
     def created_at(self) -> float:
         """Tells one campaign from another, wherever it is copied to."""
-        with self._explained():
-            return float(self._db.execute("SELECT at FROM log WHERE seq = 1").fetchone()[0])
+        return float(self._only_value("SELECT at FROM log WHERE seq = 1"))
 
     def put_text(self, text: str) -> TextId:
         data = text.encode(errors="replace")
@@ -198,15 +204,20 @@ class Store:
         return key
 
     def text(self, key: TextId) -> str:
-        with self._explained():
-            [body] = self._db.execute("SELECT body FROM texts WHERE id = ?", (key,)).fetchone()
-        return zlib.decompress(body).decode()
+        try:
+            return zlib.decompress(self._only_value("SELECT body FROM texts WHERE id = ?", key)).decode()
+        except (zlib.error, TypeError) as error:
+            raise damaged(self._path, f"a text cannot be read ({error})") from None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeDecodeError as error:  # in SQLite's own message, which quotes a damaged schema
+            raise damaged(self._path, "its tables cannot be read") from error
         except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                raise damaged(self._path, str(error)) from error
             if getattr(error, "sqlite_errorname", "") in _DISK_FULL:
                 raise UsageError(
                     f"cannot write {self._path}: the disk or its quota seems to be full ({error}); "
@@ -229,9 +240,3 @@ def hold_for_run(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _file_system(path: Path) -> str:
-    mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
-    kinds = {Path(point.replace(r"\040", " ")): kind for _, point, kind, *_ in mounts}
-    return next((kinds[folder] for folder in path.resolve().parents if folder in kinds), "")

@@ -22,6 +22,7 @@ from evolve.records import (
     Evaluation,
     Inheritance,
     Inspection,
+    LostRequest,
     Migration,
     Plan,
     Problem,
@@ -73,7 +74,9 @@ class History:
         self.stall = 0  # evaluations since the best last changed; beside an LLM, tune's do not count
         self.usd = 0.0
         self.tokens = 0
-        self.lost_usd = 0.0  # the estimated cost of calls that were in flight when a run was killed
+        self.lost_requests: dict[str, list[LostRequest]] = {}  # by attempt
+        self.lost_count = 0
+        self.lost_usd = 0.0  # their estimated cost
         self.lost_tokens = 0
         self.seconds = 0.0
         self.phase: Start | Stop | None = None  # of the latest run
@@ -151,6 +154,12 @@ class History:
         self.usd += reply.usd or 0
         self.tokens += reply.input_tokens + reply.output_tokens
 
+    def on_lostrequest(self, lost: LostRequest) -> None:
+        self.lost_requests.setdefault(lost.attempt, []).append(lost)
+        self.lost_count += 1
+        self.lost_usd += lost.usd
+        self.lost_tokens += lost.tokens
+
     def on_attempt(self, attempt: Attempt) -> None:
         self.attempts[attempt.id] = attempt
         del self.unfinished[attempt.id]
@@ -199,7 +208,7 @@ class History:
             "minutes": self.seconds / 60,
             "usd": self.usd + self.lost_usd,
             "tokens": self.tokens + self.lost_tokens,
-            "replies": len(self.replies),
+            "replies": len(self.replies) + self.lost_count,
         }
 
     def verdict(self, candidate: str) -> Verdict | None:

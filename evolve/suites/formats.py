@@ -69,6 +69,10 @@ def results(scores: Iterable[Score]) -> str:
     return json.dumps(samples, indent=4)
 
 
+def are_our_results(text: str) -> bool:
+    return '"evolve_rule"' in text
+
+
 def _result(score: Score) -> dict[str, Any]:
     ruling = score.kernelbench
     was_built = ruling.status in ("correct", "rejected") and ruling.stage not in (Stage.STATIC, Stage.BUILD)

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve import campaign, documents, parts
+from evolve import campaign, documents, ownership, parts
 from evolve.campaign import HOW_TO_ADD_AN_LLM, Order, Request, Watch
 from evolve.disk import write_whole
 from evolve.errors import NoStart, UsageError, read_text
-from evolve.records import RULES, Stage
+from evolve.limits import FILE_BYTES
+from evolve.records import RULES, Setup, Stage
 from evolve.source import digest
 from evolve.store import History, Store
 from evolve.suites import formats, judging
@@ -41,6 +42,7 @@ class _Runner:
         self._terms = terms
         self._watch = watch
         self._waiting: list[str] = []
+        self._sibling = _latest_setup(terms.folder)
         self._given: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(terms.solutions.rglob("*.py")) if terms.solutions else ():
             self._given[path.name].append(path)
@@ -57,6 +59,10 @@ class _Runner:
         terms = self._terms
         if terms.sample < 0:
             raise UsageError(f"--sample takes a number of at least 0, not {terms.sample}")
+        for level in {task.level for task in tasks}:
+            results = terms.folder / f"level_{level}" / parts.LEVEL_FILE
+            if results.is_file() and not formats.are_our_results(read_text(results, "file", FILE_BYTES)):
+                raise UsageError(f"{results} holds another program's results; choose another folder with -o")
         if not terms.solutions:
             return
         if any(limit is not None for limit in terms.limits.values()):
@@ -113,7 +119,11 @@ class _Runner:
             write_whole(problem, [task.source])
         elif read_text(problem, "problem file") != task.source:
             raise UsageError(f"{problem} is another version of the problem; choose another folder with -o")
-        return Request(problem, folder, terms.settings, (), terms.device, terms.limits).order()
+        order = Request(
+            problem, folder, terms.settings, (), terms.device, terms.limits, sibling=self._sibling
+        ).order()
+        campaign.keep_limits(folder, order.limits)
+        return order
 
     def _evolved(self, task: Task, order: Order) -> str | Ruling:
         """Its best kernel, or why there is none."""
@@ -136,8 +146,19 @@ class _Runner:
         with Store.open(order.folder) as store:
             source = store.text(best.source)
         exported = formats.solution(task, best.id, source)
-        write_whole(order.folder.parent / task.solution_file(self._terms.sample), [exported])
+        if ownership.is_replaceable(path := order.folder.parent / task.solution_file(self._terms.sample)):
+            write_whole(path, [ownership.sealed(exported, path.suffix)])
+        else:
+            _log.warning(f"{path} is not as evolve wrote it, so it stays; delete it to get the winner.")
         return source
+
+
+def _latest_setup(folder: Path) -> Setup | None:
+    """Return the setup of the campaign that ran last, whose limits hold for those that have not begun."""
+    if not (files := list(folder.glob("level_*/*/campaign.db"))):
+        return None
+    with Store.open(max(files, key=lambda file: file.stat().st_mtime).parent) as store:
+        return store.latest(Setup)
 
 
 def _is_spent(order: Order, history: History) -> bool:

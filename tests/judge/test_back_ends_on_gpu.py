@@ -265,7 +265,7 @@ def test_a_campaign_times_torch_compile_and_deposes_a_winner_that_the_sanitizer_
     for name, text in {"problem.py": DOUBLING, "seed.py": slow, "seed_cuda.py": READS_PAST_THE_END}.items():
         Path("toy", name).write_text(text)
     campaign = evolve.run("toy")
-    assert campaign.show() == Path("runs/toy/best.py").read_text() == slow
+    assert campaign.show() == slow and Path("runs/toy/best.py").read_text().endswith(slow)
     assert campaign.status().best.sanitized
     assert campaign.status().compiled_us > 0
     assert [entry.outcome for entry in campaign.log()] == ["correct", "rejected"]

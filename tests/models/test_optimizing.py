@@ -59,6 +59,14 @@ def test_it_resumes_and_counts_what_earlier_runs_spent(model, simulated_runs):
     assert sum(one.evaluations for one in run(evals=50)[1].values()) == 50
 
 
+def test_a_limit_on_replies_stays_with_the_folder(model, simulation):
+    model(a=(400, 40), b=(300, 30), c=(1, 0.9))
+    run(replies=12)
+    run()
+    run(evals=500)
+    assert len(simulation.calls) == 12
+
+
 def test_dollars_are_one_budget_too(model):
     model(a=(400, 40), b=(300, 30), c=(200, 20))
     _, parts = run(usd=0.06, evals=400)

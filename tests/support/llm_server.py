@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -18,8 +19,22 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Stream:
+    """Server-sent events. `ending` is "closed" as it should be, "broken", or "silent" for ever."""
+
+    events: list
+    ending: str = "closed"
+    gap: float = 0  # seconds between events
+
+    def cut(self, ending):
+        """Return the stream up to its first text."""
+        count = next(at for at, event in enumerate(self.events, 1) if '"H"' in json.dumps(event))
+        return Stream(self.events[:count], ending)
+
+
 class LLMServer(ThreadingHTTPServer):
-    """`answer` takes a prompt, and returns the reply's text or a Raw."""
+    """`answer` takes a prompt, and returns the reply's text, a Stream or a Raw."""
 
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -27,6 +42,8 @@ class LLMServer(ThreadingHTTPServer):
         self.requests = []
         self.prompts = []
         self.lock = threading.Lock()
+        self.silences = 0
+        self.closing = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -34,6 +51,7 @@ class LLMServer(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -43,7 +61,7 @@ class LLMServer(ThreadingHTTPServer):
             super().handle_error(request, address)
 
     def settings(self, provider, **more):
-        model = "gemini-4-hydrogen" if provider == "gemini" else "local-model"
+        model = "gemini-helium" if provider == "gemini" else "local-model"
         url = f"{self.url}/v1" if provider == "openai" else self.url
         return {"provider": provider, "model": model, "base_url": url, "api_key_env": "TEST_KEY", **more}
 
@@ -68,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
                 "".join(block["text"] for block in request["messages"][0]["content"]),
                 anthropic_reply,
             )
+        elif self.path.endswith("/responses"):
+            prompt, wrap = request["input"], responses_reply
         else:
             prompt, wrap = request["messages"][0]["content"], openai_reply
         # Noted on arrival, or one that waits for the lock could be put down to a later client.
@@ -75,7 +95,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.prompts.append(prompt)
         with self.server.lock:
             answer = self.server.answer(prompt)
-        return self._send(answer if isinstance(answer, Raw) else wrap(answer))
+        if isinstance(answer, Raw):
+            return self._send(answer)
+        assert request.get("stream") or "streamGenerateContent" in self.path
+        return self._stream(wrap(answer) if isinstance(answer, str) else answer)
 
     def _refusal(self):
         if (key := self.headers.get("x-goog-api-key")) not in (None, KEY):
@@ -96,24 +119,66 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def _stream(self, stream):
+        self.protocol_version = "HTTP/1.1"
+        self.send_response(200)
+        headers = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", "Connection": "close"}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for event in stream.events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            data = f"{name}data: {json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            time.sleep(stream.gap)
+        if stream.ending == "closed":
+            self.wfile.write(b"0\r\n\r\n")
+        elif stream.ending == "silent":
+            self.server.silences += 1
+            self.server.closing.wait()
+
     def log_message(self, *_):
         pass
 
 
-def gemini_reply(text, finish="STOP"):
-    parts = [{"text": "Let me think.", "thought": True}, {"text": text}]
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def gemini_reply(text, finish="STOP", **more):
+    parts = [{"text": "Let me think.", "thought": True}, *({"text": half} for half in _halves(text))]
+    chunks = [{"candidates": [{"content": {"parts": [part]}}]} for part in parts]
     usage = {"promptTokenCount": 1000, "candidatesTokenCount": 150, "thoughtsTokenCount": 50}
-    return Raw(
-        200, {"candidates": [{"content": {"parts": parts}, "finishReason": finish}], "usageMetadata": usage}
-    )
+    return Stream([*chunks, {"candidates": [{"finishReason": finish, **more}], "usageMetadata": usage}])
 
 
-def openai_reply(text, finish="stop"):
-    choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish}
-    return Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 1000, "completion_tokens": 200}})
+def openai_reply(text, finish="stop", **usage):
+    deltas = [{"reasoning": "Let me think."}, *({"content": half} for half in _halves(text))]
+    choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": finish}]
+    usage = {"prompt_tokens": 1000, "completion_tokens": 200, **usage}
+    return Stream([*({"choices": [choice]} for choice in choices), {"choices": [], "usage": usage}])
+
+
+def responses_reply(text):
+    deltas = [{"type": "response.output_text.delta", "delta": half} for half in _halves(text)]
+    usage = {"input_tokens": 1000, "output_tokens": 200}
+    return Stream([*deltas, {"type": "response.completed", "response": {"usage": usage}}])
 
 
 def anthropic_reply(text, finish="end_turn", **usage):
-    content = [{"type": "thinking", "thinking": "Let me think."}, {"type": "text", "text": text}]
-    usage = {"input_tokens": 1000, "output_tokens": 200, **usage}
-    return Raw(200, {"content": content, "stop_reason": finish, "usage": usage})
+    deltas = [
+        {"type": "thinking_delta", "thinking": "Let me think."},
+        *({"type": "text_delta", "text": half} for half in _halves(text)),
+    ]
+    start = {"content": [], "usage": {"input_tokens": 1000, "output_tokens": 1, **usage}}
+    return Stream(
+        [
+            {"type": "message_start", "message": start},
+            *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
+            {"type": "message_delta", "delta": {"stop_reason": finish}, "usage": {"output_tokens": 200}},
+            {"type": "message_stop"},
+        ]
+    )
+
+
+REPLIES = {"gemini": gemini_reply, "openai": openai_reply, "anthropic": anthropic_reply}

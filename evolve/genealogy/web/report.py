@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec import json
 
-from evolve.disk import write_whole
 from evolve.genealogy.log import transcript
 from evolve.genealogy.web.chronicle import Chronicle
 from evolve.genealogy.web.document import document
 from evolve.genealogy.web.overview import overview
 from evolve.outcomes import Outcome
+from evolve.ownership import sealed, write_own
 from evolve.records import Plan
 from evolve.store import History, Store
 
@@ -39,7 +39,7 @@ def write_report(folder: Path, out: Path) -> Path:
             room -= len(pack)
     data["attempts"]["pack"] = [places.get(one) for one in history.plans]
     blocks = {"overview": _packed(data)} | {f"pack-{number}": one for number, one in enumerate(packs)}
-    write_whole(out, [document(blocks)])
+    write_own(out, [sealed(document(blocks), ".html")])
     return out
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evolve.disk import write_whole
 from evolve.fitness.arena import synchronize
 from evolve.fitness.judge import hardware
 from evolve.models.extraction import passes, selection
@@ -13,6 +12,7 @@ from evolve.models.extraction.calls import Span
 from evolve.models.extraction.clock import chrome_trace
 from evolve.models.reports import Cost, Profile
 from evolve.models.workloads import Workload
+from evolve.ownership import write_own
 
 _MOST_SHAPES = 4
 
@@ -74,4 +74,4 @@ def _write_trace(workload: Workload, path: Path) -> None:
         with chrome_trace(draft := Path(folder, "trace.json")):
             run()
             synchronize(workload.device)
-        write_whole(path, [draft.read_text(errors="replace")])
+        write_own(path, [draft.read_text(errors="replace")])
