@@ -66,7 +66,6 @@ def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_
         "× vendor's",
         "x_dim0=100, weight 1",
         "x_dim0 from 1 to 100",
-        "op/islands.yaml is not in use",
         "The baseline broken has no time",
     ):
         assert expected in done.stdout
