@@ -131,7 +131,7 @@ RIGHT = {
         init=f"self.graph = None\nself.launch = lambda x, out: {TRITON_LAUNCH}",
         top=TRITON_KERNEL,
     ),
-    "waits for the GPU": kernel("return 2 * x if x.isfinite().all().item() else None"),
+    "waits for the GPU": kernel("return 2 * x if x.isfinite().all().item() else x + x"),
     "large shared memory": CUDA.replace("256, 256]", "256, 256, 64 << 10]").replace(
         "if (i < n) out[i] = by * x[i];",
         "extern __shared__ float held[];\n"
