@@ -398,3 +398,28 @@ Record = (
     | Stop
     | Elapsed
 )
+
+# What each record is stored as, and called in `Campaign.records()`. A class may be renamed, and these may not.
+STORED_KINDS: dict[type[Record], str] = {
+    Problem: "Problem",
+    Setup: "Setup",
+    Bench: "Bench",
+    Baseline: "Baseline",
+    Inspection: "Inspection",
+    Recheck: "Recheck",
+    Ablation: "Ablation",
+    Disassembly: "Disassembly",
+    Plan: "Plan",
+    Prompt: "Prompt",
+    Reply: "Reply",
+    LostRequest: "LostRequest",
+    Candidate: "Candidate",
+    Evaluation: "Evaluation",
+    Attempt: "Attempt",
+    Migration: "Migration",
+    Restart: "Restart",
+    Inheritance: "Inheritance",
+    Start: "Start",
+    Stop: "Stop",
+    Elapsed: "Elapsed",
+}

@@ -8,7 +8,7 @@ from msgspec import json
 
 from evolve.errors import UsageError, suggest
 from evolve.outcomes import Outcome
-from evolve.records import Ablation, Candidate, Idea, Plan, Prompt, Reply, TextId, Verdict
+from evolve.records import STORED_KINDS, Ablation, Candidate, Idea, Plan, Prompt, Reply, TextId, Verdict
 from evolve.store import History, Store
 
 _TEXT_FIELDS = {Prompt: "text", Reply: "text", Candidate: "source", Ablation: "source"}
@@ -110,7 +110,7 @@ def records(store: Store) -> Iterator[dict[str, Any]]:
         fields = json.decode(json.encode(record))
         if (name := _TEXT_FIELDS.get(type(record))) and fields[name]:
             fields[name] = store.text(fields[name])
-        yield {"seq": seq, "at": at, "kind": type(record).__name__, **fields}
+        yield {"seq": seq, "at": at, "kind": STORED_KINDS[type(record)], **fields}
 
 
 def _names(one: Entry, what: str) -> tuple[str, ...]:

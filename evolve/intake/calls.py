@@ -27,18 +27,18 @@ Natural = Annotated[int, msgspec.Meta(ge=0)]
 Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
 
 
-class Tensor(msgspec.Struct, frozen=True, tag=True):
+class Tensor(msgspec.Struct, frozen=True, tag="Tensor"):
     dtype: Word
     shape: tuple[Natural, ...]
     strides: tuple[Natural, ...]
     offset: Natural  # in elements, past an aligned address
 
 
-class Dtype(msgspec.Struct, frozen=True, tag=True):
+class Dtype(msgspec.Struct, frozen=True, tag="Dtype"):
     name: Word
 
 
-class Items(msgspec.Struct, frozen=True, tag=True):
+class Items(msgspec.Struct, frozen=True, tag="Items"):
     is_list: bool
     items: "tuple[Node, ...]"
     keys: tuple[str | int, ...] | None = None  # of a dict

@@ -15,7 +15,7 @@ _GARBAGE = 1e9  # what `torch.empty` may hold
 Repeat = Literal["halves", "pairs"]  # along the last axis, as in the two kinds of rotary table
 
 
-class Floats(msgspec.Struct, frozen=True, tag=True):
+class Floats(msgspec.Struct, frozen=True, tag="Floats"):
     low: float
     high: float
     mean: float
@@ -25,7 +25,7 @@ class Floats(msgspec.Struct, frozen=True, tag=True):
     in_every_row: tuple[float, ...]  # of a mask or a constant
 
 
-class Integers(msgspec.Struct, frozen=True, tag=True):
+class Integers(msgspec.Struct, frozen=True, tag="Integers"):
     """Of bools too. Positions and lengths change from call to call, so these are read in many."""
 
     low: int

@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar, cast, get_args
+from typing import Any, Self, TypeVar, cast
 
 import msgspec
 from msgspec import msgpack
 
 from evolve import parts
 from evolve.errors import UsageError, damaged
-from evolve.records import Bench, Problem, Record, Setup, TextId
+from evolve.records import STORED_KINDS, Bench, Problem, Record, Setup, TextId
 from evolve.store.subjects import subjects
 
 Kind = TypeVar("Kind", Problem, Setup, Bench)
@@ -42,7 +42,7 @@ _INDEX_SCHEMA = (
     "CREATE TABLE IF NOT EXISTS subjects (id TEXT, seq INTEGER, PRIMARY KEY (id, seq)) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS batches (last_seq INTEGER PRIMARY KEY)",
 )
-_DECODERS = {kind.__name__: msgpack.Decoder(kind) for kind in get_args(Record)}
+_DECODERS = {name: msgpack.Decoder(kind) for kind, name in STORED_KINDS.items()}
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 _ROWS_AT_ONCE = 2000
 
@@ -128,7 +128,7 @@ class Store:
                 # Later formats only add to the first, but an older release must know to refuse them.
                 self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for record in records:
-                row = time.time(), type(record).__name__, msgpack.encode(record)
+                row = time.time(), STORED_KINDS[type(record)], msgpack.encode(record)
                 seq = self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", row).lastrowid
                 if seq and seq % _INDEX_EVERY == 0:
                     self._index_up_to(seq)
@@ -190,7 +190,7 @@ class Store:
     def latest(self, kind: type[Kind]) -> Kind:
         """The last record of a kind that every campaign has."""
         query = f"SELECT body FROM log WHERE {_IS_RARE} AND kind = ? ORDER BY seq DESC LIMIT 1"
-        return cast(Kind, self._decode(kind.__name__, self._only_value(query, kind.__name__)))
+        return cast(Kind, self._decode(STORED_KINDS[kind], self._only_value(query, STORED_KINDS[kind])))
 
     def created_at(self) -> float:
         """Tells one campaign from another, wherever it is copied to."""
