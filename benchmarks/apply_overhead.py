@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
+from evolve.core.records import Bench
 from evolve.fitness.judge import hardware
-from evolve.library import SHIPPED
 from evolve.models import extraction
 from evolve.models.applying import Kernel, Patch
 from evolve.models.manifest import Subject
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
-from evolve.records import Bench
+from evolve.problems.library import SHIPPED
 
 IDLE_KERNEL = """
 import torch

@@ -7,7 +7,7 @@ import sys
 import timeit
 from pathlib import Path
 
-from evolve.export.carried.checking import import_file, loaded_problem
+from evolve.runtime.checking import import_file, loaded_problem
 
 CALLS = 500  # few enough for a GPU's queue
 

@@ -10,10 +10,10 @@ import random
 import sys
 import time
 
-from evolve import library
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
 from evolve.mutators import Knobs
+from evolve.problems import library
 
 
 def load():

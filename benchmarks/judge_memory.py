@@ -5,9 +5,9 @@ import time
 
 from softmax_kernels import SEED
 
-from evolve import library
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
+from evolve.problems import library
 
 POLL = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=10"]
 

@@ -4,8 +4,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from evolve.config import FitnessSettings
+from evolve.core.records import Problem
 from evolve.fitness import Judge
-from evolve.records import Problem
 
 FILE = """
 import torch

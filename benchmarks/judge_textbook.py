@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evolve.config import FitnessSettings
+from evolve.core.records import Problem
 from evolve.fitness import Judge
-from evolve.records import Problem
 
 BUGS = {
     "attention": ("each token sees one ahead", "rows[:, None] >= cols", "rows[:, None] + 1 >= cols"),

@@ -10,11 +10,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from evolve import library
 from evolve.config import FitnessSettings
-from evolve.errors import NoStart
+from evolve.core.errors import NoStart
+from evolve.core.records import Problem
 from evolve.fitness import Judge
-from evolve.records import Problem
+from evolve.problems import library
 from evolve.suites import tasks
 
 ODDITIES = "1/5 1/93 1/95 1/98 1/100 2/9 2/36 2/66 2/80 2/83 3/33 3/35 3/41"
@@ -24,8 +24,8 @@ def load(task, scratch):
     """On the meta device, so that tensors of many gigabytes take no memory."""
     import torch
 
-    from evolve.fitness import trees
-    from evolve.fitness.problem import LoadedProblem
+    from evolve.problems.loading import LoadedProblem
+    from evolve.tensors import trees
 
     (path := scratch / "given.py").write_text(task.source)
     problem = LoadedProblem(library.read_problem(path).source, scratch, torch.device("meta"), "cuda")

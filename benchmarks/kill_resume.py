@@ -22,14 +22,14 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.llm_server import KEY, LLMServer
 from support.toy import PROBLEM, SEED, edit
 
-from evolve.records import Attempt, Evaluation, Plan, Prompt, Reply
+from evolve.core.records import Attempt, Evaluation, Plan, Prompt, Reply
 from evolve.store import Store
 
 # Notes each verdict as it reaches the loop, before the store has it, so that a loss can show.
 WITNESSED = """
 from evolve.cli import main
-from evolve.fitness.pools.fleet import Fleet
-from evolve.source import fingerprint
+from evolve.fitness.pool.judge_pool import Fleet
+from evolve.core.source import fingerprint
 
 async def evaluate(pool, source, *others, judge=Fleet.evaluate):
     verdict = await judge(pool, source, *others)

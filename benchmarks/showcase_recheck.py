@@ -3,13 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from evolve import campaign
+from evolve.experiments import studies
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
 
 
 def recheck(folder):
-    found = campaign.recheck(folder, None)
+    found = studies.recheck(folder, None)
     verdict = found.verdict
     passes = verdict.ok and f"{verdict.time_us:.1f} µs, {verdict.speedup:.2f}× eager"
     print(

@@ -17,7 +17,7 @@ from threading import BrokenBarrierError
 
 import torch
 
-from evolve import library
+from evolve.problems import library
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
 CALLS = 50

@@ -3,11 +3,11 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
-from evolve import library
 from evolve.config import FitnessSettings
+from evolve.core.records import Problem
 from evolve.fitness import Judge
 from evolve.mutators import Knobs
-from evolve.records import Problem
+from evolve.problems import library
 
 PROBLEM = library.locate("softmax")
 SEED = PROBLEM.with_name("seed_triton.py").read_text()

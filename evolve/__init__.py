@@ -5,12 +5,12 @@ The names in `__all__`, with `evolve.native`, are the public interface. Every ot
 
 from typing import TYPE_CHECKING, Any
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 
 if TYPE_CHECKING:
     from evolve.api import Campaign, check, run
-    from evolve.intake.recording import record
     from evolve.models.applying import apply
+    from evolve.problems.recording.recorder import record
 
 __all__ = ["Campaign", "UsageError", "apply", "check", "record", "run"]
 
@@ -18,7 +18,7 @@ __all__ = ["Campaign", "UsageError", "apply", "check", "record", "run"]
 def __getattr__(name: str) -> Any:
     # Kernels import evolve.native, and should not load the whole framework for it.
     if name == "record":
-        from evolve.intake.recording import record
+        from evolve.problems.recording.recorder import record
 
         return record
     if name == "apply":

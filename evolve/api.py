@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evolve import genealogy
-from evolve.errors import read_text
-from evolve.records import Verdict
+from evolve.core.errors import read_text
+from evolve.core.records import Verdict
 from evolve.store import History, Store, excerpt
 
 if TYPE_CHECKING:
@@ -83,9 +83,9 @@ class Campaign:
         self, id: str | None = None, *, device: str | None = None, again: bool = False
     ) -> list[genealogy.Worth]:
         """What each step is worth in a kernel. Results are stored, and measured anew only with `again`."""
-        from evolve import campaign
+        from evolve.experiments import studies
 
-        id = campaign.ablate(self.folder, id, device, again=again)
+        id = studies.ablate(self.folder, id, device, again=again)
         with Store.open(self.folder) as store:
             return genealogy.worths(store, excerpt(store, id), id)
 
@@ -93,9 +93,9 @@ class Campaign:
         self, id: str | None = None, *, device: str | None = None, again: bool = False
     ) -> genealogy.Explanation:
         """The seed and a kernel on measured facts. Their instructions are counted once, and stored."""
-        from evolve import campaign
+        from evolve.experiments import studies
 
-        id, note = campaign.disassemble(self.folder, id, device, again=again)
+        id, note = studies.disassemble(self.folder, id, device, again=again)
         with Store.open(self.folder) as store:
             return genealogy.explain(excerpt(store, id), id, note)
 
@@ -191,8 +191,9 @@ def check(
     sanitize: bool = False,
 ) -> Verdict:
     """Judge one candidate file. `compile` also times torch.compile, and `sanitize` runs compute-sanitizer."""
-    from evolve import config, library
+    from evolve import config
     from evolve.fitness.checking import check
+    from evolve.problems import library
 
     path = library.locate(problem if isinstance(problem, str) else Path(problem))
     subject, samples = library.read_problem(path), library.samples_beside(path)

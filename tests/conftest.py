@@ -10,7 +10,7 @@ from support import preloading
 from support.toy import PROBLEM, SEED
 
 from evolve import campaign
-from evolve.campaign.launch import conduct
+from evolve.campaign.setup.launch import conduct
 from evolve.export import subject
 from evolve.fitness import client
 from evolve.store import Store
@@ -88,7 +88,7 @@ def surveyed_here(tmp_path, monkeypatch):
         import torch
 
         from evolve.export import forms
-        from evolve.fitness.problem import LoadedProblem
+        from evolve.problems.loading import LoadedProblem
 
         meta = torch.device("meta")
         (folder := tmp_path / "survey").mkdir(exist_ok=True)

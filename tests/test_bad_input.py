@@ -8,7 +8,7 @@ from support.command import evolve, snapshot
 from support.llm_server import KEY, LLMServer
 from support.toy import PROBLEM, SEED
 
-from evolve.fitness.modules import explain
+from evolve.problems.user_code import explain
 
 RUN = "run toy --device cpu"
 MINE = {"islands.yaml": "mutators: {tune: {}, mine: {prompt: mine.md}}"}

@@ -18,8 +18,8 @@ from support.command import COMMAND, evolve, snapshot
 from support.stored import HOSTILE, Stored
 
 from evolve import Campaign
+from evolve.core.records import KernelUse, Migration
 from evolve.genealogy.web import report
-from evolve.records import KernelUse, Migration
 
 ROOT = Path(__file__).parents[1]
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)

@@ -86,7 +86,7 @@ def test_no_key_reaches_the_store_by_a_command_a_reply_an_address_or_a_hook(simu
 
 
 def test_no_key_reaches_the_store_by_an_error_or_a_path(simulation, monkeypatch, caplog):
-    monkeypatch.setattr("evolve.llm.model._RETRY_SECONDS", ())
+    monkeypatch.setattr("evolve.llm.client._RETRY_SECONDS", ())
     Path("agent").write_text('echo "bad arguments: $* and $(cat own-key)" >&2; exit 1')
     Path("own-key").write_text(unknown := "the-key-in-its-own-file")
     models = {

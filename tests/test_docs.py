@@ -22,9 +22,9 @@ from support.toy import SEED
 
 import evolve
 from evolve import config, fitness
-from evolve.campaign import comparison
 from evolve.cli.commands import app
-from evolve.source import digest
+from evolve.core.source import digest
+from evolve.experiments import comparison
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -22,7 +22,7 @@ from evolve.export.forms import survey
 from evolve.export.hub import upload
 from evolve.export.inlining import as_literal
 from evolve.export.inlining import without_evolve as inlined
-from evolve.fitness.problem import LoadedProblem
+from evolve.problems.loading import LoadedProblem
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
 THIS_CPU = {"vector instructions": torch.backends.cpu.get_cpu_capability()}

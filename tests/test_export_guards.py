@@ -13,11 +13,11 @@ from support.stored import Stored
 from torch.testing import assert_close
 
 from evolve.export import module
-from evolve.export.carried.checking import import_file
-from evolve.export.carried.overlap import any_overlap
-from evolve.export.carried.serial import Serializer
-from evolve.fitness.problem import FUNCTIONAL_DROPOUTS
 from evolve.intake import project
+from evolve.problems.loading import FUNCTIONAL_DROPOUTS
+from evolve.runtime.checking import import_file
+from evolve.runtime.overlap import any_overlap
+from evolve.runtime.serial import Serializer
 
 pytestmark = pytest.mark.usefixtures("surveyed_here")
 LAYERS = """

@@ -9,13 +9,13 @@ import pytest
 from simulation.clock import VirtualLoop
 
 from evolve.config import FitnessSettings, RaySettings
-from evolve.errors import Busy, JudgeFailed, NoStart, UsageError
+from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
+from evolve.core.records import Bench, Problem, Verdict
 from evolve.fitness import Rival
-from evolve.fitness.pools import cluster, local
-from evolve.fitness.pools.fleet import Fleet
-from evolve.fitness.pools.roll import Roll
-from evolve.fitness.pools.station import Absent, Brief, Lost, Offer
-from evolve.records import Bench, Problem, Verdict
+from evolve.fitness.pool import cluster, local
+from evolve.fitness.pool.judge_pool import Fleet
+from evolve.fitness.pool.node import Absent, Brief, Lost, Offer
+from evolve.fitness.pool.registry import Roll
 
 BENCH = Bench("key", "cuda", "H100", {"PyTorch": "2.11"}, "strict", (), 100.0)
 ELITE = Rival("50", 50.0)

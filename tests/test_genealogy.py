@@ -11,7 +11,7 @@ from support.command import COMMAND, evolve, evolve_json
 from support.stored import HOSTILE, Stored
 
 from evolve import UsageError, genealogy
-from evolve.records import Inspection, Migration
+from evolve.core.records import Inspection, Migration
 from evolve.store import History, Store, database, excerpt
 
 

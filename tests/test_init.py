@@ -12,10 +12,10 @@ from support.command import snapshot
 
 import evolve
 from evolve.config import Settings, read_settings
-from evolve.fitness.problem import LoadedProblem
-from evolve.fitness.strides import misalignment
+from evolve.core.records import Range
 from evolve.intake import project
-from evolve.records import Range
+from evolve.problems.loading import LoadedProblem
+from evolve.tensors.strides import misalignment
 
 X = torch.randn(2)
 

@@ -8,8 +8,8 @@ from support.toy import PROBLEM
 
 from evolve import UsageError
 from evolve.cli import kernelbench
+from evolve.core.records import Baseline
 from evolve.fitness import Judge
-from evolve.records import Baseline
 from evolve.suites import formats, judging, runner, tasks
 from evolve.suites.scores import Ruling, Totals
 

@@ -7,11 +7,12 @@ import pytest
 from support.command import evolve_json
 from support.judging import accepted
 
-from evolve import UsageError, library
-from evolve.campaign.launch import conduct
-from evolve.campaign.request import Request
+from evolve import UsageError
+from evolve.campaign.setup.launch import conduct
+from evolve.campaign.setup.request import Request
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
+from evolve.problems import library
 
 # Odd sizes, and small, for the interpreter is slow.
 SMALL = {
@@ -33,9 +34,9 @@ SMALL = {
 INTERPRETING = f"""
 import runpy, torch
 from pathlib import Path
-from evolve import library
-from evolve.fitness.problem import LoadedProblem
-from evolve.fitness.shapes import ShapeSpec
+from evolve.problems import library
+from evolve.problems.loading import LoadedProblem
+from evolve.problems.shapes import ShapeSpec
 
 for name, path in library.problems().items():
     problem = LoadedProblem(path.read_text(), Path(), torch.device("cpu"))

@@ -36,7 +36,7 @@ def waits(monkeypatch):
         served.append(seconds)
 
     monkeypatch.setenv("TEST_KEY", KEY)
-    monkeypatch.setattr("evolve.llm.model.sleep", record)
+    monkeypatch.setattr("evolve.llm.client.sleep", record)
     return served
 
 
@@ -117,7 +117,7 @@ def test_missing_fields_make_an_empty_reply_whose_prompt_is_still_counted(provid
 
 @every_sdk
 def test_a_reply_may_take_hours_while_it_keeps_coming(provider, monkeypatch):
-    monkeypatch.setattr("evolve.llm.model.ReplyBuffer", lambda: reply)
+    monkeypatch.setattr("evolve.llm.client.ReplyBuffer", lambda: reply)
     reply, stream = ReplyBuffer(), REPLIES[provider]("Hi").cut("closed")
     stream = Stream([*stream.events, *stream.events[-1:] * 8, *REPLIES[provider]("").events[-2:]], gap=0.01)
     with LLMServer(lambda prompt: stream) as server:

@@ -9,7 +9,7 @@ from support.toy import PROBLEM, SEED
 from evolve import UsageError
 from evolve.models import session
 from evolve.models.manifest import Subject
-from evolve.ownership import is_replaceable, sealed
+from evolve.utils.ownership import is_replaceable, sealed
 
 WRITERS = {
     "report.html": lambda campaign, path: campaign.report(path),

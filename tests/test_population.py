@@ -7,11 +7,21 @@ from dataclasses import replace
 import pytest
 
 from evolve.config import validate
-from evolve.feed import Feed
-from evolve.outcomes import Outcome
-from evolve.plugins import Plugins
+from evolve.core.events import Feed
+from evolve.core.outcomes import Outcome
+from evolve.core.records import (
+    Attempt,
+    Bench,
+    Candidate,
+    Evaluation,
+    Idea,
+    Inspection,
+    Migration,
+    Plan,
+    Verdict,
+)
 from evolve.population import Archipelago
-from evolve.records import Attempt, Bench, Candidate, Evaluation, Idea, Inspection, Migration, Plan, Verdict
+from evolve.utils.plugins import Plugins
 
 BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 

@@ -9,11 +9,12 @@ import yaml
 from simulation import MODEL
 from support.command import evolve, evolve_json, snapshot
 
-from evolve import UsageError, campaign
-from evolve.campaign import Contest, intervals, preview
-from evolve.campaign.comparison import hold
+from evolve import UsageError
 from evolve.cli import tables
 from evolve.config import MutatorSettings
+from evolve.experiments import intervals, preview
+from evolve.experiments.comparison import Contest, hold
+from evolve.experiments.preview import preview
 from evolve.mutators import Prompts
 
 GOOD = '{% include "parts/parent.md" %}\n> Try <loops> or <occupancy>.'
@@ -141,7 +142,7 @@ def test_a_mistake_in_a_template_comes_with_its_cure(template, hint):
 def test_an_edited_template_that_is_not_loaded_yet_and_one_with_no_kernel_are_pointed_out(simulation, caplog):
     Path("mine.md").write_text("Make {parent.source} faster.")
     simulation.run({"llm": {"me": {"provider": "external"}}, "mutators": {"mine": {"prompt": "mine.md"}}})
-    campaign.preview(simulation.campaign.folder, "mine")
+    preview(simulation.campaign.folder, "mine")
     assert "never shows the kernel" in caplog.text and "differs" not in caplog.text
     Path("mine.md").write_text("Make {{ parent.source }} faster.")
     simulation.campaign.ask(1)

@@ -10,13 +10,14 @@ import torch
 from support.judging import accepted, kernel, rejection
 
 import evolve
-from evolve import library
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
-from evolve.fitness.problem import LoadedProblem
-from evolve.fitness.samples import decode_samples
-from evolve.intake import project, sampling
-from evolve.intake.snapshots import Snapshot
+from evolve.intake import project
+from evolve.problems import library
+from evolve.problems.loading import LoadedProblem
+from evolve.problems.recording import sampling
+from evolve.problems.recording.snapshots import Snapshot
+from evolve.problems.samples import decode_samples
 
 SECRET = 271828.0
 CPU = torch.device("cpu")

@@ -73,7 +73,7 @@ def test_help_loads_nothing_heavy():
         main()
     """
     loaded = set(python(script, "--help").split())
-    heavy = {"torch", "numpy", "pydantic", "jinja2", "yaml", "asyncio", "ray", "evolve.records"}
+    heavy = {"torch", "numpy", "pydantic", "jinja2", "yaml", "asyncio", "ray", "evolve.core.records"}
     assert "typer" in loaded and not loaded & heavy
 
 

@@ -13,9 +13,9 @@ from support.command import evolve, snapshot
 
 from evolve import Campaign, apply
 from evolve.cli.commands import app
-from evolve.fitness.samples import decode_samples
-from evolve.library import SHIPPED
-from evolve.source import fingerprint
+from evolve.core.source import fingerprint
+from evolve.problems.library import SHIPPED
+from evolve.problems.samples import decode_samples
 from evolve.store.database import FORMAT_VERSION
 
 STORED = Path(__file__).with_name("campaigns")

@@ -1,9 +1,9 @@
 import pytest
 from support.toy import edit
 
+from evolve.core.records import Idea
 from evolve.mutators import Unusable, apply_reply, read_ideas
-from evolve.records import Idea
-from evolve.text import gist
+from evolve.utils.text import gist
 
 PARENT = """\
 A = 1

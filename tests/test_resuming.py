@@ -8,7 +8,7 @@ from simulation import MODEL, Simulation, World
 
 from evolve import UsageError
 from evolve.campaign import Request
-from evolve.campaign.launch import conduct
+from evolve.campaign.setup.launch import conduct
 
 A, B, C = ({"name": name} for name in "abc")
 BEFORE = {"islands": [A, B]}
@@ -85,7 +85,7 @@ def test_on_other_hardware_each_islands_elites_are_measured_again_first(simulati
 
 def test_a_campaign_that_was_killed_before_its_seeds_were_stored_gets_them(simulation, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("evolve.campaign.launch._Launch._plant", lambda *_: 1 / 0)
+        patch.setattr("evolve.campaign.setup.launch._Launch._plant", lambda *_: 1 / 0)
         simulation.run(evals=3)
     assert simulation.run(evals=3).history.seeds
 

@@ -10,8 +10,8 @@ from support.judging import kernel, problem
 from support.stored import Stored
 
 from evolve import Campaign, UsageError
-from evolve.campaign import preview
-from evolve.records import RULES, Range, UnlistedShape
+from evolve.core.records import RULES, Range, UnlistedShape
+from evolve.experiments import preview
 
 FORMAT_3 = Path(__file__).with_name("campaigns") / "format-3"
 RELU = problem("return x.relu()", "torch.randn(64)")

@@ -8,8 +8,8 @@ import pytest
 from simulation import MODEL, USEFUL, Simulation, World
 from simulation.experiments import ONE_ISLAND, crosses_valley, foreign_parents, speedup, useful_share
 
+from evolve.core.records import Attempt, Plan
 from evolve.population import TAGS
-from evolve.records import Attempt, Plan
 from evolve.store import Store
 
 

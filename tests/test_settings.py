@@ -4,7 +4,7 @@ import pytest
 
 from evolve import UsageError
 from evolve.config import IslandSettings, Settings, read_settings, validate
-from evolve.library import SHIPPED
+from evolve.problems.library import SHIPPED
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ import torch
 from simulation import Simulation, World
 
 from evolve import UsageError
-from evolve.fitness import weights
-from evolve.fitness.shapes import Ranges, ShapeSpec
+from evolve.core.records import Candidate, Plan, Shape, Timing
 from evolve.mutators import write_dispatcher
-from evolve.plugins import Plugins
 from evolve.population import Member, routes
 from evolve.population.members import Members
 from evolve.population.selection import Selector
-from evolve.records import Candidate, Plan, Shape, Timing
+from evolve.problems.shapes import Ranges, ShapeSpec
+from evolve.tensors import weights
+from evolve.utils.plugins import Plugins
 
 
 def ranges(declared, *listed):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from evolve import Campaign, library
+from evolve import Campaign
+from evolve.problems import library
 from evolve.store import History, Store
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"

@@ -8,7 +8,7 @@ from support.stored import Stored
 
 from evolve import UsageError
 from evolve.config import read_settings
-from evolve.limits import REPLY_BYTES, SOURCE_BYTES
+from evolve.core.limits import REPLY_BYTES, SOURCE_BYTES
 
 EXTERNAL = {"llm": {"agent": {"provider": "external"}}}
 

@@ -1,7 +1,7 @@
 import pytest
 from support.toy import SEED
 
-from evolve.source import essence, fingerprint
+from evolve.core.source import essence, fingerprint
 
 LOOP = "for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;"
 

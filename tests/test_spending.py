@@ -9,7 +9,7 @@ from support.llm_server import KEY, LLMServer, Raw
 
 from evolve import UsageError
 from evolve.campaign import Request
-from evolve.campaign.launch import conduct
+from evolve.campaign.setup.launch import conduct
 
 REPLY_USD = 0.003
 ONE_AT_A_TIME = {"llm": {"main": {**MODEL, "concurrency": 1}}, "mutators": {"edit": {}}}

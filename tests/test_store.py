@@ -7,8 +7,8 @@ import pytest
 from simulation import MODEL
 
 from evolve import Campaign, UsageError
-from evolve.outcomes import Outcome
-from evolve.records import Attempt, Elapsed, Evaluation, Idea, Problem, Stage, Timing, Verdict
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Attempt, Elapsed, Evaluation, Idea, Problem, Stage, Timing, Verdict
 from evolve.store import Store
 
 PROBLEM = Problem("name", "source")

@@ -9,9 +9,10 @@ from support.stored import HOSTILE, Stored
 from support.toy import PROBLEM, SEED
 
 from evolve import Campaign, UsageError
-from evolve.mutators import Unusable, revert
+from evolve.core.records import Disassembly, KernelUse
+from evolve.experiments.reversal import revert
+from evolve.mutators import Unusable
 from evolve.native import _cubin
-from evolve.records import Disassembly, KernelUse
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
 

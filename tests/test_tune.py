@@ -4,8 +4,8 @@ import random
 import pytest
 from tune_search import Table
 
+from evolve.core.source import fingerprint
 from evolve.mutators import Knobs, propose
-from evolve.source import fingerprint
 
 SOURCE = """\
 BLOCK: int = 128  # tune: 64, 128, 256

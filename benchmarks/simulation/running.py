@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from evolve import Campaign
-from evolve.campaign.launch import conduct
-from evolve.campaign.request import Request
-from evolve.records import RULES, Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
-from evolve.source import digest, fingerprint
+from evolve.campaign.setup.launch import conduct
+from evolve.campaign.setup.request import Request
+from evolve.core.records import RULES, Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
+from evolve.core.source import digest, fingerprint
 from simulation.clock import VirtualLoop
 
 _CURRENT = ContextVar("simulation")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 
 _ALWAYS_THERE = {"evolve", "numpy", "torch", "triton", *sys.stdlib_module_names}
 _INSTALLED = {"site-packages", "dist-packages"}

@@ -10,7 +10,7 @@ from evolve.bundling.finder import Finder, installed, top_folder
 from evolve.bundling.linker import link
 from evolve.bundling.resolver import Resolver, Symbol
 from evolve.bundling.unit import Import, Unit
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 
 _REFERENCE = re.compile(r"(?P<where>.+):(?P<name>(?!\d)\w+)(?P<rest>(\.\w+)*)")
 _PLACEHOLDER = "users_module"

@@ -12,8 +12,8 @@ from evolve.bundling.finder import OwnFinder
 from evolve.bundling.resolver import Resolver, Symbol
 from evolve.bundling.unit import ImportNode, Unit, imports_of, walk
 from evolve.bundling.writer import Links, write
-from evolve.collector import collector_paused
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.gc_utils import collector_paused
 
 
 def merge(main: str, modules: Mapping[str, str]) -> str:

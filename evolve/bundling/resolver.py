@@ -8,8 +8,8 @@ import libcst as cst
 
 from evolve.bundling.finder import Finder, child, dotted_name, file_of
 from evolve.bundling.unit import Import, Unit
-from evolve.errors import UsageError, read_text, suggest
-from evolve.limits import FILE_BYTES
+from evolve.core.errors import UsageError, read_text, suggest
+from evolve.core.limits import FILE_BYTES
 
 
 @dataclass(frozen=True)

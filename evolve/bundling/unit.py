@@ -17,9 +17,9 @@ from libcst.metadata import (
     ScopeProvider,
 )
 
-from evolve import source as python
 from evolve.bundling.recorders import without_recorders
-from evolve.errors import UsageError
+from evolve.core import source as python
+from evolve.core.errors import UsageError
 
 ImportNode = cst.Import | cst.ImportFrom
 _RUN_AS_A_SCRIPT = m.If(test=m.Comparison(left=m.Name("__name__")))

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evolve.campaign.exchange import Receipt
+from evolve.campaign.ask_tell import Receipt
+from evolve.campaign.recorder import Workshop
 from evolve.campaign.state import State
-from evolve.campaign.workshop import Workshop
 from evolve.config import implements_ideas, needs_llm
-from evolve.errors import UsageError, suggest
+from evolve.core.errors import UsageError, suggest
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Attempt, Plan
+from evolve.core.source import backend_of, runs_on, static_fault
 from evolve.mutators import clean_idea
-from evolve.outcomes import Outcome
 from evolve.population import Island
-from evolve.records import Attempt, Plan
-from evolve.source import backend_of, runs_on, static_fault
 from evolve.store import Store
 
 _MUTATOR = "manual"

@@ -7,14 +7,14 @@ from itertools import islice
 
 from evolve.campaign.state import State
 from evolve.config import MutatorSettings
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Backend, Idea, Plan, Verdict
+from evolve.core.source import DEVICE_BACKENDS
+from evolve.core.speedup import why_barred, why_unsettled
 from evolve.mutators import Brief, Failure, Kernel, Sibling, Win
-from evolve.outcomes import Outcome
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
-from evolve.records import Backend, Idea, Plan, Verdict
-from evolve.source import DEVICE_BACKENDS
-from evolve.standing import why_barred, why_unsettled
 from evolve.store import History
-from evolve.text import gist
+from evolve.utils.text import gist
 
 _IDEAS_SHOWN = 5
 _WINS_SHOWN = 2

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 
-from evolve.campaign.limits import on_spending
+from evolve.campaign.setup.limits import on_spending
 from evolve.config import BudgetSettings
 from evolve.store import History
 

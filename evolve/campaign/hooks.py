@@ -3,11 +3,11 @@
 import asyncio
 import logging
 
-from evolve import shell
 from evolve.campaign.winner_file import WinnerFile
 from evolve.config import HookSettings
 from evolve.llm import Redactor
 from evolve.store import History
+from evolve.utils import processes
 
 _TIMEOUT = 60
 _log = logging.getLogger("evolve")
@@ -53,7 +53,7 @@ class Hooks:
         if gain := history.gain():
             variables["EVOLVE_SPEEDUP_OVER_SEED"] = f"{gain.ratio:.3f}"
         try:
-            done = await shell.run(command, _TIMEOUT, variables=variables)
+            done = await processes.run(command, _TIMEOUT, variables=variables)
             fault = done.complaint if done.status else None
         except OSError as error:  # a TimeoutError is one, and has no text
             fault = str(error) or f"it was stopped after {_TIMEOUT} s"

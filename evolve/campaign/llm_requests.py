@@ -4,13 +4,13 @@ import logging
 from dataclasses import replace
 
 from evolve.campaign.budget import now
+from evolve.campaign.llm_pool import Roster, Seat
 from evolve.campaign.pilot import Meter
-from evolve.campaign.roster import Roster, Seat
+from evolve.campaign.recorder import Workshop
 from evolve.campaign.state import State
-from evolve.campaign.workshop import Workshop
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.records import LostRequest, Start
 from evolve.llm import Completion, RequestLost, RequestRefused, Unavailable
-from evolve.records import LostRequest, Start
 
 _log = logging.getLogger("evolve")
 

@@ -8,20 +8,20 @@ import asyncio
 import logging
 import threading
 
-from evolve.campaign import seeds
 from evolve.campaign.budget import Budget
-from evolve.campaign.dispatch import Dispatcher
+from evolve.campaign.llm_pool import Roster, Seat
 from evolve.campaign.llm_requests import Requests
 from evolve.campaign.pilot import Meter
 from evolve.campaign.progress import Reporter
 from evolve.campaign.replay import Replay
-from evolve.campaign.roster import Roster, Seat
+from evolve.campaign.scheduler import Dispatcher
+from evolve.campaign.setup import seeds
 from evolve.campaign.state import State
-from evolve.disk import require_room
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.records import COMPILED, Candidate, Elapsed, Plan, Start, Stop
+from evolve.core.source import digest
 from evolve.fitness import Pool, Rival
-from evolve.records import COMPILED, Candidate, Elapsed, Plan, Start, Stop
-from evolve.source import digest
+from evolve.utils.files import require_room
 
 INTERRUPTED = "interrupted"
 _POLL_SECONDS = 0.25

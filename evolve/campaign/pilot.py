@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from evolve.campaign.budget import Budget, now
-from evolve.campaign.roster import Roster
+from evolve.campaign.llm_pool import Roster
 from evolve.campaign.state import State
 from evolve.config import BudgetSettings
 from evolve.store import History

@@ -9,10 +9,10 @@ from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import Hooks
 from evolve.campaign.state import State
 from evolve.campaign.winner_file import WinnerFile
-from evolve.records import Attempt, Idea, Inspection
-from evolve.standing import Gain
-from evolve.text import gist
-from evolve.units import format_time
+from evolve.core.records import Attempt, Idea, Inspection
+from evolve.core.speedup import Gain
+from evolve.core.units import format_time
+from evolve.utils.text import gist
 
 _SECONDS_BETWEEN_SNAPSHOTS = 0.2
 _log = logging.getLogger("evolve")

@@ -3,11 +3,11 @@
 from collections import deque
 from dataclasses import replace
 
+from evolve.campaign.recorder import Workshop
 from evolve.campaign.state import State
-from evolve.campaign.workshop import Workshop
+from evolve.core.records import SEED, Plan
+from evolve.core.source import digest
 from evolve.llm import Completion
-from evolve.records import SEED, Plan
-from evolve.source import digest
 from evolve.store import History, Store
 
 

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
+from evolve.campaign.recorder import Workshop
 from evolve.campaign.state import State
-from evolve.campaign.workshop import Workshop
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Candidate, Idea, Plan
+from evolve.core.source import backend_of
 from evolve.mutators import write_dispatcher
-from evolve.outcomes import Outcome
 from evolve.population import Island, Member, routes
-from evolve.records import Candidate, Idea, Plan
-from evolve.source import backend_of
 
 _MUTATOR = "dispatch"
 _FIRST_PAUSE, _LONGEST_PAUSE = 8, 64

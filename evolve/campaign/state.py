@@ -7,12 +7,12 @@ from typing import Self
 
 from evolve import config
 from evolve.config import Settings
-from evolve.errors import UsageError
-from evolve.feed import Feed
-from evolve.plugins import Plugins
+from evolve.core.errors import UsageError
+from evolve.core.events import Feed
+from evolve.core.records import Bench, Record, Setup
 from evolve.population import Archipelago
-from evolve.records import Bench, Record, Setup
 from evolve.store import History, Store
+from evolve.utils.plugins import Plugins
 
 
 class State:

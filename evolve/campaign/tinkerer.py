@@ -5,14 +5,14 @@ import random
 from dataclasses import replace
 
 from evolve.campaign.briefing import brief
+from evolve.campaign.recorder import Workshop
 from evolve.campaign.state import State
-from evolve.campaign.workshop import Workshop
-from evolve.errors import UsageError
-from evolve.limits import SOURCE_BYTES, excess
+from evolve.core.errors import UsageError
+from evolve.core.limits import SOURCE_BYTES, excess
+from evolve.core.records import Candidate, Idea, Plan
 from evolve.mutators import Knobs, Unusable, check_blocks, clean_idea, propose
-from evolve.plugins import blamed_on
 from evolve.population import Island
-from evolve.records import Candidate, Idea, Plan
+from evolve.utils.plugins import blamed_on
 
 _CALLS_FOR_SOMETHING_NEW = 20
 

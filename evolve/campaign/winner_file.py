@@ -6,10 +6,10 @@ from itertools import count
 from pathlib import Path
 
 from evolve.campaign.state import State
-from evolve.disk import write_whole
-from evolve.errors import UsageError, read_text
-from evolve.limits import FILE_BYTES
-from evolve.source import fingerprint
+from evolve.core.errors import UsageError, read_text
+from evolve.core.limits import FILE_BYTES
+from evolve.core.source import fingerprint
+from evolve.utils.files import write_whole
 
 WINNER_FILE = "best.py"
 HEADER = (

@@ -5,8 +5,8 @@ import signal
 import sys
 
 from evolve.cli import signals
-from evolve.errors import UsageError
-from evolve.text import printable
+from evolve.core.errors import UsageError
+from evolve.utils.text import printable
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ from evolve.cli import (
     tables,
 )
 from evolve.cli.parameters import Config, Device, Folder, Json, Problem
-from evolve.errors import read_text
-from evolve.limits import REPLY_BYTES
+from evolve.core.errors import read_text
+from evolve.core.limits import REPLY_BYTES
 
 app = typer.Typer(
     help="Evolve GPU kernels with an LLM, judged by measured runtime and correctness.",
@@ -126,7 +126,7 @@ def run(
 @app.command("list")
 def list_problems(as_json: Json = False) -> None:
     """List the library's problems."""
-    from evolve import library
+    from evolve.problems import library
 
     (output.as_json if as_json else tables.library)(library.listing())
 

@@ -10,7 +10,7 @@ import typer
 import evolve
 from evolve.cli import output, stories, tables
 from evolve.cli.parameters import CandidateId, Folder, Json
-from evolve.outcomes import Outcome
+from evolve.core.outcomes import Outcome
 
 app = typer.Typer()
 

@@ -13,7 +13,7 @@ import typer
 from evolve.cli import output
 from evolve.cli.output import columns, say
 from evolve.cli.parameters import Config, Device, Json
-from evolve.text import one_line
+from evolve.utils.text import one_line
 
 if TYPE_CHECKING:
     from evolve.suites.scores import Scoreboard

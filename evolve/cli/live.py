@@ -16,8 +16,8 @@ from rich.text import Text
 
 from evolve.campaign import Progress, Watch
 from evolve.cli.summary import standing
-from evolve.text import printable
-from evolve.units import format_time
+from evolve.core.units import format_time
+from evolve.utils.text import printable
 
 
 class _Lines(logging.Handler):

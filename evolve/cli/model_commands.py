@@ -8,8 +8,8 @@ import typer
 
 from evolve.cli import model_reports, output
 from evolve.cli.parameters import Config, Device, Json
-from evolve.errors import UsageError
-from evolve.parts import MODEL_FILE
+from evolve.core.errors import UsageError
+from evolve.store.run_dirs import MODEL_FILE
 
 app = typer.Typer()
 

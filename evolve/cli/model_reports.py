@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evolve.cli.output import columns, next_steps, say
-from evolve.units import format_gain, format_time
+from evolve.core.units import format_gain, format_time
 
 if TYPE_CHECKING:
     from evolve.models.reports import Cost, Extraction, Optimization, Profile, Race, Trial, Verification

@@ -10,13 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evolve.outcomes import Outcome
-from evolve.text import one_line, printable
-from evolve.units import format_time
+from evolve.core.outcomes import Outcome
+from evolve.core.units import format_time
+from evolve.utils.text import one_line, printable
 
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
-    from evolve.records import Verdict
+    from evolve.core.records import Verdict
 
 
 def as_json(result: Any, **more: object) -> None:
@@ -24,7 +24,7 @@ def as_json(result: Any, **more: object) -> None:
 
 
 def verdict(result: Verdict) -> None:
-    from evolve.standing import why_unsettled
+    from evolve.core.speedup import why_unsettled
 
     if not result.ok:
         say(f"rejected at {result.stage}: {result.reason}")

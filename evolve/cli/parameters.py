@@ -8,7 +8,7 @@ import typer
 
 def _library_names(incomplete: str) -> list[str]:
     """With no match, the shell offers files."""
-    from evolve import library
+    from evolve.problems import library
 
     return [name for name in library.problems() if name.startswith(incomplete)]
 

@@ -10,9 +10,9 @@ import typer
 
 from evolve.cli import output, tables
 from evolve.cli.parameters import Config, Device, Folder, Json
-from evolve.disk import write_whole
-from evolve.errors import UsageError
-from evolve.text import printable
+from evolve.core.errors import UsageError
+from evolve.utils.files import write_whole
+from evolve.utils.text import printable
 
 app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -65,11 +65,9 @@ def preview(
     as_json: Json = False,
 ) -> None:
     """Print a prompt as a model would get it. Nothing is sent or stored."""
-    from evolve import campaign
+    from evolve.experiments.preview import preview as render
 
-    shown = campaign.preview(
-        folder, prompt, role=role, parent=parent, idea=idea, island=island, settings=config
-    )
+    shown = render(folder, prompt, role=role, parent=parent, idea=idea, island=island, settings=config)
     if as_json:
         output.as_json({"prompt": shown.text, "template": shown.template})
     else:
@@ -96,12 +94,14 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Run two prompts or settings files from a campaign's elites, at equal spend."""
-    from evolve import campaign
     from evolve.cli.live import logging_to
+    from evolve.experiments import comparison
 
     spend = {"usd": usd, "tokens": tokens, "replies": replies}
     with logging_to(sys.stderr):
-        result = campaign.compare(campaign.Contest(folder, (a, b), spend, pairs, role, config, out, device))
+        result = comparison.compare(
+            comparison.Contest(folder, (a, b), spend, pairs, role, config, out, device)
+        )
     (output.as_json if as_json else tables.comparison)(result)
 
 

@@ -11,8 +11,8 @@ import typer
 
 from evolve.cli import output
 from evolve.cli.output import say
-from evolve.text import gist, one_line, printable
-from evolve.units import format_gain, format_time
+from evolve.core.units import format_gain, format_time
+from evolve.utils.text import gist, one_line, printable
 
 if TYPE_CHECKING:
     from evolve.genealogy import Diff, Entry, Explanation, Facts, Step, Transcript, Worth

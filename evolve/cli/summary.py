@@ -6,13 +6,13 @@ import shlex
 from typing import TYPE_CHECKING
 
 from evolve.cli.output import next_steps, say
-from evolve.units import format_time
+from evolve.core.units import format_time
 
 if TYPE_CHECKING:
     from evolve.campaign import Ending
+    from evolve.core.records import Range
     from evolve.genealogy import Best, Status
     from evolve.intake.project import Project
-    from evolve.records import Range
 
 
 def project(made: Project) -> None:
@@ -99,7 +99,7 @@ def standing(best_us: float, seed_us: float | None, interval: tuple[float, float
 
 
 def _best(summary: Status, best: Best) -> None:
-    from evolve.records import COMPILED
+    from evolve.core.records import COMPILED
 
     overall = standing(best.time_us, summary.seed_us, best.interval_over_seed)
     if best.interval_over_seed == (1, 1):

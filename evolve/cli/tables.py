@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 from evolve.cli.output import columns, say
 
 if TYPE_CHECKING:
-    from evolve.campaign import Comparison, Estimate, Projection
+    from evolve.campaign import Projection
+    from evolve.experiments.intervals import Estimate
+    from evolve.experiments.scoring import Comparison
     from evolve.genealogy.ideas import Scores
-    from evolve.library import Listing
+    from evolve.problems.library import Listing
 
 _LIMITS = {"evals": "evaluations", "usd": "dollars"}
 

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from evolve.config.schema import Settings
-from evolve.errors import UsageError, read_text
-from evolve.limits import SETTINGS_BYTES
+from evolve.core.errors import UsageError, read_text
+from evolve.core.limits import SETTINGS_BYTES
 
 _EXPECTED = {"model_type": "keys with values", "dict_type": "names with settings", "tuple_type": "a list"}
 

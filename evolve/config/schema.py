@@ -20,9 +20,9 @@ from evolve.config.values import (
     fault_at,
     is_plug_in,
 )
-from evolve.errors import suggest
-from evolve.records import COMPILED, MAX_SLOWDOWN, SEED, Precision
-from evolve.text import as_tag
+from evolve.core.errors import suggest
+from evolve.core.records import COMPILED, MAX_SLOWDOWN, SEED, Precision
+from evolve.utils.text import as_tag
 
 BUILT_IN_MUTATORS = ("ideate", "edit", "rewrite", "crossover", "repair", "tune")
 

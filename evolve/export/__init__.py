@@ -1,4 +1,4 @@
 """Takes a kernel, or the record of its campaign, out of evolve.
 
-`formats.export` is the way in. `carried` is the code that runs inside an export.
+`formats.export` is the way in. `evolve.runtime` is the code that runs inside an export.
 """

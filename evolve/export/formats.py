@@ -4,12 +4,12 @@ import logging
 import sys
 from pathlib import Path
 
-from evolve.disk import write_whole
-from evolve.errors import UsageError, suggest
+from evolve.core.errors import UsageError, suggest
 from evolve.export import hub, module, tables
 from evolve.export.subject import Subject
-from evolve.ownership import require_replaceable, sealed, write_own
 from evolve.store import Store
+from evolve.utils.files import write_whole
+from evolve.utils.ownership import require_replaceable, sealed, write_own
 
 _FORMATS = ("file", "hf", "tsv", "jsonl")
 _TAKEN = {"cuda", "numpy", "pytest", "torch", "triton", *sys.stdlib_module_names}

@@ -13,11 +13,12 @@ from unittest import mock
 
 import torch
 
-from evolve.export.carried.layouts import Form, Layout, bind, describe
 from evolve.export.formulas import Samples, formula, variables
-from evolve.fitness import modules, trees, weights
-from evolve.fitness.problem import FILE_NAME, FUNCTIONAL_DROPOUTS, LoadedProblem
-from evolve.fitness.shapes import ShapeSpec
+from evolve.problems import user_code
+from evolve.problems.loading import FILE_NAME, FUNCTIONAL_DROPOUTS, LoadedProblem
+from evolve.problems.shapes import ShapeSpec
+from evolve.runtime.layouts import Form, Layout, bind, describe
+from evolve.tensors import trees, weights
 
 _SAMPLES = 24
 _DRAWS = 4  # to find the arguments that are drawn at random
@@ -181,7 +182,7 @@ def main() -> None:
             problem = LoadedProblem(sys.stdin.read(), Path(folder), torch.device("meta"), kind=sys.argv[1])
             json.dump(survey(problem), answers)
         except Exception as error:  # noqa: BLE001 - a problem file may raise anything
-            json.dump({"error": modules.explain(error, FILE_NAME)}, answers)
+            json.dump({"error": user_code.explain(error, FILE_NAME)}, answers)
 
 
 if __name__ == "__main__":

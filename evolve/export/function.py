@@ -6,7 +6,7 @@ import copy
 from dataclasses import dataclass
 from typing import Self
 
-from evolve.source import parse
+from evolve.core.source import parse
 
 _TAKEN = {"calls", "fallbacks", "cpp", "cuda", *vars(builtins)}
 _TEMPLATE = '''

@@ -5,11 +5,11 @@ import logging
 import re
 from importlib import util
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.source import digest
 from evolve.export import module
 from evolve.export.provenance import provenance
 from evolve.export.subject import Subject
-from evolve.source import digest
 
 _VERSION = 1
 _CARD = """\

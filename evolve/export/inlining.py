@@ -3,8 +3,8 @@
 import ast
 import re
 
-from evolve.source import parse
-from evolve.text import printable
+from evolve.core.source import parse
+from evolve.utils.text import printable
 
 STAND_IN = "_inlined"  # takes the place of the package, in a kernel's globals
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from string import Template
 
 from evolve.bundling import carry
+from evolve.core.speedup import machine_of
 from evolve.export.inlining import STAND_IN, as_literal, stand_in_for, without_evolve
 from evolve.export.provenance import provenance
 from evolve.export.subject import Subject
-from evolve.standing import machine_of
-from evolve.text import one_line
+from evolve.utils.text import one_line
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -2,11 +2,11 @@
 
 import textwrap
 
+from evolve.core.speedup import gain_over, why_unsettled
+from evolve.core.units import format_gain, format_time
 from evolve.export.subject import Subject
-from evolve.standing import gain_over, why_unsettled
 from evolve.store import changes
-from evolve.text import one_line
-from evolve.units import format_gain, format_time
+from evolve.utils.text import one_line
 
 _WIDTH = 106
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from evolve import campaign, library, shell
-from evolve.errors import UsageError, read_text
+from evolve.core.errors import UsageError, read_text
+from evolve.core.records import Candidate, Verdict
+from evolve.core.source import fingerprint
+from evolve.experiments import studies
 from evolve.export.function import PlainFunction
-from evolve.records import Candidate, Verdict
-from evolve.source import fingerprint
+from evolve.problems import library
 from evolve.store import History, Store, excerpt
+from evolve.utils import processes
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def _under_current_rules(folder: Path, history: History, candidate: Candidate) -
     """Return a passing verdict and its hardware. A kernel that has not met every rule is judged now."""
     if (verdict := history.current_verdict(candidate.id)) is None:
         try:
-            history.on_recheck(recheck := campaign.recheck(folder, candidate.id))
+            history.on_recheck(recheck := studies.recheck(folder, candidate.id))
         except UsageError as error:
             raise UsageError(
                 f"{candidate.id} has not met all of the judge's current rules, so it must be judged "
@@ -84,7 +86,7 @@ def _users_seed(store: Store, history: History) -> str | None:
 
 
 def _survey(history: History) -> dict[str, Any]:
-    command, variables = shell.own_module("evolve.export.forms")
+    command, variables = processes.own_module("evolve.export.forms")
     done = subprocess.run(
         [*command, history.bench.device],
         input=history.problem.source.encode(),

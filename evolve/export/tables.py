@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from evolve import genealogy
-from evolve.records import HUNG, OVERDUE, Candidate, Stage, Verdict
-from evolve.standing import costliest_shape
+from evolve.core.records import HUNG, OVERDUE, Candidate, Stage, Verdict
+from evolve.core.speedup import costliest_shape
 from evolve.store import History, Store
-from evolve.text import one_line
+from evolve.utils.text import one_line
 
 _COLUMNS = (
     "experiment tag kernel_type throughput_tflops latency_us pct_peak speedup_vs_pytorch correctness "

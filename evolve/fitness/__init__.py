@@ -8,6 +8,6 @@ caller's, and the other modules are shared by the judge and its workers.
 
 from evolve.fitness.client import Judge, Rival, Yardstick
 from evolve.fitness.devices import is_other_kind, require_device_name
-from evolve.fitness.pools import Pool, open_pool
+from evolve.fitness.pool import Pool, open_pool
 
 __all__ = ["Judge", "Pool", "Rival", "Yardstick", "is_other_kind", "open_pool", "require_device_name"]

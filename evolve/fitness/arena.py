@@ -3,34 +3,12 @@
 import fcntl
 import mmap
 import os
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 
 from evolve.fitness import gpu_memory
-
-POISON = 0xFF  # as every byte of a value, it is NaN in every float type
-
-
-class Slot(NamedTuple):
-    """Where a tensor lies in an arena."""
-
-    offset: int
-    dtype: str
-    shape: list[int]
-    strides: list[int]
-
-    @classmethod
-    def like(cls, tensor: torch.Tensor, offset: int) -> Self:
-        return cls(
-            offset, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), list(tensor.stride())
-        )
-
-    @property
-    def size(self) -> int:
-        """The bytes from its first element to its last."""
-        span = 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
-        return 0 if 0 in self.shape else span * int(getattr(torch, self.dtype).itemsize)
+from evolve.tensors.strides import POISON, Slot
 
 
 class Arena:

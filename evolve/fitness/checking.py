@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from evolve.config import FitnessSettings
-from evolve.errors import Busy
+from evolve.core.errors import Busy
+from evolve.core.records import Problem, Stage, Verdict
 from evolve.fitness.client import Judge
-from evolve.records import Problem, Stage, Verdict
 
 _UNDER_LOAD = "another program was using the GPU, so these times cannot be trusted"
 

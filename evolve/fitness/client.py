@@ -15,13 +15,9 @@ from typing import Self
 
 from pydantic import TypeAdapter
 
-from evolve import shell
 from evolve.config import FitnessSettings
-from evolve.errors import Busy, JudgeFailed, NoStart, UsageError
-from evolve.fitness.confinement import protections
-from evolve.fitness.devices import require_compiler, require_device_name
-from evolve.fitness.wire import Channel, Disconnected, Message
-from evolve.records import (
+from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
+from evolve.core.records import (
     COMPILED,
     Baseline,
     Bench,
@@ -32,7 +28,11 @@ from evolve.records import (
     Timing,
     Verdict,
 )
-from evolve.source import backend_of, fingerprint
+from evolve.core.source import backend_of, fingerprint
+from evolve.fitness.confinement import protections
+from evolve.fitness.devices import require_compiler, require_device_name
+from evolve.fitness.wire import Channel, Disconnected, Message
+from evolve.utils import processes
 
 # Workers get these variables and no others, so that no key reaches a candidate.
 _WORKER_VARIABLES = re.compile(
@@ -180,7 +180,7 @@ class _Processes:
     def _launch(
         self, package: str, variables: dict[str, str], *ends: socket.socket
     ) -> subprocess.Popen[bytes]:
-        command, variables = shell.own_module(f"evolve.fitness.{package}", variables)
+        command, variables = processes.own_module(f"evolve.fitness.{package}", variables)
         descriptors = [end.fileno() for end in ends]
         return subprocess.Popen(
             [*command, *map(str, descriptors)],

@@ -7,10 +7,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.records import Backend, DeviceKind
 from evolve.native import _cubin
 from evolve.native._toolchain import BuildError, cpp_compiler
-from evolve.records import Backend, DeviceKind
 
 
 def require_device_name(device: str | None) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from evolve.fitness import trees
-from evolve.records import Precision
+from evolve.core.records import Precision
+from evolve.tensors import trees
 
 
 def configure(precision: Precision, device: torch.device) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from evolve.records import Ablation
-from evolve.standing import gain_over
+from evolve.core.records import Ablation
+from evolve.core.speedup import gain_over
 from evolve.store import Change, History, Store, changes
 
 

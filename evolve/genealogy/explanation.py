@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from evolve.core.records import KernelUse, Timing, Verdict
+from evolve.core.speedup import costliest_shape
 from evolve.genealogy.lineage import beside_us
-from evolve.records import KernelUse, Timing, Verdict
-from evolve.standing import costliest_shape
 from evolve.store import Change, History, changes
 
 # Tags are a model's own words. One that matches promises an instruction of one of these kinds.

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from evolve.feed import Feed
-from evolve.outcomes import Outcome
+from evolve.core.events import Feed
+from evolve.core.outcomes import Outcome
+from evolve.core.records import SEED, Tally
 from evolve.population import Ledger, Trial, combined, tally
-from evolve.records import SEED, Tally
 from evolve.store import History, Store
 
 Key = TypeVar("Key", bound=Hashable)

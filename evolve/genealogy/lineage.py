@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from difflib import unified_diff
 
-from evolve.outcomes import Outcome
-from evolve.records import Candidate
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Candidate
 from evolve.store import Change, History, Store, changes
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import json
 
-from evolve.errors import UsageError, suggest
-from evolve.outcomes import Outcome
-from evolve.records import STORED_KINDS, Ablation, Candidate, Idea, Plan, Prompt, Reply, TextId, Verdict
+from evolve.core.errors import UsageError, suggest
+from evolve.core.outcomes import Outcome
+from evolve.core.records import STORED_KINDS, Ablation, Candidate, Idea, Plan, Prompt, Reply, TextId, Verdict
 from evolve.store import History, Store
 
 _TEXT_FIELDS = {Prompt: "text", Reply: "text", Candidate: "source", Ablation: "source"}

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from evolve.records import Baseline, Range, Stop, Timing, Verdict
+from evolve.core.records import Baseline, Range, Stop, Timing, Verdict
+from evolve.core.units import format_time
 from evolve.store import History
-from evolve.units import format_time
 
 
 @dataclass(frozen=True)

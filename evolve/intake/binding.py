@@ -6,9 +6,18 @@ from inspect import Parameter, Signature
 from itertools import count
 
 from evolve.bundling import Function
-from evolve.errors import UsageError
-from evolve.intake.calls import Call, Node, Sample, Tensor, Unrecordable, describe, leaves, positional_names
-from evolve.intake.values import Values
+from evolve.core.errors import UsageError
+from evolve.problems.recording.calls import (
+    Call,
+    Node,
+    Sample,
+    Tensor,
+    Unrecordable,
+    describe,
+    leaves,
+    positional_names,
+)
+from evolve.problems.recording.values import Values
 
 _ANY = Signature([Parameter("arg", Parameter.VAR_POSITIONAL), Parameter("more", Parameter.VAR_KEYWORD)])
 

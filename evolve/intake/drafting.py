@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from evolve.bundling import Function
-from evolve.fitness.samples import Blobs, SampledCall, Samples
+from evolve.core.records import Range
 from evolve.intake import links, traffic
 from evolve.intake.binding import Interface, Row
 from evolve.intake.forms import Form, sort_into_forms
 from evolve.intake.problem_file import InputsCode
 from evolve.intake.traffic import Pick
 from evolve.intake.trial import FoundRanges, Trial, find_ranges, find_uses
-from evolve.records import Range
+from evolve.problems.samples import Blobs, SampledCall, Samples
 
 _MOST_FORMS = 26
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.intake.forms import Form, Place
 from evolve.intake.terms import Term
-from evolve.intake.values import Floats, Integers, Repeat, combined
+from evolve.problems.recording.values import Floats, Integers, Repeat, combined
 
 _SPREAD_OF_A_UNIFORM = 4  # its whole width is 3.5 deviations
 _REPEATING = {"halves": ".tile(2)", "pairs": ".repeat_interleave(2, dim=-1)"}

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from evolve.intake.binding import Row
-from evolve.intake.calls import Items, Leaf, Node, Tensor, leaves
 from evolve.intake.terms import Layout, Term
-from evolve.intake.values import Values
+from evolve.problems.recording.calls import Items, Leaf, Node, Tensor, leaves
+from evolve.problems.recording.values import Values
 
 Column = tuple[float, ...]  # one quantity, over a form's calls
 _LARGEST_MULTIPLE = 8

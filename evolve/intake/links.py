@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from evolve.fitness import modules, trees
-from evolve.fitness.samples import SampledCall, Samples
-from evolve.fitness.shapes import ShapeSpec
+from evolve.core.source import backend_of
 from evolve.intake.trial import Trial
-from evolve.source import backend_of
+from evolve.problems import user_code
+from evolve.problems.samples import SampledCall, Samples
+from evolve.problems.shapes import ShapeSpec
+from evolve.tensors import trees
 
 _DRAWS = 4  # at each shape that has a recorded call
 _BY_CHANCE = 1e-3
@@ -106,7 +107,7 @@ def _seed_needs_recorded(trial: Trial, seed: str, recorded: list[tuple[ShapeSpec
             inputs = trees.map_tensors(lambda drawn: _integers_of(next(real), drawn), inputs)
         try:
             with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-                kinds = modules.load(seed, Path(folder, "seed.py")).ModelNew, problem.model_class
+                kinds = user_code.load(seed, Path(folder, "seed.py")).ModelNew, problem.model_class
                 ours, theirs = (_results(problem.build(kind, shape), inputs) for kind in kinds)
             return all(_is_close(ours[path], tensor) for path, tensor in theirs.items())
         except (Exception, SystemExit):  # noqa: BLE001 - a kernel may raise anything

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from string import ascii_lowercase
 
-from evolve.intake.calls import Dtype, Items, Node, leaves
+from evolve.core.records import Range
 from evolve.intake.drawing import Drawing, Use, draw, literal
 from evolve.intake.forms import Form, Place
 from evolve.intake.helpers import HELPERS
 from evolve.intake.traffic import Pick
-from evolve.records import Range
+from evolve.problems.recording.calls import Dtype, Items, Node, leaves
 
 _TEMPLATE = '''
 def get_inputs({parameters}):

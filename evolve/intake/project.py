@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evolve.bundling import Function
-from evolve.errors import UsageError
-from evolve.library import SAMPLES_FILE, SHIPPED
+from evolve.core.errors import UsageError
+from evolve.core.records import Range
+from evolve.core.source import backend_of, static_fault
 from evolve.mutators import built_in_prompt
-from evolve.records import Range
-from evolve.source import backend_of, static_fault
+from evolve.problems.library import SAMPLES_FILE, SHIPPED
 
 _SETTINGS = "islands.yaml"
 
@@ -56,9 +56,10 @@ def init(
 def _for_kernel(
     folder: Path, kernel: Function, reference: Function, inputs: Path, returns: str | None, samples: bool
 ) -> Project:
-    from evolve.fitness.samples import encode_samples
-    from evolve.intake import binding, calls
+    from evolve.intake import binding
     from evolve.intake.drafting import draft_problem
+    from evolve.problems.recording import calls
+    from evolve.problems.samples import encode_samples
 
     if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", one) for one in kernel.decorators):
         raise UsageError(

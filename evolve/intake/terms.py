@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal, NamedTuple, Self, TypeVar
 
-from evolve.intake.calls import Tensor
+from evolve.problems.recording.calls import Tensor
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,16 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from evolve.fitness import modules, trees
-from evolve.fitness.judge.usage import Usage, trace_usage
-from evolve.fitness.problem import FILE_NAME, LoadedProblem
-from evolve.fitness.samples import SampledCall, Samples
-from evolve.fitness.shapes import ShapeSpec
+from evolve.core.records import Range
+from evolve.fitness.judge.inputs.usage import Usage, trace_usage
 from evolve.intake.drawing import Use
 from evolve.intake.forms import Form
 from evolve.intake.traffic import Pick
-from evolve.records import Range
+from evolve.problems import user_code
+from evolve.problems.loading import FILE_NAME, LoadedProblem
+from evolve.problems.samples import SampledCall, Samples
+from evolve.problems.shapes import ShapeSpec
+from evolve.tensors import trees
 
 _FEW_ELEMENTS = 1 << 22  # beyond that only shapes are worked out, if the reference allows it
 _MOST_ELEMENTS = 1 << 26  # beyond that a CPU could take minutes
@@ -80,7 +81,7 @@ def _fault_of(
                 problem.inputs(shape, random.Random().getrandbits(62), call),
             )
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a reference may raise anything
-        return modules.explain(error, FILE_NAME).splitlines()[0]
+        return user_code.explain(error, FILE_NAME).splitlines()[0]
     return None
 
 

@@ -1,7 +1,7 @@
 """Language models behind one small interface, with retries and prices."""
 
+from evolve.llm.client import Model
 from evolve.llm.keys import Redactor, default_models, keys_found
-from evolve.llm.model import Model
 from evolve.llm.provider import Completion, RequestLost, RequestRefused, Unavailable
 
 __all__ = [

@@ -7,9 +7,9 @@ import anthropic
 from anthropic.types import TextBlockParam
 
 from evolve.config import LLMSettings
+from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, lookup
 from evolve.llm.streams import events, translated_errors
-from evolve.records import CUT_OFF
 
 _FAULTS = {
     "max_tokens": CUT_OFF,

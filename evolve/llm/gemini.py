@@ -12,9 +12,9 @@ from google import genai
 from google.genai import errors, types
 
 from evolve.config import LLMSettings
+from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, server_error
 from evolve.llm.streams import transport_error
-from evolve.records import CUT_OFF
 
 _TOKENS_IN_A_REQUEST = 65_536  # a longer reply goes on in a further request
 _MOST_REQUESTS = 4  # where max_tokens is not set

@@ -5,7 +5,7 @@ import re
 
 from evolve.config import LLMSettings
 from evolve.config.addresses import possible_keys
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 
 _VARIABLES = {
     "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),  # in the SDK's order

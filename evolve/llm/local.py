@@ -9,12 +9,12 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from evolve import shell
 from evolve.config import LLMSettings
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.llm.keys import Redactor
 from evolve.llm.provider import ProviderError, ReplyBuffer
-from evolve.plugins import Plugins, blamed_on
+from evolve.utils import processes
+from evolve.utils.plugins import Plugins, blamed_on
 
 _NOT_RUNNABLE = (126, 127)  # the shell's own exit statuses
 _PASSED_ON = {"model", "base_url", "temperature", "max_tokens", "thinking"}
@@ -40,7 +40,7 @@ class Command(_Local):
 
     async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
         try:
-            done = await shell.run(self._command, self._timeout, prompt)
+            done = await processes.run(self._command, self._timeout, prompt)
         except TimeoutError:
             # An agent that ran this long has spent money, so it is not run again on the same prompt.
             return reply.finish(f"the command was stopped after {self._timeout:g} s")

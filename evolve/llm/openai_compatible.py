@@ -6,9 +6,9 @@ from typing import Any
 import openai
 
 from evolve.config import LLMSettings
+from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, lookup, server_error
 from evolve.llm.streams import events, translated_errors
-from evolve.records import CUT_OFF
 
 _FAULTS = {"length": CUT_OFF, "max_output_tokens": CUT_OFF, "content_filter": "the reply was blocked"}
 _OPENAIS_HOSTS = (".openai.com", ".azure.com")

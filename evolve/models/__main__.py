@@ -10,12 +10,13 @@ from pathlib import Path
 
 import torch
 
-from evolve import documents
-from evolve.errors import UsageError
-from evolve.fitness import modules, precision
+from evolve.core.errors import UsageError
+from evolve.fitness import precision
 from evolve.fitness.judge import hardware
 from evolve.models import extraction, session, verifying, workloads
 from evolve.models.session import Job, Suspicion
+from evolve.problems import user_code
+from evolve.utils import documents
 
 _COMPILATIONS = 256  # of one function; each set of kernels is one more
 
@@ -54,7 +55,7 @@ def main(scratch: Path) -> None:
         (scratch / session.ERROR).write_text(str(error))
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a model may raise anything
         file = Path(job.subject.location).name if job.subject.member else "problem.py"
-        (scratch / session.ERROR).write_text(f"{job.subject.name} fails: {modules.explain(error, file)}")
+        (scratch / session.ERROR).write_text(f"{job.subject.name} fails: {user_code.explain(error, file)}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.models import subjects
 from evolve.models.manifest import Subject
 

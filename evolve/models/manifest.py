@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from evolve import documents
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.records import DeviceKind
 from evolve.fitness import is_other_kind, require_device_name
-from evolve.parts import MODEL_FILE, is_part
-from evolve.records import DeviceKind
+from evolve.store.run_dirs import MODEL_FILE, is_part
+from evolve.utils import documents
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from pathlib import Path
 from evolve import campaign, config
 from evolve.campaign import Order, Request, Watch
 from evolve.config import BudgetSettings
-from evolve.errors import NoStart, UsageError, read_text
+from evolve.core.errors import NoStart, UsageError, read_text
+from evolve.core.source import fingerprint
 from evolve.models import schedule, session, winners
 from evolve.models.manifest import Bottleneck, Manifest, Subject
 from evolve.models.reports import EXHAUSTED, NEEDS_LLM, Optimization, Part
 from evolve.models.schedule import Standing
-from evolve.parts import MODEL_FILE
-from evolve.source import fingerprint
 from evolve.store import History
+from evolve.store.run_dirs import MODEL_FILE
 
 _log = logging.getLogger("evolve")
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
+from evolve.core.records import Bound
 from evolve.models.manifest import Manifest
-from evolve.records import Bound
 
 VERIFICATION_FILE = "verified.json"
 EXHAUSTED = "no problem has more to try"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.config import BudgetSettings
+from evolve.core.records import Bench
+from evolve.core.speedup import weighted_mean
 from evolve.models.manifest import Bottleneck
-from evolve.records import Bench
-from evolve.standing import weighted_mean
 from evolve.store import History
 
 SHARED_LIMITS = ("evals", "minutes", "usd", "tokens", "replies")

@@ -15,13 +15,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, TypeVar
 
-from evolve import documents, shell
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.fitness import require_device_name
 from evolve.models.manifest import Manifest, Subject
 from evolve.models.reports import VERIFICATION_FILE, Profile, Verification
-from evolve.ownership import require_replaceable
-from evolve.parts import MODEL_FILE
+from evolve.store.run_dirs import MODEL_FILE
+from evolve.utils import documents, processes
+from evolve.utils.ownership import require_replaceable
 
 Result = TypeVar("Result")
 _TOP = 5
@@ -100,7 +100,7 @@ def _run(job: Job, kind: type[Result]) -> Result:
     with TemporaryDirectory(prefix="evolve-model-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         documents.write(scratch / JOB, job)
-        command, variables = shell.own_module("evolve.models")
+        command, variables = processes.own_module("evolve.models")
         # What the model prints must stay out of our JSON. Its input closes however we end, and it then ends.
         with subprocess.Popen(
             [*command, name],

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from evolve.errors import UsageError, suggest
-from evolve.library import SHIPPED
+from evolve.core.errors import UsageError, suggest
 from evolve.models.manifest import Subject
-from evolve.parts import is_part
+from evolve.problems.library import SHIPPED
+from evolve.store.run_dirs import is_part
 
 EXAMPLES = SHIPPED / "models"
 _FLOATS = ("float16", "bfloat16", "float32")

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.records import Bench
+from evolve.core.source import fingerprint
 from evolve.models.manifest import Bottleneck, Manifest
-from evolve.records import Bench
-from evolve.source import fingerprint
 from evolve.store import Store, excerpt
 
 _RUNNERS_UP = 3

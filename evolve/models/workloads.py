@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from evolve import library
-from evolve.errors import UsageError, suggest
-from evolve.fitness import trees, weights
-from evolve.fitness.problem import LoadedProblem
-from evolve.fitness.seeding import seeded
+from evolve.core.errors import UsageError, suggest
 from evolve.models import hub, subjects
 from evolve.models.manifest import Subject
+from evolve.problems import library
+from evolve.problems.loading import LoadedProblem
+from evolve.tensors import trees, weights
+from evolve.tensors.seeding import seeded
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,8 @@
 """Plans in, source out: prompts for an LLM, readers of its replies, and the knob tuner."""
 
-from evolve.mutators.dispatcher import write_dispatcher
-from evolve.mutators.ideas import clean_idea, read_ideas
-from evolve.mutators.knobs import Knobs
-from evolve.mutators.patch import apply_reply, check_blocks
-from evolve.mutators.prompting import (
+from evolve.mutators.llm.ideas import clean_idea, read_ideas
+from evolve.mutators.llm.patch import apply_reply, check_blocks
+from evolve.mutators.llm.prompting import (
     Brief,
     Failure,
     Kernel,
@@ -14,9 +12,10 @@ from evolve.mutators.prompting import (
     Win,
     built_in_prompt,
 )
-from evolve.mutators.reply import Unusable
-from evolve.mutators.reversal import revert
-from evolve.mutators.tune import propose
+from evolve.mutators.llm.reply import Unusable
+from evolve.mutators.shape_dispatch import write_dispatcher
+from evolve.mutators.tuning.knobs import Knobs
+from evolve.mutators.tuning.search import propose
 
 __all__ = [
     "Brief",
@@ -34,6 +33,5 @@ __all__ = [
     "clean_idea",
     "propose",
     "read_ideas",
-    "revert",
     "write_dispatcher",
 ]

@@ -5,17 +5,17 @@ from collections import Counter
 from dataclasses import replace
 
 from evolve.config import IslandSettings, MutatorSettings, needs_llm
-from evolve.outcomes import Outcome
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Attempt, Backend, Idea, Plan
 from evolve.population import playbook
-from evolve.population.agenda import Agenda, Branches
-from evolve.population.ledger import Ledger, Trial
+from evolve.population.bandit import draw_tags
+from evolve.population.idea_queue import Agenda, Branches
+from evolve.population.idea_stats import Ledger, Trial
 from evolve.population.members import Member, Members
-from evolve.population.odds import draw_tags
+from evolve.population.round_robin import Turns
 from evolve.population.selection import Selector
 from evolve.population.strategies import STRATEGIES, Situation
-from evolve.population.turns import Turns
-from evolve.population.workbench import Workbench
-from evolve.records import Attempt, Backend, Idea, Plan
+from evolve.population.tuning_quota import Workbench
 
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
 _LEAP = 1.5  # a kernel this many times as fast has other limits than the one that ideas were last made for

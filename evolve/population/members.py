@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from evolve.records import SEED, Candidate
+from evolve.core.records import SEED, Candidate
 
 _SETTINGS_OF_A_STRUCTURE = 3
 _TIME = attrgetter("time_us")

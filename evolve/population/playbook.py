@@ -1,6 +1,6 @@
 """General ideas, for when `ideate` is off or has none waiting."""
 
-from evolve.records import Backend, Idea
+from evolve.core.records import Backend, Idea
 
 _ANY = [
     Idea(

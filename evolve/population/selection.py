@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evolve.config import is_plug_in
-from evolve.errors import UsageError
-from evolve.plugins import Plugins, blamed_on
+from evolve.core.errors import UsageError
 from evolve.population.members import Member
-from evolve.rng import deap_tools
+from evolve.utils.plugins import Plugins, blamed_on
+from evolve.utils.rng import deap_tools
 
 _TOURNAMENT_SIZE = 3
 _EPSILON = math.log(1.03)  # times this close count as equal

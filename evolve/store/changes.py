@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from evolve.outcomes import Outcome
-from evolve.records import Candidate, Idea
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Candidate, Idea
 from evolve.store.history import History
 
 _TURN = re.compile(r"(\w+) ([^→]+?) → (.+?)(?=, \w+ [^→]+ → |$)")

@@ -18,9 +18,9 @@ from typing import Any, Self, TypeVar, cast
 import msgspec
 from msgspec import msgpack
 
-from evolve import parts
-from evolve.errors import UsageError, damaged
-from evolve.records import STORED_KINDS, Bench, Problem, Record, Setup, TextId
+from evolve.core.errors import UsageError, damaged
+from evolve.core.records import STORED_KINDS, Bench, Problem, Record, Setup, TextId
+from evolve.store import run_dirs
 from evolve.store.subjects import subjects
 
 Kind = TypeVar("Kind", Problem, Setup, Bench)
@@ -77,7 +77,7 @@ class Store:
         if folder.name == FILE_NAME and folder.is_file():
             raise UsageError(f"name the campaign's folder, {folder.parent}, and not the file in it")
         if not cls.exists(folder):
-            raise UsageError(f"there is no campaign in {folder}; {parts.advice(folder)}")
+            raise UsageError(f"there is no campaign in {folder}; {run_dirs.advice(folder)}")
         # A reader may have to roll back what a killed writer left, so it too asks for write access.
         store = cls(folder, "rw" if write or os.access(folder / FILE_NAME, os.W_OK) else "ro")
         try:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from evolve.feed import Feed
-from evolve.records import Record
+from evolve.core.events import Feed
+from evolve.core.records import Record
 from evolve.store.database import Store
 from evolve.store.history import History
 from evolve.store.subjects import LANDMARK, references, subjects

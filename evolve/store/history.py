@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Self
 
-from evolve.errors import UsageError
-from evolve.feed import Feed
-from evolve.outcomes import Outcome
-from evolve.records import (
+from evolve.core.errors import UsageError
+from evolve.core.events import Feed
+from evolve.core.outcomes import Outcome
+from evolve.core.records import (
     COMPILED,
     MAX_SLOWDOWN,
     RULES,
@@ -36,7 +36,7 @@ from evolve.records import (
     Stop,
     Verdict,
 )
-from evolve.standing import Gain, can_win, gain_over, why_unsettled
+from evolve.core.speedup import Gain, can_win, gain_over, why_unsettled
 from evolve.store.database import Store
 
 _ELITES_OF_AN_ISLAND = 3

@@ -1,6 +1,6 @@
 """The ids under which each record is indexed."""
 
-from evolve.records import (
+from evolve.core.records import (
     SEED,
     Ablation,
     Attempt,

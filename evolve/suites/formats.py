@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from evolve.bundling import carry
+from evolve.core.records import Stage
+from evolve.core.source import backend_of
 from evolve.export.inlining import as_literal, stand_in_for, without_evolve
-from evolve.records import Stage
-from evolve.source import backend_of
 from evolve.suites.scores import Score
 from evolve.suites.tasks import Task
 
@@ -18,8 +18,8 @@ from types import SimpleNamespace
 
 import torch
 
-from evolve.export.carried.embedding import Embedded
-from evolve.fitness import weights
+from evolve.runtime.embedding import Embedded
+from evolve.tensors import weights
 {imports}
 
 _inlined = SimpleNamespace(native=SimpleNamespace({builders}))

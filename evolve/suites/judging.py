@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from evolve.config import FitnessSettings
-from evolve.errors import NoStart
+from evolve.core.errors import NoStart
+from evolve.core.records import Problem
+from evolve.core.speedup import why_unsettled
 from evolve.fitness import Judge
-from evolve.records import Problem
-from evolve.standing import why_unsettled
 from evolve.suites.scores import Ruling
 
 

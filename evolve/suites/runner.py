@@ -6,18 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve import campaign, documents, ownership, parts
+from evolve import campaign
 from evolve.campaign import HOW_TO_ADD_AN_LLM, Order, Request, Watch
-from evolve.disk import write_whole
-from evolve.errors import NoStart, UsageError, read_text
-from evolve.limits import FILE_BYTES
-from evolve.records import RULES, Setup, Stage
-from evolve.source import digest
-from evolve.store import History, Store
+from evolve.core.errors import NoStart, UsageError, read_text
+from evolve.core.limits import FILE_BYTES
+from evolve.core.records import RULES, Setup, Stage
+from evolve.core.source import digest
+from evolve.store import History, Store, run_dirs
 from evolve.suites import formats, judging
 from evolve.suites.scores import Ruling, Score, Scoreboard
 from evolve.suites.tasks import Task
-from evolve.text import one_line
+from evolve.utils import documents, ownership
+from evolve.utils.files import write_whole
+from evolve.utils.text import one_line
 
 _MAY_CHANGE = ("too large", "failing")  # with the machine, so such a score is not kept
 _log = logging.getLogger("evolve")
@@ -60,7 +61,7 @@ class _Runner:
         if terms.sample < 0:
             raise UsageError(f"--sample takes a number of at least 0, not {terms.sample}")
         for level in {task.level for task in tasks}:
-            results = terms.folder / f"level_{level}" / parts.LEVEL_FILE
+            results = terms.folder / f"level_{level}" / run_dirs.LEVEL_FILE
             if results.is_file() and not formats.are_our_results(read_text(results, "file", FILE_BYTES)):
                 raise UsageError(f"{results} holds another program's results; choose another folder with -o")
         if not terms.solutions:
@@ -108,7 +109,7 @@ class _Runner:
             rulings = judging.under_both_rules(order.problem, source, fitness, order.device)
         documents.write(path, score := Score(task.level, task.id, task.name, sample, *rulings, key))
         every = (documents.read(one, Score) for one in level.glob("*/score_*.json"))
-        write_whole(level / parts.LEVEL_FILE, [formats.results(every)])
+        write_whole(level / run_dirs.LEVEL_FILE, [formats.results(every)])
         return score
 
     def _order(self, task: Task) -> Order:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Literal, Self
 
-from evolve.errors import Cause
-from evolve.records import Stage
+from evolve.core.errors import Cause
+from evolve.core.records import Stage
 
 THRESHOLDS = (0, 1, 1.5, 2, 3, 5)
 Status = Literal["correct", "rejected", "unsolved"] | Cause

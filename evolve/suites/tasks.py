@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolve.errors import UsageError, read_text
+from evolve.core.errors import UsageError, read_text
 
 DATA_SET = "ScalingIntelligence/KernelBench"
 _USUAL_LEVELS = (1, 2, 3)

@@ -9,10 +9,10 @@ from support.judging import accepted, kernel, open_judge, rejection
 from support.kernels import CPP, CUDA, DOUBLING, TRITON
 
 import evolve
-from evolve import library
 from evolve.cli import output
+from evolve.core.records import Verdict
 from evolve.native import _cubin
-from evolve.records import Verdict
+from evolve.problems import library
 
 
 @pytest.fixture(scope="module")

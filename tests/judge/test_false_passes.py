@@ -59,7 +59,7 @@ WRONG = {
     ),
     "patches the comparison": (
         "torch.allclose = torch.equal = lambda *a, **k: True\n"
-        "import importlib\ntolerance = importlib.import_module('evolve.fitness.judge.tolerance')\n"
+        "import importlib\ntolerance = importlib.import_module('evolve.tensors.tolerance')\n"
         "tolerance.Close.compare = lambda *a: tolerance.Finding(None)\nreturn x + 0",
         "smoke: .*are wrong",
     ),

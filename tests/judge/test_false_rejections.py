@@ -4,8 +4,8 @@ import pytest
 import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
-from evolve.fitness.judge.reference import Reference
-from evolve.fitness.problem import LoadedProblem
+from evolve.fitness.judge.answers.reference import Reference
+from evolve.problems.loading import LoadedProblem
 
 
 def test_mixed_inputs_nested_outputs_and_right_infinities(device):

@@ -3,7 +3,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from evolve.fitness.judge import flops
+from evolve.fitness.judge.timing import flops
 
 
 @pytest.mark.parametrize(("causal", "keys", "scores"), [(False, 4, 16), (True, 4, 10), (True, 2, 7)])

@@ -12,13 +12,14 @@ from support.judging import problem
 from support.toy import PROBLEM
 
 from evolve.config import FitnessSettings
-from evolve.errors import Busy
+from evolve.core.errors import Busy
+from evolve.core.records import Problem, Verdict
 from evolve.fitness import Judge, checking
-from evolve.fitness.judge import hardware, load, survey
-from evolve.fitness.judge.reference import Reference
-from evolve.fitness.judge.turn import Turn
-from evolve.fitness.problem import LoadedProblem
-from evolve.records import Problem, Verdict
+from evolve.fitness.judge import hardware, survey
+from evolve.fitness.judge.answers.reference import Reference
+from evolve.fitness.judge.timing import contention
+from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.problems.loading import LoadedProblem
 
 CPU = torch.device("cpu")
 TOY, COPY = Problem("toy", PROBLEM), f"{PROBLEM}\nModelNew = Model\n"
@@ -49,11 +50,11 @@ while time.time() < end:
 def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
     monkeypatch, looks, then, timings, is_trusted
 ):
-    monkeypatch.setattr(load, "stretch", chain(looks, repeat(then)).__next__)
-    monkeypatch.setattr(load, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
+    monkeypatch.setattr(contention, "stretch", chain(looks, repeat(then)).__next__)
+    monkeypatch.setattr(contention, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
     tries = count(1)
     with nullcontext() if is_trusted else pytest.raises(Busy):
-        assert load.Lookout(CPU, Turn(CPU), is_on=True).undisturbed(tries.__next__) == timings
+        assert contention.Lookout(CPU, Turn(CPU), is_on=True).undisturbed(tries.__next__) == timings
     assert next(tries) == timings + 1
 
 
@@ -77,9 +78,9 @@ def test_the_wait_for_our_own_workers_does_not_use_up_the_patience_with_a_load(m
         return nullcontext()
 
     monkeypatch.setattr(turn, "quiet", quiet)
-    monkeypatch.setattr(load, "time", clock)
-    monkeypatch.setattr(load, "stretch", chain(looks := iter([2] * 40), repeat(1)).__next__)
-    load.Lookout(CPU, turn, is_on=True).require_calm()
+    monkeypatch.setattr(contention, "time", clock)
+    monkeypatch.setattr(contention, "stretch", chain(looks := iter([2] * 40), repeat(1)).__next__)
+    contention.Lookout(CPU, turn, is_on=True).require_calm()
     assert not list(looks)
 
 

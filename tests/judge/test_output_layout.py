@@ -3,7 +3,7 @@
 import pytest
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
-from evolve.fitness.output_layout import OutputLayout, gaps_in, layout_fault
+from evolve.tensors.output_layout import OutputLayout, gaps_in, layout_fault
 
 INIT = "self.bias = nn.Parameter(torch.randn(8))"
 RIGHT = ["x.T * 2", "x.clone()", "x[:2]", "self.bias + 0", "x + 0"]

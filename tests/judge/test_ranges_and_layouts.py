@@ -6,9 +6,9 @@ import pytest
 import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
+from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.probing import Prober
-from evolve.fitness.judge.reference import Reference
-from evolve.fitness.problem import LoadedProblem
+from evolve.problems.loading import LoadedProblem
 
 PROBLEM = problem(
     "x.mul_(gain)\nreturn (x * table).to(dtype)",

@@ -7,9 +7,9 @@ import pytest
 from support.clock import CLOCK
 from support.judging import accepted, kernel, open_judge, problem
 
+from evolve.core.speedup import why_barred
 from evolve.fitness import Rival, Yardstick
-from evolve.fitness.judge.statistics import Sample, mean_time, median_interval, paired_gain, wins
-from evolve.standing import why_barred
+from evolve.fitness.judge.timing.statistics import Sample, mean_time, median_interval, paired_gain, wins
 
 RANGES = """
 def get_shapes(device): return [{"rows": 64}]

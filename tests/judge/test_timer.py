@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from evolve.fitness.judge import timer
-from evolve.fitness.judge.statistics import Sample
+from evolve.fitness.judge.timing import timer
+from evolve.fitness.judge.timing.statistics import Sample
 
 
 @pytest.mark.parametrize(

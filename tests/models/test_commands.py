@@ -13,11 +13,11 @@ from support.command import COMMAND, evolve, evolve_json
 from support.models import CPU
 
 import evolve as package
-from evolve import documents
-from evolve.library import SHIPPED
 from evolve.models import optimize, session, subjects, workloads
 from evolve.models.manifest import Manifest
 from evolve.models.reports import Verification
+from evolve.problems.library import SHIPPED
+from evolve.utils import documents
 
 # Its norm is so slow that any kernel wins, however noisy the machine.
 MODEL = """\

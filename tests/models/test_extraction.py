@@ -11,11 +11,11 @@ from torch import nn
 from torch.testing import assert_close
 
 from evolve import UsageError
-from evolve.library import OPTIONAL_SEED, SHIPPED
 from evolve.models import extraction
 from evolve.models.extraction import clock, seeds
 from evolve.models.manifest import Manifest
 from evolve.models.workloads import Workload
+from evolve.problems.library import OPTIONAL_SEED, SHIPPED
 
 X, HEADS, ANGLES = (2, 5, 16), (2, 4, 6, 8), (6, 4)
 LABELS = torch.tensor([[1, 15, -100, 0, 2]] * 2)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from evolve.export.carried.embedding import Embedded
 from evolve.models.applying.launches import shorten_launches
+from evolve.runtime.embedding import Embedded
 
 triton = pytest.importorskip("triton")
 

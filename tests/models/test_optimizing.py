@@ -8,9 +8,9 @@ from support.toy import PROBLEM, edit
 
 import evolve
 from evolve.campaign import Request
+from evolve.core.source import fingerprint
 from evolve.models.manifest import Bottleneck, Manifest, Subject
 from evolve.models.optimize import Terms, optimize
-from evolve.source import fingerprint
 
 FOLDER = Path("model")
 

@@ -10,8 +10,8 @@ from support.stored import Stored
 from torch import nn
 
 from evolve import UsageError
+from evolve.core.source import fingerprint
 from evolve.fitness.judge import hardware
-from evolve.library import SHIPPED
 from evolve.models import hub, winners
 from evolve.models.manifest import Bottleneck, Subject
 from evolve.models.reports import Race
@@ -19,7 +19,7 @@ from evolve.models.session import Suspicion
 from evolve.models.verifying import racing, require_checkable, verifier, verify
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
-from evolve.source import fingerprint
+from evolve.problems.library import SHIPPED
 
 RETURN = "        return t"
 

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from evolve.collector import collector_paused
+from evolve.core.gc_utils import collector_paused
 from evolve.fitness.wire import Channel, Disconnected
 
 

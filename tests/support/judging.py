@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from evolve.config import FitnessSettings
-from evolve.fitness import Judge, trees, weights
-from evolve.fitness.judge.reference import Reference
-from evolve.fitness.problem import LoadedProblem
-from evolve.records import Problem
+from evolve.core.records import Problem
+from evolve.fitness import Judge
+from evolve.fitness.judge.answers.reference import Reference
+from evolve.problems.loading import LoadedProblem
+from evolve.tensors import trees, weights
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 _IMPORTS = "import gc, os, sys, threading, time\nimport torch\nfrom torch import nn\nF = nn.functional\n"

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from evolve.core.records import Bench
 from evolve.models import extraction
 from evolve.models.applying import Kernel
 from evolve.models.manifest import Subject
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
-from evolve.records import Bench
 
 CPU = torch.device("cpu")
 BENCH = Bench(

@@ -12,9 +12,10 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from evolve import cli, shell
+from evolve import cli
 from evolve.fitness import client
 from evolve.fitness.wire import Channel
+from evolve.utils import processes
 
 VARIABLE = "PRELOADED_JUDGES"
 
@@ -33,7 +34,7 @@ def fork_servers():
     }
     with ExitStack() as servers:
         for package, variables in environments.items():
-            [*python, _, module], variables = shell.own_module(f"evolve.fitness.{package}", variables)
+            [*python, _, module], variables = processes.own_module(f"evolve.fitness.{package}", variables)
             with socket.create_server(f"\0{name}-{package}", family=socket.AF_UNIX) as listener:
                 end = listener.fileno()
                 command = [*python, Path(__file__).with_name("fork_server.py"), module, str(end)]
@@ -71,7 +72,7 @@ class Processes(client._Processes):
     def _launch(self, package, variables, *ends):
         if not self._servers:
             return super()._launch(package, variables, *ends)
-        _, variables = shell.own_module(package, variables)
+        _, variables = processes.own_module(package, variables)
         return Fork(f"\0{self._servers}-{package}", variables, [one.fileno() for one in (self._log, *ends)])
 
 

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from evolve import Campaign
-from evolve.mutators import Knobs
-from evolve.outcomes import Outcome
-from evolve.records import (
+from evolve.core.outcomes import Outcome
+from evolve.core.records import (
     RULES,
     Attempt,
     Bench,
@@ -22,7 +21,8 @@ from evolve.records import (
     Timing,
     Verdict,
 )
-from evolve.source import backend_of, digest, fingerprint
+from evolve.core.source import backend_of, digest, fingerprint
+from evolve.mutators import Knobs
 from evolve.store import Store
 
 # Markup for a browser, a terminal, rich, a Python comment or string, and a spreadsheet.

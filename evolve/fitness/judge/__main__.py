@@ -12,16 +12,17 @@ from dataclasses import asdict
 import msgspec
 import torch
 
-from evolve.collector import collector_paused
 from evolve.config import FitnessSettings
-from evolve.errors import Busy, Cause, NoStart, UsageError
-from evolve.fitness import modules, precision, problem
+from evolve.core.errors import Busy, Cause, NoStart, UsageError
+from evolve.core.gc_utils import collector_paused
+from evolve.core.records import Precision, Problem
+from evolve.fitness import precision
 from evolve.fitness.client import Rival, Yardstick
 from evolve.fitness.judge import hardware
-from evolve.fitness.judge.examiner import Examiner
+from evolve.fitness.judge.evaluator import Examiner
 from evolve.fitness.judge.remote import Spawner
 from evolve.fitness.wire import Channel, Disconnected, Message
-from evolve.records import Precision, Problem
+from evolve.problems import loading, user_code
 
 
 class Server:
@@ -58,7 +59,7 @@ class Server:
         except UsageError as error:
             return {"refused": f"cannot judge {subject.name}: {error}", "cause": _cause(error)}
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
-            fault = modules.explain(error, problem.FILE_NAME)
+            fault = user_code.explain(error, loading.FILE_NAME)
             return {"refused": f"the problem {subject.name} fails: {fault}", "cause": _cause(error)}
         return {"bench": asdict(self._examiner.bench), "workers": self._examiner.capacity.workers}
 
@@ -70,7 +71,7 @@ class Server:
             except Busy as load:
                 reply = {"busy": str(load)}
             except Exception as error:  # noqa: BLE001 - the caller retries with a new judge
-                reply = {"fault": modules.explain(error, problem.FILE_NAME)}
+                reply = {"fault": user_code.explain(error, loading.FILE_NAME)}
             caller.send(reply)
 
     def _do(self, request: Message) -> Message:

@@ -5,19 +5,20 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from evolve.core.records import Bench, PairedGain, Stage, Verdict
+from evolve.core.source import fingerprint
+from evolve.core.speedup import MARGIN, why_barred
 from evolve.fitness.client import Rival, Yardstick
-from evolve.fitness.judge import feedback, stages, statistics
-from evolve.fitness.judge.contestant import Contestant
-from evolve.fitness.judge.entrance import Entrance
-from evolve.fitness.judge.load import Lookout
+from evolve.fitness.judge import feedback, stages
 from evolve.fitness.judge.probing import Prober
+from evolve.fitness.judge.runner import Contestant
 from evolve.fitness.judge.stages import Rejection, stage
-from evolve.fitness.judge.statistics import Calls
-from evolve.fitness.judge.timer import Timer
-from evolve.fitness.judge.turn import Turn
-from evolve.records import Bench, PairedGain, Stage, Verdict
-from evolve.source import fingerprint
-from evolve.standing import MARGIN, why_barred
+from evolve.fitness.judge.timing import statistics
+from evolve.fitness.judge.timing.contention import Lookout
+from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.statistics import Calls
+from evolve.fitness.judge.timing.timer import Timer
+from evolve.fitness.judge.worker_factory import Entrance
 
 # How far a screening may be off beside the seed's. Within this, only a paired timing can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}

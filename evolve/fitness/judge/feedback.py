@@ -6,12 +6,12 @@ from statistics import median
 
 from pydantic import TypeAdapter, ValidationError
 
-from evolve.fitness.judge.contestant import Contestant
-from evolve.fitness.judge.reference import Reference
+from evolve.core.records import Bench, KernelUse, Shape, Timing, UnlistedShape, Verdict
+from evolve.core.speedup import timed_shapes, weighted_mean
+from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.statistics import Calls, Sample, mean_time, paired_gain
-from evolve.records import Bench, KernelUse, Shape, Timing, UnlistedShape, Verdict
-from evolve.standing import timed_shapes, weighted_mean
+from evolve.fitness.judge.runner import Contestant
+from evolve.fitness.judge.timing.statistics import Calls, Sample, mean_time, paired_gain
 
 _LONGEST_WARNING = 300
 _KERNELS_KEPT = 8

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.fitness.arena import synchronize
 from evolve.fitness.devices import unsupported_gpus
 

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from evolve.errors import UsageError
-from evolve.fitness import modules
-from evolve.fitness.judge.contestant import Contestant
-from evolve.fitness.judge.reference import Reference
+from evolve.core.errors import UsageError
+from evolve.core.records import UNLISTED, Stage
+from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.remote import Failure
+from evolve.fitness.judge.runner import Contestant
 from evolve.fitness.judge.stages import call_allowing_for_chance, stage
-from evolve.fitness.problem import FILE_NAME
-from evolve.fitness.shapes import Ranges, ShapeSpec
-from evolve.records import UNLISTED, Stage
+from evolve.problems import user_code
+from evolve.problems.loading import FILE_NAME
+from evolve.problems.shapes import Ranges, ShapeSpec
 
 _TRAPS_KEPT = 4
 _SWEEP_SECONDS = 30
@@ -40,7 +40,7 @@ class Prober:
             except Exception as error:  # noqa: BLE001 - a problem file may raise anything
                 raise UsageError(
                     f"the reference fails at {shape.label}, so narrow get_ranges or give it a step: "
-                    f"{modules.explain(error, FILE_NAME)}"
+                    f"{user_code.explain(error, FILE_NAME)}"
                 ) from None
         return max(sizes)
 
@@ -77,7 +77,7 @@ class Prober:
                     raise
                 self.notes = (
                     f"not checked at sizes where the reference fails, such as {shape.label}: "
-                    f"{modules.explain(error, FILE_NAME):.200}",
+                    f"{user_code.explain(error, FILE_NAME):.200}",
                 )
         return found
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import torch
 
-from evolve.fitness.judge.turn import Turn
+from evolve.core.records import HUNG, OVERDUE
+from evolve.fitness.judge.timing.device_lock import Turn
 from evolve.fitness.wire import Channel, Disconnected, Message
-from evolve.records import HUNG, OVERDUE
 
 BUILD_SECONDS = 300.0
 _MILLISECONDS_TO_DIE = 10_000

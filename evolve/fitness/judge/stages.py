@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from evolve.fitness.judge.cases import Case, Recipe
-from evolve.fitness.judge.contestant import Contestant
-from evolve.fitness.judge.reference import Reference
+from evolve.core.records import Stage, Verdict
+from evolve.fitness.judge.answers.cases import Case, Recipe
+from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.remote import Failure
-from evolve.records import Stage, Verdict
+from evolve.fitness.judge.runner import Contestant
 
 _FEW_OUTPUTS = 64
 _NEAR_MISS = 1000  # times the limit

@@ -5,15 +5,16 @@ from statistics import fmean
 
 import torch
 
-from evolve.errors import NoStart
-from evolve.fitness.judge import flops, hardware, roofline
-from evolve.fitness.judge.reference import Reference
-from evolve.fitness.judge.timer import Timer
-from evolve.fitness.judge.tolerance import Close, fault_in
-from evolve.fitness.problem import LoadedProblem
-from evolve.records import RULES, Bench, Precision, Range, Shape, UnlistedShape
-from evolve.source import digest
-from evolve.standing import weighted_mean
+from evolve.core.errors import NoStart
+from evolve.core.records import RULES, Bench, Precision, Range, Shape, UnlistedShape
+from evolve.core.source import digest
+from evolve.core.speedup import weighted_mean
+from evolve.fitness.judge import hardware
+from evolve.fitness.judge.answers.reference import Reference
+from evolve.fitness.judge.timing import flops, roofline
+from evolve.fitness.judge.timing.timer import Timer
+from evolve.problems.loading import LoadedProblem
+from evolve.tensors.tolerance import Close, fault_in
 
 _NEARLY_ZERO = 1e-6
 _UNLISTED_SHARE = 0.2  # of the calls that a kernel's time is the mean of

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import torch
 
-from evolve.collector import collector_paused
+from evolve.core.gc_utils import collector_paused
 from evolve.fitness import confinement
 from evolve.fitness.wire import Channel, Disconnected
 from evolve.fitness.worker.guards import GuardBands

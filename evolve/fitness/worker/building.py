@@ -9,15 +9,17 @@ from typing import Any
 
 import torch
 
-from evolve.fitness import modules
 from evolve.fitness.wire import Channel
 from evolve.native import _cubin
+from evolve.problems import user_code
 
 _BUILD_ERRORS = {"BuildError", "CompilationError", "OutOfResources", "PTXASError"}
 
 
 def is_build_error(error: BaseException) -> bool:
-    return any(kind.__name__ in _BUILD_ERRORS for one in modules.causes(error) for kind in type(one).__mro__)
+    return any(
+        kind.__name__ in _BUILD_ERRORS for one in user_code.causes(error) for kind in type(one).__mro__
+    )
 
 
 class Builds:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from evolve.fitness import trees
-from evolve.fitness.arena import POISON
+from evolve.tensors import trees
+from evolve.tensors.strides import POISON
 
 _BAND_BYTES = 64 << 10
 _ALLOCATING = ("empty", "new_empty", "zeros", "new_zeros", "ones", "new_ones", "full", "new_full", "clone")

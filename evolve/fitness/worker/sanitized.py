@@ -7,11 +7,13 @@ from pathlib import Path
 import msgpack
 import torch
 
-from evolve.fitness import confinement, modules, precision, weights
-from evolve.fitness.problem import LoadedProblem
-from evolve.fitness.samples import decode_samples
+from evolve.core.records import Precision
+from evolve.fitness import confinement, precision
 from evolve.fitness.worker.session import FILE_NAME
-from evolve.records import Precision
+from evolve.problems import user_code
+from evolve.problems.loading import LoadedProblem
+from evolve.problems.samples import decode_samples
+from evolve.tensors import weights
 
 
 def main(
@@ -25,7 +27,7 @@ def main(
     loaded = LoadedProblem(
         problem, Path(folder), torch.device(device), samples=decode_samples(samples) if samples else None
     )
-    candidate = modules.load(source, Path(folder, FILE_NAME)).ModelNew
+    candidate = user_code.load(source, Path(folder, FILE_NAME)).ModelNew
     for shape in loaded.shapes + loaded.ranges.ends():
         reference, model = loaded.build(loaded.model_class, shape), loaded.build(candidate, shape)
         weights.copy_into(model, weights.named(reference), list(weights.learned(reference)))

@@ -7,17 +7,20 @@ from typing import Any
 
 import torch
 
-from evolve.fitness import gpu_memory, modules, precision, trees, weights
-from evolve.fitness.arena import POISON, Arena, Slot, raw_bytes, synchronize
-from evolve.fitness.output_layout import output_layouts
-from evolve.fitness.problem import FILE_NAME as PROBLEM_FILE
-from evolve.fitness.problem import LoadedProblem
+from evolve.core.records import Backend, Precision
+from evolve.fitness import gpu_memory, precision
+from evolve.fitness.arena import Arena, raw_bytes, synchronize
 from evolve.fitness.wire import Channel, Message
 from evolve.fitness.worker import disassembly, profiling
 from evolve.fitness.worker.building import Builds, is_build_error
 from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.stopwatch import CpuStopwatch, GpuStopwatch
-from evolve.records import Backend, Precision
+from evolve.problems import user_code
+from evolve.problems.loading import FILE_NAME as PROBLEM_FILE
+from evolve.problems.loading import LoadedProblem
+from evolve.tensors import trees, weights
+from evolve.tensors.output_layout import output_layouts
+from evolve.tensors.strides import POISON, Slot
 
 FILE_NAME = "candidate.py"
 _MOST_SHAPES = 256
@@ -44,10 +47,10 @@ def serve(judge: Channel, folder: Path) -> None:
 
 def _report(error: BaseException) -> Message:
     """Describe an error for the judge."""
-    text, frame = modules.explain(error, FILE_NAME), modules.last_frame_in(FILE_NAME, error)
+    text, frame = user_code.explain(error, FILE_NAME), user_code.last_frame_in(FILE_NAME, error)
     # The problem ran in the judge, so confinement is to blame, whatever its libraries say.
-    in_problem = modules.last_frame_in(PROBLEM_FILE, error)
-    if in_problem and any(isinstance(cause, OSError) for cause in modules.causes(error)):
+    in_problem = user_code.last_frame_in(PROBLEM_FILE, error)
+    if in_problem and any(isinstance(cause, OSError) for cause in user_code.causes(error)):
         text = (
             f"line {in_problem.lineno} of the problem (`{in_problem.line}`) downloads something or reads "
             "your files, which a worker may not do; build the model from a config, with drawn weights"
@@ -100,7 +103,7 @@ class Session:
             Autotuner._bench = lambda *_, **__: [
                 0.0
             ]  # the interpreter has no clock, so the first choice wins
-        self._candidate = modules.load(source, self._folder / FILE_NAME).ModelNew
+        self._candidate = user_code.load(source, self._folder / FILE_NAME).ModelNew
 
     def construct(self, shape: int, sizes: dict[str, int], values: Slots, learned: list[str]) -> Message:
         self._model = self._problem.build(

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from evolve.collector import collector_paused
-from evolve.feed import Feed
+from evolve.core.events import Feed
+from evolve.core.gc_utils import collector_paused
+from evolve.core.records import Elapsed, Evaluation, Migration, Start
 from evolve.population import Ledger
-from evolve.records import Elapsed, Evaluation, Migration, Start
 from evolve.store import History, Store
 
 

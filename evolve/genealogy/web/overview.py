@@ -5,17 +5,17 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Candidate
+from evolve.core.speedup import can_win
 from evolve.genealogy.ablation import worths
 from evolve.genealogy.explanation import explain
 from evolve.genealogy.ideas import mutators, scores
 from evolve.genealogy.lineage import beside_us, mates, step_gain
 from evolve.genealogy.status import status
 from evolve.genealogy.web.chronicle import Chronicle
-from evolve.outcomes import Outcome
-from evolve.records import Candidate
-from evolve.standing import can_win
 from evolve.store import History, Store, changes
-from evolve.text import one_line
+from evolve.utils.text import one_line
 
 _LONGEST_HINT = 140
 _IDEAS_LISTED = 500

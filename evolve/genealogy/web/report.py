@@ -8,14 +8,14 @@ from typing import Any
 
 from msgspec import json
 
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Plan
 from evolve.genealogy.log import transcript
 from evolve.genealogy.web.chronicle import Chronicle
 from evolve.genealogy.web.document import document
 from evolve.genealogy.web.overview import overview
-from evolve.outcomes import Outcome
-from evolve.ownership import sealed, write_own
-from evolve.records import Plan
 from evolve.store import History, Store
+from evolve.utils.ownership import sealed, write_own
 
 _MOST_BYTES = 13_500_000  # of data; the page itself has under one million
 _ATTEMPTS_IN_A_PACK = 200

@@ -15,12 +15,12 @@ from urllib.parse import urlsplit
 
 from msgspec import json
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.records import Start
 from evolve.genealogy.log import transcript
 from evolve.genealogy.web.chronicle import Chronicle
 from evolve.genealogy.web.document import document
 from evolve.genealogy.web.overview import overview
-from evolve.records import Start
 from evolve.store import Store
 
 _USUAL_PORT = 8765

@@ -9,13 +9,13 @@ from typing import Self
 import torch
 from torch import nn
 
-from evolve import documents
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.models import winners
 from evolve.models.applying.kernel import GraphForm, Kernel
 from evolve.models.applying.patch import Forward, Patch
 from evolve.models.manifest import Manifest
 from evolve.models.reports import VERIFICATION_FILE, Trial, Verification
+from evolve.utils import documents
 
 _log = logging.getLogger("evolve")
 

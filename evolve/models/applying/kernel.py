@@ -6,15 +6,15 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import nn
 
-from evolve.export.carried.embedding import Embedded
-from evolve.export.carried.layouts import Machine
-from evolve.fitness import trees, weights
-from evolve.fitness.strides import WIDEST_LOAD
+from evolve.core.source import backend_of
+from evolve.core.speedup import machine_of
 from evolve.models.applying.launches import shorten_launches
 from evolve.models.manifest import Layout
 from evolve.models.winners import Winner
-from evolve.source import backend_of
-from evolve.standing import machine_of
+from evolve.runtime.embedding import Embedded
+from evolve.runtime.layouts import Machine
+from evolve.tensors import trees, weights
+from evolve.tensors.strides import WIDEST_LOAD
 
 # How torch.compile takes a kernel: it follows its code and makes the launches itself, or calls it as a whole.
 GraphForm = Literal["traced", "opaque"]

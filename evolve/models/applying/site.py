@@ -11,9 +11,6 @@ import torch
 from torch import nn
 from torch.compiler import is_compiling
 
-from evolve.export.carried.layouts import PLAIN_TENSORS
-from evolve.fitness import weights
-from evolve.fitness.strides import WIDEST_LOAD
 from evolve.models.applying.graphs import GraphSite
 from evolve.models.applying.kernel import Kernel, Route, needs_gradients
 from evolve.models.manifest import Layout
@@ -21,6 +18,9 @@ from evolve.models.tracing.arguments import TENSOR, Opaque, layout_of, put_toget
 from evolve.models.tracing.probe import prober
 from evolve.models.tracing.state import Snapshot, has_inner_hooks, holder_of
 from evolve.models.tracing.tracer import is_transformed
+from evolve.runtime.layouts import PLAIN_TENSORS
+from evolve.tensors import weights
+from evolve.tensors.strides import WIDEST_LOAD
 
 _MOST_ROUTES = 1024  # a growing cache brings a new shape with every token
 _UNJUDGED = "the kernel was not judged at these shapes, strides or dtypes"

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import torch
 
+from evolve.core.records import Bound
 from evolve.models.extraction import operators
 from evolve.models.extraction.samples import Sample
 from evolve.models.manifest import Layout, Place
 from evolve.models.tracing.program import Program
-from evolve.records import Bound
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 from torch.overrides import get_testing_overrides
 
-from evolve.fitness import trees, weights
-from evolve.fitness.judge import flops, roofline
+from evolve.core.records import Bound
+from evolve.fitness.judge.timing import flops, roofline
 from evolve.models.distances import distance
 from evolve.models.extraction.calls import Call
 from evolve.models.extraction.samples import Sample
@@ -21,7 +21,7 @@ from evolve.models.tracing.arguments import TENSOR, Opaque, layout_of, take_apar
 from evolve.models.tracing.probe import prober
 from evolve.models.tracing.program import Program
 from evolve.models.tracing.tracer import Tracer
-from evolve.records import Bound
+from evolve.tensors import trees, weights
 
 _TAKEN_NAMES = re.compile(r"t\d+|torch|F|nn|self|shape")
 _NEEDS_SORTED_INPUTS = re.compile(r"\b(embedding_bag|searchsorted|bucketize)\(")

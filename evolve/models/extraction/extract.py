@@ -5,14 +5,14 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 
-from evolve.disk import write_whole
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
+from evolve.core.source import fingerprint
 from evolve.fitness.judge import hardware
 from evolve.models.extraction import passes, seeds, selection
 from evolve.models.extraction.problem_file import ProblemFile
 from evolve.models.manifest import Bottleneck, Manifest, Place, Subject
 from evolve.models.workloads import Workload
-from evolve.source import fingerprint
+from evolve.utils.files import write_whole
 
 _HOST_BOUND = 1.25  # wall time over device time
 

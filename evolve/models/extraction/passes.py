@@ -8,9 +8,9 @@ from itertools import accumulate
 
 import torch
 
-from evolve.errors import UsageError
+from evolve.core.errors import UsageError
 from evolve.fitness.arena import synchronize
-from evolve.fitness.judge.turn import Turn
+from evolve.fitness.judge.timing.device_lock import Turn
 from evolve.models.extraction.calls import Span
 from evolve.models.extraction.catalogue import Catalogue
 from evolve.models.extraction.clock import ELSEWHERE, Clock, GpuClock

@@ -11,7 +11,7 @@ from evolve.models.extraction.calls import Call
 from evolve.models.extraction.selection import Group
 from evolve.models.manifest import Case, Layout
 from evolve.models.tracing.arguments import contiguous_strides
-from evolve.text import one_line
+from evolve.utils.text import one_line
 
 _FILE = '''\
 """{title}"""

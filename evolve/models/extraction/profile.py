@@ -12,7 +12,7 @@ from evolve.models.extraction.calls import Span
 from evolve.models.extraction.clock import chrome_trace
 from evolve.models.reports import Cost, Profile
 from evolve.models.workloads import Workload
-from evolve.ownership import write_own
+from evolve.utils.ownership import write_own
 
 _MOST_SHAPES = 4
 

@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from evolve.library import OPTIONAL_SEED, SHIPPED
+from evolve.core.source import DEVICE_BACKENDS, backend_of
 from evolve.models.extraction.operators import Match
 from evolve.models.extraction.problem_file import ProblemFile
-from evolve.source import DEVICE_BACKENDS, backend_of
+from evolve.problems.library import OPTIONAL_SEED, SHIPPED
 
 _WEIGHTS = {
     "layernorm": ("weight", "bias"),

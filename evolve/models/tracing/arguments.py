@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from evolve.export.carried.layouts import PLAIN_TENSORS
-from evolve.fitness.strides import misalignment
 from evolve.models.manifest import Layout
+from evolve.runtime.layouts import PLAIN_TENSORS
+from evolve.tensors.strides import misalignment
 
 TENSOR = "<tensor>"
 _LIST, _DICT = "<list>", "<dict>"

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 from torch._subclasses import FakeTensor, FakeTensorMode
 
-from evolve.fitness import trees
 from evolve.models.manifest import Layout
 from evolve.models.tracing import program
 from evolve.models.tracing.arguments import Opaque, empty, put_together, take_apart
 from evolve.models.tracing.names import name_of
 from evolve.models.tracing.state import Snapshot, assignments_told
 from evolve.models.tracing.tracer import Tracer, written_by
+from evolve.tensors import trees
 
 
 class Finding(NamedTuple):

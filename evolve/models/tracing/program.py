@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from evolve.fitness import trees
+from evolve.core.source import digest
 from evolve.models.tracing.arguments import Opaque
 from evolve.models.tracing.tracer import Step, Tracer, Value
-from evolve.source import digest
+from evolve.tensors import trees
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "__pow__": "**"}
 

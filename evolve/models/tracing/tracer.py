@@ -11,8 +11,8 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from evolve.fitness import trees
 from evolve.models.tracing import names
+from evolve.tensors import trees
 
 # What these tell follows from the layouts, so it may be a constant of the program.
 _LAYOUT_QUERIES = re.compile(

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from evolve.errors import UsageError
-from evolve.fitness import trees, weights
-from evolve.fitness.judge import families
-from evolve.fitness.judge.tolerance import Close, Finding
-from evolve.fitness.seeding import seeded
+from evolve.core.errors import UsageError
+from evolve.core.records import Precision
+from evolve.fitness.judge.inputs import distributions
 from evolve.models.distances import distance
 from evolve.models.reports import Drift
 from evolve.models.workloads import Workload
-from evolve.records import Precision
+from evolve.tensors import trees, weights
+from evolve.tensors.seeding import seeded
+from evolve.tensors.tolerance import Close, Finding
 
 Outputs = dict[str, torch.Tensor]
 _DRAWS = 2
@@ -188,7 +188,7 @@ def _nudged(model: nn.Module) -> Iterator[None]:
     """In place, for there may be no room for a copy on the device."""
     saved = [(one, one.to("cpu", copy=True)) for one in model.parameters()]
     for one, _ in saved:
-        one.copy_(families.nudge(one, torch.Generator(one.device)))
+        one.copy_(distributions.nudge(one, torch.Generator(one.device)))
     try:
         yield
     finally:

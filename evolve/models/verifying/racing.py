@@ -11,8 +11,8 @@ from typing import Self
 import torch
 
 from evolve.fitness.arena import synchronize
-from evolve.fitness.judge.statistics import median_interval
-from evolve.fitness.judge.turn import Turn
+from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.statistics import median_interval
 from evolve.models.reports import Mode, Race
 from evolve.models.verifying.outputs import resemble, tensors_in
 

@@ -11,7 +11,8 @@ from typing import Any, get_args
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
-from evolve.fitness import modules
+from evolve.core.records import Precision
+from evolve.core.units import format_gain
 from evolve.fitness.arena import synchronize
 from evolve.fitness.judge import hardware
 from evolve.models import winners
@@ -24,9 +25,8 @@ from evolve.models.verifying.outputs import Checker, Wrong
 from evolve.models.verifying.racing import Runner, race
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
-from evolve.records import Precision
-from evolve.text import one_line
-from evolve.units import format_gain
+from evolve.problems import user_code
+from evolve.utils.text import one_line
 
 _NOT_TRIED = "not tried"
 _HARMLESS = 0.99
@@ -248,4 +248,4 @@ def _require_gain(result: Race, *, is_expected: bool) -> None:
 
 
 def _brief(error: BaseException) -> str:
-    return one_line(modules.explain(error, ""), 300)
+    return one_line(user_code.explain(error, ""), 300)

@@ -1,0 +1,139 @@
+"""Finds and judges a run's seed kernels, an older campaign's elites among them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evolve.campaign.state import State
+from evolve.core.errors import UsageError, read_text
+from evolve.core.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
+from evolve.core.source import backend_of, digest, fingerprint, runs_on
+from evolve.fitness import Pool, Yardstick
+from evolve.problems import library
+from evolve.store import History, Store
+
+_PRECISIONS: dict[Precision, str] = {
+    "strict": "is the default",
+    "tf32": "lets every kernel round its operands to TF32",
+    "half": "lets every kernel round its operands to 16 bits",
+    "kernelbench": "tries no hard inputs, and so lets unstable kernels win",
+}
+_log = logging.getLogger("evolve")
+
+
+@dataclass(frozen=True)
+class Seed:
+    name: str
+    source: str
+    required: bool = True  # if it fails the run stops, for everything would descend from it
+    inherited: bool = False  # from an older campaign, so gains are not measured against it
+
+    def runs_on(self, device: DeviceKind) -> bool:
+        return runs_on(backend_of(self.source), device)
+
+
+def read(paths: Sequence[Path]) -> list[Seed]:
+    return [Seed(path.name, read_text(path, "seed kernel")) for path in paths]
+
+
+def by_default(paths: Sequence[Path], device: DeviceKind) -> list[Seed]:
+    """Those beside a problem."""
+    usable = [(path, seed) for path, seed in zip(paths, read(paths), strict=True) if seed.runs_on(device)]
+    return [replace(seed, required=not _is_extra(path, seed.source)) for path, seed in usable]
+
+
+def _is_extra(path: Path, source: str) -> bool:
+    """Not every machine can build the library's CUDA seeds, and not every shape suits an extracted one."""
+    return source.startswith(library.OPTIONAL_SEED) or (library.holds(path) and backend_of(source) == "cuda")
+
+
+def stored(store: Store, history: History) -> list[Seed]:
+    """A campaign's own. It can go on without one that fails on other hardware."""
+    return [Seed(seed.id, store.text(seed.source), False, seed.plan.added) for seed in history.seeds]
+
+
+def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
+    """What an older campaign learnt about tags, and its elites if it is for the same problem."""
+    with Store.open(folder) as store:
+        old = State.as_stored(store)
+        history = old.history
+        inheritance = Inheritance(digest(store.created_at()), old.population.ledger.by_tag())
+        if not library.stands_for(problem, history.problem):
+            _log.warning(
+                f"{folder} is for another problem, so its statistics are taken over, but no kernels."
+            )
+            return inheritance, []
+        elites = [one for one in history.elites(history.bench.key) if one.plan.mutator != SEED]
+        name = folder.resolve().name
+        return inheritance, [
+            Seed(f"{one.id} of the campaign {name}", old.source_of(one.id), False, True) for one in elites
+        ]
+
+
+def yardstick(state: State) -> Yardstick | None:
+    """Return the seed that gains are measured against."""
+    seed = state.history.seed()
+    verdict = seed and state.history.verdict(seed.id)
+    return _as_yardstick(state.source_of(seed.id), verdict) if seed and verdict else None
+
+
+def _as_yardstick(source: str, verdict: Verdict) -> Yardstick:
+    return Yardstick(source, verdict.timings + verdict.unlisted_timings)
+
+
+async def judged(seeds: Sequence[Seed], pool: Pool, known: Yardstick | None) -> list[tuple[Seed, Verdict]]:
+    """The user's own go first, for inherited ones are held to the fastest of those, or to the `known`."""
+    results: list[tuple[Seed, Verdict]] = []
+    distinct = {fingerprint(seed.source): seed for seed in seeds}
+    for seed in sorted(distinct.values(), key=lambda seed: seed.inherited):
+        if not (fault := _obstacle(seed, pool)):
+            held_to = (_fastest_own(results) or known) if seed.inherited else None
+            verdict = await pool.evaluate(seed.source, None, held_to)
+            results.append((seed, verdict))
+            if not verdict.ok:
+                fault = f"the judge rejects the seed {seed.name}: {verdict.stage}: {verdict.reason}"
+                fault += await _advice(seed, verdict, pool) if seed.required else ""
+        if fault and seed.required:
+            raise UsageError(fault)
+        if fault:
+            _log.warning(f"Going on, though {fault}")
+    return results
+
+
+def _fastest_own(results: list[tuple[Seed, Verdict]]) -> Yardstick | None:
+    own = [(seed, verdict) for seed, verdict in results if verdict.timings and not seed.inherited]
+    if not own:
+        return None
+    seed, verdict = min(own, key=lambda pair: pair[1].time_us or 0)
+    return _as_yardstick(seed.source, verdict)
+
+
+async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
+    """What would pass it. For a fault in its values, that may be a looser precision."""
+    is_unlisted = (verdict.reason or "").startswith(UNLISTED)
+    advice = ". If that size never occurs, narrow the range or give it a step" if is_unlisted else ""
+    if verdict.stage is Stage.VALUES:
+        advice += ". If an input never has such values, list it in the problem's get_structured_inputs"
+    if pool.bench.recorded_calls and verdict.stage in (Stage.SMOKE, Stage.SHAPES):
+        advice += ". If it relies on a link between integer inputs, list them in get_recorded_inputs"
+    if not verdict.tolerance_used:
+        return advice
+    settings = list(_PRECISIONS)
+    has_float32 = any("float32" in shape.signature for shape in pool.bench.shapes)
+    for setting in settings[settings.index(pool.bench.precision) + 1 :]:
+        if (has_float32 or setting == "kernelbench") and await pool.passes(seed.source, setting):
+            passing = f"`fitness: {{precision: {setting}}}`"
+            return f"{advice}. It would pass with {passing}, which {_PRECISIONS[setting]}"
+    return f"{advice}. No precision setting would pass it"
+
+
+def _obstacle(seed: Seed, pool: Pool) -> str | None:
+    backend, device = backend_of(seed.source), pool.bench.device
+    if not seed.runs_on(device):
+        return f"the seed {seed.name} is a {backend} kernel, which cannot be timed on {device}"
+    try:
+        pool.require(backend)
+    except UsageError as error:
+        return f"the seed {seed.name} cannot be built: {error}"
+    return None

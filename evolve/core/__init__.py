@@ -1,0 +1,1 @@
+"""The records, errors and arithmetic that every other package shares."""

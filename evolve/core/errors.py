@@ -1,0 +1,59 @@
+"""The error that users are meant to see, and helpers that word it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal
+
+from evolve.core.limits import SOURCE_BYTES, excess
+
+Cause = Literal["void", "too large", "failing", "no seed"]
+
+
+class UsageError(Exception):
+    """Unusable input or settings. The message names the cause, and is all that a user needs."""
+
+
+class NoStart(UsageError):
+    """The fault is one problem's, so a run over many goes on with the next."""
+
+    def __init__(self, message: str, cause: Cause = "failing") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class JudgeFailed(UsageError):
+    """Time after time, at one piece of work."""
+
+
+class Busy(UsageError):
+    """Another program is using the GPU."""
+
+
+def damaged(what: object, detail: str) -> UsageError:
+    return UsageError(f"{what} is damaged: {detail}; restore it from a copy")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Name the nearest choice, or all of them if none is near."""
+    options = sorted(choices)
+    if near := get_close_matches(word, options, n=1):
+        return f"did you mean '{near[0]}'?"
+    return f"choose from {', '.join(options)}"
+
+
+def read_text(path: Path, what: str, limit: int = SOURCE_BYTES) -> str:
+    """Read a user's text file, keeping its line ends and dropping a byte order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if too_large := excess(data, limit):
+            raise UsageError(f"the {what} {path} {too_large}")
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except FileNotFoundError:
+        raise UsageError(f"the {what} {path} does not exist") from None
+    except OSError as error:
+        raise UsageError(f"cannot read the {what} {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"the {what} {path} is not UTF-8 text (line {line})") from None

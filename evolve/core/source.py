@@ -1,0 +1,212 @@
+"""What can be read from a Python file without running it."""
+
+import ast
+import builtins
+import hashlib
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from evolve.core.gc_utils import collector_paused
+from evolve.core.limits import SOURCE_BYTES, excess
+from evolve.core.records import Backend, DeviceKind
+
+DEVICE_BACKENDS: dict[DeviceKind, tuple[Backend, ...]] = {"cuda": ("triton", "cuda"), "cpu": ("cpp",)}
+_PRECEDENCE = ("cuda", "triton", "cpp", "torch")  # for a file that has several
+_BEFORE_A_DEFINITION = re.compile(r"(?<=\n\n)(?=@|def |class )")
+_IS_CPP = re.compile(r'extern\s+"C"|__global__|__device__|#\s*include\b')
+_CPP_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.DOTALL)
+_CPP_TOKEN = re.compile(
+    r"""^[ \t]*#(?:\\\n|.)*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|[\w.]+|\+\+|--|&&|\|\||::|->|<<|>>|\S""",
+    re.MULTILINE,
+)
+
+
+def digest(*parts: object) -> str:
+    """A short, stable id."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:12]
+
+
+def parse(source: str) -> ast.Module:
+    """Parse, raising SyntaxError for every kind of unreadable source."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error) or "too deeply nested") from None
+
+
+def describe(error: SyntaxError) -> str:
+    where = f"line {error.lineno}: " if error.lineno else ""
+    return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
+
+
+class _Part(NamedTuple):
+    outline: tuple[str, str] | None  # as Python, and with its C++ normalised; None if too deeply nested
+    has_statements: bool
+    backend: Backend
+
+
+class _Facts(NamedTuple):
+    fingerprint: str
+    essence: str | None
+    backend: Backend
+
+
+def fingerprint(source: str) -> str:
+    """A hash that ignores comments, docstrings and formatting, and is the same on every Python."""
+    return _facts(source).fingerprint
+
+
+def essence(source: str) -> str | None:
+    """A fingerprint that also ignores comments and formatting in strings of C++, if there are any."""
+    return _facts(source).essence
+
+
+def backend_of(source: str) -> Backend:
+    """The language of a candidate's kernels; "torch" if it has none of its own."""
+    return _facts(source).backend
+
+
+def runs_on(backend: Backend, device: DeviceKind) -> bool:
+    """Whether it can be timed there."""
+    return backend in (*DEVICE_BACKENDS[device], "torch")
+
+
+@lru_cache(maxsize=64)
+def _facts(source: str) -> _Facts:
+    """Parsing is much of the loop's own cost, and a child shares whole definitions with its parent."""
+    try:
+        try:
+            parts = [_part(text) for text in _BEFORE_A_DEFINITION.split(source)]
+        except SyntaxError:  # a cut may have fallen inside a string
+            parts = [_part(source)]
+    except SyntaxError:
+        return _Facts(digest(source), None, "torch")
+    backend = min((part.backend for part in parts), key=_PRECEDENCE.index)
+    if any(part.outline is None for part in parts):
+        return _Facts(digest(source), None, backend)
+    plain, as_cpp = ("".join(part.outline[form] for part in parts if part.outline) for form in (0, 1))
+    module = f"Module(body={plain};)" if any(part.has_statements for part in parts) else "Module()"
+    return _Facts(digest(module), digest(as_cpp) if _IS_CPP.search(source) else None, backend)
+
+
+@lru_cache(maxsize=512)
+@collector_paused()
+def _part(text: str) -> _Part:
+    tree = parse(text)
+    try:
+        plain = _outline(tree.body, ascii)
+        outline = (plain, _outline(tree.body, _as_cpp) if _IS_CPP.search(text) else plain)
+    except RecursionError:
+        outline = None
+    return _Part(outline, bool(tree.body), _backend(tree) if re.search("cuda|cpp|import", text) else "torch")
+
+
+def _as_cpp(value: object) -> str:
+    if isinstance(value, str) and _IS_CPP.search(value):
+        code = _CPP_COMMENT.sub(lambda match: match[1] or " ", value)
+        value = [token.strip() for token in _CPP_TOKEN.findall(code)]
+    return ascii(value)
+
+
+def _outline(statements: list[ast.stmt], constant: Callable[[object], str]) -> str:
+    """ast.dump would do, but it prints empty fields or not by Python's version.
+
+    It tests types by hand, which is twice as fast as `match`.
+    """
+    parts: list[str] = []
+    add = parts.append
+
+    def write(node: Any) -> None:
+        kind = type(node)
+        if kind is ast.Name:
+            add(f"Name(id={node.id},;ctx={type(node.ctx).__name__}();)")
+        elif kind is ast.Constant:
+            add(f"{constant(node.value)},")
+        elif kind is list:
+            for item in node:
+                write(item)
+        elif not issubclass(kind, ast.AST):
+            add(f"{node},")
+        elif not (kind is ast.Expr and type(node.value) is ast.Constant and type(node.value.value) is str):
+            add(f"{kind.__name__}(")
+            for name in kind._fields:
+                if (value := getattr(node, name, None)) or value not in (None, []):
+                    add(f"{name}=")
+                    write(value)
+                    add(";")
+            add(")")
+
+    write(statements)
+    return "".join(parts)
+
+
+def bound_names(tree: ast.Module) -> set[str]:
+    """The names that a file defines, assigns or imports."""
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.ClassDef(name=name) | ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                names.add(name)
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+    return names
+
+
+def missing_names(tree: ast.Module) -> set[str]:
+    """The names that a file reads but never binds."""
+    nodes = list(ast.walk(tree))
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    arguments = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return read - arguments - bound_names(tree) - set(dir(builtins))
+
+
+def _backend(tree: ast.Module) -> Backend:
+    nodes = list(ast.walk(tree))
+    called = {_dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
+    keywords = {node.arg for node in nodes if isinstance(node, ast.keyword)}
+    if called & {"cuda", "native.cuda", "evolve.native.cuda"} or "cuda_sources" in keywords:
+        return "cuda"
+    if any(name.partition(".")[0] == "triton" for name in imported_names(nodes)):
+        return "triton"
+    if called & {"cpp", "native.cpp", "evolve.native.cpp"} or "cpp_sources" in keywords:
+        return "cpp"
+    return "torch"
+
+
+def _dotted(node: ast.expr) -> str:
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "?", *reversed(names)])
+
+
+def imported_names(nodes: Sequence[ast.AST]) -> set[str]:
+    """Every import among the nodes, as a dotted name."""
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names.update(f"{node.module}.{alias.name}" for alias in node.names)
+    return names
+
+
+def static_fault(source: str) -> str | None:
+    """Why a file cannot be a candidate, if that shows without running it."""
+    if too_large := excess(source, SOURCE_BYTES):
+        return f"the file {too_large}"
+    try:
+        tree = parse(source)
+    except SyntaxError as error:
+        return f"not valid Python: {describe(error)}"
+    if "ModelNew" not in bound_names(tree):
+        return "the file does not define ModelNew"
+    for name in sorted(imported_names(list(ast.walk(tree)))):
+        if name.startswith("evolve.") and name.split(".")[1] != "native":
+            return f"a kernel may import evolve.native and nothing else of evolve, but this imports {name}"
+    return None

@@ -1,0 +1,1 @@
+"""Measurements beside the search: comparing prompts, previewing one, and ablating a winner."""

@@ -1,0 +1,207 @@
+"""Compares two prompts, or two settings files, in pairs of small campaigns from the same parents.
+
+Attempts in one campaign build on each other, so only whole campaigns are independent samples.
+"""
+
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from evolve import config, fitness
+from evolve.campaign.llm_pool import Roster
+from evolve.campaign.setup.interruptible import run_interruptibly
+from evolve.campaign.setup.launch import Ending, OpenPool, conduct
+from evolve.campaign.setup.request import Order
+from evolve.campaign.setup.resolved_config import Choice, read_filled
+from evolve.campaign.setup.seeds import Seed
+from evolve.config import BudgetSettings, MutatorSettings
+from evolve.core.errors import UsageError
+from evolve.core.records import Backend, Baseline, Inspection, Precision, Setup, Verdict
+from evolve.core.source import digest, fingerprint
+from evolve.experiments.preview import role_of
+from evolve.experiments.scoring import Comparison, score
+from evolve.fitness import Pool, Rival, Yardstick
+from evolve.mutators import Prompts
+from evolve.problems import library
+from evolve.store import History, Store
+
+_FEWEST_PAIRS = 4
+_TUNES = 4  # for each reply
+# The mutators that put a prompt to the test, with weights that sum to 1.
+_TEAMS: dict[str, dict[str, float]] = {
+    "edit": {"edit": 1},
+    "rewrite": {"rewrite": 1},
+    "ideate": {"ideate": 0.15, "edit": 0.85},
+    "repair": {"edit": 0.5, "repair": 0.5},
+}
+_log = logging.getLogger("evolve")
+
+
+@dataclass(frozen=True)
+class Contest:
+    campaign: Path  # gives the problem and the parents
+    names: tuple[str, str]
+    spend: Mapping[str, float | None]  # for each side
+    pairs: int = 8
+    role: str | None = None
+    settings: Path | None = None
+    folder: Path | None = None
+    device: str | None = None
+
+
+def compare(contest: Contest) -> Comparison:
+    return run_interruptibly(lambda stop: hold(contest, stop, partial(fitness.open_pool, stop=stop)))
+
+
+async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> Comparison:
+    limits = _limits(contest)
+    with Store.open(contest.campaign) as store:
+        history = History.of(store)
+        elites = islice(
+            cycle(history.elites(history.bench.key) or [history.find_candidate(None)]), contest.pairs
+        )
+        parents = [Seed(one.id, store.text(one.source)) for one in elites]
+    choices = await _choices(contest, history.setup, limits)
+    name = f"{contest.campaign.resolve().name}-compare-{digest([one.setup for one in choices], parents)[:6]}"
+    folder, device = (
+        contest.folder or contest.campaign.resolve().parent / name,
+        contest.device or history.bench.device,
+    )
+    sides: list[list[Ending]] = [[], []]
+    samples = library.read_samples(contest.campaign)
+    async with open_pool(history.problem, choices[0].settings, device, samples) as pool:
+        shared = nullcontext(_SharedPool(pool))
+        for number, parent in enumerate(parents, 1):
+            for letter, choice, endings in zip("ab", choices, sides, strict=True):
+                _log.info(f"Pair {number} of {contest.pairs}, side {letter}, from {parent.name}")
+                left = _allowance(limits, number / contest.pairs, endings)
+                order = Order(
+                    history.problem,
+                    folder / f"{letter}{number}",
+                    _reseeded(choice, number),
+                    left,
+                    device,
+                    [parent],
+                    samples=samples,
+                )
+                _require_same(order)
+                endings.append(await conduct(order, stop, lambda *_: shared))
+                if not endings[-1].out_of_funds or stop.is_set():
+                    raise UsageError(
+                        f"the comparison stopped early: {endings[-1].reason}; the same command resumes it"
+                    )
+    return score(folder, contest.names, [[(one.history, one.ledger) for one in endings] for endings in sides])
+
+
+def _limits(contest: Contest) -> BudgetSettings:
+    given = {name: value for name, value in contest.spend.items() if value is not None}
+    if len(given) != 1 or not all(given.values()):
+        raise UsageError("say what each side may spend, with one of --usd, --tokens and --replies")
+    if contest.pairs < _FEWEST_PAIRS:
+        raise UsageError(f"an interval needs at least {_FEWEST_PAIRS} pairs, not {contest.pairs}")
+    limits = config.validate({"budget": given}, "").budget
+    if limits.replies and limits.replies < contest.pairs:
+        raise UsageError(f"{contest.pairs} pairs need at least {contest.pairs} replies for each side")
+    return limits
+
+
+def _allowance(limits: BudgetSettings, share: float, earlier: Sequence[Ending]) -> BudgetSettings:
+    """What one campaign leaves over or overspends passes to the next, so the sides' totals stay level."""
+    [(name, total)] = limits.model_dump(exclude_none=True).items()
+    spent = sum(one.history.used()[name] for one in earlier)
+    return limits.model_copy(update={name: max(0, share * total - spent)})
+
+
+async def _choices(contest: Contest, stored: Setup, limits: BudgetSettings) -> list[Choice]:
+    are_settings = {Path(name).suffix in (".yaml", ".yml") for name in contest.names}
+    if are_settings == {False}:
+        base = Choice.read(contest.settings) if contest.settings else Choice.stored(stored)
+        choices = [_for_prompt(base, name, contest.role) for name in contest.names]
+    elif are_settings == {True} and not (contest.settings or contest.role):
+        choices = [Choice.read(Path(name)) for name in contest.names]
+    else:
+        raise UsageError("compare two prompts, or two settings files; -c and --as go with prompts only")
+    if choices[0].settings.fitness != choices[1].settings.fitness:
+        raise UsageError("the two sides differ under fitness, so their times would not compare")
+    for name, choice in zip(contest.names, choices, strict=True):
+        async with Roster.connect(choice.settings, limits, choice.plugins()) as roster:
+            if (
+                roster.has_external
+                or len(roster.assigned) < len(choice.settings.islands)
+                or choice.recording()
+            ):
+                raise UsageError(
+                    f"{name}: every island needs a model that evolve can call, such as provider: command"
+                )
+            if limits.usd and any(seat.model.is_free for seat in roster.seats.values()):
+                raise UsageError(
+                    f"{name}: a free model never reaches a dollar limit; use --tokens or --replies"
+                )
+    return choices
+
+
+def _for_prompt(base: Choice, prompt: str, role: str | None) -> Choice:
+    """One island that starts every attempt from the parent, with the models of the base's first island."""
+    is_built_in = prompt in _TEAMS
+    role = prompt if is_built_in else role_of(Path(prompt), role)
+    if role not in _TEAMS:
+        raise UsageError(
+            f"a {role} prompt needs a whole search around it; compare two settings files instead"
+        )
+    mutators: dict[str, dict[str, Any]] = {name: {"weight": weight} for name, weight in _TEAMS[role].items()}
+    templates = {} if is_built_in else {prompt: read_filled(Path(prompt), "prompt file")}
+    if templates:
+        Prompts(templates).check(role, MutatorSettings(prompt=prompt))
+        mutators[role]["prompt"] = prompt
+    island = {"name": "sample", "strategy": "sample", "llm": base.settings.islands[0].llm}
+    changes = {"mutators": mutators | {"tune": {"weight": _TUNES}}, "islands": [island]}
+    return base.changed(changes, templates)
+
+
+def _reseeded(choice: Choice, number: int) -> Choice:
+    return choice.changed({"seed": choice.settings.seed + number, "hooks": None}, choice.setup.templates)
+
+
+def _require_same(order: Order) -> None:
+    if Store.exists(order.folder):
+        with Store.open(order.folder) as store:
+            history = History.of(store)
+        seeds = {seed.id for seed in history.seeds} - {fingerprint(order.given_seeds[0].source)}
+        if seeds or history.setup != order.choice.setup or history.problem != order.problem:
+            raise UsageError(f"{order.folder} holds something else; choose another folder with -o")
+
+
+class _SharedPool:
+    """One judge for all the campaigns. Their winners are samples, and need no baseline or sanitizer."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.bench = pool.bench
+        self._pool = pool
+
+    @property
+    def workers(self) -> int:
+        return self._pool.workers
+
+    def require(self, backend: Backend) -> None:
+        self._pool.require(backend)
+
+    async def evaluate(
+        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+    ) -> Verdict:
+        return await self._pool.evaluate(source, rival, seed)
+
+    async def time_baseline(self, name: str, source: str | None) -> Baseline:
+        return Baseline(self.bench.key, name, reason="not timed in a comparison")
+
+    async def passes(self, source: str, precision: Precision) -> bool:
+        """The judge is busy with the other campaigns, and cannot change its precision."""
+        return False
+
+    async def sanitize(self, source: str) -> Inspection:
+        return Inspection(fingerprint(source), self.bench.key, skipped="not sanitized in a comparison")

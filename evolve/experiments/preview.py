@@ -1,0 +1,100 @@
+"""Renders a prompt on a real parent. Nothing is sent, and nothing stored."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from evolve.campaign.additions import find_island
+from evolve.campaign.briefing import brief
+from evolve.campaign.setup.resolved_config import Choice, read_filled, warn_of_edits
+from evolve.campaign.state import State
+from evolve.config import MutatorSettings, needs_llm
+from evolve.core.errors import UsageError, suggest
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Bench, Plan
+from evolve.mutators import Prompts, Rendering, clean_idea
+from evolve.population import Island
+from evolve.store import Store
+
+_BUILT_IN = ("ideate", "edit", "rewrite", "crossover", "repair", "translate")
+_log = logging.getLogger("evolve")
+
+
+def preview(
+    folder: Path,
+    prompt: str,
+    *,
+    role: str | None = None,
+    parent: str | None = None,
+    idea: str | None = None,
+    island: str | None = None,
+    settings: Path | None = None,
+) -> Rendering:
+    """`prompt` is a mutator's name, or a template file that stands in for the mutator `role`."""
+    with Store.open(folder) as store:
+        choice = Choice.read(settings) if settings else None
+        state = (
+            State(store, choice.settings, store.latest(Bench), choice.plugins())
+            if choice
+            else State.as_stored(store)
+        )
+        setup = choice.setup if choice else state.history.setup
+        islands = [find_island(state, island)] if island else list(state.population.islands.values())
+        home = next((one for one in islands if prompt in one.mutators), islands[0])
+        mutator, own, templates = _template(prompt, role, home, setup.templates)
+        plan, rng = _plan(state, home, mutator, parent), state.rng("preview")
+        if mutator != "ideate" and (idea or not plan.idea):
+            plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
+        given = replace(brief(state, home, plan, rng), notes=setup.notes)
+        if not choice and templates is setup.templates:
+            warn_of_edits(setup)
+        shown = Prompts(templates).render(mutator, own, given)
+        if given.parent and given.parent.source.strip() not in shown.text:
+            _log.warning(
+                "This prompt never shows the kernel; `{{ parent.source }}` or parts/parent.md would."
+            )
+        return shown
+
+
+def role_of(file: Path, given: str | None) -> str:
+    """The built-in mutator that a template file stands in for."""
+    if given and given not in _BUILT_IN:
+        raise UsageError(f"no built-in prompt is named '{given}'; {suggest(given, _BUILT_IN)}")
+    return given or (file.stem if file.stem in _BUILT_IN else "edit")
+
+
+def _template(
+    prompt: str, role: str | None, island: Island, templates: dict[str, str]
+) -> tuple[str, MutatorSettings, dict[str, str]]:
+    names = [*_BUILT_IN, *(name for name, mutator in island.mutators.items() if needs_llm(name, mutator))]
+    if prompt in names:
+        if role:
+            raise UsageError(f"--as goes with a file, and '{prompt}' is a mutator")
+        return prompt, island.mutators.get(prompt, MutatorSettings()), templates
+    path = Path(prompt)
+    if not path.suffix and not path.exists():
+        raise UsageError(
+            f"'{prompt}' is neither a file nor a mutator with a prompt; {suggest(prompt, set(names))}"
+        )
+    return role_of(path, role), MutatorSettings(prompt=prompt), {prompt: read_filled(path, "prompt file")}
+
+
+def _plan(state: State, island: Island, mutator: str, parent: str | None) -> Plan:
+    history, draft = state.history, Plan("", island.name, mutator)
+    if mutator == "translate":
+        return draft
+    chosen = history.find_candidate(parent).id if parent or mutator != "repair" else None
+    if mutator == "repair":
+        for attempt in reversed(history.attempts.values()):
+            failed = history.plans[attempt.id]
+            parents = (attempt.candidate,) if attempt.candidate else failed.parents[:1]
+            is_failure = attempt.outcome in (Outcome.REJECTED, Outcome.UNUSABLE) and failed.idea
+            if is_failure and chosen in (None, *parents):
+                return replace(draft, parents=parents, idea=failed.idea, repairs=attempt.id)
+        raise UsageError("a repair prompt needs a failed attempt, and there is none to show it on")
+    assert chosen
+    if mutator != "crossover":
+        return replace(draft, parents=(chosen,))
+    if mate := next((one for one in island.members if one.id != chosen), None):
+        return replace(draft, parents=(chosen, mate.id))
+    raise UsageError("a crossover prompt needs two timed kernels, and the island has one")

@@ -1,0 +1,1 @@
+"""Builds test cases: inputs, with the reference's answers to them."""

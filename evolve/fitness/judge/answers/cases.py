@@ -1,0 +1,351 @@
+"""Makes the cases that kernels are tried on: inputs at one shape, with their right answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from evolve.core.errors import UsageError
+from evolve.core.records import Precision
+from evolve.fitness.judge import hardware
+from evolve.fitness.judge.answers.choices import BreakTies, Choice, FollowChoices, RecordChoices
+from evolve.fitness.judge.answers.oracle import EagerRun, Mode, Oracle
+from evolve.fitness.judge.answers.small_outputs import small_scales
+from evolve.fitness.judge.answers.ties import Ties
+from evolve.fitness.judge.inputs import distributions
+from evolve.fitness.judge.inputs.distributions import Change, Family, Tensors
+from evolve.fitness.judge.inputs.input_roles import InputRoles
+from evolve.fitness.judge.inputs.usage import BoundsChecked, Usage
+from evolve.problems.loading import LoadedProblem
+from evolve.problems.samples import SampledCall
+from evolve.problems.shapes import ShapeSpec
+from evolve.tensors import trees, weights
+from evolve.tensors.output_layout import OutputLayout
+from evolve.tensors.strides import Slot, laid_out_like
+from evolve.tensors.tolerance import (
+    Answer,
+    Close,
+    Errors,
+    Exact,
+    Expected,
+    Finding,
+    KeepsNaN,
+    first_fault,
+    is_finite,
+    rms,
+    widened,
+)
+
+LARGE_BYTES = 1 << 30
+_ROOM_FOR_FLOAT64 = 4  # times the bytes of the inputs, weights and outputs, beyond holding those
+_ROUNDINGS = 12
+_TIE_BREAKS_FOR_NAN = 10
+_BELOW_FLOAT64 = 1e-9  # of the usual outputs; a millionth of that is about float64's rounding
+
+
+@dataclass(eq=False)
+class Recipe:
+    """A large case is made again from this whenever it is needed. A small one is kept."""
+
+    family: Family
+    seed: int
+    oracle: Oracle
+    is_perturbed: bool  # its weights are not the constructor's
+    fill: Change | None = None  # gives values to the inputs that the sample has as ones or zeros
+    call: SampledCall | None = None  # whose values take the place of drawn ones
+    limits: dict[str, tuple[Errors, Errors | None]] = field(default_factory=dict)  # of all, and of the small
+    kept: "Case | None" = None
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    family: Family
+    model: nn.Module  # holds the weights
+    inputs: list[Any]
+    expected: dict[str, Expected]
+    layouts: dict[str, OutputLayout]  # of eager's outputs; none under KernelBench's rule
+    ties: Ties | None
+    is_recorded: bool  # it holds a user's real values
+    is_private: bool  # no message may show its values or its sizes
+
+    def check(self, outputs: Answer) -> tuple[str, Finding]:
+        """Return the path of the first wrong output, with its finding; else the worst use of a limit."""
+        path, finding = first_fault(self.expected, outputs)
+        if finding.fault and self.ties:
+            return first_fault(self.ties.resolve(self.expected, outputs), outputs)
+        return path, finding
+
+
+class OutOfDomain(Exception):
+    """The reference has no sensible answer to these inputs."""
+
+
+class CaseMaker:
+    """For one shape. It first runs the reference, to learn its outputs and whether it has a float64 form."""
+
+    def __init__(
+        self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, oracle: Oracle, inputs: list[Any]
+    ) -> None:
+        self.notes: list[str] = []
+        self.roles = InputRoles(Usage())  # until they are known
+        self._problem = problem
+        self._shape = shape
+        self._precision = setting
+        answer, layouts = oracle.eager(inputs)
+        if not answer:
+            raise UsageError("Model.forward returns nothing to compare")
+        given = trees.tensors(inputs, "input")
+        # With no values, but with the strides that the reference gives them.
+        self.outputs = [_blank(tensor) for path, tensor in answer.items() if path not in given]
+        self.overwrites = tuple(path for path in answer if path in given)
+        # Gaps make a tensor take more memory than its elements, and repeats less.
+        read = [
+            (tensor.nbytes, Slot.like(tensor, 0).size)
+            for tensor in [*given.values(), *weights.named(oracle.model).values()]
+        ]
+        handed_back = [path for path, layout in layouts.items() if given.keys() & layout.shares]
+        self.output_bytes = sum(tensor.nbytes for tensor in answer.values())
+        self.bytes = sum(map(max, read)) + self.output_bytes
+        self.bytes_moved = sum(map(min, read)) + self.output_bytes
+        self.bytes_moved -= sum(answer[path].nbytes for path in handed_back)
+        self._dtypes = {path: tensor.dtype for path, tensor in answer.items()}
+        self._usual_scales = {
+            path: rms(widened(tensor)) for path, tensor in answer.items() if tensor.is_floating_point()
+        }
+        self._nan_is_usual = any(not is_finite(one) and widened(one).isnan().any() for one in answer.values())
+        self._has_float64 = setting != "kernelbench" and self._try_float64(oracle, inputs)
+
+    def make(self, recipe: Recipe, *, on_trial: bool = False) -> Case:
+        """Return a recipe's case. On trial, raise OutOfDomain if the reference has no sensible answer."""
+        family, draw = recipe.family, _Draw(self._problem, self._shape, recipe)
+        changed = draw.changed_by(family.change)
+        if on_trial:
+            self._require_runnable(family, draw, changed)
+        oracle, inputs = draw.with_(changed)
+        controls = [self._best_answer(*draw.with_(draw.changed_by(change))) for change in family.controls]
+        del draw, changed
+        (eager, layouts), truth, choices = self._run(oracle, inputs)
+        if on_trial and family.rule != "nan" and not recipe.call and not self._agree(truth, eager):
+            raise OutOfDomain
+        nudged = {} if recipe.limits else self._nudged(recipe, oracle, inputs, choices)
+        attempts = range(_TIE_BREAKS_FOR_NAN if choices and family.rule == "nan" else 0)
+        at_ties = [self._best_answer(oracle, inputs, BreakTies(choices, attempt, {})) for attempt in attempts]
+        expected: dict[str, Expected] = {}
+        for path, output in eager.items():
+            others = [control[path] for control in controls if _fits(control.get(path), output)]
+            others = others if len(others) == len(controls) else []
+            if family.rule == "nan":
+                expected[path] = _keeps_nan([output, truth[path], *(one[path] for one in at_ties)], others)
+            elif output.is_floating_point():
+                expected[path] = self._close(recipe, path, truth[path], output, nudged.get(path), others)
+            else:
+                rounded = partial(self._under_roundings, oracle, inputs, choices, path, output)
+                expected[path] = Exact(output.contiguous(), cache(rounded) if self._has_float64 else None)
+        ties = (
+            Ties(choices, partial(self._best_answer, oracle, inputs))
+            if choices and family.rule != "nan"
+            else None
+        )
+        layouts = {} if self._precision == "kernelbench" else layouts
+        is_recorded = bool(recipe.call or self._problem.recorded)
+        del truth, eager, nudged, controls, at_ties
+        self._release_memory()
+        label, is_private = self._label(recipe), is_recorded or bool(self._shape.shown)
+        return Case(label, family, oracle.model, inputs, expected, layouts, ties, is_recorded, is_private)
+
+    def _try_float64(self, oracle: Oracle, inputs: list[Any]) -> bool:
+        try:
+            # Foreseen, for the stress cases and a worker need more than this trial, and Linux would kill us.
+            if _ROOM_FOR_FLOAT64 * self.bytes > hardware.free_bytes(self._problem.device):
+                raise torch.OutOfMemoryError
+            oracle.truth(inputs, self._dtypes)
+        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+            lack = "no room for its" if isinstance(error, torch.OutOfMemoryError) else "no"
+            self.notes.append(f"the reference has {lack} float64 form, so eager stands in as the truth")
+            return False
+        return True
+
+    def _require_runnable(self, family: Family, draw: "_Draw", changed: Tensors) -> None:
+        """Make the checks that need no float64 run. They also keep a bad index from reaching a GPU."""
+        is_guarded = self.roles.usage.asserts and self._problem.device.type == "cuda"
+
+        def eager(tensors: Tensors) -> Answer:
+            oracle, inputs = draw.with_(tensors)
+            return oracle.eager(inputs, BoundsChecked() if is_guarded else None).answer  # type: ignore[no-untyped-call]
+
+        if family.applies:
+            if not family.applies(changed, eager):
+                raise OutOfDomain
+            return
+        overflows = (is_finite(draw.tensors[path]) and not is_finite(new) for path, new in changed.items())
+        if family.rule != "nan" and any(overflows):
+            raise OutOfDomain
+        for tensors in [changed, *map(draw.changed_by, family.controls)] if is_guarded else []:
+            eager(tensors)
+
+    def _run(self, oracle: Oracle, inputs: list[Any]) -> tuple[EagerRun, Answer, list[Choice]]:
+        """Return eager's answer, the truth, and the choices that both made."""
+        choices: list[Choice] = []
+        if self.roles.usage.choosing:
+            run = oracle.eager(inputs, recorder := RecordChoices(self.roles.usage.choosing))
+            truth = self._truth(oracle, inputs, _following(choices := recorder.choices))
+        else:
+            truth = self._truth(oracle, inputs)  # first, for it needs the most memory
+            run = oracle.eager(inputs)
+        truth = {
+            path: truth[path] if _fits(truth.get(path), one) else one for path, one in run.answer.items()
+        }
+        return run, truth, choices
+
+    def _nudged(self, recipe: Recipe, oracle: Oracle, inputs: list[Any], choices: list[Choice]) -> Answer:
+        """Return the truth for inputs that are one ulp away, where the limits need it."""
+        # Where eager is the truth it has no error to measure, so its sensitivity must serve.
+        is_needed = recipe.family.stress or not self._has_float64
+        if self._precision == "kernelbench" or recipe.family.rule == "nan" or not is_needed:
+            return {}
+        generator = torch.Generator(self._problem.device).manual_seed(recipe.seed + 3)
+        moved = self._moved(inputs, partial(distributions.nudge, generator=generator))
+        return self._best_answer(oracle, moved, _following(choices))
+
+    def _under_roundings(
+        self, oracle: Oracle, inputs: list[Any], choices: list[Choice], path: str, eager: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the elements of an integer output that move with the inputs' rounding, and their values."""
+        generator, usual, changes = torch.Generator(self._problem.device), eager.flatten(), []
+        # What rounds one way under a sign rounds the other way under its opposite, and 0 moves nothing.
+        for seed, sign in [(0, 0), *((seed, sign) for seed in range(_ROUNDINGS) for sign in (1, -1))]:
+            jitter = partial(distributions.jitter, generator=generator.manual_seed(seed), sign=sign)
+            other = self._truth(oracle, self._moved(inputs, jitter), _following(choices))[path]
+            other = other.flatten() if _fits(other, eager) else usual
+            changes.append((at := (other != usual).nonzero()[:, 0], other[at].to(usual.dtype)))
+        places = torch.cat([at for at, _ in changes]).unique()
+        values = usual[places].repeat(len(changes) + 1, 1)
+        for row, (at, changed) in zip(values, changes, strict=False):
+            row[torch.searchsorted(places, at)] = changed
+        return places, values
+
+    def _moved(self, inputs: list[Any], move: Callable[[torch.Tensor], torch.Tensor]) -> list[Any]:
+        """Return the inputs moved within their rounding. A mask that moved would excuse any answer."""
+        paths = iter(trees.tensors(inputs, "input"))
+        return trees.map_tensors(lambda old: old if next(paths) in self.roles.exact else move(old), inputs)
+
+    def _close(
+        self,
+        recipe: Recipe,
+        path: str,
+        truth: torch.Tensor,
+        eager: torch.Tensor,
+        nudged: torch.Tensor | None,
+        controls: list[torch.Tensor],
+    ) -> Close:
+        if self._precision == "kernelbench":
+            return Close.like_kernelbench(eager)
+        close, rule = Close.around(truth, eager), recipe.family.rule
+        if rule == "zero" and close.scale < (usual := self._usual_scales[path]) / 1000:
+            close = replace(close, scale=usual)
+        elif not close.truth.any():  # float64 may have cancelled to that, as in 1 + tanh(-20)
+            close = replace(close, scale=max(close.scale, _BELOW_FLOAT64 * self._usual_scales[path]))
+        scales = small_scales(close, list(map(widened, controls))) if rule == "small" else None
+        small = None if scales is None else replace(close, scales=scales)
+        if path not in recipe.limits:
+            limited = partial(Close.limited_by, eager=eager, precision=self._precision)
+            nudged = widened(nudged) if nudged is not None and _fits(nudged, eager) else None
+            recipe.limits[path] = (
+                limited(close, nudged=nudged).limits,
+                limited(small, nudged=nudged).limits if small else None,
+            )
+        limits, small_limits = recipe.limits[path]
+        small = replace(small, limits=small_limits) if small and small_limits else None
+        return replace(close, limits=limits, small=small)
+
+    def _agree(self, truth: Answer, eager: Answer) -> bool:
+        """Whether eager is finite wherever the truth is, and NaN is nothing new."""
+        return all(
+            torch.equal(widened(truth[path]).isfinite(), widened(output).isfinite())
+            and (self._nan_is_usual or not widened(output).isnan().any())
+            for path, output in eager.items()
+            if not (is_finite(output) and is_finite(truth[path]))
+        )
+
+    def _truth(self, oracle: Oracle, inputs: list[Any], mode: Mode = None) -> Answer:
+        self._release_memory()
+        return oracle.truth(inputs, self._dtypes, mode) if self._has_float64 else {}
+
+    def _best_answer(self, oracle: Oracle, inputs: list[Any], mode: Mode = None) -> Answer:
+        return self._truth(oracle, inputs, mode) or oracle.eager(inputs, mode).answer
+
+    def _release_memory(self) -> None:
+        """With large cases, the judge's peak must not last into the worker's."""
+        if self._problem.device.type == "cuda" and self.bytes >= LARGE_BYTES:
+            torch.cuda.empty_cache()
+
+    def _label(self, recipe: Recipe) -> str:
+        is_perturbed = recipe.is_perturbed and "weights" not in recipe.family.label
+        perturbed = ", with perturbed weights" if is_perturbed else ""
+        filled = ", with other values for its ones and zeros" if recipe.fill and not recipe.call else ""
+        is_one_of_many = len(self._problem.shapes) > 1 or self._shape.sizes
+        return (
+            recipe.family.label + perturbed + filled + (f", at {self._shape.label}" if is_one_of_many else "")
+        )
+
+
+class _Draw:
+    """One draw of a problem's inputs, with the weights, before a family changes them."""
+
+    def __init__(self, problem: LoadedProblem, shape: ShapeSpec, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._generator = torch.Generator(problem.device)
+        self._inputs = problem.inputs(shape, recipe.seed, recipe.call)
+        self._weights = weights.learned(recipe.oracle.model)
+        self.tensors = trees.tensors(self._inputs, "input") | self._weights
+        if recipe.fill and not recipe.call:
+            self._inputs = self.with_(
+                recipe.fill(self.tensors, self._generator.manual_seed(recipe.seed + 1))
+            )[1]
+            self.tensors |= trees.tensors(self._inputs, "input")
+
+    def changed_by(self, change: Change | None) -> Tensors:
+        """Return the tensors that it replaces. Every change gets the same random numbers."""
+        return change(self.tensors, self._generator.manual_seed(self._recipe.seed + 2)) if change else {}
+
+    def with_(self, changed: Tensors) -> tuple[Oracle, list[Any]]:
+        """Return the reference and its inputs, with these tensors replaced."""
+        paths = iter(trees.tensors(self._inputs, "input"))
+        inputs = trees.map_tensors(
+            lambda old: laid_out_like(old, changed.get(next(paths), old)), self._inputs
+        )
+        new_weights = {name: tensor for name, tensor in changed.items() if name in self._weights}
+        return self._recipe.oracle.with_weights(new_weights), inputs
+
+
+def _keeps_nan(answers: list[torch.Tensor], controls: list[torch.Tensor]) -> KeepsNaN:
+    """Require a NaN where every answer has one, and where other values in its place change the output.
+
+    PyTorch also spreads a NaN by multiplying it with a masked zero, which a kernel need not copy.
+    """
+    eager = answers[0]
+    required = (
+        widened(controls[0]) != widened(controls[1])
+        if controls
+        else torch.zeros_like(eager, dtype=torch.bool)
+    )
+    for answer in answers:
+        required &= widened(answer).isnan() if _fits(answer, eager) else False
+    return KeepsNaN(widened(eager), eager.dtype, required)
+
+
+def _following(choices: list[Choice]) -> Mode:
+    return FollowChoices(choices) if choices else None
+
+
+def _blank(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _fits(other: torch.Tensor | None, eager: torch.Tensor) -> bool:
+    """An output whose size depends on the values may have another size in float64."""
+    return other is not None and other.shape == eager.shape

@@ -1,0 +1,117 @@
+"""Runs the reference with one set of weights: as PyTorch would, and in float64."""
+
+import copy
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from evolve.core.records import Precision
+from evolve.fitness import precision
+from evolve.fitness.arena import raw_bytes
+from evolve.fitness.judge.inputs.usage import Usage, trace_usage
+from evolve.tensors import trees, weights
+from evolve.tensors.output_layout import OutputLayout, output_layouts
+from evolve.tensors.strides import laid_out_like
+from evolve.tensors.tolerance import Answer, chunks
+
+Mode = AbstractContextManager[Any] | None  # what the reference runs under
+
+
+class EagerRun(NamedTuple):
+    answer: Answer
+    layouts: dict[str, OutputLayout]
+
+
+class Oracle:
+    def __init__(self, model: nn.Module, setting: Precision, device: torch.device) -> None:
+        self.model = model
+        self._precision = setting
+        self._device = device
+        self._double: nn.Module | None = None
+
+    def with_weights(self, changed: Mapping[str, torch.Tensor]) -> "Oracle":
+        """Return an oracle for a copy of the model, in which these weights are replaced."""
+        if not changed:
+            return self
+        model = copy.deepcopy(self.model)
+        weights.copy_into(model, dict(changed), [])
+        return Oracle(model, self._precision, self._device)
+
+    def eager(self, inputs: list[Any], mode: Mode = None) -> EagerRun:
+        given = trees.map_tensors(_copy, inputs)
+        before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
+        versions = {path: tensor._version for path, tensor in after.items()}
+        with mode or nullcontext():
+            result = precision.run_eager(self.model, given, self._precision, self._device)
+        outputs = trees.outputs(result, self._device)
+        overwritten = {
+            path: tensor
+            for path, tensor in after.items()
+            if _was_written(tensor, before[path], versions[path])
+        }
+        return EagerRun(outputs | overwritten, output_layouts(outputs, after, weights.named(self.model)))
+
+    def usage(self, inputs: list[Any], data: Collection[str]) -> Usage:
+        """Return what the reference does with its inputs. `data` are the paths of the real-valued ones."""
+        given = trees.map_tensors(_copy, inputs)
+        tensors = trees.tensors(given, "input")
+        return trace_usage(
+            lambda: precision.run_eager(self.model, given, self._precision, self._device),
+            tensors,
+            [*(tensors[path] for path in data), *weights.learned(self.model).values()],
+        )
+
+    def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype], mode: Mode = None) -> Answer:
+        """Computed in float64. It is kept in float32 unless the output is float64, to halve its memory."""
+        answer = self._in_float64(trees.map_tensors(_to_double, inputs), dtypes, mode)
+        return {
+            path: one.to(max(dtypes[path], torch.float32, key=_size)) if one.is_floating_point() else one
+            for path, one in answer.items()
+        }
+
+    def _in_float64(self, inputs: list[Any], paths: Collection[str], mode: Mode) -> Answer:
+        if self._double is None:
+            double = copy.deepcopy(self.model)
+            weights.convert(double, self._device, torch.float64)
+            self._double = double
+        usual = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)  # for tensors that `forward` makes
+        try:
+            with mode or nullcontext():
+                result = self._double(*inputs)
+        finally:
+            torch.set_default_dtype(usual)
+        answer = trees.outputs(result, self._device) | trees.tensors(inputs, "input")
+        return {path: answer[path] for path in paths}
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy with the same strides, for those of the outputs follow from them."""
+    return laid_out_like(tensor, tensor.clone())
+
+
+def _was_written(copy: torch.Tensor, original: torch.Tensor, version: int) -> bool:
+    """A write may happen to change nothing. Versions miss one through `.data`, and count a `squeeze_` too."""
+    return (copy._version > version and copy.shape == original.shape) or not identical(copy, original)
+
+
+def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Bit for bit, so NaN equals NaN."""
+    if not (a.is_contiguous() and b.is_contiguous()):
+        a, b = a.contiguous(), b.contiguous()
+    a, b = raw_bytes(a), raw_bytes(b)
+    if not any(number % 8 for number in (len(a), len(b), a.storage_offset(), b.storage_offset())):
+        a, b = a.view(torch.int64), b.view(torch.int64)
+    return len(a) == len(b) and all(torch.equal(*pair) for pair in chunks(a, b))
+
+
+def _size(dtype: torch.dtype) -> int:
+    return dtype.itemsize
+
+
+def _to_double(tensor: torch.Tensor) -> torch.Tensor:
+    wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else None
+    return tensor.to(dtype=wide, copy=True)

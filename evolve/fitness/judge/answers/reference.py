@@ -1,0 +1,279 @@
+"""The reference at one shape: which cases kernels are tried on there."""
+
+import copy
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from evolve.core.errors import NoStart
+from evolve.core.records import Precision
+from evolve.fitness.judge.answers.cases import LARGE_BYTES, Case, CaseMaker, OutOfDomain, Recipe
+from evolve.fitness.judge.answers.oracle import Oracle
+from evolve.fitness.judge.inputs import description, distributions
+from evolve.fitness.judge.inputs.distributions import OWN, TIMED_SCALES, Change, Family, Forms
+from evolve.fitness.judge.inputs.input_roles import InputRoles, find_roles
+from evolve.fitness.judge.inputs.special_values import special_values
+from evolve.fitness.judge.inputs.uneven_scales import uneven_scales
+from evolve.fitness.judge.inputs.unseen_values import unseen_values
+from evolve.fitness.judge.inputs.usage import Usage
+from evolve.problems.loading import LoadedProblem
+from evolve.problems.samples import SampledCall
+from evolve.problems.shapes import ShapeSpec
+from evolve.tensors import trees, weights
+from evolve.tensors.tolerance import Close, Errors, fault_in
+
+_KERNELBENCH_TRIALS = 5
+_BEYOND_ROUNDING = Errors(rms=0.02, largest=1e9)
+_CASES_TO_KEEP = 40  # what screening one candidate takes
+_HARD_CASES_TO_KEEP = 60
+_MOST_TIMED_CALLS = 4  # of the recorded ones
+_RECORDED = Family("a recorded call", stress=True, rule="small")
+
+
+class Reference:
+    _hard_forms: list[Forms] | None  # None until a would-be elite needs them
+
+    def __init__(
+        self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, spare_bytes: int
+    ) -> None:
+        self._problem = problem
+        self._precision = setting
+        self._rng = random.Random()  # unseeded, so that no kernel can be written for these values
+        self.model = problem.build(problem.model_class, shape)
+        self._oracle = Oracle(self.model, setting, problem.device)
+        self._fill: Change | None = None
+        inputs = self._survey(shape, spare_bytes)
+        self.roles = self._maker.roles = self._find_roles(inputs)
+        del inputs
+        self.smoke = self._recipe(OWN)
+        self._check_repeatable()
+        self.edges: list[Recipe] = []
+        if setting == "kernelbench":
+            self.stability = [self._recipe(OWN) for _ in range(_KERNELBENCH_TRIALS - 1)]
+        else:
+            self._perturb()
+            self._choose_families()
+
+    def at(self, shape: ShapeSpec, spare_bytes: int = 0) -> "Reference":
+        """At other sizes, with one case. It keeps the model if it can, so one ModelNew meets them all."""
+        if self._problem.needs_new_model(shape):
+            return Reference(self._problem, shape, self._precision, spare_bytes)
+        other = copy.copy(self)
+        other._survey(shape, spare_bytes)
+        other._maker.roles = self.roles
+        other.stability, other.edges = [other._recipe(OWN)], []
+        return other
+
+    def case(self, recipe: Recipe) -> Case:
+        return recipe.kept or self._make(recipe, keep=self._keeps_cases)
+
+    def another_case(self, family: Family) -> Case | None:
+        """Return a new draw of a family, unless that is outside the reference's domain."""
+        found = self._first_in_domain([family], keep=False)
+        return found[1] if found else None
+
+    def hard_cases(self) -> Iterator[Case]:
+        """Yield the further cases that a would-be elite must get right. Each is made only when it is due."""
+        if self._precision == "kernelbench":
+            return
+        if self._hard_forms is None:
+            self._hard_forms = self._find_hard_forms()
+        for number in range(len(self._hard_forms)):
+            if case := self._hard_case(number, self._hard_forms[number]):
+                yield case
+            del case  # before the next is made, for one may take gigabytes
+
+    def recorded_recipe(self, call: SampledCall) -> Recipe | None:
+        """Return the recipe of a recorded call at this shape, unless the reference fails on it."""
+        found = self._first_in_domain([_RECORDED], keep=self._keeps_cases, call=call)
+        if found and len(self.timed_calls) < _MOST_TIMED_CALLS:
+            self.timed_calls.append(call)
+        return found[0] if found else None
+
+    @property
+    def timed_groups(self) -> list[float | SampledCall]:
+        """The kinds of timed call: each a scale of the drawn inputs, or a recorded call."""
+        is_varied = self._precision != "kernelbench" and self.roles.continuous
+        return [*(TIMED_SCALES if is_varied else [1.0] * len(TIMED_SCALES)), *self.timed_calls]
+
+    def screening_case(self, number: int) -> Case:
+        """Inputs for a timed call. They are new to each worker, and may serve many."""
+        if number in self._screening:
+            return self.case(self._screening[number])
+        self._screening[number], case = self._timed_case(number, keep=self._keeps_cases)
+        return case
+
+    def fresh_case(self, number: int) -> Case:
+        """Inputs for a timed call that no worker has seen, or could have left on disk."""
+        return self._timed_case(number, keep=False)[1]
+
+    def _hard_case(self, number: int, forms: Forms) -> Case | None:
+        try:
+            if number in self._hard:
+                return (
+                    (recipe.kept or self._make(recipe, keep=False))
+                    if (recipe := self._hard[number])
+                    else None
+                )
+            found = self._first_in_domain(forms, keep=self._keeps_hard_cases)
+        except torch.OutOfMemoryError:
+            if self.bytes < LARGE_BYTES:
+                raise
+            self.notes.append(f"skipped {forms[0].label}: the device has no room for it")
+            return None
+        self._hard[number] = found[0] if found else None
+        return found[1] if found else None
+
+    def _timed_case(self, number: int, *, keep: bool) -> tuple[Recipe, Case]:
+        group, paths = self.timed_groups[number % len(self.timed_groups)], self.roles.continuous
+        call = group if isinstance(group, SampledCall) else None
+        if isinstance(group, SampledCall):
+            forms = distributions.recorded_forms(paths, self._rng)
+        else:
+            forms = distributions.timed_forms(paths, group, self._rng) if paths else []
+        if found := self._first_in_domain(forms, keep=keep, call=call):
+            return found
+        return (recipe := self._recipe(OWN, call)), self._make(recipe, keep=keep)
+
+    def _survey(self, shape: ShapeSpec, spare_bytes: int) -> list[Any]:
+        """Learn the sizes of a call at this shape, and return the inputs that served for it."""
+        inputs = self._problem.inputs(shape, self._rng.getrandbits(62))
+        maker = self._maker = CaseMaker(self._problem, shape, self._precision, self._oracle, inputs)
+        self.shape, self.notes, self.overwrites = shape, maker.notes, maker.overwrites
+        self.bytes, self.bytes_moved, self.output_bytes = maker.bytes, maker.bytes_moved, maker.output_bytes
+        self.signature = description.signature(inputs, maker.outputs)
+        self.traits = description.traits(inputs)
+        self.float_dtypes = [
+            one.dtype for one in trees.tensors(inputs, "").values() if distributions.is_variable(one)
+        ]
+        self.eager_us: float | None = None
+        self.timed_calls: list[SampledCall] = []
+        self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
+        self._keeps_hard_cases = 3 * self.bytes * (_CASES_TO_KEEP + _HARD_CASES_TO_KEEP) <= spare_bytes
+        self._screening: dict[int, Recipe] = {}
+        self._hard_forms = None
+        self._hard: dict[int, Recipe | None] = {}  # for each of those that has been tried
+        return inputs
+
+    def _find_roles(self, inputs: list[Any]) -> InputRoles:
+        if self._precision == "kernelbench":
+            return InputRoles(Usage(), assumptions=["the inputs have values like those of get_inputs"])
+        other = self._problem.inputs(self.shape, self._rng.getrandbits(62))
+        declared = {
+            path: promise
+            for position, promise in self._problem.declarations.items()
+            if -len(inputs) <= position < len(inputs)
+            for path in trees.tensors(inputs[position], f"input[{position % len(inputs)}]")
+        }
+        samples = (trees.tensors(sample, "input") for sample in (inputs, other))
+        return find_roles(next(samples), next(samples), declared, partial(self._oracle.usage, inputs))
+
+    def _check_repeatable(self) -> None:
+        """A reference that draws random numbers would seem so inexact that anything passed."""
+        case = self.case(self.smoke)
+        first, second = self._oracle.eager(case.inputs).answer, self._oracle.eager(case.inputs).answer
+        for path, expected in case.expected.items():
+            if isinstance(expected, Close):
+                expected = replace(Close.around(first[path], first[path]), limits=_BEYOND_ROUNDING)
+            if fault_in(second[path], expected):
+                raise NoStart(
+                    "the reference answers the same inputs differently, so no answer is right", "void"
+                )
+
+    def _perturb(self) -> None:
+        """Replace default weights and placeholders, which hide mistakes: a LayerNorm has ones and zeros."""
+        default, learned = self._oracle, self._float_weights()
+        generator = torch.Generator(self._problem.device).manual_seed(self._rng.getrandbits(62))
+
+        def perturbed(tensor: torch.Tensor) -> torch.Tensor:
+            noise = distributions.normal(tensor, generator)
+            return tensor * (noise / 4).exp() if tensor.any() else noise / 10
+
+        self._oracle = default.with_weights({name: perturbed(tensor) for name, tensor in learned.items()})
+        if not (own := self._usable([OWN])):
+            self.notes.append("weights are not perturbed, for the reference fails with others")
+            self._oracle = default
+        self.stability = [own or self._recipe(OWN)]
+        if placeholders := self.roles.placeholders:
+            for signed in (True, False):
+                self._fill = distributions.perturbation(placeholders, signed=signed)
+                if filled := self._usable([OWN]):
+                    self.stability = [filled]
+                    return
+            self._fill = None
+            self.notes.append(
+                f"{', '.join(placeholders)} stay as they are, for the reference fails otherwise"
+            )
+            self.roles.continuous = [path for path in self.roles.continuous if path not in placeholders]
+            self.roles.assumptions += [f"{path} is always as get_inputs gives it" for path in placeholders]
+            self.roles.placeholders = []
+
+    def _choose_families(self) -> None:
+        if not self.shape.weight:
+            return
+        if not self.roles.continuous:
+            self.stability.append(self._recipe(OWN))
+            return
+        stresses = distributions.stresses([], 0)
+        strongest = [forms[0] for forms in stresses + distributions.edges([])]
+        for number, (family, forms) in enumerate(zip(strongest, self._usual_forms(), strict=True)):
+            if (recipe := self._usable(forms)) is None:
+                self.notes.append(f"skipped {family.label}: outside the reference's domain")
+                continue
+            if recipe.family.label != family.label:
+                self.notes.append(f"softened {family.label} to {recipe.family.label}")
+            (self.stability if number < len(stresses) else self.edges).append(recipe)
+
+    def _usual_forms(self) -> list[Forms]:
+        """Return the stresses and the edges. Their last forms spare placeholders, such as a variance."""
+        eps = max(torch.finfo(dtype).eps for dtype in self.float_dtypes)
+        every = self.roles.continuous
+        drawn = [path for path in every if path not in self.roles.placeholders]
+        groups = [every, drawn] if drawn and drawn != every else [every]
+        by_group = (distributions.stresses(paths, eps) + distributions.edges(paths) for paths in groups)
+        return [[family for forms in options for family in forms] for options in zip(*by_group, strict=True)]
+
+    def _find_hard_forms(self) -> list[Forms]:
+        learned = self._float_weights()
+        tensors = trees.tensors(self._problem.inputs(self.shape, self._rng.getrandbits(62)), "input")
+        roles, tensors = self.roles.within(tensors), tensors | learned
+        return [
+            *(self._usual_forms() if roles.continuous and not self.shape.weight else []),
+            *unseen_values(roles, learned, tensors),
+            *special_values(roles, tensors),
+            *uneven_scales(roles.continuous, learned, tensors),
+        ]
+
+    def _float_weights(self) -> dict[str, torch.Tensor]:
+        return {
+            name: one for name, one in weights.learned(self.model).items() if distributions.is_variable(one)
+        }
+
+    def _recipe(self, family: Family, call: SampledCall | None = None) -> Recipe:
+        is_perturbed = self._oracle.model is not self.model
+        return Recipe(family, self._rng.getrandbits(62), self._oracle, is_perturbed, self._fill, call)
+
+    def _usable(self, forms: Forms) -> Recipe | None:
+        found = self._first_in_domain(forms, keep=self._keeps_cases)
+        return found[0] if found else None
+
+    def _first_in_domain(
+        self, forms: Forms, *, keep: bool, call: SampledCall | None = None
+    ) -> tuple[Recipe, Case] | None:
+        for recipe in (self._recipe(family, call) for family in forms):
+            try:
+                return recipe, self._make(recipe, keep=keep, on_trial=True)
+            except (torch.OutOfMemoryError, torch.AcceleratorError):
+                raise
+            except (OutOfDomain, RuntimeError, ValueError, AssertionError, LookupError, ArithmeticError):
+                continue
+        return None
+
+    def _make(self, recipe: Recipe, *, keep: bool, on_trial: bool = False) -> Case:
+        case = self._maker.make(recipe, on_trial=on_trial)
+        recipe.kept = case if keep else None
+        return case

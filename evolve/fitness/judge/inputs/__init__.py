@@ -1,0 +1,1 @@
+"""Decides which input values a kernel is tried on."""

@@ -1,0 +1,35 @@
+"""A call's inputs in words: for a prompt to read, and for a dispatcher to test."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from evolve.tensors import trees
+from evolve.tensors.strides import misalignment
+
+
+def signature(inputs: list[Any], results: Iterable[torch.Tensor]) -> str:
+    arguments = ", ".join(map(_argument, trees.leaves(inputs, "").values()))
+    return f"({arguments}) -> {', '.join(map(_argument, results)) or 'None'}"
+
+
+def traits(inputs: list[Any]) -> dict[str, str]:
+    """Expressions in `inputs` that cost no look at a tensor's values, each with its value as Python text."""
+    found: dict[str, str] = {}
+    for path, leaf in trees.leaves(inputs, "inputs").items():
+        if isinstance(leaf, torch.Tensor):
+            found |= {f"{path}.shape[{axis}]": str(size) for axis, size in enumerate(leaf.shape)}
+            found[f"{path}.numel()"] = str(leaf.numel())
+            found[f"{path}.dtype"] = str(leaf.dtype)
+            found[f"{path}.is_contiguous()"] = str(leaf.is_contiguous())
+        elif not isinstance(leaf, float):
+            found[path] = repr(leaf)
+    return found
+
+
+def _argument(value: object) -> str:
+    if not isinstance(value, torch.Tensor):
+        return repr(value)
+    strides = "" if value.is_contiguous() else f" with strides {value.stride()}"
+    return trees.describe(value) + strides + (" not aligned to 16 bytes" if misalignment(value) else "")

@@ -1,0 +1,170 @@
+"""The families of inputs that every kernel must get right, each made from the problem's own."""
+
+import random
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from evolve.tensors.tolerance import Answer, chunks
+
+Tensors = dict[str, torch.Tensor]  # a call's inputs by their paths, and the learned weights by their names
+Change = Callable[[Tensors, torch.Generator], Tensors]  # returns the tensors that it replaces
+Transform = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
+TIMED_SCALES = (1 / 16, 1 / 4, 1, 3, 8)  # of the problem's inputs; real activations span about this much
+_STRUCTURAL_ZEROS = 0.25
+_SPREAD = 0.1
+_ULPS_IN_A_SPREAD = 8
+_STRENGTHS = (1000.0, 100.0, 30.0, 10.0, 3.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    label: str
+    change: Change | None = None
+    stress: bool = False  # its limits allow for the reference's sensitivity to one ulp
+    # What its outputs are held to, beyond the tolerance:
+    #   small  outputs that are far smaller than the rest are right at their own scale
+    #   zero   the scale is at least that of the usual outputs
+    #   nan    only that a NaN reaches the outputs that depend on it
+    rule: Literal["small", "zero", "nan"] | None = None
+    controls: tuple[Change, ...] = ()  # other changes, whose answers show what depends on what
+    # Whether it means anything for this reference. It gets the replaced tensors, and a way to run eager.
+    applies: Callable[[Tensors, Callable[[Tensors], Answer]], bool] | None = None
+
+
+Forms = Sequence[Family]  # of one family, strongest first; the first in the reference's domain is used
+OWN = Family("the problem's inputs")
+
+
+def each(paths: Collection[str], transform: Transform) -> Change:
+    """Return a change of these floats. An additive mask keeps its infinities, and a triangle its zeros."""
+
+    def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
+        changed = {}
+        for path in (path for path in paths if path in tensors):
+            tensor, free = tensors[path], tensors[path].isfinite()
+            if has_structural_zeros(tensor):
+                free &= tensor != 0
+            wide = tensor.where(free, 0).to(torch.promote_types(tensor.dtype, torch.float32))
+            changed[path] = transform(wide, generator).where(free, tensor).to(tensor.dtype)
+        return changed
+
+    return change
+
+
+def is_variable(tensor: torch.Tensor) -> bool:
+    """8-bit floats are quantised values, which PyTorch can hardly compute with."""
+    return tensor.is_floating_point() and tensor.itemsize > 1
+
+
+def has_structural_zeros(tensor: torch.Tensor) -> bool:
+    return sum(int((chunk == 0).sum()) for [chunk] in chunks(tensor)) > _STRUCTURAL_ZEROS * tensor.numel()
+
+
+def perturbation(paths: Collection[str], *, signed: bool) -> Change:
+    """Return a change that leaves no ones or zeros in these tensors. Only zeros may become negative."""
+
+    def perturbed(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        noise = normal(tensor, generator)
+        return (tensor * (noise / 4).exp()).where(tensor != 0, (noise if signed else noise.abs()) / 10)
+
+    return lambda tensors, generator: {
+        path: perturbed(tensors[path], generator) for path in paths if path in tensors
+    }
+
+
+def stresses(paths: Collection[str], eps: float) -> list[Forms]:
+    """Return the signed family, and each stress in ever softer forms. `eps` is the inputs' coarsest."""
+    means = [mean for mean in _STRENGTHS if mean * eps * _ULPS_IN_A_SPREAD <= _SPREAD] or [1.0]
+    return [
+        [Family("signed inputs", each(paths, lambda x, generator: normal(x, generator) * rms(x)))],
+        [_scaled(paths, factor) for factor in _STRENGTHS],
+        [_scaled(paths, 1 / factor) for factor in _STRENGTHS],
+        [_shifted(paths, mean) for mean in means],
+        [_spiked(paths, factor) for factor in _STRENGTHS],
+    ]
+
+
+def edges(paths: Collection[str]) -> list[Forms]:
+    transforms: dict[str, Transform] = {
+        # Well below zero, so that padding or a start value of 0 outweighs them.
+        "negative inputs": lambda x, _: -x.abs() - 8 * rms(x),
+        "inputs full of ties": lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x),
+        "inputs that are mostly zero": _thinned,
+    }
+    return [[Family(label, each(paths, transform), stress=True)] for label, transform in transforms.items()]
+
+
+def timed_forms(paths: Collection[str], scale: float, rng: random.Random) -> Forms:
+    """Return inputs for one timed call at about this scale, then forms for narrower domains.
+
+    They differ in their mean and size from every other call's, so that a stale answer fails on them.
+    """
+    scale, offset = scale * 2 ** rng.uniform(-0.25, 0.25), rng.uniform(-0.5, 0.5)
+    label, stress = f"a timed call, with inputs ×{scale:.2g}", scale > 2
+    return [
+        Family(label, each(paths, lambda x, _: (x + offset * rms(x)) * scale), stress),
+        Family(label, each(paths, lambda x, _: x * scale), stress),
+        Family("a timed call", each(paths, lambda x, _: x * 2**offset)),
+        Family("a timed call"),
+    ]
+
+
+def recorded_forms(paths: Collection[str], rng: random.Random) -> Forms:
+    """Return a recorded call for one timed call: a little smaller, so that a stale answer fails on it."""
+    scale = 2 ** rng.uniform(-0.2, 0)
+    return [Family("a recorded call, timed", each(paths, lambda x, _: x * scale), stress=True)]
+
+
+def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Each value but the zeros moved by one ulp, up or down."""
+    if not is_variable(tensor):
+        return tensor
+    away = normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
+    moved = torch.nextafter(tensor, away)
+    return moved.where(tensor.isfinite() & moved.isfinite() & (tensor != 0), tensor)
+
+
+def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch.Tensor:
+    """In float64, each value but the zeros moved by about an ulp."""
+    if not is_variable(tensor):
+        return tensor
+    info, wide = torch.finfo(tensor.dtype), tensor.double()
+    ulps = wide.abs().clamp_(info.tiny, info.max).mul_(sign * info.eps).mul_(wide != 0)
+    return wide + normal(wide, generator).mul_(ulps)
+
+
+def normal(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.empty_like(like, memory_format=torch.contiguous_format).normal_(generator=generator)
+
+
+def rms(x: torch.Tensor) -> torch.Tensor:
+    return x.norm() / x.numel() ** 0.5  # type: ignore[no-any-return]
+
+
+def _step(x: torch.Tensor) -> torch.Tensor:
+    """A power of two, at most half the values' size, so that its multiples are exact in every dtype."""
+    return (rms(x).log2().floor() - 1).exp2()
+
+
+def _thinned(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    thinned = x.where(normal(x, generator) > 1, 0)
+    if x.ndim > 1:
+        thinned[0] = 0
+    return thinned
+
+
+def _scaled(paths: Collection[str], factor: float) -> Family:
+    return Family(f"inputs ×{factor:.4g}", each(paths, lambda x, _: x * factor), stress=True)
+
+
+def _shifted(paths: Collection[str], mean: float) -> Family:
+    change = each(paths, lambda x, generator: normal(x, generator) * _SPREAD + mean)
+    return Family(f"inputs of mean {mean:g} and spread {_SPREAD}", change, stress=True)
+
+
+def _spiked(paths: Collection[str], factor: float) -> Family:
+    change = each(paths, lambda x, generator: x.where(normal(x, generator) < 3, x * factor))
+    return Family(f"inputs with rare spikes ×{factor:g}", change, stress=True)

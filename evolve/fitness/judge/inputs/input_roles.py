@@ -1,0 +1,146 @@
+"""Sorts a problem's inputs by what the judge may do with their values, and words what is left to assume."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from evolve.fitness.judge.inputs.distributions import Tensors, has_structural_zeros, is_variable
+from evolve.fitness.judge.inputs.usage import Usage
+from evolve.tensors.tolerance import chunks, is_finite
+
+_MOST_LEVELS = 3  # of a mask, or of labels such as ±1
+_LOOKED_AT = 1 << 16
+_INDICES = "holds indices, lengths or labels, within the bounds and in the order that get_inputs gives them"
+
+
+@dataclass
+class InputRoles:
+    """Each list holds paths, such as `input[1]`."""
+
+    usage: Usage
+    continuous: list[str] = field(default_factory=list)  # floats that may take any value, largest first
+    placeholders: list[str] = field(
+        default_factory=list
+    )  # those of them that the sample gives as ones or zeros
+    masks: list[str] = field(default_factory=list)  # a few values, in any pattern
+    constants: list[str] = field(default_factory=list)  # masks, indices or lengths that hold one value
+    numbers: list[str] = field(default_factory=list)  # integers that the reference only computes with
+    markers: dict[str, list[int]] = field(default_factory=dict)  # such as the label that a loss ignores
+    exact: list[str] = field(default_factory=list)  # floats that hold masks or indices, and have no rounding
+    assumptions: list[str] = field(default_factory=list)
+
+    def within(self, tensors: Tensors) -> "InputRoles":
+        """Return the roles of the inputs that a call at other sizes has, and that are not empty there."""
+
+        def present(paths: Collection[str]) -> list[str]:
+            return [path for path in paths if path in tensors and tensors[path].numel()]
+
+        return replace(
+            self,
+            continuous=present(self.continuous),
+            placeholders=present(self.placeholders),
+            masks=present(self.masks),
+            constants=present(self.constants),
+            numbers=present(self.numbers),
+            markers={path: self.markers[path] for path in present(self.markers)},
+        )
+
+
+def find_roles(
+    sample: Tensors,
+    other_sample: Tensors,
+    declared: Mapping[str, str],
+    trace: Callable[[Collection[str]], Usage],
+) -> InputRoles:
+    """`declared` says what the problem promises of an input. `trace` takes the real-valued inputs' paths."""
+    real = [path for path, tensor in sample.items() if is_variable(tensor) and not _is_whole(tensor)]
+    roles = InputRoles(trace(real))
+    for path, tensor in sample.items():
+        other = other_sample.get(path, tensor[None])
+        if path in declared:
+            assumption = declared[path]
+        elif not tensor.numel():
+            continue
+        elif path in real:
+            roles.continuous.append(path)
+            assumption = "is zero wherever get_inputs makes it so" if has_structural_zeros(tensor) else ""
+        elif path not in roles.usage.read:  # it is there for the kernel alone, such as a lock or a schedule
+            assumption = "is as get_inputs draws it"
+        elif is_variable(tensor):
+            assumption = _sort_whole_floats(roles, path, tensor, is_fixed=torch.equal(tensor, other))
+        elif tensor.is_floating_point() or tensor.is_complex():
+            assumption = "has values like those of get_inputs"
+        else:
+            assumption = _sort_integers(roles, path, tensor, is_fixed=torch.equal(tensor, other))
+        roles.assumptions += [f"{path} {assumption}"] if assumption else []
+    inexact = {*real, *roles.continuous}
+    roles.exact = [path for path, tensor in sample.items() if is_variable(tensor) and path not in inexact]
+    roles.continuous.sort(key=lambda path: -sample[path].numel())
+    return roles
+
+
+def extremes(tensor: torch.Tensor) -> tuple[float, float]:
+    """Return the least value and the greatest, for any dtype."""
+    parts = (part if part.is_floating_point() else part.long() for [part] in chunks(tensor))
+    lows, highs = zip(*(part.aminmax() for part in parts), strict=True)
+    return torch.stack(lows).min().item(), torch.stack(highs).max().item()
+
+
+def _sort_whole_floats(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
+    levels, is_number = _levels(tensor), roles.usage.only_computes_with(path)
+    if path in roles.usage.indices:
+        return _INDICES
+    if is_finite(tensor) and (levels in ([0], [1]) or (is_number and (is_fixed or len(levels) == 1))):
+        roles.continuous.append(path)
+        roles.placeholders.append(path)
+        return ""
+    if len(levels) <= _MOST_LEVELS:
+        roles.masks.append(path)
+        return "holds only the few values that get_inputs gives it"
+    if is_number:
+        roles.continuous.append(path)
+        return ""
+    return _INDICES
+
+
+def _sort_integers(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
+    levels = _levels(tensor)
+    is_constant = len(levels) == 1 and (is_fixed or tensor.numel() > 1)
+    if tensor.dtype == torch.bool:
+        (roles.constants if is_constant else roles.masks).append(path)
+        return ""
+    if levels == [0, 1] and path not in roles.usage.indices:
+        roles.masks.append(path)
+        return "holds only 0 and 1"
+    if roles.usage.only_computes_with(path):
+        roles.numbers.append(path)
+        return ""
+    if is_constant:
+        roles.constants.append(path)
+    elif markers := _missing_markers(tensor, roles.usage.markers.get(path, [])):
+        roles.markers[path] = markers
+        return f"{_INDICES}, or else {' or '.join(map(str, markers))}"
+    return "is always as get_inputs gives it" if is_fixed and not is_constant else _INDICES
+
+
+def _missing_markers(tensor: torch.Tensor, markers: list[int]) -> list[int]:
+    """Return the two that the sample holds least of. A marker among offsets would break their order."""
+    some, limits = _some(tensor).long(), torch.iinfo(tensor.dtype)
+    if len(some) > 4 and bool((some.diff() >= 0).all()):
+        return []
+    storable = [marker for marker in markers if limits.min <= marker <= limits.max]
+    return sorted(storable, key=lambda marker: int((some == marker).sum()))[:2]
+
+
+def _is_whole(tensor: torch.Tensor) -> bool:
+    return all(torch.equal(part, part.round()) for part in (_some(tensor), tensor))
+
+
+def _levels(tensor: torch.Tensor) -> list[float]:
+    """Return the distinct values of an even sample, with the least and the greatest."""
+    return sorted({*_some(tensor).double().unique().tolist(), *extremes(tensor)})
+
+
+def _some(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1)[:: tensor.numel() // _LOOKED_AT | 1]

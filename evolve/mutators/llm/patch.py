@@ -1,0 +1,135 @@
+"""Turns a reply into a new source file: all of it applies, or none."""
+
+import re
+from contextlib import suppress
+from difflib import SequenceMatcher
+from itertools import zip_longest
+
+from evolve.core.limits import SOURCE_BYTES, excess
+from evolve.core.source import bound_names, missing_names, parse
+from evolve.mutators import blocks
+from evolve.mutators.llm.matching import EditedFile
+from evolve.mutators.llm.reply import Edit, Unusable, answer_of, edits_in, fenced_blocks
+
+_DEFINES_MODEL = re.compile(r"^(class ModelNew\b|ModelNew\s*=)", re.MULTILINE)
+_MOST_LINES_QUOTED = 12
+
+
+def apply_reply(reply: str, parent: str | None) -> str:
+    """Whatever the prompt asked for, a reply may hold edits or a whole file. Raises Unusable."""
+    text = answer_of(reply)
+    if edits := edits_in(text):
+        if parent is None:
+            raise Unusable("the reply holds edits, but there is no file to edit yet; send a whole file")
+        file = EditedFile(parent)
+        for number, edit in enumerate(edits, 1):
+            _apply(edit, file, f"edit {number} of {len(edits)}")
+        source = "\n".join(file.lines)
+    else:
+        source = _whole_file(text)
+    _check_size(source)
+    if parent:
+        check_blocks(parent, source)
+    return source
+
+
+def check_blocks(parent: str, child: str) -> None:
+    """Raises Unusable if the child differs outside the parent's evolve blocks."""
+    fixed = blocks.fixed_lines(parent)
+    for old, new in zip_longest(fixed, blocks.fixed_lines(child) if fixed else []):
+        if old != new:
+            what = f"This must stay as it is:\n{old}" if old else f"This may not be added there:\n{new}"
+            raise Unusable(f"the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END. {what}")
+
+
+def _check_size(source: str) -> None:
+    if too_large := excess(source, SOURCE_BYTES):
+        raise Unusable(f"the kernel {too_large}")
+
+
+def _whole_file(text: str) -> str:
+    code = fenced_blocks(text)
+    _check_size("".join(code))
+    if files := [block for block in code if _DEFINES_MODEL.search(block)]:
+        return _with_its_parts(files[-1], [block for block in code if block not in files])
+    if code:
+        raise Unusable("the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew")
+    if _DEFINES_MODEL.search(text):
+        return text
+    raise Unusable("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
+
+
+def _with_its_parts(file: str, others: list[str]) -> str:
+    """A file may come in several blocks. Those that define what it lacks go in front, in their order."""
+    trees = {}
+    for block in [*others, file]:
+        with suppress(SyntaxError):
+            trees[block] = parse(block)
+    taken = [file]
+    while file in trees:
+        lacking = missing_names(parse("\n".join(taken)))
+        suppliers = [one for one in trees if one not in taken and lacking & bound_names(trees[one])]
+        if not suppliers:
+            break
+        taken.append(suppliers[-1])
+    return "\n".join(block for block in dict.fromkeys([*others, file]) if block in taken)
+
+
+def _apply(edit: Edit, file: EditedFile, which: str) -> None:
+    search, lines = _trimmed(edit.search), file.lines
+    if not search:
+        raise Unusable(f"{which} has an empty SEARCH; quote the lines to change")
+    matches = file.find(search)
+    if not matches:
+        raise Unusable(f"{which}: its SEARCH is not in the file, as whole lines. {_nearest(search, lines)}")
+    if len(matches) > 1:
+        where = ", ".join(str(start + 1) for start, _ in matches)
+        raise Unusable(f"{which}: its SEARCH matches at lines {where}; quote more lines, to match only once")
+    [(start, end)] = matches
+    # Blank lines around the SEARCH stay in the file, so those around the REPLACE would double them.
+    replace = edit.replace if search == edit.search else _trimmed(edit.replace)
+    file.replace(start, end, _reindented(replace, search, lines[start:end]))
+
+
+def _reindented(replace: list[str], search: list[str], matched: list[str]) -> list[str]:
+    """Give the replacement the indentation that the file has, wherever the SEARCH had drifted from it."""
+    pairs = list(zip(filter(str.strip, search), filter(str.strip, matched), strict=True))
+    if all(quoted.rstrip() == actual.rstrip() for quoted, actual in pairs):
+        return replace
+    shifts = {_width(actual) - _width(quoted) for quoted, actual in pairs}
+    levels = {_width(quoted): _width(actual) for quoted, actual in reversed(pairs)}
+    originals = {actual.strip(): actual for _, actual in pairs}
+    result = []
+    for line in replace:
+        if len(shifts) > 1 and line.strip() in originals and len(levels) == 1:
+            result.append(originals[line.strip()])  # all indentation was lost, but this line is known
+        else:
+            level = max((one for one in levels if one <= _width(line)), default=min(levels))
+            result.append(
+                " " * (levels[level] + _width(line) - level) + line.lstrip() if line.strip() else ""
+            )
+    return result
+
+
+def _width(line: str) -> int:
+    expanded = line.expandtabs(4)
+    return len(expanded) - len(expanded.lstrip())
+
+
+def _trimmed(lines: list[str]) -> list[str]:
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _nearest(search: list[str], lines: list[str]) -> str:
+    size = min(len(search), _MOST_LINES_QUOTED)
+    matcher = SequenceMatcher(None, "", " ".join(search[:size]).split(), autojunk=False)
+
+    def likeness(start: int) -> float:
+        matcher.set_seq1(" ".join(lines[start : start + size]).split())
+        return matcher.ratio()
+
+    start = max(range(len(lines)), key=likeness)
+    if not likeness(start):
+        return "Nothing there is like it."
+    return f"The nearest is at line {start + 1}:\n" + "\n".join(lines[start : start + size])

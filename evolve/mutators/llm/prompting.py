@@ -1,0 +1,209 @@
+"""Renders prompts. `Brief` is everything that a template can see."""
+
+import re
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import jinja2
+from jinja2 import meta
+from jinja2.sandbox import SandboxedEnvironment
+
+from evolve.config import MutatorSettings
+from evolve.core.errors import UsageError, suggest
+from evolve.core.records import Backend, Bench, Idea, KernelUse, Problem, Shape, Timing
+from evolve.core.source import digest
+
+_BUILT_IN = Path(__file__).parents[1] / "prompts"
+_STABLE_PART = "parts/task.md"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    id: str
+    source: str
+    time_us: float | None  # None if the judge rejected it
+    timings: tuple[Timing, ...]
+    ideas: tuple[Idea, ...]  # the latest that went into it, oldest first
+    kernels: tuple[KernelUse, ...]
+    peak_bytes: int | None
+    tolerance_used: float | None
+    unlisted_timings: tuple[Timing, ...] = ()  # at sizes within the ranges, which are given only roughly
+    barred: str | None = None  # why it cannot win, however fast it is
+    unsettled: str | None = None  # why its times cannot be trusted
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """Something that was tried on the parent, and how it went."""
+
+    idea: Idea
+    result: str
+
+
+@dataclass(frozen=True)
+class Win:
+    """A change that paid on another kernel."""
+
+    idea: Idea
+    gain: float
+    diff: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    reply: str | None  # the reply that could not be applied; None if the parent is the failed kernel
+
+
+@dataclass(frozen=True)
+class Brief:
+    problem: Problem
+    bench: Bench
+    backend: Backend
+    tags: tuple[str, ...]  # the island's
+    known_tags: tuple[str, ...]
+    count: int  # how many ideas `ideate` asks for
+    idea: Idea
+    parent: Kernel | None = None
+    mate: Kernel | None = None
+    tried: tuple[Sibling, ...] = ()
+    failure: Failure | None = None
+    notes: tuple[str, ...] = ()
+    wins: tuple[Win, ...] = ()
+    promising: tuple[str, ...] = ()  # tags, drawn by their record
+    stalled: bool = False
+    max_slowdown: float | None = None  # against the seed, at any one shape; None with no seed
+
+
+@dataclass(frozen=True)
+class Rendering:
+    text: str
+    template: str  # its hash
+    stable: int  # the length of the start that it shares with other prompts
+
+
+def built_in_prompt(name: str) -> str:
+    """Or a part of one, such as parts/task."""
+    names = [one.removesuffix(".md") for one in _files("**/*.md")]
+    if (name := name.removesuffix(".md")) not in names:
+        raise UsageError(f"there is no built-in prompt '{name}'; {suggest(name, names)}")
+    return (_BUILT_IN / f"{name}.md").read_text(encoding="utf-8")
+
+
+def _files(pattern: str) -> list[str]:
+    return [str(path.relative_to(_BUILT_IN)) for path in _BUILT_IN.glob(pattern)]
+
+
+class Prompts:
+    """The built-in templates and a user's, the latter by the path that the settings give."""
+
+    def __init__(self, templates: Mapping[str, str]) -> None:
+        self._own = templates
+        self._compiled: dict[str, tuple[jinja2.Template, str]] = {}  # with its hash
+        self._shows_idea: dict[str, bool] = {}
+        # A campaign folder carries its templates, and may come from someone else.
+        self._jinja = SandboxedEnvironment(
+            loader=jinja2.FileSystemLoader(_BUILT_IN),
+            auto_reload=False,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+
+    def render(self, mutator: str, settings: MutatorSettings, brief: Brief) -> Rendering:
+        name = settings.prompt or f"the built-in {mutator}"
+        try:
+            if name not in self._compiled:
+                self._compiled[name] = self._compile(
+                    name, self._own[name] if settings.prompt else built_in_prompt(mutator)
+                )
+            template, version = self._compiled[name]
+            text = template.render(vars(brief)).strip() + "\n"
+            start = self._jinja.get_template(_STABLE_PART).render(vars(brief))
+            return Rendering(text, version, len(start) if text.startswith(start) else 0)
+        except jinja2.TemplateNotFound as error:
+            raise UsageError(
+                f"the prompt {name} includes '{error.name}', which is not a built-in part; "
+                f"{suggest(str(error.name), _files('parts/*'))}"
+            ) from None
+        except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
+            raise UsageError(f"the prompt {name}{_line_of(error)}: {_plain(error)}") from None
+
+    def shows_idea(self, path: str) -> bool:
+        """Whether a user's template passes the plan's idea on to the model."""
+        if path not in self._shows_idea:
+            self._shows_idea[path] = "idea" in meta.find_undeclared_variables(
+                self._jinja.parse(self._own[path])
+            )
+        return self._shows_idea[path]
+
+    def check(self, mutator: str, settings: MutatorSettings) -> None:
+        """Render on made-up values, to find a mistake before the campaign starts."""
+        self.render(mutator, settings, _sample_brief(mutator))
+
+    def _compile(self, name: str, source: str) -> tuple[jinja2.Template, str]:
+        """The hash covers the built-in parts too, if it includes any, for those change between releases."""
+        known, tree = [field.name for field in fields(Brief)], self._jinja.parse(source)
+        for variable in sorted(meta.find_undeclared_variables(tree) - set(known)):
+            raise UsageError(
+                f"the prompt {name} uses the unknown variable '{variable}'; {suggest(variable, known)}"
+            )
+        parts = sorted(_BUILT_IN.glob("parts/*")) if list(meta.find_referenced_templates(tree)) else []
+        return self._jinja.from_string(source), digest(source, *(part.read_bytes() for part in parts))
+
+
+def _line_of(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    line = getattr(error, "lineno", None) or next(
+        (f.lineno for f in frames if f.filename == "<template>"), None
+    )
+    return f", line {line}" if line else ""
+
+
+def _plain(error: Exception) -> str:
+    message = getattr(error, "message", None) or str(error)
+    kinds = {
+        kind.__name__: kind for kind in (Bench, Failure, Idea, Kernel, Problem, Shape, Sibling, Timing, Win)
+    }
+    if (lack := re.search(r"(\w+) object' has no attribute '(\w+)'", message)) and lack[1] in kinds:
+        message += f"; {suggest(lack[2], [field.name for field in fields(kinds[lack[1]])])}"
+    elif message.startswith("'None' has no"):
+        message += "; only crossover has a mate, only repair a failure, and a first translation has no parent"
+    elif isinstance(error, jinja2.TemplateSyntaxError) and "'}'" in message:
+        message += "; put code with double braces between {% raw %} and {% endraw %}"
+    return message.replace("evolve.mutators.llm.prompting.", "").replace("evolve.core.records.", "")
+
+
+def _sample_brief(mutator: str) -> Brief:
+    idea = Idea("An idea.", ("tag",))
+    timed = Kernel(
+        "0" * 12,
+        "",
+        2.0,
+        (Timing("default", 2.0, 1.0, 3.0, 1.0, 20, 1.0, 1.0, 0.5, "memory", 1.0),),
+        (idea,),
+        (KernelUse("kernel", 2.0, 1, True, 32, 0, 0),),
+        1,
+        0.5,
+    )
+    bench = Bench("", "cuda", "a GPU", {}, "strict", (Shape("default", "", 1, 3.0, 1, 1, 1.0),), 3.0)
+    return Brief(
+        Problem("sample", ""),
+        bench,
+        "triton",
+        idea.tags,
+        idea.tags,
+        3,
+        idea,
+        parent=timed,
+        mate=timed if mutator == "crossover" else None,
+        tried=(Sibling(idea, "slower"),),
+        failure=Failure("A reason.", "A reply.") if mutator == "repair" else None,
+        notes=("A note.",),
+        wins=(Win(idea, 1.1, "+a line"),),
+        promising=idea.tags,
+        max_slowdown=1.1,
+    )

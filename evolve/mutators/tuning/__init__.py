@@ -1,0 +1,1 @@
+"""The `tune` mutator, which searches a kernel's knobs."""

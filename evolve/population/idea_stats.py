@@ -1,0 +1,192 @@
+"""What each idea cost and gained. Its repairs, follow-ups and tuning are all put down to it."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from evolve.core.records import (
+    SEED,
+    Attempt,
+    Candidate,
+    Evaluation,
+    Idea,
+    Inheritance,
+    Plan,
+    Reply,
+    Tally,
+    Verdict,
+)
+
+WINDOW = 40  # the search goes by this many of the latest trials, for a tag that paid gets used up
+_SURE_GAIN = 1.03  # beyond the noise of a single timing
+_SIBLINGS_KEPT = 8
+_WINS_KEPT = 12
+_ANCESTORS_SEEN = 64
+
+
+@dataclass(slots=True, eq=False)
+class Trial:
+    """One implementation of an idea on one parent."""
+
+    plan: Plan
+    base: str  # the parent's structure
+    model: str | None = None
+    usd: float = 0.0
+    under_way: int = 0
+    follow_ups: int = 0
+    best: str | None = None  # the fastest candidate that came of it
+    time_us: float = math.inf  # that candidate's
+    gain: float = 0.0  # the parent's best time over that candidate's
+    won: bool = False
+    repeated: bool = False  # since it won, its idea has been tried again
+
+    @property
+    def idea(self) -> Idea:
+        assert self.plan.idea
+        return self.plan.idea
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """A crossover carries its parents' tags, but tries none of their ideas."""
+        return ("crossover",) if len(self.plan.parents) > 1 else self.idea.tags
+
+
+@dataclass(frozen=True)
+class Heritage:
+    structures: set[str]
+    ideas: list[Idea]  # the latest first
+
+
+def tally(trials: Iterable[Trial]) -> Tally:
+    listed = list(trials)
+    gains = [math.log(trial.gain) for trial in listed if trial.won]
+    return Tally(len(listed), len(gains), sum(gains), sum(trial.usd for trial in listed))
+
+
+def combined(*tallies: Tally) -> Tally:
+    return Tally(
+        sum(one.trials for one in tallies),
+        sum(one.wins for one in tallies),
+        sum(one.log_gain for one in tallies),
+        sum(one.usd for one in tallies),
+    )
+
+
+def _is_dispatcher(plan: Plan) -> bool:
+    """It tries no idea that a model could be asked for. What a user adds has one parent at most."""
+    return plan.added and len(plan.parents) > 1
+
+
+class Ledger:
+    """Gains are ratios of speed-ups over eager on one bench, so they hold on another, and under drift."""
+
+    def __init__(self) -> None:
+        self.trials: list[Trial] = []
+        self.inherited: dict[str, Tally] = {}  # by tag
+        self.wins: deque[Trial] = deque(maxlen=_WINS_KEPT)
+        self.latest_by_tag: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
+        self.latest_by_llm: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
+        self.latest_on: dict[str, list[Trial]] = {}  # by the parent's structure
+        self._by_attempt: dict[str, Trial] = {}
+        self._by_structure: dict[str, Trial | None] = {}  # the trial that first made it
+        self._candidates: dict[str, Candidate] = {}
+        self._speedups: dict[str, dict[str, float]] = defaultdict(dict)  # the best, by bench and structure
+
+    def trial_of(self, attempt: str) -> Trial | None:
+        return self._by_attempt.get(attempt)
+
+    def heritage(self, candidate: str) -> Heritage:
+        """What went into a kernel, as far back as still matters."""
+        line = [self._candidates[candidate]]
+        while line[-1].plan.parents and len(line) < _ANCESTORS_SEEN:
+            line.append(self._candidates[line[-1].plan.parents[0]])
+        ideas = [
+            one.plan.idea
+            for one in line
+            if one.plan.idea and one.plan.mutator not in (SEED, "tune", "repair")
+        ]
+        return Heritage({one.structure for one in line}, ideas)
+
+    def by_tag(self) -> dict[str, Tally]:
+        """Over the whole campaign, with what it inherited."""
+        groups = defaultdict(list)
+        for trial in self.trials:
+            for tag in trial.tags:
+                groups[tag].append(trial)
+        return {
+            tag: combined(tally(groups[tag]), self.inherited.get(tag, Tally()))
+            for tag in [*groups, *self.inherited]
+        }
+
+    def on_inheritance(self, inheritance: Inheritance) -> None:
+        for tag, learnt in inheritance.tags.items():
+            self.inherited[tag] = combined(learnt, self.inherited.get(tag, Tally()))
+
+    def on_candidate(self, candidate: Candidate) -> None:
+        trial = self._by_attempt.get(candidate.plan.id)
+        self._candidates[candidate.id] = candidate
+        self._by_structure.setdefault(candidate.structure, trial)
+        if trial and trial.plan.id == candidate.plan.id:
+            trial.plan = candidate.plan  # an equal one, so that only one stays in memory
+
+    def on_attempt(self, attempt: Attempt) -> None:
+        if trial := self._by_attempt.get(attempt.id):
+            trial.under_way -= 1
+
+    def on_plan(self, plan: Plan) -> None:
+        if earlier := plan.repairs or plan.follows:
+            trial = self._by_attempt.get(earlier)
+        elif plan.parents and plan.idea and plan.mutator != "tune" and not _is_dispatcher(plan):
+            trial = self._open(plan)
+        else:
+            return
+        if trial:
+            self._by_attempt[plan.id] = trial
+            trial.under_way += 1
+            trial.follow_ups += plan.follows is not None
+
+    def _open(self, plan: Plan) -> Trial:
+        trial = Trial(plan, self._candidates[plan.parents[0]].structure)
+        self.trials.append(trial)
+        for win in self.wins:
+            if not win.repeated and win.idea.text == trial.idea.text:
+                win.repeated = True
+        for tag in trial.tags:
+            self.latest_by_tag[tag].append(trial)
+        siblings = self.latest_on.setdefault(trial.base, [])
+        siblings.append(trial)
+        del siblings[:-_SIBLINGS_KEPT]
+        return trial
+
+    def on_reply(self, reply: Reply) -> None:
+        trial = self._by_attempt.get(reply.attempt)
+        if trial is None:
+            return
+        trial.usd += reply.usd or 0
+        if reply.attempt == trial.plan.id:
+            trial.model = reply.model
+            if reply.llm:
+                self.latest_by_llm[reply.llm].append(trial)
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        verdict = evaluation.verdict
+        if not (verdict.time_us and verdict.speedup) or verdict.unsettled_us:
+            return
+        candidate, speedups = self._candidates[evaluation.candidate], self._speedups[evaluation.bench]
+        trial = self._by_attempt.get(candidate.plan.id)
+        if candidate.plan.mutator == "tune":
+            trial = self._by_structure[candidate.structure]
+        if trial and (gain := self._gain(verdict, trial.base, speedups)) > trial.gain:
+            trial.best, trial.time_us, trial.gain = candidate.id, verdict.time_us, gain
+            if not trial.won and gain > (1 if verdict.confirmed else _SURE_GAIN):
+                trial.won = True
+                self.wins.append(trial)
+        speedups[candidate.structure] = max(verdict.speedup, speedups.get(candidate.structure, 0))
+
+    def _gain(self, verdict: Verdict, base: str, speedups: dict[str, float]) -> float:
+        """Return the gain over a structure's best setting; from a paired timing, if that was the elite."""
+        for gain in verdict.gains[-1:]:
+            if gain.kernel in self._candidates and self._candidates[gain.kernel].structure == base:
+                return gain.ratio
+        return (verdict.speedup or 0) / speedups.get(base, math.inf)

@@ -1,0 +1,135 @@
+"""A problem file, loaded: its shapes, its inputs and its models."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from evolve.core.errors import UsageError
+from evolve.problems import user_code
+from evolve.problems.samples import SampledCall, Samples
+from evolve.problems.shapes import Ranges, ShapeSpec
+from evolve.tensors import trees, weights
+from evolve.tensors.seeding import seeded
+from evolve.tensors.strides import laid_out_like
+
+FILE_NAME = "problem.py"
+FUNCTIONAL_DROPOUTS = (
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "alpha_dropout",
+    "feature_alpha_dropout",
+)
+
+
+class LoadedProblem:
+    def __init__(
+        self,
+        source: str,
+        folder: Path,
+        device: torch.device,
+        kind: str | None = None,
+        samples: Samples | None = None,
+    ) -> None:
+        """`kind` is the device that the shapes are for, if tensors are to be made on another."""
+        self.device = device
+        self.samples = samples
+        kind = kind or device.type
+        _switch_off_functional_dropout()
+        self._module = user_code.load(source, folder / FILE_NAME)
+        self.model_class: type[nn.Module] = self._module.Model
+        entries = self._module.get_shapes(kind) if hasattr(self._module, "get_shapes") else [{}]
+        self._constructor_keys = _parameters(self._module.get_init_inputs)
+        defaults = _parameters(self._module.get_inputs) | self._constructor_keys
+        self.shapes = [ShapeSpec.read(index, entry, defaults) for index, entry in enumerate(entries)]
+        if not any(shape.weight for shape in self.shapes):
+            raise UsageError(f"get_shapes('{kind}') returns no shape with a weight above 0")
+        declared = self._module.get_ranges(kind) if hasattr(self._module, "get_ranges") else {}
+        self.ranges = Ranges(declared, self.shapes, defaults)
+        # The positions of the inputs whose values come from recorded calls alone.
+        self.recorded = list(self._positions("get_recorded_inputs"))
+        # What kernels may rely on in each input that the judge leaves alone, in words that follow its name.
+        self.declarations = {
+            position: "is as get_inputs draws it" + (f": {promise}" if promise else "")
+            for position, promise in self._positions("get_structured_inputs").items()
+        } | dict.fromkeys(self.recorded, "is as in the recorded calls, and linked to the others that are")
+
+    def needs_new_model(self, shape: ShapeSpec) -> bool:
+        """Whether its sizes reach the constructor."""
+        return not self._constructor_keys.keys().isdisjoint(shape.sizes)
+
+    def inputs(self, shape: ShapeSpec, seed: int, call: SampledCall | None = None) -> list[Any]:
+        """Return a draw of the inputs, or with a recorded call at that shape, that call's."""
+        values = self._draw(self._module.get_inputs, shape, seed)
+        if not isinstance(values, list | tuple):
+            raise UsageError(f"get_inputs must return a list of arguments, not a {type(values).__name__}")
+        drawn = trees.map_tensors(lambda tensor: self._convert(tensor.detach(), shape), list(values))
+        if call:
+            return self._with_values_of(call, drawn)
+        if self.recorded and self.samples and (calls := self.samples.at(shape.arguments)):
+            real = self._with_values_of(calls[seed % len(calls)], drawn)
+            return [real[at] if at in self.recorded else one for at, one in enumerate(drawn)]
+        return drawn
+
+    def init_inputs(self, shape: ShapeSpec) -> list[Any]:
+        return list(self._draw(self._module.get_init_inputs, shape, weights.CONSTRUCTOR_SEED))
+
+    def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
+        """A model as its constructor leaves it, on the device, with dropout off."""
+        arguments = self.init_inputs(shape)
+        with seeded(weights.CONSTRUCTOR_SEED, self.device):
+            model = model_class(*arguments)
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"{model_class.__name__} must be a torch.nn.Module")
+        weights.convert(model, self.device, shape.arguments.get("dtype"))
+        weights.switch_off_dropout(model)
+        return model
+
+    def _positions(self, function: str) -> dict[int, str]:
+        """Return the positions that a function of the problem lists, with any words that it gives them."""
+        listed: Any = getattr(self._module, function, list)()
+        if not isinstance(listed, list | tuple | dict) or any(type(one) is not int for one in listed):
+            raise UsageError(f"{function} must return positions such as [2, 3], not {listed!r}")
+        return {position: str(listed[position]) if isinstance(listed, dict) else "" for position in listed}
+
+    def _with_values_of(self, call: SampledCall, drawn: list[Any]) -> list[Any]:
+        assert self.samples
+        stored, blobs = iter(call.tensors), self.samples.blobs
+        kinds = [trees.describe(tensor) for tensor in trees.tensors(drawn, "").values()]
+        if kinds != [f"{tensor.dtype}{list(tensor.shape)}" for tensor in call.tensors]:
+            raise UsageError(
+                "get_inputs no longer makes tensors of the shapes and dtypes that were recorded; "
+                "record the calls again, or delete samples.pt to go on with drawn values alone"
+            )
+        return trees.map_tensors(
+            lambda like: laid_out_like(like, next(stored).restore(blobs, self.device)), drawn
+        )
+
+    def _convert(self, tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:
+        dtype = shape.arguments.get("dtype") if tensor.is_floating_point() else None
+        return laid_out_like(tensor, tensor.to(device=self.device, dtype=dtype))
+
+    def _draw(self, function: Callable[..., Any], shape: ShapeSpec, seed: int) -> Any:
+        arguments = {name: value for name, value in shape.arguments.items() if name in _parameters(function)}
+        try:
+            with seeded(seed, self.device), self.device:  # a GPU draws a thousand times faster
+                return function(**arguments)
+        except (RuntimeError, TypeError):  # it mixes in CPU tensors, a CPU generator or NumPy
+            with seeded(seed, self.device):
+                return function(**arguments)
+
+
+def _switch_off_functional_dropout() -> None:
+    """Dropout layers call these too. Their random masks would leave no answer right."""
+    for name in FUNCTIONAL_DROPOUTS:
+        setattr(nn.functional, name, lambda input, *_, **__: input)
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each with its default."""
+    return {name: one.default for name, one in inspect.signature(function).parameters.items()}

@@ -1,0 +1,254 @@
+"""Calls of a kernel, with the real values of a few, and the files that hold them."""
+
+import numbers
+import pickle
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from inspect import Signature
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import torch
+
+from evolve.core.errors import UsageError
+from evolve.problems.recording.sampling import Offer, Sampler
+from evolve.problems.recording.values import Integers, Values, combined, summarise
+from evolve.problems.samples import Blobs, StoredTensor, blobs_of
+from evolve.tensors.strides import misalignment
+
+_FORMAT = "evolve calls 2"
+_FORMATS = ("evolve calls 1", _FORMAT)  # the first has no samples
+_ALWAYS_READ = 1000  # calls
+_SMALL = 1 << 16  # elements
+Natural = Annotated[int, msgspec.Meta(ge=0)]
+# A file's words end up in the code of a problem, so they must be no more than words.
+Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
+
+
+class Tensor(msgspec.Struct, frozen=True, tag="Tensor"):
+    dtype: Word
+    shape: tuple[Natural, ...]
+    strides: tuple[Natural, ...]
+    offset: Natural  # in elements, past an aligned address
+
+
+class Dtype(msgspec.Struct, frozen=True, tag="Dtype"):
+    name: Word
+
+
+class Items(msgspec.Struct, frozen=True, tag="Items"):
+    is_list: bool
+    items: "tuple[Node, ...]"
+    keys: tuple[str | int, ...] | None = None  # of a dict
+
+
+Leaf = Tensor | Dtype | bool | int | float | str | None
+Node = Leaf | Items
+
+
+class Arguments(msgspec.Struct, frozen=True):
+    positional: tuple[Node, ...]
+    keywords: tuple[tuple[Word, Node], ...] = ()
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """The real values of one call."""
+
+    tensors: tuple[StoredTensor, ...]
+    is_typical: bool  # it was drawn at random, and not kept for being extreme
+
+
+class Call(msgspec.Struct):
+    arguments: Arguments
+    values: list[Values | None]  # for each tensor
+    count: Annotated[int, msgspec.Meta(gt=0)] = 1
+    samples: list[Sample] = []
+
+
+class Recording(NamedTuple):
+    calls: list[Call]
+    blobs: Blobs  # of the samples
+
+
+class Reading(NamedTuple):
+    """What was seen of one call, before it was made."""
+
+    call: Call
+    offer: Offer | None
+
+
+class Unrecordable(Exception):
+    def __init__(self, argument: int | str, what: str) -> None:
+        self.argument = argument  # its position or its keyword
+        self.what = what
+
+    def explain(self, names: Sequence[str]) -> str:
+        at = self.argument
+        name = (
+            f"'{at}'" if isinstance(at, str) else f"'{names[at]}'" if at < len(names) else f"number {at + 1}"
+        )
+        return (
+            f"the argument {name} holds {self.what}, which cannot be recorded; use dense tensors, numbers, "
+            "strings, dtypes and None, alone or in lists, tuples and dicts"
+        )
+
+
+class Tally:
+    """Counts calls. Those that differ only in their tensors' values are one."""
+
+    def __init__(self, *, samples: bool) -> None:
+        self._sampler = Sampler() if samples else None
+        self.calls: dict[str, Call] = {}  # by the arguments' text, in which 1, 1.0 and True differ
+
+    def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
+        """Reading values waits for the GPU, so large tensors and floats are read ever more seldom."""
+        tensors: list[torch.Tensor] = []
+        arguments = Arguments(
+            tuple(describe(value, place, tensors) for place, value in enumerate(positional)),
+            tuple((name, describe(value, name, tensors)) for name, value in keywords.items()),
+        )
+        count = known.count if (known := self.calls.get(repr(arguments))) else 0
+        is_due = count % (1 + count // _ALWAYS_READ) == 0
+        # A rare length or label matters most, and those are small.
+        are_due = [is_due or (not one.is_floating_point() and one.numel() <= _SMALL) for one in tensors]
+        wanted = (
+            not count or (due and not one.is_floating_point())
+            for one, due in zip(tensors, are_due, strict=True)
+        )
+        values = [summarise(one) if read else None for one, read in zip(tensors, wanted, strict=True)]
+        offer = (
+            self._sampler.consider(repr(arguments), tensors, are_due)
+            if self._sampler and any(are_due)
+            else None
+        )
+        return Reading(Call(arguments, values), offer)
+
+    def recording(self) -> Recording:
+        kept = self._sampler.kept() if self._sampler else []
+        for kind, call in self.calls.items():
+            call.samples = [Sample(one.tensors, one.is_typical) for one in kept if one.kind == kind]
+        return Recording(list(self.calls.values()), self._sampler.blobs if self._sampler else {})
+
+    def add(self, reading: Reading) -> None:
+        call, offer = reading
+        if self._sampler and offer:
+            self._sampler.keep(offer)
+        known = self.calls.setdefault(repr(call.arguments), call)
+        if known is not call:
+            known.count += 1
+            for place, (old, new) in enumerate(zip(known.values, call.values, strict=True)):
+                if isinstance(old, Integers) and isinstance(new, Integers):
+                    known.values[place] = combined([old, new])
+                else:
+                    known.values[place] = old or new
+
+
+def positional_names(signature: Signature) -> list[str]:
+    return [name for name, one in signature.parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
+
+
+def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> Node:
+    """The tensors that it meets are appended."""
+    if isinstance(value, torch.Tensor):
+        if value.layout != torch.strided or value.is_quantized or value.is_nested:
+            raise Unrecordable(argument, "a sparse, nested or quantized tensor")
+        tensors.append(value)
+        offset = misalignment(value) // value.itemsize
+        return Tensor(_name(value.dtype), tuple(value.shape), value.stride(), offset)
+    if isinstance(value, torch.dtype):
+        return Dtype(_name(value))
+    if value is None or type(value) in (bool, str):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if type(value) in (list, tuple, torch.Size):
+        return Items(type(value) is list, tuple(describe(item, argument, tensors) for item in value))
+    if type(value) is dict and all(type(key) in (str, int) for key in value):
+        return Items(False, tuple(describe(item, argument, tensors) for item in value.values()), tuple(value))
+    raise Unrecordable(argument, f"an object of the class {type(value).__name__}")
+
+
+def leaves(node: Node) -> Iterator[Leaf]:
+    if isinstance(node, Items):
+        for item in node.items:
+            yield from leaves(item)
+    else:
+        yield node
+
+
+def save(recording: Recording, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            calls = msgspec.to_builtins(recording.calls)
+            torch.save({"format": _FORMAT, "calls": calls, "blobs": recording.blobs}, file)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def load(path: Path, names: Sequence[str], *, samples: bool) -> Recording:
+    """What `evolve.record` saved, or a saved list of argument tuples. `names` are the arguments'."""
+    content = _read(path)
+    if isinstance(content, dict) and content.get("format") in _FORMATS:
+        recording = _decode(content, path)
+    elif isinstance(content, dict) and str(content.get("format")).startswith("evolve calls"):
+        raise UsageError(f"{path} was recorded by a newer release; upgrade evolve")
+    elif isinstance(content, list | tuple):
+        recording = _tally(content, path, names, Tally(samples=samples))
+    else:
+        raise UsageError(f"{path} must hold a list of argument tuples, not a {type(content).__name__}")
+    if not recording.calls:
+        raise UsageError(f"{path} holds no calls")
+    if samples:
+        return recording
+    return Recording([msgspec.structs.replace(call, samples=[]) for call in recording.calls], {})
+
+
+def _decode(content: dict[str, Any], path: Path) -> Recording:
+    try:
+        calls = msgspec.convert(content.get("calls"), list[Call])
+        stored = [tensor for call in calls for sample in call.samples for tensor in sample.tensors]
+        return Recording(calls, blobs_of(stored, content.get("blobs", {})))
+    except (msgspec.ValidationError, LookupError, TypeError) as error:
+        raise UsageError(f"the recording {path} is damaged: {error}") from None
+
+
+def _tally(content: Sequence[Any], path: Path, names: Sequence[str], tally: Tally) -> Recording:
+    for number, entry in enumerate(content, 1):
+        if not isinstance(entry, list | tuple):
+            raise UsageError(
+                f"{path} must hold a list of argument tuples, but entry {number} is a "
+                f"{type(entry).__name__}; one call with one argument is [(x,)]"
+            )
+        try:
+            tally.add(tally.read(entry, {}))
+        except Unrecordable as error:
+            raise UsageError(f"{path}, call {number}: {error.explain(names)}") from None
+    return tally.recording()
+
+
+def _read(path: Path) -> object:
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except FileNotFoundError:
+        raise UsageError(f"the file of calls {path} does not exist") from None
+    except Exception as error:  # noqa: BLE001 - what a damaged file raises depends on where it breaks off
+        wanted = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
+        if wanted:
+            raise UsageError(
+                f"{path} holds an object made by {wanted[1]}, and loading that would run code; "
+                "save only tensors, numbers and strings"
+            ) from None
+        cause = (
+            error.strerror
+            if isinstance(error, OSError)
+            else "it was not written by torch.save, or is cut off"
+        )
+        raise UsageError(f"cannot read the file of calls {path}: {cause}") from None
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

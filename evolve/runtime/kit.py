@@ -1,0 +1,79 @@
+"""What an export holds, and what it remembers of a model's construction."""
+
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from evolve.runtime import building, state
+from evolve.runtime.embedding import Embedded
+from evolve.runtime.layouts import Form, Machine, plain_tensors
+from evolve.runtime.serial import Serializer
+
+
+@dataclass
+class Kit:
+    problem: Embedded
+    kernel: Embedded
+    seed: Embedded | None  # the user's own
+    seed_is_general: bool  # a function that they ship, and not a file that was written for this problem
+    forms: Sequence[Form]
+    machine: Machine
+    overwrites: Sequence[int]  # the positions of inputs
+    calls: Counter[str] = field(default_factory=Counter)
+    fallbacks: Counter[str] = field(default_factory=Counter)
+    serializer: Serializer = field(default_factory=Serializer)
+
+    @cached_property
+    def mentions_dropout(self) -> bool:
+        return "dropout" in self.problem.text.lower()
+
+    def written(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """Return the tensors of a call that the kernel overwrites."""
+        return plain_tensors([inputs[at] for at in self.overwrites if at < len(inputs)])
+
+    def declared_inputs(self) -> set[int]:
+        """Return the positions of the inputs whose values the kernel may rely on."""
+        names = ("get_structured_inputs", "get_recorded_inputs")
+        return {
+            at
+            for name in names
+            if hasattr(self.problem.module, name)
+            for at in getattr(self.problem.module, name)()
+        }
+
+    def count(self, target: str, reason: str | None) -> None:
+        self.calls[target] += 1
+        if reason:
+            if reason not in self.fallbacks:
+                logging.getLogger(__name__).warning("Falling back to the %s: %s.", target, reason)
+            self.fallbacks[reason] += 1
+
+
+class Origin(NamedTuple):
+    """A model as its constructor left it."""
+
+    construction: inspect.BoundArguments
+    structure: list[Any]
+    settings: dict[str, Any]
+    modes: list[bool]
+
+    def alteration(self, model: nn.Module, kind: type[nn.Module]) -> str | None:
+        """Return how a model now differs from the one that was judged, if it does."""
+        now = state.settings(model)
+        has_its_settings = all(name in now and now[name] == then for name, then in self.settings.items())
+        if not has_its_settings or state.structure(model) != self.structure:
+            return "the model's layers or settings have changed since it was constructed"
+        if ours := state.constants(model):
+            arguments, keywords = self.construction.args, self.construction.kwargs
+            original = building.build(partial(kind, **keywords), arguments, torch.device("cpu"), None)
+            for name, judged in state.constants(original).items():
+                if name not in ours or not torch.equal(ours[name], judged.to(ours[name])):
+                    return f"the kernel was judged with other values in {name}"
+        return None

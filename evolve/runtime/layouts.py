@@ -1,0 +1,137 @@
+"""What a kernel may rely on: the layout of each tensor, the other arguments, and the machine."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+
+from evolve.tensors import trees, weights
+from evolve.tensors.strides import WIDEST_LOAD, misalignment
+
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
+class Layout(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    misalignment: int = 0
+
+    def matches(self, other: "Layout") -> bool:
+        """A stride that no element is reached by does not count."""
+        if (self.dtype, self.shape) != (other.dtype, other.shape):
+            return False
+        strides = zip(self.shape, self.strides, other.strides, strict=True)
+        same = all(size == 1 or ours == theirs for size, ours, theirs in strides)
+        return 0 in self.shape or (same and self.misalignment == other.misalignment)
+
+    def resembles(self, other: "Layout") -> bool:
+        """Whether they differ in their sizes at most."""
+        ours, theirs = ((one.dtype, len(one.shape), one.misalignment) for one in (self, other))
+        return ours == theirs and (self._is_contiguous() == other._is_contiguous())
+
+    def _is_contiguous(self) -> bool:
+        return torch.empty_strided(self.shape, self.strides, device="meta").is_contiguous()
+
+
+class Form(NamedTuple):
+    """A family of calls that was judged. `call` takes a size from each range."""
+
+    ranges: Sequence[range]
+    call: Callable[..., dict[str, Any]]  # as `describe` gives it; a type stands for any of its values
+    arity: int  # of the constructor, as the judge called it
+    dtype: torch.dtype | None = None  # that the judge converted the model to
+
+    def admits(self, seen: dict[str, Any]) -> bool:
+        shown = [one for leaf in seen.values() for one in (leaf.shape if type(leaf) is Layout else [leaf])]
+        choices = ({one for one in shown if type(one) is int and one in sizes} for sizes in self.ranges)
+        return any(_agree(self.call(*sizes), seen, _matches) for sizes in product(*choices))
+
+    def resembles(self, seen: dict[str, Any]) -> bool:
+        return _agree(self.call(*(sizes[-1] for sizes in self.ranges)), seen, _resembles)
+
+
+class Machine(NamedTuple):
+    device: str
+    architecture: str
+    processors: int = 0  # a kernel whose blocks wait for each other would hang on a GPU with fewer
+
+    def lack_of(self, device: torch.device) -> str | None:
+        """How a device falls short of this one."""
+        if device.type == "cpu":
+            architecture, processors = torch.backends.cpu.get_cpu_capability(), 0
+        else:
+            gpu = torch.cuda.get_device_properties(device)
+            architecture, processors = f"sm_{gpu.major}{gpu.minor}", gpu.multi_processor_count
+        if architecture != self.architecture:
+            return f"the architecture is {architecture}, not {self.architecture}"
+        return f"the GPU has fewer than {self.processors} SMs" if processors < self.processors else None
+
+
+def describe(model: torch.nn.Module, construction: inspect.BoundArguments, inputs: Sequence[Any]) -> Any:
+    """A call, leaf by leaf. The shapes of the weights follow from the constructor's arguments."""
+    leaves = trees.leaves([*construction.args, construction.kwargs], "init") | trees.leaves(inputs, "input")
+    dtypes = {str(one.dtype) for one in weights.named(model).values()}
+    return {path: _leaf(one) for path, one in leaves.items()} | {"weights": ", ".join(sorted(dtypes))}
+
+
+def bind(constructor: Callable[..., None], *arguments: Any, **keywords: Any) -> inspect.BoundArguments:
+    """With the defaults filled in, so that it does not matter how the arguments were spelt."""
+    signature = inspect.signature(constructor)
+    bound = signature.replace(parameters=list(signature.parameters.values())[1:]).bind(*arguments, **keywords)
+    bound.apply_defaults()
+    return bound
+
+
+def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Equal for calls that take the same route. It is made for every call, so it is kept cheap."""
+    return tuple(
+        [
+            (one.shape, one.stride(), one.dtype, one.device, one.data_ptr() % WIDEST_LOAD)
+            if type(one) in PLAIN_TENSORS and one.layout is torch.strided
+            else key_of(one.items() if isinstance(one, dict) else one)
+            if isinstance(one, (list, tuple, dict))
+            else (type(one), _leaf(one))
+            for one in values
+        ]
+    )
+
+
+def plain_tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    """Return the ordinary dense tensors among some arguments. No other kind ever reaches a kernel."""
+    found = []
+    for value in values:
+        if isinstance(value, (list, tuple, dict)):
+            found += plain_tensors(value.values() if isinstance(value, dict) else value)
+        elif type(value) in PLAIN_TENSORS and value.layout is torch.strided:
+            found.append(value)
+    return found
+
+
+def _leaf(value: Any) -> Any:
+    if type(value) in PLAIN_TENSORS and value.layout is torch.strided:
+        lead = misalignment(value) if value.is_meta else value.data_ptr() % WIDEST_LOAD
+        return Layout(value.dtype, tuple(value.shape), value.stride(), lead)
+    if isinstance(value, bool | int | float | str | torch.dtype | None):
+        return value
+    if isinstance(value, torch.Tensor):
+        return "an unusual tensor"
+    return getattr(value, "__qualname__", None) or repr(value)
+
+
+def _agree(judged: dict[str, Any], seen: dict[str, Any], test: Callable[[Any, Any], bool]) -> bool:
+    return judged.keys() == seen.keys() and all(test(judged[path], seen[path]) for path in seen)
+
+
+def _matches(judged: Any, seen: Any) -> bool:
+    if type(judged) is type(seen) is Layout:
+        return bool(judged.matches(seen))
+    return judged is type(seen) or (type(judged) is type(seen) and bool(judged == seen))
+
+
+def _resembles(judged: Any, seen: Any) -> bool:
+    if type(judged) is type(seen) is Layout:
+        return bool(judged.resembles(seen))
+    return type(judged) is type(seen) is int or _matches(judged, seen)

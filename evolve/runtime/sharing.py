@@ -1,0 +1,105 @@
+"""Lets a kernel read a model's own weights, where that is enough for it to follow every change to them."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from evolve.runtime import building
+from evolve.runtime.kit import Kit
+from evolve.tensors import trees, weights
+from evolve.tensors.strides import WIDEST_LOAD, laid_out_like
+
+Tensors = dict[str, torch.Tensor]
+_TIMES_NOISE = 4  # how far two runs may differ, over what two runs of one instance do, as with float atomics
+
+
+def share_weights(instance: nn.Module, values: Tensors, learned: Collection[str]) -> bool:
+    """Point a kernel's learned weights at the memory of `values`. Returns False if a layout differs."""
+    places, _ = weights.places(instance, values, list(learned))
+    with torch.inference_mode(False), torch.no_grad():
+        for name, place in places.items():
+            value = values[name]
+            if name not in learned:
+                place.copy_(value)
+            elif _layout(place) == _layout(value):
+                place.set_(value.untyped_storage(), value.storage_offset(), value.shape, value.stride())
+            else:
+                return False
+    return True
+
+
+def follows_shared_weights(
+    build: Callable[[], nn.Module],
+    run: Callable[[nn.Module], Tensors],
+    values: Tensors,
+    learned: Collection[str],
+) -> bool:
+    """Try on scratch weights whether a kernel sees a write that PyTorch does not count.
+
+    One that has repacked them gives other results than a new instance does.
+    """
+    scratch = {name: value.detach().clone() for name, value in values.items()}
+    if not share_weights(sharing := build(), scratch, learned):
+        return False
+    run(sharing)  # a kernel may capture a graph on its second call
+    before = run(sharing)
+    if not all(torch.equal(scratch[name], values[name]) for name in learned):
+        return False
+    for name in learned:
+        scratch[name].copy_(_disturbed(scratch[name]))
+    weights.copy_into(fresh := build(), scratch, list(learned))
+    after, expected, again = run(sharing), run(fresh), run(fresh)
+    limits = {path: _TIMES_NOISE * _distance(expected[path], again[path]) for path in expected}
+    has_moved = any(_distance(before[path], after[path]) > limits[path] for path in expected)
+    return has_moved and all(_distance(after[path], expected[path]) <= limits[path] for path in expected)
+
+
+def trial_call(kit: Kit, source: str, inputs: Sequence[Any]) -> Callable[[nn.Module], Tensors]:
+    """Return a function that runs an instance on inputs like these, and returns all that it wrote.
+
+    Floats are drawn anew where the problem allows, since a warm-up's zeros would hide the weights.
+    """
+
+    def drawn(tensor: torch.Tensor) -> torch.Tensor:
+        return laid_out_like(tensor, _uniform(tensor)) if tensor.is_floating_point() else tensor
+
+    kept = kit.declared_inputs()
+    trial = [value if at in kept else trees.map_tensors(drawn, value) for at, value in enumerate(inputs)]
+
+    def run(instance: nn.Module) -> Tensors:
+        given = [
+            trees.map_tensors(lambda like: laid_out_like(like, like.clone()), value)
+            if at in kit.overwrites
+            else value
+            for at, value in enumerate(trial)
+        ]
+        result = building.without_dropout(instance, source)(*given)
+        outputs = trees.outputs([result, kit.written(given)], torch.device("cpu"))
+        return {path: tensor.clone() for path, tensor in outputs.items()}
+
+    return run
+
+
+def _layout(tensor: torch.Tensor) -> object:
+    return type(tensor.data), tensor.dtype, tensor.device, tensor.stride(), tensor.data_ptr() % WIDEST_LOAD
+
+
+def _disturbed(tensor: torch.Tensor) -> torch.Tensor:
+    """Return other values of about the same size. Those that were positive, as variances are, stay so."""
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return tensor.flatten().roll(1).view_as(tensor)
+    return tensor * (0.5 + _uniform(tensor)) + _uniform(tensor) / 64
+
+
+def _uniform(like: torch.Tensor) -> torch.Tensor:
+    generator = torch.Generator(like.device).manual_seed(like.numel())
+    return torch.rand(like.shape, generator=generator, device=like.device).to(like.dtype)
+
+
+def _distance(first: torch.Tensor, second: torch.Tensor) -> float:
+    if torch.equal(first, second):
+        return 0.0
+    difference = first.float().nan_to_num() - second.float().nan_to_num()
+    return float(difference.abs_().max())

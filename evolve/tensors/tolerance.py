@@ -1,0 +1,246 @@
+"""When an output counts as right: when it is about as close to the float64 answer as PyTorch's own."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from evolve.core.records import Precision
+from evolve.tensors import trees
+
+Answer = dict[str, torch.Tensor]  # the outputs, and any input that the reference overwrites
+_TIMES_EAGER = 4
+_FULL_SLACK = (32, 256)  # of the rms and of the largest error, in units of eps
+_HALF_SLACK = (1, 4)
+_BYTE_SLACK = (1 / 8, 1)  # a few values may round the other way
+_ROOM_FOR_FEW = 4  # small outputs may be few and share their errors, so eager's are a rougher guide there
+_MANY_VALUES = 6
+_WHOLLY_WRONG = 1e9  # times the limit; JSON has no NaN
+_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
+
+
+class Errors(NamedTuple):
+    rms: float
+    largest: float
+
+
+class Finding(NamedTuple):
+    fault: str | None
+    tolerance_used: float = 0.0
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The right answer for an output of integers or bools."""
+
+    truth: torch.Tensor
+    # The flat indices of the elements that a rounding of the inputs changes, and their values under each.
+    alternatives: Callable[[], tuple[torch.Tensor, torch.Tensor]] | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.truth.dtype
+
+    def compare(self, output: torch.Tensor) -> Finding:
+        if torch.equal(output, self.truth):
+            return Finding(None)
+        wrong = (output != self.truth).contiguous()
+        if self.alternatives:
+            places, values = self.alternatives()
+            wrong.view(-1)[places] &= ~_is_among(output.flatten()[places].long(), values.long())
+        return Finding(_count(output, self.truth, wrong, "differ") if wrong.any() else None)
+
+    def excess(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+        """Return each element's error over its limit, against another truth."""
+        return (output != truth) * _WHOLLY_WRONG
+
+
+@dataclass(frozen=True)
+class KeepsNaN:
+    """The right answer to inputs that hold a NaN: it must reach the outputs that depend on it."""
+
+    truth: torch.Tensor
+    dtype: torch.dtype
+    required: torch.Tensor
+
+    def compare(self, output: torch.Tensor) -> Finding:
+        lost = self.required & ~(output := widened(output)).isnan()
+        return Finding(_count(output, self.truth, lost, "should be NaN") if lost.any() else None)
+
+
+@dataclass(frozen=True)
+class Close:
+    """The right answer for an output of floats, and how far from it a candidate may be.
+
+    The error of y is |y − g| / (|g| + scale), for the truth g and its root mean square `scale`. That would
+    hide a wrong row that is far smaller than the rest, so `small` may hold such outputs to their own scales.
+    """
+
+    truth: torch.Tensor
+    dtype: torch.dtype
+    finite: bool
+    scale: float
+    limits: Errors
+    scales: torch.Tensor | None = None  # in place of `scale`; an output with an infinite one is left out
+    small: "Close | None" = None
+
+    @classmethod
+    def around(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
+        """Still without limits."""
+        dtype, truth, eager = eager.dtype, widened(truth), widened(eager)
+        finite = is_finite(eager) and is_finite(truth)
+        if not finite:
+            truth = torch.where(eager.isfinite() & truth.isfinite(), truth, eager)
+        scale = max(rms(truth, finite), torch.finfo(dtype).tiny)
+        return cls(truth.contiguous(), dtype, finite, scale, Errors(0, 0))
+
+    @classmethod
+    def like_kernelbench(cls, eager: torch.Tensor) -> Self:
+        """With a scale of 1, the bound on the largest error is `allclose` with rtol = atol."""
+        limits = Errors(math.inf, 1e-2 if eager.itemsize < 4 else 1e-4)
+        return cls(widened(eager).contiguous(), eager.dtype, is_finite(eager), 1.0, limits)
+
+    def limited_by(self, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision) -> Self:
+        """`nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these."""
+        lowered = precision != "strict" and self.dtype == torch.float32
+        eps = torch.finfo(torch.float16 if lowered else self.dtype).eps
+        slack = {1: _BYTE_SLACK, 2: _HALF_SLACK}.get(2 if lowered else eager.itemsize, _FULL_SLACK)
+        pairs = zip(self._errors(widened(eager), nudged), slack, strict=True)
+        room = 1 if self.scales is None else _ROOM_FOR_FEW
+        limits = (room * (_TIMES_EAGER * error + units * eps) for error, units in pairs)
+        return replace(self, limits=Errors(*limits))
+
+    def compare(self, output: torch.Tensor) -> Finding:
+        errors = self._errors(output := widened(output))
+        used = max(errors.largest / self.limits.largest, errors.rms / self.limits.rms)
+        if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
+            fault, used_by_small = (
+                replace(self.small, truth=self.truth).compare(output) if self.small else Finding(None)
+            )
+            return Finding(fault and f"among the small outputs, {fault}", max(used, used_by_small))
+        return Finding(self._explain(output, errors), used if used < _WHOLLY_WRONG else _WHOLLY_WRONG)
+
+    def excess(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+        """Return each element's error over its limit, against another truth."""
+        excess = (self._error(output, truth, self.scale) / self.limits.largest).nan_to_num_(_WHOLLY_WRONG)
+        if self.small and self.small.scales is not None:
+            small = self._error(output, truth, self.small.scales) / self.small.limits.largest
+            excess = torch.fmax(excess, small)
+        return excess
+
+    def _explain(self, output: torch.Tensor, errors: Errors) -> str:
+        if not math.isfinite(errors.largest):
+            odd = ~(output.isfinite() & self.truth.isfinite()) & ~_same(output, self.truth)
+            if odd.any():
+                return _count(output, self.truth, odd, "disagree about being NaN or infinite") + (
+                    " (memory that was never written reads as NaN)" if output.isnan().any() else ""
+                )
+        sizes = f"largest relative error {errors.largest:.2g} (limit {self.limits.largest:.2g})"
+        if math.isfinite(self.limits.rms):
+            sizes += f", rms {errors.rms:.2g} (limit {self.limits.rms:.2g})"
+        if errors.largest <= self.limits.largest:
+            return f"less accurate than PyTorch: {sizes}"
+        wrong = torch.cat([error > self.limits.largest for error in self._errors_by_chunk(output)])
+        return f"{_count(output, self.truth, wrong.view(output.shape), 'are wrong')}; {sizes}"
+
+    def _error(self, output: torch.Tensor, truth: torch.Tensor, scale: float | torch.Tensor) -> torch.Tensor:
+        """NaN or infinite wherever the two disagree about being finite."""
+        truth = truth.float() if truth.itemsize < 4 else truth
+        error = (output.to(truth.dtype) - truth).abs_().div_(truth.abs().add_(scale))
+        return error if self.finite else error.masked_fill_(_same(output, truth), 0)
+
+    def _errors_by_chunk(self, output: torch.Tensor) -> Iterator[torch.Tensor]:
+        for chunk, truth, *scales in chunks(
+            output, self.truth, *([] if self.scales is None else [self.scales])
+        ):
+            yield self._error(chunk, truth, scales[0] if scales else self.scale)
+
+    def _errors(self, output: torch.Tensor, alternative: torch.Tensor | None = None) -> Errors:
+        """Of the worse at each element, if there is an alternative."""
+        if not self.truth.numel():
+            return Errors(0, 0)
+        figures, others = [], None if alternative is None else self._errors_by_chunk(alternative)
+        for error in self._errors_by_chunk(output):
+            if others:
+                error = torch.maximum(error, next(others).nan_to_num_(0, 0, 0))
+            # Where the truth is all zeros, errors are too large to square in float32.
+            figures += [torch.linalg.vector_norm(error.clamp(max=1e12)), error.max()]
+        found = torch.stack(figures).cpu()
+        return Errors(float(found[::2].norm()) / math.sqrt(self._count_compared()), float(found[1::2].max()))
+
+    def _count_compared(self) -> int:
+        if self.finite and self.scales is None:
+            return self.truth.numel()
+        marks = self.truth if self.scales is None else self.scales
+        return max(1, sum(int(chunk.isfinite().count_nonzero()) for [chunk] in chunks(marks)))
+
+
+Expected = Exact | Close | KeepsNaN
+
+
+def first_fault(expected: Mapping[str, Expected], outputs: Answer) -> tuple[str, Finding]:
+    """Return the path of the first output that is wrong, with its finding; else the worst use of a limit."""
+    used = 0.0
+    for path, output in outputs.items():
+        if (finding := expected[path].compare(output)).fault:
+            return path, finding
+        used = max(used, finding.tolerance_used)
+    return "", Finding(None, used)
+
+
+def blank(expected: Expected) -> torch.Tensor:
+    """The output's shape and dtype."""
+    return torch.empty(expected.truth.shape, dtype=expected.dtype, device="meta")
+
+
+def fault_in(output: torch.Tensor, expected: Expected) -> str | None:
+    if output.shape != expected.truth.shape:
+        return f"is {trees.describe(output)}, but should be {trees.describe(blank(expected))}"
+    return expected.compare(output).fault
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch has few operators for 8-bit floats."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
+def is_finite(tensor: torch.Tensor) -> bool:
+    return (
+        not tensor.is_floating_point()
+        or not tensor.numel()
+        or bool(torch.stack(widened(tensor).aminmax()).isfinite().all())
+    )
+
+
+def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Outputs reach gigabytes, so they are compared piece by piece."""
+    return zip(*(one.reshape(-1).split(_CHUNK[one.device.type]) for one in tensors), strict=True)
+
+
+def _is_among(output: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Whether each element is in its column of values, or within their span if they only sample that."""
+    ordered = values.sort(0).values
+    low, high, distinct = ordered[0], ordered[-1], 1 + (ordered.diff(dim=0) > 0).sum(0)
+    is_a_sample = (distinct >= _MANY_VALUES) | (high - low + 1 < 2 * distinct)
+    return (output == values).any(0) | (is_a_sample & (low <= output) & (output <= high))
+
+
+def _count(output: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, how: str) -> str:
+    first = int(wrong.flatten().byte().argmax())
+    index = tuple(int(one) for one in np.unravel_index(first, wrong.shape))
+    share = f"{sum(int(chunk.count_nonzero()) for [chunk] in chunks(wrong)):,} of {wrong.numel():,}"
+    values = f"{output[index].item():.6g} instead of {truth[index].item():.6g}"
+    return f"{share} outputs {how}, first at {list(index)}: {values}"
+
+
+def rms(truth: torch.Tensor, finite: bool = False) -> float:
+    pieces = (chunk if finite else chunk[chunk.isfinite()] for [chunk] in chunks(truth))
+    parts = [(float(torch.linalg.vector_norm(one, dtype=torch.float64)), one.numel()) for one in pieces]
+    return math.hypot(*(norm for norm, _ in parts)) / math.sqrt(max(1, sum(count for _, count in parts)))
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a == b) | (a.isnan() & b.isnan())

@@ -1,0 +1,1 @@
+"""Files, text and processes. Nothing here knows of kernels."""

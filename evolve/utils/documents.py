@@ -1,0 +1,32 @@
+"""Records as JSON files, with a format version."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from evolve.core.errors import UsageError, read_text
+from evolve.core.limits import FILE_BYTES
+from evolve.utils.files import write_whole
+
+Document = TypeVar("Document")
+_VERSION = 1
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def write(path: Path, document: object) -> None:
+    data = msgspec.json.encode({"version": _VERSION, **msgspec.to_builtins(document)})
+    write_whole(path, [msgspec.json.format(data, indent=1).decode(), "\n"])
+
+
+def read(path: Path, kind: type[Document]) -> Document:
+    text = read_text(path, "file", FILE_BYTES)
+    try:
+        if msgspec.json.decode(text, type=_Versioned).version > _VERSION:
+            raise UsageError(f"{path} was written by a newer evolve; upgrade to read it")
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is damaged, or is not evolve's: {error}") from None

@@ -1,0 +1,45 @@
+"""Writes a file whole or not at all, and sees a full disk coming."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from evolve.core.errors import UsageError
+
+_RESERVE = 8 << 20  # enough for the replies in flight
+
+
+def is_stream(path: Path) -> bool:
+    return path.parent == Path("/dev") or (path.exists() and not path.is_file())
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    """A pipe or a device, such as /dev/stdout, is written to directly."""
+    if path.resolve().name.startswith("campaign.db"):
+        raise UsageError(f"{path} is the name of a campaign's own file; choose another")
+    is_special = is_stream(path)
+    draft = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("a" if is_special else "w", encoding="utf-8", errors="replace", newline="") as file:
+            file.writelines(parts)
+        if not is_special:
+            draft.replace(path)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not is_special:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def require_room(folder: Path) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < _RESERVE:  # some network file systems report no size at all
+        raise UsageError(
+            f"the disk of {folder} is full, with {usage.free / 1e6:.1f} MB free; make room and run again"
+        )
