@@ -9,10 +9,10 @@ import torch
 import triton
 from softmax_kernels import CHAMPION, distinct, open_judge, renamed, side_by_side
 
-from evolve.fitness import Rival
+from evolve.fitness import Incumbent
 
 with open_judge() as judge:
-    champion = Rival(CHAMPION, judge.evaluate(CHAMPION).time_us)
+    champion = Incumbent(CHAMPION, judge.evaluate(CHAMPION).time_us)
     stream = [source for other in distinct(20) for source in (CHAMPION, other)]
     verdicts = side_by_side(judge, lambda source: judge.evaluate(source, champion), stream)
     copies = [renamed(CHAMPION, number) for number in range(50)]

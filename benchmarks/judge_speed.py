@@ -5,18 +5,18 @@ import time
 
 from softmax_kernels import SEED, distinct, open_judge, side_by_side
 
-from evolve.fitness import Rival, Yardstick
+from evolve.fitness import Incumbent, SeedBaseline
 
 count = int(sys.argv[1]) if sys.argv[1:] else 100
 opened = time.monotonic()
 with open_judge() as judge:
     first = judge.evaluate(SEED)
-    elites, seed = [Rival(SEED, first.time_us)], Yardstick(SEED, first.timings)
+    elites, seed = [Incumbent(SEED, first.time_us)], SeedBaseline(SEED, first.timings)
 
     def evaluate(source):
         verdict = judge.evaluate(source, min(elites, key=lambda elite: elite.time_us), seed)
         if verdict.confirmed:
-            elites.append(Rival(source, verdict.time_us))
+            elites.append(Incumbent(source, verdict.time_us))
         return verdict
 
     began = time.monotonic()

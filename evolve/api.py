@@ -17,7 +17,7 @@ from evolve.store import History, Store, excerpt
 
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
-    from evolve.genealogy.ideas import Scores
+    from evolve.genealogy.ideas import IdeaScores
 
 StrPath = str | PathLike[str]
 
@@ -56,7 +56,7 @@ class Campaign:
         with Store.open(self.folder) as store:
             yield from genealogy.records(store)
 
-    def lineage(self, id: str | None = None) -> list[genealogy.Step]:
+    def lineage(self, id: str | None = None) -> list[genealogy.LineageStep]:
         """The chain from a seed to a candidate; to the best if no id is given."""
         with Store.open(self.folder) as store:
             history = excerpt(store, id)
@@ -72,7 +72,7 @@ class Campaign:
         with Store.open(self.folder) as store:
             return store.text(excerpt(store, id).find_candidate(id).source)
 
-    def ideas(self) -> Scores:
+    def ideas(self) -> IdeaScores:
         """Tags, ideas and models, each with its trials, wins, gain and cost."""
         from evolve.genealogy.ideas import ideas
 
@@ -81,7 +81,7 @@ class Campaign:
 
     def ablate(
         self, id: str | None = None, *, device: str | None = None, again: bool = False
-    ) -> list[genealogy.Worth]:
+    ) -> list[genealogy.StepValue]:
         """What each step is worth in a kernel. Results are stored, and measured anew only with `again`."""
         from evolve.experiments import studies
 
@@ -168,7 +168,7 @@ def run(
     from evolve import campaign
 
     paths = [seed_kernels] if isinstance(seed_kernels, str | PathLike) else seed_kernels
-    request = campaign.Request(
+    request = campaign.RunRequest(
         problem=problem if isinstance(problem, str) else Path(problem),
         folder=None if out is None else Path(out),
         settings=config if config is None or isinstance(config, Mapping) else Path(config),

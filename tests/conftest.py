@@ -10,7 +10,7 @@ from support import preloading
 from support.toy import PROBLEM, SEED
 
 from evolve import campaign
-from evolve.campaign.setup.launch import conduct
+from evolve.campaign.setup.launch import run_campaign
 from evolve.export import subject
 from evolve.fitness import client
 from evolve.store import Store
@@ -119,9 +119,9 @@ def simulated_runs(simulation, monkeypatch):
     """Commands that run many campaigns get the simulation too. Returns the folder's name for each run."""
     names = []
 
-    def run(order, watch):
-        names.append(order.folder.name)
-        return simulation.play(conduct(order, simulation.stop, simulation.open, watch))
+    def run(spec, watch):
+        names.append(spec.folder.name)
+        return simulation.play(run_campaign(spec, simulation.stop, simulation.open, watch))
 
     monkeypatch.setattr(campaign, "run", run)
     (simulation.folder / "islands.yaml").write_text(json.dumps({"llm": {"main": MODEL}}))

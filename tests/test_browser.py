@@ -195,9 +195,9 @@ def test_the_dashboard_follows_a_run_and_only_reads(page, tmp_path, monkeypatch)
 
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             for request, status in [
-                (urllib.request.Request(url, method="POST"), "501"),
-                (urllib.request.Request(f"{url}campaign.db"), "404"),
-                (urllib.request.Request(url, headers={"Host": "rebound.invalid"}), "403"),
+                (urllib.request.RunRequest(url, method="POST"), "501"),
+                (urllib.request.RunRequest(f"{url}campaign.db"), "404"),
+                (urllib.request.RunRequest(url, headers={"Host": "rebound.invalid"}), "403"),
             ]:
                 with pytest.raises(urllib.error.HTTPError, match=status):
                     opener.open(request)

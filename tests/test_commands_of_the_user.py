@@ -15,7 +15,7 @@ from support.toy import edit
 
 from evolve import UsageError, run
 from evolve.config import LLMSettings
-from evolve.llm import Model, Unavailable
+from evolve.llm import LLMClient, Unavailable
 
 SECRET = "a-secret-of-some-length"
 
@@ -27,7 +27,7 @@ def simulation(tmp_path, monkeypatch):
 
 
 def complete(command, **settings):
-    model = Model("agent", LLMSettings(provider="command", command=command, **settings))
+    model = LLMClient("agent", LLMSettings(provider="command", command=command, **settings))
     model.retrying = False
     return asyncio.run(model.complete("Hello µ" * 50_000))
 

@@ -84,7 +84,7 @@ def reader(simulation, simulated_runs, surveyed_here, monkeypatch):
     """The working folder of someone who has the files that the pages speak of."""
 
     def run_briefly(request, watch=None, run=evolve.campaign.run):
-        return run(replace(request, limits={**request.limits, "evals": 9}).order(), watch)
+        return run(replace(request, limits={**request.limits, "evals": 9}).resolve(), watch)
 
     monkeypatch.setattr(evolve.campaign, "run", run_briefly)
     monkeypatch.setattr(fitness, "open_pool", lambda *_, stop: nullcontext(simulation))

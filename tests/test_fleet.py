@@ -11,14 +11,14 @@ from simulation.clock import VirtualLoop
 from evolve.config import FitnessSettings, RaySettings
 from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
 from evolve.core.records import Bench, Problem, Verdict
-from evolve.fitness import Rival
+from evolve.fitness import Incumbent
 from evolve.fitness.pool import cluster, local
-from evolve.fitness.pool.judge_pool import Fleet
-from evolve.fitness.pool.node import Absent, Brief, Lost, Offer
-from evolve.fitness.pool.registry import Roll
+from evolve.fitness.pool.judge_pool import JudgePool
+from evolve.fitness.pool.node import JudgeSpec, NodeAbsent, NodeInfo, NodeLost
+from evolve.fitness.pool.registry import NodeRegistry
 
 BENCH = Bench("key", "cuda", "H100", {"PyTorch": "2.11"}, "strict", (), 100.0)
-ELITE = Rival("50", 50.0)
+ELITE = Incumbent("50", 50.0)
 
 
 class Card:
@@ -28,7 +28,7 @@ class Card:
 
     def __init__(self, name, *, slowness=1.0, bench=BENCH, busy=(0, 0), fault=None, workers=2, beside=None):
         self.name, self.slowness, self.busy, self.fault = name, slowness, busy, fault
-        self.offer = Offer(replace(bench, eager_us=100 * slowness), workers)
+        self.offer = NodeInfo(replace(bench, eager_us=100 * slowness), workers)
         self.done, self.is_closed = [], False
         self.node, self.host = (
             (beside.node, beside.host) if beside else (name, SimpleNamespace(is_dead=False))
@@ -40,7 +40,7 @@ class Card:
 
     async def call(self, task, source, rival, seed):
         if self.host.is_dead:
-            raise Absent("it is gone")
+            raise NodeAbsent("it is gone")
         if source == "13":
             raise JudgeFailed("the judge failed")
         await asyncio.sleep(0.5)
@@ -61,7 +61,7 @@ class Card:
 
     def _require_fit(self):
         if self.host.is_dead:
-            raise Lost("it died")
+            raise NodeLost("it died")
         if self.fault:
             raise self.fault
         if self.busy[0] <= now() < self.busy[1]:
@@ -74,13 +74,13 @@ def now():
 
 def with_fleet(cards, work, stop=None):
     async def main():
-        roll = Roll(stop or threading.Event(), patience=100)
+        roll = NodeRegistry(stop or threading.Event(), patience=100)
         for card in cards:
             roll.enlist(card)
         try:
             await roll.ready()
             await asyncio.sleep(0.1)
-            return await work(Fleet(roll), roll)
+            return await work(JudgePool(roll), roll)
         finally:
             await roll.aclose()
 
@@ -200,7 +200,7 @@ def test_a_cluster_gives_a_station_for_each_gpu_of_one_model(monkeypatch):
     def enlisted(gpu):
         stations = []
         roll = SimpleNamespace(knows=lambda name: False, enlist=stations.append)
-        brief = Brief(Problem("", ""), FitnessSettings())
+        brief = JudgeSpec(Problem("", ""), FitnessSettings())
         asyncio.run(cluster._Recruiter(ray, RaySettings(address="auto", gpu=gpu), brief, None)._enlist(roll))
         return stations
 

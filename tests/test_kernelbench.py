@@ -105,7 +105,7 @@ def test_each_problem_gets_its_own_budget_and_a_rerun_resumes(
     simulation.world.reply = lambda prompt, model: f"```python\n{simulation.world.seed_kernel}```"
 
     def run(ids):
-        terms = runner.Terms(Path("out"), None, None, {"evals": 3}, None, 0)
+        terms = runner.SuiteOptions(Path("out"), None, None, {"evals": 3}, None, 0)
         return runner.run(tasks.load(checkout, [1], ids), terms)
 
     run("1")
@@ -119,7 +119,8 @@ def test_each_problem_gets_its_own_budget_and_a_rerun_resumes(
     shutil.copytree("out/level_1", "theirs")
     with pytest.raises(UsageError, match="has the scores of other solutions"):
         runner.run(
-            tasks.load(checkout, [1], "1"), runner.Terms(Path("out"), None, None, {}, Path("theirs"), 0)
+            tasks.load(checkout, [1], "1"),
+            runner.SuiteOptions(Path("out"), None, None, {}, Path("theirs"), 0),
         )
 
 
@@ -132,7 +133,9 @@ def test_limits_stay_with_the_folder_and_a_users_files_are_kept(
     simulation.world.reply = lambda prompt, model: f"```python\n{simulation.world.seed_kernel}```"
 
     def run(ids, **limits):
-        runner.run(tasks.load(checkout, [1], ids), runner.Terms(Path("out"), None, None, limits, None, 0))
+        runner.run(
+            tasks.load(checkout, [1], ids), runner.SuiteOptions(Path("out"), None, None, limits, None, 0)
+        )
 
     run("1", replies=2)
     (solution := Path("out/level_1/level_1_problem_1_sample_0_kernel.py")).write_text("mine")

@@ -8,8 +8,8 @@ from support.command import evolve_json
 from support.judging import accepted
 
 from evolve import UsageError
-from evolve.campaign.setup.launch import conduct
-from evolve.campaign.setup.request import Request
+from evolve.campaign.setup.launch import run_campaign
+from evolve.campaign.setup.request import RunRequest
 from evolve.config import FitnessSettings
 from evolve.fitness import Judge
 from evolve.problems import library
@@ -83,8 +83,8 @@ def test_a_machine_that_cannot_build_cuda_starts_from_the_triton_seed(simulation
             raise UsageError("no CUDA compiler")
 
     simulation.require, simulation.world.true_us = require, lambda source: 100
-    order = Request("softmax", simulation.campaign.folder, {}, limits={"evals": 1}).order()
-    history = simulation.play(conduct(order, simulation.stop, simulation.open)).history
+    spec = RunRequest("softmax", simulation.campaign.folder, {}, limits={"evals": 1}).resolve()
+    history = simulation.play(run_campaign(spec, simulation.stop, simulation.open)).history
     assert [seed.backend for seed in history.seeds] == ["triton"]
     assert "the seed seed_cuda.py cannot be built: no CUDA compiler" in caplog.text
 

@@ -21,7 +21,7 @@ from support.llm_server import (
 
 from evolve import UsageError
 from evolve.config import LLMSettings
-from evolve.llm import Completion, Model, RequestLost, RequestRefused, Unavailable, default_models
+from evolve.llm import Completion, LLMClient, RequestLost, RequestRefused, Unavailable, default_models
 from evolve.llm.provider import ReplyBuffer
 
 every_sdk = pytest.mark.parametrize("provider", ["gemini", "openai", "anthropic"])
@@ -46,7 +46,7 @@ def complete(settings, stable=0, skipped_seconds=lambda: 0):
             return super().time() + skipped_seconds()
 
     async def call():
-        model = Model("main", LLMSettings(**settings))
+        model = LLMClient("main", LLMSettings(**settings))
         try:
             await model.check()
             reply = asyncio.create_task(model.complete("Hello", stable))
@@ -225,7 +225,7 @@ def test_anthropic_is_told_what_to_cache_and_its_cached_tokens_are_priced():
     ]
     assert (request["thinking"], request["output_config"]) == ({"type": "adaptive"}, {"effort": "high"})
     usd = (1000 * 3 + 10_000 * 0.3 + 2000 * 3.75 + 200 * 15) / 1e6
-    assert Model("main", LLMSettings(**settings)).cost(completion) == pytest.approx(usd)
+    assert LLMClient("main", LLMSettings(**settings)).cost(completion) == pytest.approx(usd)
 
 
 @every_sdk
@@ -303,7 +303,7 @@ def test_a_server_that_is_not_running_is_named(provider):
 )
 def test_a_missing_key_is_named(provider, variable):
     with pytest.raises(UsageError, match=f"set {variable}"):
-        Model("main", LLMSettings(provider=provider, model="m"))
+        LLMClient("main", LLMSettings(provider=provider, model="m"))
 
 
 @pytest.mark.parametrize("variable", ["GEMINI_API_KEY", "GOOGLE_GENAI_USE_ENTERPRISE"])
@@ -335,9 +335,9 @@ def test_gemini_is_the_default_once_it_can_be_reached(monkeypatch, variable):
     ],
 )
 def test_replies_are_priced(settings, usd):
-    model = Model("main", LLMSettings(**settings, api_key_env="TEST_KEY"))
+    model = LLMClient("main", LLMSettings(**settings, api_key_env="TEST_KEY"))
     assert model.cost(Completion("", input_tokens=1000, output_tokens=200)) == usd
 
 
 def test_the_default_model_has_a_price_so_that_dollars_can_be_limited():
-    assert Model("main", LLMSettings(provider="gemini", api_key_env="TEST_KEY")).is_priced
+    assert LLMClient("main", LLMSettings(provider="gemini", api_key_env="TEST_KEY")).is_priced

@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.toy import edit
 
-from evolve.mutators import Unusable, apply_reply
+from evolve.mutators import UnusableReply, apply_reply
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 CODE = st.sampled_from(
@@ -88,7 +88,7 @@ def test_lines_that_lost_all_indentation_keep_the_files(case):
 def test_one_bad_edit_spoils_all_and_says_where_to_look(case, fault, goes_first):
     parent = case.parent + "tail = one + two\nagain\nagain\n"
     bad = edit({"absent": "tail = one + three", "twice": "again", "part of a line": "one + two"}[fault], "x")
-    with pytest.raises(Unusable, match="matches at lines" if fault == "twice" else "tail = one . two"):
+    with pytest.raises(UnusableReply, match="matches at lines" if fault == "twice" else "tail = one . two"):
         apply_reply(bad + case.edit() if goes_first else case.edit() + bad, parent)
 
 
@@ -97,7 +97,7 @@ def test_one_bad_edit_spoils_all_and_says_where_to_look(case, fault, goes_first)
 def test_a_reply_that_is_cut_inside_an_edit_applies_nothing(case, data):
     second = edit("tail", "end").rstrip()
     cut = second[: data.draw(st.integers(1, len(second) - 1))]
-    with pytest.raises(Unusable, match="cut off"):
+    with pytest.raises(UnusableReply, match="cut off"):
         apply_reply(case.edit() + cut, case.parent + "tail\n")
 
 
@@ -112,7 +112,7 @@ def test_an_edit_applies_just_if_it_stays_inside_the_evolve_block(case, data):
         patched = apply_reply(case.edit(), "\n".join(marked) + "\n")
         assert [line for line in patched.split("\n") if "EVOLVE" not in line] == case.child.split("\n")
     else:
-        with pytest.raises(Unusable):
+        with pytest.raises(UnusableReply):
             apply_reply(case.edit(), "\n".join(marked))
 
 
@@ -129,7 +129,7 @@ def test_any_reply_gives_a_reason_or_a_file_of_its_own_and_the_parents_lines(lin
     reply, parent = "\n".join(lines), "a\nclass ModelNew: ...\n"
     try:
         child = apply_reply(reply, parent)
-    except Unusable as error:
+    except UnusableReply as error:
         assert str(error).startswith(("the reply", "edit "))
     else:
         assert set(child.split()) <= set(f"{reply} {parent}".split())

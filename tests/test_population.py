@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from evolve.config import validate
-from evolve.core.events import Feed
+from evolve.core.events import EventBus
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     Attempt,
@@ -20,7 +20,7 @@ from evolve.core.records import (
     Plan,
     Verdict,
 )
-from evolve.population import Archipelago
+from evolve.population import Population
 from evolve.utils.plugins import Plugins
 
 BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
@@ -28,13 +28,13 @@ BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 
 class World:
     def __init__(self, islands=({"name": "a"},), **settings):
-        self.population = Archipelago(validate({"islands": islands, **settings}, ""), BENCH, Plugins())
+        self.population = Population(validate({"islands": islands, **settings}, ""), BENCH, Plugins())
         self.islands = self.population.islands
         self.rng = random.Random(0)
         self.add("seed", 100, island=None, tags=())
 
     def observe(self, record):
-        Feed(self.population.ledger, self.population)([(0, record)])
+        EventBus(self.population.idea_stats, self.population)([(0, record)])
 
     def add(self, name, time_us, island="a", tags=("tag",), confirmed=True, structure=None, bench="bench"):
         plan = Plan(name, island, "edit", idea=Idea(name, tags))
@@ -47,7 +47,7 @@ class World:
         return [member.id for member in self.islands[island].members]
 
     def start(self):
-        plan = self.islands["a"].plan(self.rng) or self.islands["a"].workbench.plan(self.rng)
+        plan = self.islands["a"].plan(self.rng) or self.islands["a"].tuning_quota.plan(self.rng)
         self.observe(plan := replace(plan, id=str(self.rng.random())))
         return plan
 

@@ -13,9 +13,9 @@ from evolve import UsageError
 from evolve.cli import tables
 from evolve.config import MutatorSettings
 from evolve.experiments import intervals, preview
-from evolve.experiments.comparison import Contest, hold
-from evolve.experiments.preview import preview
-from evolve.mutators import Prompts
+from evolve.experiments.comparison import ComparisonRequest, hold
+from evolve.experiments.preview import preview as render
+from evolve.mutators import PromptRenderer
 
 GOOD = '{% include "parts/parent.md" %}\n> Try <loops> or <occupancy>.'
 BAD = '{% include "parts/parent.md" %}\n> Try <precision> or <instructions>.'
@@ -28,7 +28,7 @@ def compare(simulation):
     Path("bad.md").write_text(BAD)
 
     def compare(*names, spend=(("replies", 24),), **more):
-        contest = replace(Contest(Path("campaign"), names, dict(spend)), **more)
+        contest = replace(ComparisonRequest(Path("campaign"), names, dict(spend)), **more)
         return simulation.play(hold(contest, simulation.stop, simulation.open))
 
     return compare
@@ -136,13 +136,13 @@ def test_intervals_match_published_tables():
 )
 def test_a_mistake_in_a_template_comes_with_its_cure(template, hint):
     with pytest.raises(UsageError, match=re.escape(hint)):
-        Prompts({"mine.md": template}).check("edit", MutatorSettings(prompt="mine.md"))
+        PromptRenderer({"mine.md": template}).check("edit", MutatorSettings(prompt="mine.md"))
 
 
 def test_an_edited_template_that_is_not_loaded_yet_and_one_with_no_kernel_are_pointed_out(simulation, caplog):
     Path("mine.md").write_text("Make {parent.source} faster.")
     simulation.run({"llm": {"me": {"provider": "external"}}, "mutators": {"mine": {"prompt": "mine.md"}}})
-    preview(simulation.campaign.folder, "mine")
+    render(simulation.campaign.folder, "mine")
     assert "never shows the kernel" in caplog.text and "differs" not in caplog.text
     Path("mine.md").write_text("Make {{ parent.source }} faster.")
     simulation.campaign.ask(1)

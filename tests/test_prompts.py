@@ -4,7 +4,7 @@ import pytest
 
 from evolve import UsageError
 from evolve.config import MutatorSettings
-from evolve.mutators import Prompts
+from evolve.mutators import PromptRenderer
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,4 @@ from evolve.mutators import Prompts
 )
 def test_a_mistake_in_a_template_is_found_before_the_campaign(template, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        Prompts({"mine.md": template}).check("mine", MutatorSettings(prompt="mine.md"))
+        PromptRenderer({"mine.md": template}).check("mine", MutatorSettings(prompt="mine.md"))

@@ -16,7 +16,7 @@ from evolve.intake import project
 from evolve.problems import library
 from evolve.problems.loading import LoadedProblem
 from evolve.problems.recording import sampling
-from evolve.problems.recording.snapshots import Snapshot
+from evolve.problems.recording.snapshots import TensorSnapshot
 from evolve.problems.samples import decode_samples
 
 SECRET = 271828.0
@@ -143,7 +143,7 @@ def test_a_large_float_tensor_keeps_its_special_values_its_extremes_and_its_scal
     tensor = (torch.randn(8, 512, 256) * torch.logspace(-2, 2, 256)).to(dtype)
     tensor[3, 100:], tensor[5, :, :7], tensor[6, 9] = torch.nan, -torch.inf, torch.finfo(dtype).min
     tensor[1, 77, 3] = 1e6
-    snapshot = Snapshot([tensor.transpose(0, 1)], {})
+    snapshot = TensorSnapshot([tensor.transpose(0, 1)], {})
     restored = snapshot.tensors[0].restore(snapshot.blobs, CPU).transpose(0, 1)
     assert sum(blob.nbytes for blob in snapshot.blobs.values()) < tensor.nbytes / 10
     for pattern in (torch.isnan, torch.isneginf, lambda x: x == torch.finfo(dtype).min, lambda x: x > 1e5):

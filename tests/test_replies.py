@@ -2,7 +2,7 @@ import pytest
 from support.toy import edit
 
 from evolve.core.records import Idea
-from evolve.mutators import Unusable, apply_reply, read_ideas
+from evolve.mutators import UnusableReply, apply_reply, read_ideas
 from evolve.utils.text import gist
 
 PARENT = """\
@@ -64,7 +64,7 @@ def test_an_empty_replacement_deletes():
     ],
 )
 def test_a_reply_that_cannot_be_applied_says_why(reply, reason):
-    with pytest.raises(Unusable, match=reason):
+    with pytest.raises(UnusableReply, match=reason):
         apply_reply(reply, PARENT)
 
 
@@ -72,7 +72,7 @@ def test_lines_outside_the_evolve_block_never_change():
     parent = PARENT.replace("A = 1\n", "# EVOLVE-BLOCK-START\nA = 1\n# EVOLVE-BLOCK-END\n")
     assert "A = 2" in apply_reply(edit("A = 1", "A = 2"), parent)
     for reply in (EDIT, f"```\n{PARENT}```", edit("# EVOLVE-BLOCK-END", "")):
-        with pytest.raises(Unusable, match="outside"):
+        with pytest.raises(UnusableReply, match="outside"):
             apply_reply(reply, parent)
 
 
@@ -91,7 +91,7 @@ def test_ideas_are_read_from_imperfect_json(reply):
 
 @pytest.mark.parametrize("reply", ["Load once.", '[{"idea": "...", "tags": ["..."]}]', '[{"idea": 3}]'])
 def test_a_reply_without_ideas_is_unusable(reply):
-    with pytest.raises(Unusable, match="no idea"):
+    with pytest.raises(UnusableReply, match="no idea"):
         read_ideas(reply, 3)
 
 

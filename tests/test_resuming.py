@@ -7,8 +7,8 @@ import pytest
 from simulation import MODEL, Simulation, World
 
 from evolve import UsageError
-from evolve.campaign import Request
-from evolve.campaign.setup.launch import conduct
+from evolve.campaign import RunRequest
+from evolve.campaign.setup.launch import run_campaign
 
 A, B, C = ({"name": name} for name in "abc")
 BEFORE = {"islands": [A, B]}
@@ -115,7 +115,7 @@ def test_a_campaign_cannot_replay_itself(simulation):
 
 def test_a_campaign_goes_on_from_its_folder_alone(simulation):
     simulation.run(evals=3)
-    order = Request("campaign", limits={"evals": 6}).order()
-    assert simulation.play(conduct(order, simulation.stop, simulation.open)).history.evaluations == 6
+    spec = RunRequest("campaign", limits={"evals": 6}).resolve()
+    assert simulation.play(run_campaign(spec, simulation.stop, simulation.open)).history.evaluations == 6
     with pytest.raises(UsageError, match="use --from"):
-        Request("campaign", simulation.folder / "other").order()
+        RunRequest("campaign", simulation.folder / "other").resolve()

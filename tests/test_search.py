@@ -59,7 +59,7 @@ def test_without_migration_no_prompt_shows_another_islands_win(simulation):
             for idea in re.findall(r"times faster: (.*)", store.text(prompt.text))
         }
     assert shown
-    assert shown <= {(trial.plan.island, trial.idea.text) for trial in ending.ledger.trials if trial.won}
+    assert shown <= {(trial.plan.island, trial.idea.text) for trial in ending.idea_stats.trials if trial.won}
 
 
 def test_sixteen_in_flight_search_about_as_well_as_one(tmp_path):
@@ -169,6 +169,6 @@ def test_a_new_campaign_starts_from_an_old_ones_elites_and_statistics(simulation
     assert 0 < sum(new.values()) - sum(old.values()) <= 2 * 12
 
     def useful(ending):
-        return sum(not set(trial.tags).isdisjoint(USEFUL) for trial in ending.ledger.trials)
+        return sum(not set(trial.tags).isdisjoint(USEFUL) for trial in ending.idea_stats.trials)
 
     assert useful(ending) > useful(stranger.run(settings, replies=12))

@@ -8,8 +8,8 @@ from simulation import MODEL, Simulation, World
 from support.llm_server import KEY, LLMServer, Raw
 
 from evolve import UsageError
-from evolve.campaign import Request
-from evolve.campaign.setup.launch import conduct
+from evolve.campaign import RunRequest
+from evolve.campaign.setup.launch import run_campaign
 
 REPLY_USD = 0.003
 ONE_AT_A_TIME = {"llm": {"main": {**MODEL, "concurrency": 1}}, "mutators": {"edit": {}}}
@@ -17,8 +17,8 @@ ONE_AT_A_TIME = {"llm": {"main": {**MODEL, "concurrency": 1}}, "mutators": {"edi
 
 def resume(simulation, settings=None, **limits):
     """As `evolve run DIR` does."""
-    order = Request(simulation.campaign.folder, settings=settings, limits=limits).order()
-    return simulation.play(conduct(order, simulation.stop, simulation.open, None))
+    spec = RunRequest(simulation.campaign.folder, settings=settings, limits=limits).resolve()
+    return simulation.play(run_campaign(spec, simulation.stop, simulation.open, None))
 
 
 def write_settings(path, **more):
@@ -56,8 +56,10 @@ def test_settings_beside_the_problem_are_never_passed_over_for_a_hosted_model(wo
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     Path("toy/islands.yaml").write_text("llm: {agent: {provider: external}}")
     with pytest.raises(UsageError, match=r"add -c toy/islands\.yaml"):
-        Request("toy").order()
-    assert list(Request("toy", settings=Path("toy/islands.yaml")).order().choice.settings.llm) == ["agent"]
+        RunRequest("toy").resolve()
+    assert list(RunRequest("toy", settings=Path("toy/islands.yaml")).resolve().choice.settings.llm) == [
+        "agent"
+    ]
 
 
 def test_a_lost_request_is_charged_and_repeated_once(simulation):

@@ -11,7 +11,7 @@ from support.toy import PROBLEM, SEED
 from evolve import Campaign, UsageError
 from evolve.core.records import Disassembly, KernelUse
 from evolve.experiments.reversal import revert
-from evolve.mutators import Unusable
+from evolve.mutators import UnusableReply
 from evolve.native import _cubin
 
 SHOWCASE = Path(__file__).parents[1] / "showcase"
@@ -36,7 +36,7 @@ def test_a_change_comes_back_out_unless_later_ones_build_on_its_lines(before, af
     if expected:
         assert revert(*sources).split("\n") == expected.split()
     else:
-        with pytest.raises(Unusable):
+        with pytest.raises(UnusableReply):
             revert(*sources)
 
 

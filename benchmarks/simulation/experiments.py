@@ -10,7 +10,7 @@ def useful_share(folder, seed, mutators):
     """Of the later half of the ideas tried, the share with a useful tag."""
     simulation = Simulation(folder, World(seed))
     ending = simulation.run({"seed": seed, "mutators": mutators, **ONE_ISLAND}, replies=120)
-    trials = ending.ledger.trials
+    trials = ending.idea_stats.trials
     later = trials[len(trials) // 2 :]
     return sum(not set(trial.tags).isdisjoint(USEFUL) for trial in later) / len(later)
 

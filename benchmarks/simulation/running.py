@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from evolve import Campaign
-from evolve.campaign.setup.launch import conduct
-from evolve.campaign.setup.request import Request
+from evolve.campaign.setup.launch import run_campaign
+from evolve.campaign.setup.request import RunRequest
 from evolve.core.records import RULES, Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
 from evolve.core.source import digest, fingerprint
 from simulation.clock import VirtualLoop
@@ -61,8 +61,8 @@ class Simulation:
         if not isinstance(settings, Path):
             settings = {"llm": {"main": MODEL}, **(settings or {})}
         seeds = [self.folder / "seed.py"]
-        request = Request(problem, self.campaign.folder, settings, seeds, None, limits, start_from, pilot)
-        return self.play(conduct(request.order(), self.stop, self.open, watch))
+        request = RunRequest(problem, self.campaign.folder, settings, seeds, None, limits, start_from, pilot)
+        return self.play(run_campaign(request.resolve(), self.stop, self.open, watch))
 
     def play(self, coroutine):
         _CURRENT.set(self)
@@ -75,16 +75,16 @@ class Simulation:
     def require(self, backend):
         """Nothing is built."""
 
-    async def evaluate(self, source, rival=None, seed=None):
+    async def evaluate(self, source, incumbent=None, seed=None):
         self.judged.append(source)
         await asyncio.sleep(self.judge_seconds)
         true_us = self.world.true_us(source)
         if true_us is None:
             return Verdict(False, Stage.SMOKE, "the problem's inputs: 312 of 524,288 outputs are NaN")
         time_us, confirmed = self.world.measured(true_us), False
-        if rival is None or time_us < 0.99 * rival.time_us:
+        if incumbent is None or time_us < 0.99 * incumbent.time_us:
             time_us = self.world.measured(true_us)
-            confirmed = rival is None or time_us < 0.99 * rival.time_us
+            confirmed = incumbent is None or time_us < 0.99 * incumbent.time_us
         timing = Timing("default", time_us, 0.99 * time_us, 1.01 * time_us, 9.5, 20, 2e3, None, 0.5, "memory")
         return Verdict(
             ok=True,

@@ -13,7 +13,7 @@ from evolve.bundling.resolver import Resolver, Symbol
 from evolve.bundling.unit import ImportNode, Unit, imports_of, walk
 from evolve.bundling.writer import Links, write
 from evolve.core.errors import UsageError
-from evolve.core.gc_utils import collector_paused
+from evolve.core.gc_utils import gc_paused
 
 
 def merge(main: str, modules: Mapping[str, str]) -> str:
@@ -31,7 +31,7 @@ def _own_resolver() -> Resolver:
     return Resolver(OwnFinder(), {})
 
 
-@collector_paused()
+@gc_paused()
 def link(main: str, resolver: Resolver, *, whole: bool = False) -> str:
     """`main`, with what it needs of the user's modules. Statements keep their text and their comments."""
     unit = Unit("", main)

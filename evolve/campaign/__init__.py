@@ -5,22 +5,22 @@ from evolve.campaign.ask_tell import Question, Receipt, ask, tell
 from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM
 from evolve.campaign.loop import INTERRUPTED
 from evolve.campaign.pilot import Projection
-from evolve.campaign.progress import Progress, Watch
-from evolve.campaign.setup.launch import Ending, run
+from evolve.campaign.progress import Progress, ProgressCallback
+from evolve.campaign.setup.launch import RunResult, run
 from evolve.campaign.setup.limits import keep_limits
-from evolve.campaign.setup.request import Order, Request
+from evolve.campaign.setup.request import RunRequest, RunSpec
 
 __all__ = [
     "HOW_TO_ADD_AN_LLM",
     "INTERRUPTED",
-    "Ending",
-    "Order",
     "Progress",
+    "ProgressCallback",
     "Projection",
     "Question",
     "Receipt",
-    "Request",
-    "Watch",
+    "RunRequest",
+    "RunResult",
+    "RunSpec",
     "add",
     "ask",
     "keep_limits",

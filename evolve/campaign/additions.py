@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolve.campaign.ask_tell import Receipt
-from evolve.campaign.recorder import Workshop
-from evolve.campaign.state import State
+from evolve.campaign.recorder import AttemptRecorder
+from evolve.campaign.state import CampaignState
 from evolve.config import implements_ideas, needs_llm
 from evolve.core.errors import UsageError, suggest
 from evolve.core.outcomes import Outcome
@@ -33,23 +33,23 @@ def add(
     if kernel is None and parent:
         raise UsageError("an idea goes to its island's best kernel, so a parent goes only with a kernel")
     with Store.open(folder, write=True) as store:
-        state = State.as_stored(store)
-        workshop, described = Workshop(state), clean_idea(idea or _NO_IDEA, tags)
+        state = CampaignState.as_stored(store)
+        recorder, described = AttemptRecorder(state), clean_idea(idea or _NO_IDEA, tags)
         with state.step():
             islands = [find_island(state, island)] if island else list(state.population.islands.values())
             if kernel is None:
                 home = _home_for_idea(islands, described.tags)
-                plan = workshop.numbered(Plan("", home.name, _MUTATOR, added=True))
+                plan = recorder.numbered(Plan("", home.name, _MUTATOR, added=True))
                 state.record(plan, Attempt(plan.id, Outcome.IDEAS, ideas=(described,)))
             else:
                 parents = (state.history.find_candidate(parent).id,) if parent else ()
                 home = _home_for_kernel(state, islands, kernel)
-                plan = workshop.numbered(Plan("", home.name, _MUTATOR, parents, described, added=True))
-                state.record(plan, workshop.product(plan, kernel))
+                plan = recorder.numbered(Plan("", home.name, _MUTATOR, parents, described, added=True))
+                state.record(plan, recorder.product(plan, kernel))
         return Receipt.of(state.history.outcome(plan.id))
 
 
-def find_island(state: State, name: str) -> Island:
+def find_island(state: CampaignState, name: str) -> Island:
     islands = state.population.islands
     if name not in islands:
         raise UsageError(f"this campaign has no island '{name}'; {suggest(name, islands)}")
@@ -65,7 +65,7 @@ def _home_for_idea(islands: list[Island], tags: Sequence[str]) -> Island:
     raise UsageError("no mutator there implements ideas; add edit or rewrite to the settings")
 
 
-def _home_for_kernel(state: State, islands: list[Island], source: str) -> Island:
+def _home_for_kernel(state: CampaignState, islands: list[Island], source: str) -> Island:
     if fault := static_fault(source):
         raise UsageError(f"that cannot be a kernel: {fault}")
     backend, device = backend_of(source), state.history.bench.device

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Self
 
 from evolve.campaign.llm_pool import assignments
-from evolve.campaign.recorder import Workshop
+from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.setup.resolved_config import warn_of_edits
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.limits import REPLY_BYTES, excess
 from evolve.core.outcomes import Outcome
@@ -42,15 +42,15 @@ def ask(folder: Path, count: int) -> list[Question]:
     if count < 1:
         raise UsageError(f"ask for at least 1 prompt, not {count}")
     with Store.open(folder, write=True) as store:
-        state = State.as_stored(store)
-        workshop = Workshop(state)
+        state = CampaignState.as_stored(store)
+        recorder = AttemptRecorder(state)
         warn_of_edits(state.history.setup)
         with state.step():
             while len(_unanswered(state)) < count:
                 islands = sorted(
-                    state.population.in_turn(prompting=True), key=lambda one: not one.agenda.branches
+                    state.population.in_turn(prompting=True), key=lambda one: not one.idea_queue.branches
                 )
-                if not any(workshop.start(island, None) for island in islands):
+                if not any(recorder.start(island, None) for island in islands):
                     break
         return [_question(state, prompt) for prompt in _unanswered(state)[:count]]
 
@@ -60,8 +60,8 @@ def tell(folder: Path, attempt: str, reply: str) -> Receipt:
     if too_large := excess(reply, REPLY_BYTES):
         raise UsageError(f"the reply {too_large}")
     with Store.open(folder, write=True) as store:
-        state = State.as_stored(store)
-        workshop = Workshop(state)
+        state = CampaignState.as_stored(store)
+        recorder = AttemptRecorder(state)
         with state.step():
             attempt = state.history.find_prompt(attempt).attempt
             if attempt in state.history.replies:
@@ -71,11 +71,11 @@ def tell(folder: Path, attempt: str, reply: str) -> Receipt:
                     f"the prompt {attempt} is for llm '{llm}'; get one of your own from `evolve ask`"
                 )
             text = Redactor(*state.settings.llm.values())(reply)
-            workshop.keep_reply(attempt, Completion(text), _external_name(state, attempt))
-        return Receipt.of(workshop.take_reply(attempt))
+            recorder.keep_reply(attempt, Completion(text), _external_name(state, attempt))
+        return Receipt.of(recorder.take_reply(attempt))
 
 
-def _unanswered(state: State) -> list[Prompt]:
+def _unanswered(state: CampaignState) -> list[Prompt]:
     history = state.history
     prompts = (
         history.prompts[one] for one in history.unfinished if history.outcome(one).outcome is Outcome.WAITING
@@ -83,7 +83,7 @@ def _unanswered(state: State) -> list[Prompt]:
     return [prompt for prompt in prompts if not _answerer(state, prompt)]
 
 
-def _answerer(state: State, prompt: Prompt) -> str | None:
+def _answerer(state: CampaignState, prompt: Prompt) -> str | None:
     """The model that a run will send this prompt to. If its island has none now, anyone may answer."""
     if not state.settings.llm or prompt.llm is None:
         return prompt.llm
@@ -93,13 +93,13 @@ def _answerer(state: State, prompt: Prompt) -> str | None:
     return prompt.llm if prompt.llm in called else next(iter(called), None)
 
 
-def _external_name(state: State, attempt: str) -> str:
+def _external_name(state: CampaignState, attempt: str) -> str:
     island = state.population.home_of(state.history.plans[attempt])
     models = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
     return next((one.model for one in models if one.model and one.provider == "external"), "external")
 
 
-def _question(state: State, prompt: Prompt) -> Question:
+def _question(state: CampaignState, prompt: Prompt) -> Question:
     plan = state.history.plans[prompt.attempt]
     parent = plan.parents[0] if plan.parents else None
     return Question(plan.id, parent, plan.island, plan.mutator, state.store.text(prompt.text))

@@ -5,13 +5,13 @@ import random
 from functools import lru_cache
 from itertools import islice
 
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Backend, Idea, Plan, Verdict
 from evolve.core.source import DEVICE_BACKENDS
 from evolve.core.speedup import why_barred, why_unsettled
-from evolve.mutators import Brief, Failure, Kernel, Sibling, Win
+from evolve.mutators import FailedAttempt, KernelSummary, PromptContext, Sibling, Win
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
 from evolve.store import History
 from evolve.utils.text import gist
@@ -23,10 +23,10 @@ _LONGEST_DIFF = 4000
 _LONGEST_REPLY_SHOWN = 20_000
 
 
-def brief(state: State, island: Island, plan: Plan, rng: random.Random) -> Brief:
+def brief(state: CampaignState, island: Island, plan: Plan, rng: random.Random) -> PromptContext:
     kernels = [_kernel(state, parent) for parent in plan.parents]
     backend = _backend(state.history, island, plan)
-    return Brief(
+    return PromptContext(
         problem=state.history.problem,
         bench=state.history.bench,
         backend=backend,
@@ -53,11 +53,11 @@ def _backend(history: History, island: Island, plan: Plan) -> Backend:
     return written_in if written_in and follows else island.backend
 
 
-def _kernel(state: State, candidate: str) -> Kernel:
+def _kernel(state: CampaignState, candidate: str) -> KernelSummary:
     history = state.history
     verdict = history.verdict(candidate) or Verdict(ok=False)
-    ideas = state.population.ledger.heritage(candidate).ideas
-    return Kernel(
+    ideas = state.population.idea_stats.ancestry(candidate).ideas
+    return KernelSummary(
         id=candidate,
         source=state.source_of(candidate),
         time_us=verdict.time_us,
@@ -72,9 +72,9 @@ def _kernel(state: State, candidate: str) -> Kernel:
     )
 
 
-def _tried(state: State, parent: str) -> tuple[Sibling, ...]:
+def _tried(state: CampaignState, parent: str) -> tuple[Sibling, ...]:
     """The latest ideas that were tried on the parent, at any setting of its knobs."""
-    trials = state.population.ledger.latest_on.get(state.history.candidates[parent].structure, [])
+    trials = state.population.idea_stats.latest_on.get(state.history.candidates[parent].structure, [])
     return tuple(dict.fromkeys(Sibling(one.idea, _result(state.history, one)) for one in trials))
 
 
@@ -91,12 +91,12 @@ def _result(history: History, trial: Trial) -> str:
     return "not known yet."
 
 
-def _wins(state: State, island: Island, plan: Plan) -> tuple[Win, ...]:
+def _wins(state: CampaignState, island: Island, plan: Plan) -> tuple[Win, ...]:
     """Of the latest wins that the parent lacks: that of the plan's own idea, then the largest."""
     history, population, parent = state.history, state.population, plan.parents[0]
-    held = population.ledger.heritage(parent).structures
+    held = population.idea_stats.ancestry(parent).structures
     wins: dict[Idea, Win] = {}
-    for trial in sorted(population.ledger.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
+    for trial in sorted(population.idea_stats.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
         assert trial.best
         child, idea = history.candidates[trial.best], trial.idea
         within_reach = not population.are_apart or population.home_of(trial.plan) is island
@@ -126,19 +126,19 @@ def _diff(before: str, after: str) -> str:
     )
 
 
-def _promising(state: State, island: Island, backend: Backend, rng: random.Random) -> tuple[str, ...]:
-    ledger = state.population.ledger
-    if not (ledger.wins or ledger.inherited or island.is_stalled):
+def _promising(state: CampaignState, island: Island, backend: Backend, rng: random.Random) -> tuple[str, ...]:
+    idea_stats = state.population.idea_stats
+    if not (idea_stats.wins or idea_stats.inherited or island.is_stalled):
         return ()  # with no record to go by, a draw would only pass chance off as advice
     tags = [tag for idea in ideas_for(backend) for tag in idea.tags] + list(island.tags)
-    tags += [tag for trial in ledger.wins for tag in trial.tags if tag not in island.mutators]
-    return tuple(draw_tags(ledger, tags, rng))[:_TAGS_SHOWN]
+    tags += [tag for trial in idea_stats.wins for tag in trial.tags if tag not in island.mutators]
+    return tuple(draw_tags(idea_stats, tags, rng))[:_TAGS_SHOWN]
 
 
-def _failure(state: State, failed: str) -> Failure:
+def _failure(state: CampaignState, failed: str) -> FailedAttempt:
     attempt = state.history.attempts[failed]
     if attempt.outcome is Outcome.REJECTED:
-        return Failure(attempt.reason or "", None)
-    return Failure(
+        return FailedAttempt(attempt.reason or "", None)
+    return FailedAttempt(
         attempt.reason or "", state.store.text(state.history.replies[failed].text)[-_LONGEST_REPLY_SHOWN:]
     )

@@ -11,7 +11,7 @@ from evolve.config import BudgetSettings, LLMSettings, Settings, needs_llm
 from evolve.core.errors import UsageError
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, LostRequest, Reply
-from evolve.llm import Completion, Model, Unavailable, default_models
+from evolve.llm import Completion, LLMClient, Unavailable, default_models
 from evolve.store import History
 from evolve.utils.plugins import Plugins
 
@@ -23,10 +23,10 @@ _FAILURES_IN_A_ROW = 3  # refused, or lost twice; so many are no accident of one
 _FIRST_PAUSE, _LONGEST_PAUSE = 60, 1800  # seconds
 
 
-class Seat:
+class LLMEndpoint:
     """One model in one run."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LLMClient) -> None:
         self.model = model
         self.name = model.name
         self.in_flight = 0
@@ -107,10 +107,10 @@ class Seat:
             _log.warning(why)
 
 
-class Roster:
-    def __init__(self, assigned: dict[str, tuple[str, ...]], seats: dict[str, Seat]) -> None:
+class LLMPool:
+    def __init__(self, assigned: dict[str, tuple[str, ...]], endpoints: dict[str, LLMEndpoint]) -> None:
         self.assigned = assigned  # the names of each island's models, if it has any
-        self.seats = seats  # of those that are not external
+        self.endpoints = endpoints  # of those that are not external
 
     @classmethod
     @asynccontextmanager
@@ -124,16 +124,16 @@ class Roster:
             raise UsageError(f"these mutators need an LLM: {HOW_TO_ADD_AN_LLM}")
         sharing = {name for names in assigned.values() if len(names) > 1 for name in names}
         async with AsyncExitStack() as stack:
-            seats = {}
+            endpoints = {}
             for name in dict.fromkeys(name for names in assigned.values() for name in names):
                 if named[name].is_called:
-                    model = Model(name, named[name], plugins)
+                    model = LLMClient(name, named[name], plugins)
                     stack.push_async_callback(model.close)
                     if not model.is_priced and (limits.usd is not None or name in sharing):
                         raise _unpriced(model, "sharing an island" if name in sharing else "a dollar limit")
                     await model.check()
-                    seats[name] = Seat(model)
-            yield cls(assigned, seats)
+                    endpoints[name] = LLMEndpoint(model)
+            yield cls(assigned, endpoints)
 
     @property
     def is_empty(self) -> bool:
@@ -141,27 +141,27 @@ class Roster:
 
     @property
     def has_external(self) -> bool:
-        return any(name not in self.seats for names in self.assigned.values() for name in names)
+        return any(name not in self.endpoints for names in self.assigned.values() for name in names)
 
-    def of(self, island: str) -> list[Seat]:
-        return [self.seats[name] for name in self.assigned.get(island, ()) if name in self.seats]
+    def of(self, island: str) -> list[LLMEndpoint]:
+        return [self.endpoints[name] for name in self.assigned.get(island, ()) if name in self.endpoints]
 
     def costs_in_flight(self) -> list[Cost]:
-        return [seat.cost for seat in self.seats.values() for _ in range(seat.in_flight)]
+        return [endpoint.cost for endpoint in self.endpoints.values() for _ in range(endpoint.in_flight)]
 
     def remember(self, history: History) -> None:
         """Learn from earlier runs what a request can cost."""
         for reply in history.replies.values():
-            for seat in self.seats.values():
-                if reply.model == seat.model.id and reply.llm in (seat.name, None):
-                    seat.learn(reply)
+            for endpoint in self.endpoints.values():
+                if reply.model == endpoint.model.id and reply.llm in (endpoint.name, None):
+                    endpoint.learn(reply)
         for attempt, requests in history.lost_requests.items():
-            if loser := self.seats.get(history.prompts[attempt].llm or ""):
+            if loser := self.endpoints.get(history.prompts[attempt].llm or ""):
                 loser.expect(requests[-1].usd, requests[-1].tokens)
 
     def stop_retrying(self) -> None:
-        for seat in self.seats.values():
-            seat.model.retrying = False
+        for endpoint in self.endpoints.values():
+            endpoint.model.retrying = False
 
 
 def assignments(settings: Settings, named: dict[str, LLMSettings]) -> dict[str, tuple[str, ...]]:
@@ -174,7 +174,7 @@ def assignments(settings: Settings, named: dict[str, LLMSettings]) -> dict[str, 
     return {island: names for island, names in found.items() if names}
 
 
-def _unpriced(model: Model, purpose: str) -> UsageError:
+def _unpriced(model: LLMClient, purpose: str) -> UsageError:
     return UsageError(
         f"{purpose} needs the price of '{model.id}'; under llm.{model.name}, set "
         "price: {input: ..., output: ...} in dollars for a million tokens (0 if free)"

@@ -4,10 +4,10 @@ import logging
 from dataclasses import replace
 
 from evolve.campaign.budget import now
-from evolve.campaign.llm_pool import Roster, Seat
-from evolve.campaign.pilot import Meter
-from evolve.campaign.recorder import Workshop
-from evolve.campaign.state import State
+from evolve.campaign.llm_pool import LLMEndpoint, LLMPool
+from evolve.campaign.pilot import UsageMeter
+from evolve.campaign.recorder import AttemptRecorder
+from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.records import LostRequest, Start
 from evolve.llm import Completion, RequestLost, RequestRefused, Unavailable
@@ -15,38 +15,42 @@ from evolve.llm import Completion, RequestLost, RequestRefused, Unavailable
 _log = logging.getLogger("evolve")
 
 
-class Requests:
-    def __init__(self, state: State, workshop: Workshop, roster: Roster, meter: Meter) -> None:
+class LLMRequests:
+    def __init__(
+        self, state: CampaignState, recorder: AttemptRecorder, llm_pool: LLMPool, meter: UsageMeter
+    ) -> None:
         self._state = state
         self._history = state.history
-        self._workshop = workshop
-        self._roster = roster
+        self._recorder = recorder
+        self._llm_pool = llm_pool
         self._meter = meter
-        self._in_flight: dict[str, Seat] = {}  # by attempt
+        self._in_flight: dict[str, LLMEndpoint] = {}  # by attempt
 
-    async def send(self, attempt: str, seat: Seat) -> None:
+    async def send(self, attempt: str, endpoint: LLMEndpoint) -> None:
         """Ask for an attempt's reply, and store it. With no reply, the attempt waits to be sent again."""
-        self._in_flight[attempt] = seat
+        self._in_flight[attempt] = endpoint
         try:
-            await self._ask(attempt, seat)
+            await self._ask(attempt, endpoint)
         finally:
-            seat.in_flight -= 1
+            endpoint.in_flight -= 1
             del self._in_flight[attempt]
 
     def abandoned(self) -> list[LostRequest]:
         """Return records for the requests that a run leaves in flight as it ends."""
-        return [seat.lost_request(attempt, "the run ended") for attempt, seat in self._in_flight.items()]
+        return [
+            endpoint.lost_request(attempt, "the run ended") for attempt, endpoint in self._in_flight.items()
+        ]
 
     def lost_in_a_kill(self) -> list[LostRequest]:
         """Return records for the requests that may have been in flight, if the last run was killed."""
-        history, seats = self._history, self._roster.seats
+        history, endpoints = self._history, self._llm_pool.endpoints
         if not isinstance(history.phase, Start):
             return []
         waiting = (one for one in history.unfinished if one in history.prompts and one not in history.replies)
         lost = [
-            seats[llm].lost_request(attempt, "the run was killed")
+            endpoints[llm].lost_request(attempt, "the run was killed")
             for attempt in waiting
-            if (llm := history.prompts[attempt].llm) in seats
+            if (llm := history.prompts[attempt].llm) in endpoints
         ]
         if lost:
             tokens, usd = sum(request.tokens for request in lost), sum(request.usd for request in lost)
@@ -56,44 +60,44 @@ class Requests:
             )
         return lost
 
-    async def _ask(self, attempt: str, seat: Seat) -> None:
-        prompt, model, began = self._history.prompts[attempt], seat.model, now()
+    async def _ask(self, attempt: str, endpoint: LLMEndpoint) -> None:
+        prompt, model, began = self._history.prompts[attempt], endpoint.model, now()
         try:
             completion = await model.complete(self._state.store.text(prompt.text), prompt.stable)
         except RequestLost as lost:
-            return self._charge(attempt, seat, lost)
+            return self._charge(attempt, endpoint, lost)
         except RequestRefused as refusal:
-            if seat.blames_settings_for_refusal():
-                return self._dismiss(seat, UsageError(f"llm '{seat.name}': {refusal}"))
-            return self._end(attempt, seat, Completion("", str(refusal)), 0.0)
+            if endpoint.blames_settings_for_refusal():
+                return self._dismiss(endpoint, UsageError(f"llm '{endpoint.name}': {refusal}"))
+            return self._end(attempt, endpoint, Completion("", str(refusal)), 0.0)
         except Unavailable as error:
-            return seat.pause(error) if model.retrying else None
+            return endpoint.pause(error) if model.retrying else None
         except UsageError as error:
-            return self._dismiss(seat, error)
+            return self._dismiss(endpoint, error)
         self._meter.called(now() - began)
-        seat.learn(
-            self._workshop.keep_reply(attempt, completion, model.id, model.cost(completion), seat.name)
+        endpoint.learn(
+            self._recorder.keep_reply(attempt, completion, model.id, model.cost(completion), endpoint.name)
         )
-        return seat.answered(self._workshop.take_reply(attempt))
+        return endpoint.answered(self._recorder.take_reply(attempt))
 
-    def _dismiss(self, seat: Seat, error: UsageError) -> None:
+    def _dismiss(self, endpoint: LLMEndpoint, error: UsageError) -> None:
         """Set a model aside, or end the run if no other is at work."""
-        if all(other.is_paused for other in self._roster.seats.values() if other is not seat):
+        if all(other.is_paused for other in self._llm_pool.endpoints.values() if other is not endpoint):
             raise error
-        seat.dismiss(str(error))
+        endpoint.dismiss(str(error))
 
-    def _charge(self, attempt: str, seat: Seat, lost: RequestLost) -> None:
+    def _charge(self, attempt: str, endpoint: LLMEndpoint, lost: RequestLost) -> None:
         """Count a lost request as spent. Its prompt is sent once more, if the budget allows."""
-        record = seat.lost_request(attempt, str(lost), lost.estimate)
+        record = endpoint.lost_request(attempt, str(lost), lost.estimate)
         if attempt not in self._history.lost_requests:
             self._state.record(record)
-            _log.warning(f"A request to llm '{seat.name}' is lost, and counts against the limits: {lost}")
+            _log.warning(f"A request to llm '{endpoint.name}' is lost, and counts against the limits: {lost}")
             return
         estimate = replace(lost.estimate, fault=f"the request was lost twice: {lost}")
         estimate = replace(estimate, output_tokens=record.tokens - estimate.input_tokens)
-        self._end(attempt, seat, estimate, record.usd if seat.model.is_priced else None)
-        seat.gave_up(str(lost))
+        self._end(attempt, endpoint, estimate, record.usd if endpoint.model.is_priced else None)
+        endpoint.gave_up(str(lost))
 
-    def _end(self, attempt: str, seat: Seat, failure: Completion, usd: float | None) -> None:
-        self._workshop.keep_reply(attempt, failure, seat.model.id, usd, seat.name)
-        self._workshop.take_reply(attempt)
+    def _end(self, attempt: str, endpoint: LLMEndpoint, failure: Completion, usd: float | None) -> None:
+        self._recorder.keep_reply(attempt, failure, endpoint.model.id, usd, endpoint.name)
+        self._recorder.take_reply(attempt)

@@ -9,18 +9,18 @@ import logging
 import threading
 
 from evolve.campaign.budget import Budget
-from evolve.campaign.llm_pool import Roster, Seat
-from evolve.campaign.llm_requests import Requests
-from evolve.campaign.pilot import Meter
-from evolve.campaign.progress import Reporter
+from evolve.campaign.llm_pool import LLMEndpoint, LLMPool
+from evolve.campaign.llm_requests import LLMRequests
+from evolve.campaign.pilot import UsageMeter
+from evolve.campaign.progress import ProgressReporter
 from evolve.campaign.replay import Replay
-from evolve.campaign.scheduler import Dispatcher
+from evolve.campaign.scheduler import Scheduler
 from evolve.campaign.setup import seeds
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.records import COMPILED, Candidate, Elapsed, Plan, Start, Stop
 from evolve.core.source import digest
-from evolve.fitness import Pool, Rival
+from evolve.fitness import Incumbent, Pool
 from evolve.utils.files import require_room
 
 INTERRUPTED = "interrupted"
@@ -35,25 +35,25 @@ _log = logging.getLogger("evolve")
 class Loop:
     def __init__(
         self,
-        state: State,
+        state: CampaignState,
         pool: Pool,
-        roster: Roster,
+        llm_pool: LLMPool,
         budget: Budget,
-        reporter: Reporter,
+        reporter: ProgressReporter,
         stop: threading.Event,
         replay: Replay | None,
     ) -> None:
-        self.meter = Meter(state.history)
+        self.meter = UsageMeter(state.history)
         self._state = state
         self._history = state.history
         self._pool = pool
-        self._roster = roster
+        self._llm_pool = llm_pool
         self._budget = budget
         self._reporter = reporter
         self._stop = stop
-        self._dispatcher = Dispatcher(state, roster, budget, pool, replay)
-        self._workshop = self._dispatcher.workshop
-        self._requests = Requests(state, self._workshop, roster, self.meter)
+        self._dispatcher = Scheduler(state, llm_pool, budget, pool, replay)
+        self._recorder = self._dispatcher.recorder
+        self._requests = LLMRequests(state, self._recorder, llm_pool, self.meter)
         self._asking: dict[str, asyncio.Task[None]] = {}  # by attempt
         self._judging: dict[str, asyncio.Task[None]] = {}
         self._error: UsageError | None = None
@@ -94,7 +94,7 @@ class Loop:
         except UsageError as error:
             self._error = self._error or error
         if limit := self._limit():
-            self._roster.stop_retrying()
+            self._llm_pool.stop_retrying()
         return None if self._asking or self._judging else limit or self._dispatcher.why_idle()
 
     def _advance_all(self) -> None:
@@ -103,32 +103,34 @@ class Loop:
         for plan in list(self._history.unfinished.values()):
             if plan.id not in self._asking and plan.id not in self._history.products:
                 if plan.id in self._history.replies:
-                    self._workshop.take_reply(plan.id)
-                elif seat := self._dispatcher.seat_for_written(plan):
-                    self._send(plan, seat)
+                    self._recorder.take_reply(plan.id)
+                elif endpoint := self._dispatcher.endpoint_for_written(plan):
+                    self._send(plan, endpoint)
         while started := self._dispatcher.next_prompt():
             self._send(*started)
         while self._judge_is_free() and (candidate := self._dispatcher.next_candidate(self._judging)):
             self._judging[candidate.plan.id] = asyncio.create_task(self._evaluate(candidate))
 
-    def _send(self, plan: Plan, seat: Seat) -> None:
-        seat.in_flight += 1
-        self._asking[plan.id] = asyncio.create_task(self._requests.send(plan.id, seat))
+    def _send(self, plan: Plan, endpoint: LLMEndpoint) -> None:
+        endpoint.in_flight += 1
+        self._asking[plan.id] = asyncio.create_task(self._requests.send(plan.id, endpoint))
 
     async def _evaluate(self, candidate: Candidate) -> None:
         members = self._state.population.home_of(candidate.plan).members
         source = self._state.source_of(candidate.id)
         while True:
             elite = members.elite
-            is_rival = elite and elite.id != candidate.id
-            rival = Rival(self._state.source_of(elite.id), elite.time_us) if elite and is_rival else None
-            seed = None if candidate is self._history.seed() else seeds.yardstick(self._state)
+            is_incumbent = elite and elite.id != candidate.id
+            incumbent = (
+                Incumbent(self._state.source_of(elite.id), elite.time_us) if elite and is_incumbent else None
+            )
+            seed = None if candidate is self._history.seed() else seeds.seed_baseline(self._state)
             with self.meter.judging():
-                verdict = await self._pool.evaluate(source, rival, seed)
+                verdict = await self._pool.evaluate(source, incumbent, seed)
             # If another took the lead meanwhile, that is the one to beat.
             new = members.elite
             if not (verdict.confirmed and new and new is not elite and (verdict.time_us or 0) < new.time_us):
-                return self._workshop.settle(candidate, verdict)
+                return self._recorder.settle(candidate, verdict)
 
     def _compiled_is_due(self) -> bool:
         waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]

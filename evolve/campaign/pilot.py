@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from evolve.campaign.budget import Budget, now
-from evolve.campaign.llm_pool import Roster
-from evolve.campaign.state import State
+from evolve.campaign.llm_pool import LLMPool
+from evolve.campaign.state import CampaignState
 from evolve.config import BudgetSettings
 from evolve.store import History
 
@@ -16,7 +16,7 @@ _EVALUATIONS = 8
 _EVALUATIONS_BESIDE_REPLIES = 40  # so that tuning does not end the pilot before the replies come
 
 
-class Meter:
+class UsageMeter:
     """What one run has taken so far."""
 
     def __init__(self, history: History) -> None:
@@ -59,9 +59,9 @@ class Projection:
     usd: float | None
 
 
-def pilot_limits(limits: BudgetSettings, history: History, roster: Roster) -> BudgetSettings:
+def pilot_limits(limits: BudgetSettings, history: History, llm_pool: LLMPool) -> BudgetSettings:
     replies = int(history.used()["replies"]) + _REPLIES
-    evals = history.evaluations + (_EVALUATIONS_BESIDE_REPLIES if roster.seats else _EVALUATIONS)
+    evals = history.evaluations + (_EVALUATIONS_BESIDE_REPLIES if llm_pool.endpoints else _EVALUATIONS)
     return limits.model_copy(
         update={
             "replies": min(replies, limits.replies or replies),
@@ -71,7 +71,7 @@ def pilot_limits(limits: BudgetSettings, history: History, roster: Roster) -> Bu
 
 
 def project(
-    limits: BudgetSettings, state: State, roster: Roster, budget: Budget, meter: Meter
+    limits: BudgetSettings, state: CampaignState, llm_pool: LLMPool, budget: Budget, meter: UsageMeter
 ) -> Projection | None:
     """None if the pilot judged nothing, and so has nothing to go by."""
     if not meter.evaluations or not meter.judge_seconds:
@@ -92,7 +92,7 @@ def project(
             "evals": sum(reply.attempt in state.history.products for reply in replies) / len(replies)
             + _tunes(state),
         }
-        rates |= _rates(each, _replies_a_minute(state, roster, meter), capacity, left)
+        rates |= _rates(each, _replies_a_minute(state, llm_pool, meter), capacity, left)
     ends = {name: max(0, amount) / rates[name] for name, amount in left.items() if rates[name]}
     first = min(ends, key=lambda name: (round(ends[name], 6), name != "minutes"), default=None)
     total = (
@@ -135,14 +135,14 @@ def _rates(
     return {name: amount * replies for name, amount in each.items()}
 
 
-def _replies_a_minute(state: State, roster: Roster, meter: Meter) -> float:
-    slots = sum(seat.model.settings.concurrency for seat in roster.seats.values())
+def _replies_a_minute(state: CampaignState, llm_pool: LLMPool, meter: UsageMeter) -> float:
+    slots = sum(endpoint.model.settings.concurrency for endpoint in llm_pool.endpoints.values())
     if all(island.settings.strategy == "climb" for island in state.population.islands.values()):
         slots = min(slots, len(state.population.islands))
     return 60 * slots * meter.calls / max(meter.call_seconds, 1e-9)
 
 
-def _tunes(state: State) -> float:
+def _tunes(state: CampaignState) -> float:
     """How many evaluations the mutators that need no LLM earn with each reply."""
     islands = state.population.islands.values()
-    return sum(island.workbench.wage for island in islands) / len(islands)
+    return sum(island.tuning_quota.tunes_per_reply for island in islands) / len(islands)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import Hooks
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.campaign.winner_file import WinnerFile
 from evolve.core.records import Attempt, Idea, Inspection
 from evolve.core.speedup import Gain
@@ -43,12 +43,17 @@ class Progress:
     best_times_us: tuple[float, ...]  # by shape
 
 
-Watch = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]
 
 
-class Reporter:
+class ProgressReporter:
     def __init__(
-        self, state: State, budget: Budget, winner: WinnerFile, hooks: Hooks, watch: Watch | None
+        self,
+        state: CampaignState,
+        budget: Budget,
+        winner: WinnerFile,
+        hooks: Hooks,
+        watch: ProgressCallback | None,
     ) -> None:
         self._state = state
         self._history = history = state.history

@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from evolve.campaign.briefing import brief
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings, implements_ideas
 from evolve.core.outcomes import Outcome
 from evolve.core.records import SEED, Attempt, Candidate, Evaluation, Idea, Plan, Prompt, Reply, Verdict
 from evolve.core.source import backend_of, digest, essence, fingerprint
 from evolve.core.speedup import why_barred
 from evolve.llm import Completion
-from evolve.mutators import Knobs, Prompts, Unusable, apply_reply, read_ideas
+from evolve.mutators import Knobs, PromptRenderer, UnusableReply, apply_reply, read_ideas
 from evolve.population import Island
 
 
-class Workshop:
-    def __init__(self, state: State) -> None:
+class AttemptRecorder:
+    def __init__(self, state: CampaignState) -> None:
         self._state = state
         self._history = state.history
-        self._prompts = Prompts(state.history.setup.templates)
+        self._prompts = PromptRenderer(state.history.setup.templates)
 
     def start(self, island: Island, llm: str | None) -> Plan | None:
         """Write an island's next prompt, if it has one. With no `llm`, the prompt waits for `tell`."""
@@ -72,7 +72,7 @@ class Workshop:
                     self._state.record(
                         self._read(self._history.plans[attempt], self._history.replies[attempt])
                     )
-                except Unusable as error:
+                except UnusableReply as error:
                     self._state.record(Attempt(attempt, Outcome.UNUSABLE, str(error)))
         return self._history.outcome(attempt)
 
@@ -119,7 +119,7 @@ class Workshop:
 
     def _read(self, plan: Plan, reply: Reply) -> Attempt | Candidate:
         if reply.fault:
-            raise Unusable(reply.fault)
+            raise UnusableReply(reply.fault)
         text = self._state.store.text(reply.text)
         if plan.mutator == "ideate":
             settings = self._state.population.home_of(plan).mutators.get("ideate", MutatorSettings())

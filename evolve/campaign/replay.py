@@ -3,8 +3,8 @@
 from collections import deque
 from dataclasses import replace
 
-from evolve.campaign.recorder import Workshop
-from evolve.campaign.state import State
+from evolve.campaign.recorder import AttemptRecorder
+from evolve.campaign.state import CampaignState
 from evolve.core.records import SEED, Plan
 from evolve.core.source import digest
 from evolve.llm import Completion
@@ -31,7 +31,7 @@ class Replay:
     def is_over(self) -> bool:
         return not self._plans
 
-    def step(self, state: State, workshop: Workshop) -> bool:
+    def step(self, state: CampaignState, recorder: AttemptRecorder) -> bool:
         """Play the next attempt, unless there is none or its parent still waits for a verdict."""
         if not self._plans:
             return False
@@ -41,22 +41,22 @@ class Replay:
             return False
         original = self._plans.popleft()
         if plan.id not in history.plans and len(parents) == len(plan.parents):
-            self._play(original, plan, state, workshop)
+            self._play(original, plan, state, recorder)
         return True
 
-    def _play(self, original: Plan, plan: Plan, state: State, workshop: Workshop) -> None:
+    def _play(self, original: Plan, plan: Plan, state: CampaignState, recorder: AttemptRecorder) -> None:
         with state.step():
             if reply := self._recorded.replies.get(original.id):
                 prompt = self._recorded.prompts[original.id]
                 text = state.store.put_text(self._store.text(prompt.text))
                 state.record(plan, replace(prompt, attempt=plan.id, text=text, llm=None))
-                workshop.keep_reply(
+                recorder.keep_reply(
                     plan.id, Completion(self._store.text(reply.text), reply.fault), reply.model
                 )
-                workshop.take_reply(plan.id)
+                recorder.take_reply(plan.id)
             else:
                 source = self._store.text(self._recorded.products[original.id].source)
-                state.record(plan, workshop.product(plan, source))
+                state.record(plan, recorder.product(plan, source))
 
 
 def _renamed(plan: Plan) -> Plan:

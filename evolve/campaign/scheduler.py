@@ -3,58 +3,62 @@
 from collections.abc import Collection
 
 from evolve.campaign.budget import Budget
-from evolve.campaign.llm_pool import Roster, Seat
-from evolve.campaign.recorder import Workshop
+from evolve.campaign.llm_pool import LLMEndpoint, LLMPool
+from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.replay import Replay
 from evolve.campaign.splicer import Splicer
-from evolve.campaign.state import State
-from evolve.campaign.tinkerer import Tinkerer
+from evolve.campaign.state import CampaignState
+from evolve.campaign.tinkerer import LocalMutations
 from evolve.core.records import Candidate, Plan
 from evolve.fitness import Pool
 from evolve.population import Island, pick_model
 
 
-class Dispatcher:
+class Scheduler:
     """Work is started only just ahead of the judge, so that parents are as fresh as can be."""
 
     def __init__(
-        self, state: State, roster: Roster, budget: Budget, pool: Pool, replay: Replay | None
+        self, state: CampaignState, llm_pool: LLMPool, budget: Budget, pool: Pool, replay: Replay | None
     ) -> None:
-        self.workshop = Workshop(state)
+        self.recorder = AttemptRecorder(state)
         self._state = state
         self._history = state.history
-        self._roster = roster
+        self._llm_pool = llm_pool
         self._budget = budget
         self._replay = replay
-        self._tinkerer = Tinkerer(state, self.workshop)
-        self._splicer = Splicer(state, self.workshop)
+        self._tinkerer = LocalMutations(state, self.recorder)
+        self._splicer = Splicer(state, self.recorder)
         self._pool = pool
-        self._model_slots = sum(seat.model.settings.concurrency for seat in roster.seats.values())
-        self._drawn: dict[str, Seat] = {}  # by island: the priced model whose turn it is
+        self._model_slots = sum(
+            endpoint.model.settings.concurrency for endpoint in llm_pool.endpoints.values()
+        )
+        self._drawn: dict[str, LLMEndpoint] = {}  # by island: the priced model whose turn it is
         self._wordless: set[str] = set()  # islands whose model is ready, with nothing to be asked
 
-    def next_prompt(self) -> tuple[Plan, Seat] | None:
-        while self._replay and self._has_room() and self._replay.step(self._state, self.workshop):
+    def next_prompt(self) -> tuple[Plan, LLMEndpoint] | None:
+        while self._replay and self._has_room() and self._replay.step(self._state, self.recorder):
             pass
         if self._is_replaying() or not self._has_room():
             return None
         for island in self._state.population.in_turn(prompting=True):
-            if seat := self._seat_for(island):
-                if plan := self.workshop.start(island, seat.name):
+            if endpoint := self._endpoint_for(island):
+                if plan := self.recorder.start(island, endpoint.name):
                     self._wordless.discard(island.name)
-                    if self._drawn.get(island.name) is seat:
+                    if self._drawn.get(island.name) is endpoint:
                         del self._drawn[island.name]
-                    return plan, seat
+                    return plan, endpoint
                 self._wordless.add(island.name)
         return None
 
-    def seat_for_written(self, plan: Plan) -> Seat | None:
+    def endpoint_for_written(self, plan: Plan) -> LLMEndpoint | None:
         """A prompt whose model is paused, or has left the settings, goes to another of its island's."""
         llm = self._history.prompts[plan.id].llm
         if llm is None or self._under_way() >= self._budget.evaluations_left():
             return None
         usable = self._usable(self._state.population.home_of(plan))
-        return next(filter(self._is_ready, [seat for seat in usable if seat.name == llm] or usable), None)
+        return next(
+            filter(self._is_ready, [endpoint for endpoint in usable if endpoint.name == llm] or usable), None
+        )
 
     def next_candidate(self, judging: Collection[str]) -> Candidate | None:
         """A dispatcher goes first, then tuning that has earned its turn, what waits, and further tuning.
@@ -73,27 +77,29 @@ class Dispatcher:
         population = self._state.population
         held = {population.home_of(one.plan) for one in pending if self._was_told(one)}
         for island in population.in_turn(prompting=False):
-            may_start = island.workbench.has_turns or (not waiting and self._may_fill(island))
+            may_start = island.tuning_quota.has_turns or (not waiting and self._may_fill(island))
             if may_start and island not in held and (candidate := self._tinkerer.start(island)):
                 return candidate
         return waiting[0] if waiting else None
 
     def why_idle(self) -> str | None:
         """With nothing in flight: why the run ends, or None if time alone will bring more to do."""
-        seats = self._roster.seats.values()
-        affordable = [seat for seat in seats if not self._budget.bars(seat.cost)]
+        endpoints = self._llm_pool.endpoints.values()
+        affordable = [endpoint for endpoint in endpoints if not self._budget.bars(endpoint.cost)]
         if any(
-            seat.is_awaited if seat.is_paused else self._budget.is_ahead(seat.cost, ()) for seat in affordable
+            endpoint.is_awaited if endpoint.is_paused else self._budget.is_ahead(endpoint.cost, ())
+            for endpoint in affordable
         ):
             return None
         troubles = (
-            self._budget.bars(seat.cost) or (seat.trouble if seat.is_paused else None) for seat in seats
+            self._budget.bars(endpoint.cost) or (endpoint.trouble if endpoint.is_paused else None)
+            for endpoint in endpoints
         )
         if reasons := dict.fromkeys(filter(None, troubles)):
             return "; ".join(reasons)
-        if self._roster.has_external:
+        if self._llm_pool.has_external:
             return "only unanswered prompts are left"
-        if self._replay and not seats:
+        if self._replay and not endpoints:
             return "the recording has been replayed"
         if any(
             mutator.python
@@ -122,56 +128,60 @@ class Dispatcher:
     def _under_way(self) -> int:
         """Attempts that may yet take an evaluation."""
         pending = sum(one in self._history.products for one in self._history.unfinished)
-        return pending + sum(seat.in_flight for seat in self._roster.seats.values())
+        return pending + sum(endpoint.in_flight for endpoint in self._llm_pool.endpoints.values())
 
     def _may_fill(self, island: Island) -> bool:
         """Whether the mutators that need no LLM may go beyond their share."""
-        if island.name not in self._roster.assigned:
+        if island.name not in self._llm_pool.assigned:
             return self._replay is None
-        seats = self._roster.of(island.name)
-        if (seats and all(seat.is_paused for seat in seats)) or (
+        endpoints = self._llm_pool.of(island.name)
+        if (endpoints and all(endpoint.is_paused for endpoint in endpoints)) or (
             island.name in self._wordless and not island.is_busy
         ):
             return True
-        if not (seats and self._budget.is_paced):
+        if not (endpoints and self._budget.is_paced):
             return False
         # Evaluations that the model could still use are not to be tuned away while it thinks.
-        in_flight = self._roster.costs_in_flight()
+        in_flight = self._llm_pool.costs_in_flight()
         held_back = (
-            self._budget.bars(one.cost) or self._budget.is_ahead(one.cost, in_flight) for one in seats
+            self._budget.bars(one.cost) or self._budget.is_ahead(one.cost, in_flight) for one in endpoints
         )
         return self._budget.limits.evals is None or all(held_back)
 
-    def _usable(self, island: Island) -> list[Seat]:
+    def _usable(self, island: Island) -> list[LLMEndpoint]:
         return [
-            seat
-            for seat in self._roster.of(island.name)
-            if not (seat.is_paused or self._budget.bars(seat.cost))
+            endpoint
+            for endpoint in self._llm_pool.of(island.name)
+            if not (endpoint.is_paused or self._budget.bars(endpoint.cost))
         ]
 
-    def _seat_for(self, island: Island) -> Seat | None:
+    def _endpoint_for(self, island: Island) -> LLMEndpoint | None:
         """A free model is asked whenever it has a slot. The others share by gain for the dollar.
 
         A draw stands until its model has been asked, or whichever is idle would get the turns.
         """
         usable = self._usable(island)
-        priced = [seat for seat in usable if not seat.model.is_free]
+        priced = [endpoint for endpoint in usable if not endpoint.model.is_free]
         if priced and self._drawn.get(island.name) not in priced:
             self._drawn[island.name] = self._draw(priced)
-        in_line = (seat for seat in usable if seat.model.is_free or seat is self._drawn[island.name])
+        in_line = (
+            endpoint for endpoint in usable if endpoint.model.is_free or endpoint is self._drawn[island.name]
+        )
         return next(filter(self._is_ready, in_line), None)
 
-    def _draw(self, priced: list[Seat]) -> Seat:
-        untried = [seat for seat in priced if "usd" not in seat.cost]
+    def _draw(self, priced: list[LLMEndpoint]) -> LLMEndpoint:
+        untried = [endpoint for endpoint in priced if "usd" not in endpoint.cost]
         if untried or len(priced) == 1:
-            return min(untried or priced, key=lambda seat: seat.in_flight)
-        usual_usd = {seat.name: seat.cost["usd"] for seat in priced}
-        return self._roster.seats[
-            pick_model(self._state.population.ledger, usual_usd, self._state.rng("model"))
+            return min(untried or priced, key=lambda endpoint: endpoint.in_flight)
+        usual_usd = {endpoint.name: endpoint.cost["usd"] for endpoint in priced}
+        return self._llm_pool.endpoints[
+            pick_model(self._state.population.idea_stats, usual_usd, self._state.rng("model"))
         ]
 
-    def _is_ready(self, seat: Seat) -> bool:
-        if not seat.has_free_slot:
+    def _is_ready(self, endpoint: LLMEndpoint) -> bool:
+        if not endpoint.has_free_slot:
             return False
-        in_flight = self._roster.costs_in_flight()
-        return not (self._budget.bars(seat.cost, in_flight) or self._budget.is_ahead(seat.cost, in_flight))
+        in_flight = self._llm_pool.costs_in_flight()
+        return not (
+            self._budget.bars(endpoint.cost, in_flight) or self._budget.is_ahead(endpoint.cost, in_flight)
+        )

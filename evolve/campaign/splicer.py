@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from evolve.campaign.recorder import Workshop
-from evolve.campaign.state import State
+from evolve.campaign.recorder import AttemptRecorder
+from evolve.campaign.state import CampaignState
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate, Idea, Plan
 from evolve.core.source import backend_of
@@ -15,10 +15,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 8, 64
 
 
 class Splicer:
-    def __init__(self, state: State, workshop: Workshop) -> None:
+    def __init__(self, state: CampaignState, recorder: AttemptRecorder) -> None:
         self._state = state
         self._history = state.history
-        self._workshop = workshop
+        self._recorder = recorder
         self._offered: set[tuple[str, ...]] = set()
         self._latest: str | None = None  # its attempt
         self._pause = 0  # evaluations
@@ -59,7 +59,7 @@ class Splicer:
         home = max(homes, key=lambda island: any(one.id == parents[0] for one in island.members))
         uses = "; ".join(f"{one.id} at {shape.label}" for one, shape in zip(chosen, shapes, strict=True))
         idea = Idea(f"Send each call to the kernel that is fastest there: {uses}.", (_MUTATOR,))
-        return self._workshop.offer(Plan("", home.name, _MUTATOR, tuple(parents), idea, added=True), source)
+        return self._recorder.offer(Plan("", home.name, _MUTATOR, tuple(parents), idea, added=True), source)
 
     def _by_saving(self, chosen: list[Member]) -> list[str]:
         """The lineage follows the first parent, so that is the one that saves the most time."""

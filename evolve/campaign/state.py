@@ -8,14 +8,14 @@ from typing import Self
 from evolve import config
 from evolve.config import Settings
 from evolve.core.errors import UsageError
-from evolve.core.events import Feed
+from evolve.core.events import EventBus
 from evolve.core.records import Bench, Record, Setup
-from evolve.population import Archipelago
+from evolve.population import Population
 from evolve.store import History, Store
 from evolve.utils.plugins import Plugins
 
 
-class State:
+class CampaignState:
     """Memory changes only by reading the log, so a resumed campaign is the campaign that stopped."""
 
     def __init__(self, store: Store, settings: Settings, bench: Bench, plugins: Plugins) -> None:
@@ -23,8 +23,8 @@ class State:
         self.settings = settings
         self.plugins = plugins
         self.history = History()
-        self.population = Archipelago(settings, bench, plugins)
-        self._feed = Feed(self.history, self.population.ledger, self.population)
+        self.population = Population(settings, bench, plugins)
+        self._feed = EventBus(self.history, self.population.idea_stats, self.population)
         self._failure: UsageError | None = None
         self.catch_up()
 

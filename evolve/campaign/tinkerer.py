@@ -5,33 +5,35 @@ import random
 from dataclasses import replace
 
 from evolve.campaign.briefing import brief
-from evolve.campaign.recorder import Workshop
-from evolve.campaign.state import State
+from evolve.campaign.recorder import AttemptRecorder
+from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.limits import SOURCE_BYTES, excess
 from evolve.core.records import Candidate, Idea, Plan
-from evolve.mutators import Knobs, Unusable, check_blocks, clean_idea, propose
+from evolve.mutators import Knobs, UnusableReply, check_blocks, clean_idea, propose
 from evolve.population import Island
 from evolve.utils.plugins import blamed_on
 
 _CALLS_FOR_SOMETHING_NEW = 20
 
 
-class Tinkerer:
-    def __init__(self, state: State, workshop: Workshop) -> None:
+class LocalMutations:
+    def __init__(self, state: CampaignState, recorder: AttemptRecorder) -> None:
         self._state = state
         self._history = state.history
-        self._workshop = workshop
+        self._recorder = recorder
         self._settings: dict[str, tuple[str, ...]] = {}  # of knobs, by candidate
 
     def start(self, island: Island) -> Candidate | None:
         """Only a run judges, so other processes need not be kept out while this thinks."""
         rng = self._state.rng("tinker")
-        while draft := island.workbench.plan(rng):
+        while draft := island.tuning_quota.plan(rng):
             made = self._tune(draft, rng) if draft.mutator == "tune" else self._call(island, draft, rng)
             if made is None:
-                island.workbench.give_up(draft.mutator, self._history.candidates[draft.parents[0]].structure)
-            elif candidate := self._workshop.offer(replace(draft, idea=made[1]), made[0]):
+                island.tuning_quota.give_up(
+                    draft.mutator, self._history.candidates[draft.parents[0]].structure
+                )
+            elif candidate := self._recorder.offer(replace(draft, idea=made[1]), made[0]):
                 return candidate
         return None
 
@@ -67,11 +69,11 @@ class Tinkerer:
                 raise UsageError(f"the plug-in {reference}: its kernel {too_large}")
             try:
                 check_blocks(self._state.source_of(draft.parents[0]), source)
-            except Unusable as error:
+            except UnusableReply as error:
                 raise UsageError(f"the plug-in {reference}: {error}") from None
             if not self._is_known(source):
                 return source, clean_idea(description, [draft.mutator])
         return None
 
     def _is_known(self, source: str) -> bool:
-        return self._workshop.twin_of(source) is not None
+        return self._recorder.twin_of(source) is not None

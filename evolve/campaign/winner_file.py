@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
 from evolve.core.limits import FILE_BYTES
 from evolve.core.source import fingerprint
@@ -20,7 +20,7 @@ _log = logging.getLogger("evolve")
 
 
 class WinnerFile:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: CampaignState) -> None:
         self.path = state.store.folder / WINNER_FILE
         self._state = state
 

@@ -109,7 +109,7 @@ def run(
     from evolve.cli.live import watching
 
     limits = {"evals": evals, "minutes": minutes, "usd": usd}
-    request = campaign.Request(problem, out, config, seed_kernel or (), device, limits, start_from, pilot)
+    request = campaign.RunRequest(problem, out, config, seed_kernel or (), device, limits, start_from, pilot)
     with watching(sys.stderr if as_json else sys.stdout) as watch:
         ending = campaign.run(request, watch)
     figures = genealogy.status(ending.history)

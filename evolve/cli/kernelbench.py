@@ -48,7 +48,9 @@ def kernelbench(
     folder = out or Path("runs", f"kernelbench-{solutions.resolve().name}" if solutions else "kernelbench")
     limits = {"evals": evals, "minutes": minutes, "usd": usd}
     with watching(sys.stderr if as_json else sys.stdout) as watch:
-        board = runner.run(chosen, runner.Terms(folder, config, device, limits, solutions, sample), watch)
+        board = runner.run(
+            chosen, runner.SuiteOptions(folder, config, device, limits, solutions, sample), watch
+        )
     (output.as_json if as_json else _scoreboard)(board)
 
 

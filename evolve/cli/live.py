@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from evolve.campaign import Progress, Watch
+from evolve.campaign import Progress, ProgressCallback
 from evolve.cli.summary import standing
 from evolve.core.units import format_time
 from evolve.utils.text import printable
@@ -53,7 +53,7 @@ def logging_to(stream: TextIO) -> Iterator[Console]:
 
 
 @contextmanager
-def watching(stream: TextIO) -> Iterator[Watch | None]:
+def watching(stream: TextIO) -> Iterator[ProgressCallback | None]:
     """Show the log while inside. Yields what to call with each snapshot, if there is a terminal."""
     with logging_to(stream) as console:
         if console.is_terminal:

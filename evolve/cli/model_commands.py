@@ -104,7 +104,7 @@ def optimize(
     from evolve.models import optimize as optimizer
     from evolve.models import session, subjects
 
-    terms = optimizer.Terms(config, device, {"evals": evals, "minutes": minutes, "usd": usd})
+    terms = optimizer.OptimizeOptions(config, device, {"evals": evals, "minutes": minutes, "usd": usd})
     if not (folder := Path(model)).joinpath(MODEL_FILE).is_file():
         subject = subjects.read(model, inputs or (), dtype, generate, random_weights)
         folder = optimizer.prepare(subject, out, terms, top)

@@ -11,7 +11,7 @@ from evolve.cli.output import columns, next_steps, say
 from evolve.core.units import format_gain, format_time
 
 if TYPE_CHECKING:
-    from evolve.models.reports import Cost, Extraction, Optimization, Profile, Race, Trial, Verification
+    from evolve.models.reports import Cost, Extraction, KernelTrial, Optimization, Profile, Race, Verification
 
 _MOST_ROWS = 12
 
@@ -100,7 +100,7 @@ def _verification(verified: Verification) -> None:
         )
 
 
-def _trial(trial: Trial) -> tuple[str, ...]:
+def _trial(trial: KernelTrial) -> tuple[str, ...]:
     fate = f"left out: {trial.left_out}" if trial.left_out else "kept"
     if trial.left_out_of_compile and not trial.left_out:
         fate += f", but not inside torch.compile: {trial.left_out_of_compile}"

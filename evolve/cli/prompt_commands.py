@@ -100,7 +100,7 @@ def compare(
     spend = {"usd": usd, "tokens": tokens, "replies": replies}
     with logging_to(sys.stderr):
         result = comparison.compare(
-            comparison.Contest(folder, (a, b), spend, pairs, role, config, out, device)
+            comparison.ComparisonRequest(folder, (a, b), spend, pairs, role, config, out, device)
         )
     (output.as_json if as_json else tables.comparison)(result)
 

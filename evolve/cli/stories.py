@@ -15,13 +15,13 @@ from evolve.core.units import format_gain, format_time
 from evolve.utils.text import gist, one_line, printable
 
 if TYPE_CHECKING:
-    from evolve.genealogy import Diff, Entry, Explanation, Facts, Step, Transcript, Worth
+    from evolve.genealogy import Diff, Entry, Explanation, KernelFacts, LineageStep, StepValue, Transcript
 
 _WIDTH = 96
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def lineage(steps: list[Step]) -> None:
+def lineage(steps: list[LineageStep]) -> None:
     runs = [list(run) for _, run in groupby(steps, lambda step: step.mutator == "tune" or step.id)]
     for before, run in zip([None, *runs], runs, strict=False):
         first, last = run[0], run[-1]
@@ -46,14 +46,14 @@ def lineage(steps: list[Step]) -> None:
             say(f"{' ' if run is runs[-1] else '│'}   {line}")
 
 
-def _gain(step: Step) -> str:
+def _gain(step: LineageStep) -> str:
     whole = step.tuning or step
     if not (whole.gain and whole.interval):
         return ""
     return format_gain(whole.gain, whole.interval) + (", within noise  " if whole.within_noise else "  ")
 
 
-def _origin(run: list[Step]) -> str:
+def _origin(run: list[LineageStep]) -> str:
     step = run[-1]
     islands = " and ".join(dict.fromkeys(one.island for one in run if one.island))
     name = f"{step.tuning.steps} steps of tune" if step.tuning else step.mutator
@@ -114,7 +114,7 @@ def transcript(found: Transcript) -> None:
         output.verdict(found.verdict)
 
 
-def ablation(worths: list[Worth]) -> None:
+def ablation(worths: list[StepValue]) -> None:
     if not worths:
         return say("This kernel is where its lineage starts, so there is no step to take out.")
     for one in worths:
@@ -128,7 +128,7 @@ def ablation(worths: list[Worth]) -> None:
     return None
 
 
-def _finding(one: Worth) -> str:
+def _finding(one: StepValue) -> str:
     if not (one.worth and one.interval):
         how = "the rest fails without it, at " if one.outcome == "needed" else ""
         return f"cannot be taken out alone: {how}{one_line(one.reason or '', 160)}"
@@ -159,7 +159,7 @@ def explanation(found: Explanation) -> None:
         say(f"\nThese facts say nothing about: {', '.join(unchecked)}.")
 
 
-def _column(facts: Facts) -> dict[str, str | None]:
+def _column(facts: KernelFacts) -> dict[str, str | None]:
     several = len(facts.timings) > 1
     cells: dict[str, str | None] = {"id": facts.id, "time": format_time(facts.time_us)}
     for one in facts.timings:

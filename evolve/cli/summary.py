@@ -9,7 +9,7 @@ from evolve.cli.output import next_steps, say
 from evolve.core.units import format_time
 
 if TYPE_CHECKING:
-    from evolve.campaign import Ending
+    from evolve.campaign import RunResult
     from evolve.core.records import Range
     from evolve.genealogy import Best, Status
     from evolve.intake.project import Project
@@ -67,7 +67,7 @@ def status(summary: Status) -> None:
         say(f"  limits       {', '.join(limits)}, until you change them")
 
 
-def ending(end: Ending, summary: Status, arguments: list[str]) -> None:
+def ending(end: RunResult, summary: Status, arguments: list[str]) -> None:
     folder = shlex.quote(str(end.folder))
     say("")
     status(summary)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from evolve.campaign import Projection
     from evolve.experiments.intervals import Estimate
     from evolve.experiments.scoring import Comparison
-    from evolve.genealogy.ideas import Scores
+    from evolve.genealogy.ideas import IdeaScores
     from evolve.problems.library import Listing
 
 _LIMITS = {"evals": "evaluations", "usd": "dollars"}
@@ -24,7 +24,7 @@ def library(problems: list[Listing]) -> None:
         say(f"{problem.name:<{width}}  {', '.join(problem.seeds):<17}  {problem.description}")
 
 
-def ideas(scores: Scores, most: int) -> None:
+def ideas(scores: IdeaScores, most: int) -> None:
     if not scores.tags and not scores.ideas:
         return say("No idea has been tried yet.")
     for title, rows in (("tag", scores.tags), ("model", scores.models), ("idea", scores.ideas)):

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import get_args
 
 from evolve.core.errors import damaged
-from evolve.core.gc_utils import collector_paused
+from evolve.core.gc_utils import gc_paused
 from evolve.core.records import Record
 
 
-class Feed:
+class EventBus:
     """An observer has a method for each kind of record that it cares for: `on_plan`, `on_reply` and so on.
 
     Resuming a long campaign goes through a million records, and a table is much faster than `match`.
@@ -23,7 +23,7 @@ class Feed:
         self.seen = 0  # the last sequence number
 
     def __call__(self, log: Iterable[tuple[int, Record]]) -> None:
-        with collector_paused():
+        with gc_paused():
             for seq, record in log:
                 self.take(seq, record)
 

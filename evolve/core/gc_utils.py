@@ -8,7 +8,7 @@ _MANY = 100_000
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Records and syntax trees would set it off again and again, each time over the whole heap."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -336,7 +336,7 @@ class Restart:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class TrialStats:
     """What came of some trials of ideas."""
 
     trials: int = 0
@@ -350,7 +350,7 @@ class Inheritance:
     """What an older campaign had learnt about each tag."""
 
     origin: str
-    tags: dict[str, Tally] = field(default_factory=dict)
+    tags: dict[str, TrialStats] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

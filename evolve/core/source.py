@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from evolve.core.gc_utils import collector_paused
+from evolve.core.gc_utils import gc_paused
 from evolve.core.limits import SOURCE_BYTES, excess
 from evolve.core.records import Backend, DeviceKind
 
@@ -43,13 +43,13 @@ def describe(error: SyntaxError) -> str:
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
 
 
-class _Part(NamedTuple):
+class _Definition(NamedTuple):
     outline: tuple[str, str] | None  # as Python, and with its C++ normalised; None if too deeply nested
     has_statements: bool
     backend: Backend
 
 
-class _Facts(NamedTuple):
+class _SourceFacts(NamedTuple):
     fingerprint: str
     essence: str | None
     backend: Backend
@@ -76,7 +76,7 @@ def runs_on(backend: Backend, device: DeviceKind) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _facts(source: str) -> _Facts:
+def _facts(source: str) -> _SourceFacts:
     """Parsing is much of the loop's own cost, and a child shares whole definitions with its parent."""
     try:
         try:
@@ -84,25 +84,27 @@ def _facts(source: str) -> _Facts:
         except SyntaxError:  # a cut may have fallen inside a string
             parts = [_part(source)]
     except SyntaxError:
-        return _Facts(digest(source), None, "torch")
+        return _SourceFacts(digest(source), None, "torch")
     backend = min((part.backend for part in parts), key=_PRECEDENCE.index)
     if any(part.outline is None for part in parts):
-        return _Facts(digest(source), None, backend)
+        return _SourceFacts(digest(source), None, backend)
     plain, as_cpp = ("".join(part.outline[form] for part in parts if part.outline) for form in (0, 1))
     module = f"Module(body={plain};)" if any(part.has_statements for part in parts) else "Module()"
-    return _Facts(digest(module), digest(as_cpp) if _IS_CPP.search(source) else None, backend)
+    return _SourceFacts(digest(module), digest(as_cpp) if _IS_CPP.search(source) else None, backend)
 
 
 @lru_cache(maxsize=512)
-@collector_paused()
-def _part(text: str) -> _Part:
+@gc_paused()
+def _part(text: str) -> _Definition:
     tree = parse(text)
     try:
         plain = _outline(tree.body, ascii)
         outline = (plain, _outline(tree.body, _as_cpp) if _IS_CPP.search(text) else plain)
     except RecursionError:
         outline = None
-    return _Part(outline, bool(tree.body), _backend(tree) if re.search("cuda|cpp|import", text) else "torch")
+    return _Definition(
+        outline, bool(tree.body), _backend(tree) if re.search("cuda|cpp|import", text) else "torch"
+    )
 
 
 def _as_cpp(value: object) -> str:

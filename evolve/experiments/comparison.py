@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from evolve import config, fitness
-from evolve.campaign.llm_pool import Roster
+from evolve.campaign.llm_pool import LLMPool
 from evolve.campaign.setup.interruptible import run_interruptibly
-from evolve.campaign.setup.launch import Ending, OpenPool, conduct
-from evolve.campaign.setup.request import Order
-from evolve.campaign.setup.resolved_config import Choice, read_filled
+from evolve.campaign.setup.launch import OpenPool, RunResult, run_campaign
+from evolve.campaign.setup.request import RunSpec
+from evolve.campaign.setup.resolved_config import ResolvedConfig, read_filled
 from evolve.campaign.setup.seeds import Seed
 from evolve.config import BudgetSettings, MutatorSettings
 from evolve.core.errors import UsageError
@@ -26,8 +26,8 @@ from evolve.core.records import Backend, Baseline, Inspection, Precision, Setup,
 from evolve.core.source import digest, fingerprint
 from evolve.experiments.preview import role_of
 from evolve.experiments.scoring import Comparison, score
-from evolve.fitness import Pool, Rival, Yardstick
-from evolve.mutators import Prompts
+from evolve.fitness import Incumbent, Pool, SeedBaseline
+from evolve.mutators import PromptRenderer
 from evolve.problems import library
 from evolve.store import History, Store
 
@@ -44,7 +44,7 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
-class Contest:
+class ComparisonRequest:
     campaign: Path  # gives the problem and the parents
     names: tuple[str, str]
     spend: Mapping[str, float | None]  # for each side
@@ -55,11 +55,11 @@ class Contest:
     device: str | None = None
 
 
-def compare(contest: Contest) -> Comparison:
+def compare(contest: ComparisonRequest) -> Comparison:
     return run_interruptibly(lambda stop: hold(contest, stop, partial(fitness.open_pool, stop=stop)))
 
 
-async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> Comparison:
+async def hold(contest: ComparisonRequest, stop: threading.Event, open_pool: OpenPool) -> Comparison:
     limits = _limits(contest)
     with Store.open(contest.campaign) as store:
         history = History.of(store)
@@ -67,39 +67,41 @@ async def hold(contest: Contest, stop: threading.Event, open_pool: OpenPool) -> 
             cycle(history.elites(history.bench.key) or [history.find_candidate(None)]), contest.pairs
         )
         parents = [Seed(one.id, store.text(one.source)) for one in elites]
-    choices = await _choices(contest, history.setup, limits)
-    name = f"{contest.campaign.resolve().name}-compare-{digest([one.setup for one in choices], parents)[:6]}"
+    configs = await _configs(contest, history.setup, limits)
+    name = f"{contest.campaign.resolve().name}-compare-{digest([one.setup for one in configs], parents)[:6]}"
     folder, device = (
         contest.folder or contest.campaign.resolve().parent / name,
         contest.device or history.bench.device,
     )
-    sides: list[list[Ending]] = [[], []]
+    sides: list[list[RunResult]] = [[], []]
     samples = library.read_samples(contest.campaign)
-    async with open_pool(history.problem, choices[0].settings, device, samples) as pool:
+    async with open_pool(history.problem, configs[0].settings, device, samples) as pool:
         shared = nullcontext(_SharedPool(pool))
         for number, parent in enumerate(parents, 1):
-            for letter, choice, endings in zip("ab", choices, sides, strict=True):
+            for letter, resolved, endings in zip("ab", configs, sides, strict=True):
                 _log.info(f"Pair {number} of {contest.pairs}, side {letter}, from {parent.name}")
                 left = _allowance(limits, number / contest.pairs, endings)
-                order = Order(
+                spec = RunSpec(
                     history.problem,
                     folder / f"{letter}{number}",
-                    _reseeded(choice, number),
+                    _reseeded(resolved, number),
                     left,
                     device,
                     [parent],
                     samples=samples,
                 )
-                _require_same(order)
-                endings.append(await conduct(order, stop, lambda *_: shared))
+                _require_same(spec)
+                endings.append(await run_campaign(spec, stop, lambda *_: shared))
                 if not endings[-1].out_of_funds or stop.is_set():
                     raise UsageError(
                         f"the comparison stopped early: {endings[-1].reason}; the same command resumes it"
                     )
-    return score(folder, contest.names, [[(one.history, one.ledger) for one in endings] for endings in sides])
+    return score(
+        folder, contest.names, [[(one.history, one.idea_stats) for one in endings] for endings in sides]
+    )
 
 
-def _limits(contest: Contest) -> BudgetSettings:
+def _limits(contest: ComparisonRequest) -> BudgetSettings:
     given = {name: value for name, value in contest.spend.items() if value is not None}
     if len(given) != 1 or not all(given.values()):
         raise UsageError("say what each side may spend, with one of --usd, --tokens and --replies")
@@ -111,42 +113,42 @@ def _limits(contest: Contest) -> BudgetSettings:
     return limits
 
 
-def _allowance(limits: BudgetSettings, share: float, earlier: Sequence[Ending]) -> BudgetSettings:
+def _allowance(limits: BudgetSettings, share: float, earlier: Sequence[RunResult]) -> BudgetSettings:
     """What one campaign leaves over or overspends passes to the next, so the sides' totals stay level."""
     [(name, total)] = limits.model_dump(exclude_none=True).items()
     spent = sum(one.history.used()[name] for one in earlier)
     return limits.model_copy(update={name: max(0, share * total - spent)})
 
 
-async def _choices(contest: Contest, stored: Setup, limits: BudgetSettings) -> list[Choice]:
+async def _configs(contest: ComparisonRequest, stored: Setup, limits: BudgetSettings) -> list[ResolvedConfig]:
     are_settings = {Path(name).suffix in (".yaml", ".yml") for name in contest.names}
     if are_settings == {False}:
-        base = Choice.read(contest.settings) if contest.settings else Choice.stored(stored)
-        choices = [_for_prompt(base, name, contest.role) for name in contest.names]
+        base = ResolvedConfig.read(contest.settings) if contest.settings else ResolvedConfig.stored(stored)
+        configs = [_for_prompt(base, name, contest.role) for name in contest.names]
     elif are_settings == {True} and not (contest.settings or contest.role):
-        choices = [Choice.read(Path(name)) for name in contest.names]
+        configs = [ResolvedConfig.read(Path(name)) for name in contest.names]
     else:
         raise UsageError("compare two prompts, or two settings files; -c and --as go with prompts only")
-    if choices[0].settings.fitness != choices[1].settings.fitness:
+    if configs[0].settings.fitness != configs[1].settings.fitness:
         raise UsageError("the two sides differ under fitness, so their times would not compare")
-    for name, choice in zip(contest.names, choices, strict=True):
-        async with Roster.connect(choice.settings, limits, choice.plugins()) as roster:
+    for name, resolved in zip(contest.names, configs, strict=True):
+        async with LLMPool.connect(resolved.settings, limits, resolved.plugins()) as llm_pool:
             if (
-                roster.has_external
-                or len(roster.assigned) < len(choice.settings.islands)
-                or choice.recording()
+                llm_pool.has_external
+                or len(llm_pool.assigned) < len(resolved.settings.islands)
+                or resolved.recording()
             ):
                 raise UsageError(
                     f"{name}: every island needs a model that evolve can call, such as provider: command"
                 )
-            if limits.usd and any(seat.model.is_free for seat in roster.seats.values()):
+            if limits.usd and any(endpoint.model.is_free for endpoint in llm_pool.endpoints.values()):
                 raise UsageError(
                     f"{name}: a free model never reaches a dollar limit; use --tokens or --replies"
                 )
-    return choices
+    return configs
 
 
-def _for_prompt(base: Choice, prompt: str, role: str | None) -> Choice:
+def _for_prompt(base: ResolvedConfig, prompt: str, role: str | None) -> ResolvedConfig:
     """One island that starts every attempt from the parent, with the models of the base's first island."""
     is_built_in = prompt in _TEAMS
     role = prompt if is_built_in else role_of(Path(prompt), role)
@@ -157,24 +159,26 @@ def _for_prompt(base: Choice, prompt: str, role: str | None) -> Choice:
     mutators: dict[str, dict[str, Any]] = {name: {"weight": weight} for name, weight in _TEAMS[role].items()}
     templates = {} if is_built_in else {prompt: read_filled(Path(prompt), "prompt file")}
     if templates:
-        Prompts(templates).check(role, MutatorSettings(prompt=prompt))
+        PromptRenderer(templates).check(role, MutatorSettings(prompt=prompt))
         mutators[role]["prompt"] = prompt
     island = {"name": "sample", "strategy": "sample", "llm": base.settings.islands[0].llm}
     changes = {"mutators": mutators | {"tune": {"weight": _TUNES}}, "islands": [island]}
     return base.changed(changes, templates)
 
 
-def _reseeded(choice: Choice, number: int) -> Choice:
-    return choice.changed({"seed": choice.settings.seed + number, "hooks": None}, choice.setup.templates)
+def _reseeded(resolved: ResolvedConfig, number: int) -> ResolvedConfig:
+    return resolved.changed(
+        {"seed": resolved.settings.seed + number, "hooks": None}, resolved.setup.templates
+    )
 
 
-def _require_same(order: Order) -> None:
-    if Store.exists(order.folder):
-        with Store.open(order.folder) as store:
+def _require_same(spec: RunSpec) -> None:
+    if Store.exists(spec.folder):
+        with Store.open(spec.folder) as store:
             history = History.of(store)
-        seeds = {seed.id for seed in history.seeds} - {fingerprint(order.given_seeds[0].source)}
-        if seeds or history.setup != order.choice.setup or history.problem != order.problem:
-            raise UsageError(f"{order.folder} holds something else; choose another folder with -o")
+        seeds = {seed.id for seed in history.seeds} - {fingerprint(spec.given_seeds[0].source)}
+        if seeds or history.setup != spec.config.setup or history.problem != spec.problem:
+            raise UsageError(f"{spec.folder} holds something else; choose another folder with -o")
 
 
 class _SharedPool:
@@ -192,7 +196,7 @@ class _SharedPool:
         self._pool.require(backend)
 
     async def evaluate(
-        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+        self, source: str, rival: Incumbent | None = None, seed: SeedBaseline | None = None
     ) -> Verdict:
         return await self._pool.evaluate(source, rival, seed)
 

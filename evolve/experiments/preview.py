@@ -6,13 +6,13 @@ from pathlib import Path
 
 from evolve.campaign.additions import find_island
 from evolve.campaign.briefing import brief
-from evolve.campaign.setup.resolved_config import Choice, read_filled, warn_of_edits
-from evolve.campaign.state import State
+from evolve.campaign.setup.resolved_config import ResolvedConfig, read_filled, warn_of_edits
+from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings, needs_llm
 from evolve.core.errors import UsageError, suggest
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Bench, Plan
-from evolve.mutators import Prompts, Rendering, clean_idea
+from evolve.mutators import PromptRenderer, RenderedPrompt, clean_idea
 from evolve.population import Island
 from evolve.store import Store
 
@@ -29,16 +29,16 @@ def preview(
     idea: str | None = None,
     island: str | None = None,
     settings: Path | None = None,
-) -> Rendering:
+) -> RenderedPrompt:
     """`prompt` is a mutator's name, or a template file that stands in for the mutator `role`."""
     with Store.open(folder) as store:
-        choice = Choice.read(settings) if settings else None
+        resolved = ResolvedConfig.read(settings) if settings else None
         state = (
-            State(store, choice.settings, store.latest(Bench), choice.plugins())
-            if choice
-            else State.as_stored(store)
+            CampaignState(store, resolved.settings, store.latest(Bench), resolved.plugins())
+            if resolved
+            else CampaignState.as_stored(store)
         )
-        setup = choice.setup if choice else state.history.setup
+        setup = resolved.setup if resolved else state.history.setup
         islands = [find_island(state, island)] if island else list(state.population.islands.values())
         home = next((one for one in islands if prompt in one.mutators), islands[0])
         mutator, own, templates = _template(prompt, role, home, setup.templates)
@@ -46,9 +46,9 @@ def preview(
         if mutator != "ideate" and (idea or not plan.idea):
             plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
         given = replace(brief(state, home, plan, rng), notes=setup.notes)
-        if not choice and templates is setup.templates:
+        if not resolved and templates is setup.templates:
             warn_of_edits(setup)
-        shown = Prompts(templates).render(mutator, own, given)
+        shown = PromptRenderer(templates).render(mutator, own, given)
         if given.parent and given.parent.source.strip() not in shown.text:
             _log.warning(
                 "This prompt never shows the kernel; `{{ parent.source }}` or parts/parent.md would."
@@ -79,7 +79,7 @@ def _template(
     return role_of(path, role), MutatorSettings(prompt=prompt), {prompt: read_filled(path, "prompt file")}
 
 
-def _plan(state: State, island: Island, mutator: str, parent: str | None) -> Plan:
+def _plan(state: CampaignState, island: Island, mutator: str, parent: str | None) -> Plan:
     history, draft = state.history, Plan("", island.name, mutator)
     if mutator == "translate":
         return draft

@@ -3,7 +3,7 @@
 from collections import Counter
 from difflib import SequenceMatcher
 
-from evolve.mutators.llm.reply import Unusable
+from evolve.mutators.llm.reply import UnusableReply
 from evolve.mutators.tuning.knobs import Knobs
 
 
@@ -28,7 +28,7 @@ def _place(kept: dict[int, int], start: int, end: int) -> slice:
     lines = range(start, end) or range(start - 1, start + 1)
     places = [kept.get(line) for line in lines]
     if (first := places[0]) is None or places != list(range(first, first + len(lines))):
-        raise Unusable("later changes rewrote its lines")
+        raise UnusableReply("later changes rewrote its lines")
     return slice(first, first + len(lines)) if end > start else slice(first + 1, first + 1)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from evolve.experiments.intervals import Estimate, geometric_mean, mean, share
-from evolve.population import Ledger
+from evolve.population import IdeaStats
 from evolve.store import History
 
 Better = Literal["a", "b", "inconclusive"]
@@ -36,7 +36,7 @@ class Comparison:
 
 
 def score(
-    folder: Path, names: Sequence[str], sides: Sequence[Sequence[tuple[History, Ledger]]]
+    folder: Path, names: Sequence[str], sides: Sequence[Sequence[tuple[History, IdeaStats]]]
 ) -> Comparison:
     a, b = (_side(name, campaigns) for name, campaigns in zip(names, sides, strict=True))
     ratio = geometric_mean(
@@ -51,9 +51,9 @@ def score(
     return Comparison(str(folder), len(sides[0]), a, b, ratio, better)
 
 
-def _side(name: str, campaigns: Sequence[tuple[History, Ledger]]) -> Side:
+def _side(name: str, campaigns: Sequence[tuple[History, IdeaStats]]) -> Side:
     histories = [history for history, _ in campaigns]
-    trials = [trial for _, ledger in campaigns for trial in ledger.trials if trial.model]
+    trials = [trial for _, idea_stats in campaigns for trial in idea_stats.trials if trial.model]
     replies = [reply for history in histories for reply in history.replies.values()]
     prices = [reply.usd for reply in replies if reply.usd is not None]
     priced = len(prices) == len(replies)

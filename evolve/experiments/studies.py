@@ -13,8 +13,8 @@ from evolve.core.records import Ablation, Candidate, Recheck
 from evolve.core.source import fingerprint, static_fault
 from evolve.core.speedup import costliest_shape, machine_of, why_unsettled
 from evolve.experiments.reversal import revert
-from evolve.fitness import Judge, Yardstick, is_other_kind
-from evolve.mutators import Unusable
+from evolve.fitness import Judge, SeedBaseline, is_other_kind
+from evolve.mutators import UnusableReply
 from evolve.problems import library
 from evolve.store import Change, History, Store, changes, excerpt
 from evolve.store.database import FILE_NAME
@@ -67,12 +67,12 @@ class _Study:
         whole = self._source(self.subject.id)
         try:
             source = _without(self._source(change.before), self._source(change.after), whole)
-        except Unusable as obstacle:
+        except UnusableReply as obstacle:
             with Store.open(self._store.folder, write=True) as store:
                 return store.append(Ablation(self.subject.id, change.after, str(obstacle)))
         judge = self._judge()
         _log.info(f"Judging it without the step that gave {change.after} ({change.mutator})")
-        verdict = judge.evaluate(source, seed=Yardstick(whole, ()))
+        verdict = judge.evaluate(source, seed=SeedBaseline(whole, ()))
         if verdict.ok and not verdict.seed_timings:
             raise UsageError(f"{self.subject.id} itself fails on {judge.bench.hardware}; see `evolve check`")
         if unsettled := why_unsettled(verdict):
@@ -88,8 +88,8 @@ class _Study:
         if machine_of(judge.bench)[:2] != machine_of(judged_on)[:2]:
             raise UsageError(f"it was made for {judged_on.hardware}, and this is {judge.bench.hardware}")
         _log.info(f"Judging {self.subject.id} under the current rules…")
-        yardstick = Yardstick(self._source(seed.id), ()) if seed and seed is not self.subject else None
-        verdict = judge.evaluate(self._source(self.subject.id), seed=yardstick)
+        seed_baseline = SeedBaseline(self._source(seed.id), ()) if seed and seed is not self.subject else None
+        verdict = judge.evaluate(self._source(self.subject.id), seed=seed_baseline)
         found = Recheck(self.subject.id, judge.bench.hardware, verdict)
         if all(os.access(path, os.W_OK) for path in (self._store.folder, self._store.folder / FILE_NAME)):
             with Store.open(self._store.folder, write=True) as store:
@@ -129,7 +129,7 @@ def _study(folder: Path, id: str | None, device: str | None) -> Iterator[_Study]
 def _without(before: str, after: str, whole: str) -> str:
     source = revert(before, after, whole)
     if fingerprint(source) == fingerprint(whole):
-        raise Unusable("nothing of it is left in the kernel")
+        raise UnusableReply("nothing of it is left in the kernel")
     if static_fault(source):
-        raise Unusable("the rest is no valid kernel without it")
+        raise UnusableReply("the rest is no valid kernel without it")
     return source

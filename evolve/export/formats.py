@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evolve.core.errors import UsageError, suggest
 from evolve.export import hub, module, tables
-from evolve.export.subject import Subject
+from evolve.export.subject import ExportedKernel
 from evolve.store import Store
 from evolve.utils.files import write_whole
 from evolve.utils.ownership import require_replaceable, sealed, write_own
@@ -38,7 +38,7 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
             raise UsageError(f"{out.name} would hide the module {out.stem}; choose another name")
         require_replaceable(*(out.with_name(start + out.name) for start in ("", "test_", "bench_")))
     _log.info("Working out which calls were judged, and gathering the code…")
-    subject = Subject.read(folder, id)
+    subject = ExportedKernel.read(folder, id)
     root, files = (out, hub.layout(subject, upload)) if format == "hf" else _as_files(subject, out)
     require_replaceable(*(root / name for name in files if not name.endswith("metadata.json")))
     for name, text in files.items():
@@ -48,7 +48,7 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
     return [root / name for name in files]
 
 
-def _as_files(subject: Subject, out: Path) -> tuple[Path, dict[str, str]]:
+def _as_files(subject: ExportedKernel, out: Path) -> tuple[Path, dict[str, str]]:
     path = out if out.suffix == ".py" else out / f"{'fast_' * (subject.name in _TAKEN)}{subject.name}.py"
     return path.parent, {
         path.name: module.module(subject),

@@ -17,7 +17,7 @@ from evolve.export.formulas import Samples, formula, variables
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME, FUNCTIONAL_DROPOUTS, LoadedProblem
 from evolve.problems.shapes import ShapeSpec
-from evolve.runtime.layouts import Form, Layout, bind, describe
+from evolve.runtime.layouts import CallPattern, Layout, bind, describe
 from evolve.tensors import trees, weights
 
 _SAMPLES = 24
@@ -150,8 +150,8 @@ def _written(ranges: dict[str, range], code: dict[str, str], building: str) -> s
     return f"Form(\n    {list(ranges.values())},\n    {call},\n    {building},\n)"
 
 
-def _evaluated(text: str) -> Form:
-    form: Form = eval(text, {"Form": Form, "Layout": Layout, "torch": torch})
+def _evaluated(text: str) -> CallPattern:
+    form: CallPattern = eval(text, {"CallPattern": CallPattern, "Layout": Layout, "torch": torch})
     return form
 
 

@@ -9,7 +9,7 @@ from evolve.core.errors import UsageError
 from evolve.core.source import digest
 from evolve.export import module
 from evolve.export.provenance import provenance
-from evolve.export.subject import Subject
+from evolve.export.subject import ExportedKernel
 
 _VERSION = 1
 _CARD = """\
@@ -42,7 +42,7 @@ _ADVICE = {  # by HTTP status
 _log = logging.getLogger("evolve")
 
 
-def layout(subject: Subject, repository: str | None) -> dict[str, str]:
+def layout(subject: ExportedKernel, repository: str | None) -> dict[str, str]:
     """Each file's text, by its path."""
     name, device, code = subject.name.replace("_", "-"), subject.history.bench.device, module.module(subject)
     variant = f"build/torch-{device}"

@@ -8,13 +8,13 @@ from evolve.bundling import carry
 from evolve.core.speedup import machine_of
 from evolve.export.inlining import STAND_IN, as_literal, stand_in_for, without_evolve
 from evolve.export.provenance import provenance
-from evolve.export.subject import Subject
+from evolve.export.subject import ExportedKernel
 from evolve.utils.text import one_line
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def module(subject: Subject) -> str:
+def module(subject: ExportedKernel) -> str:
     texts = {
         "_KERNEL": ("The evolved kernel, as it was judged.", subject.source),
         "_PROBLEM": ("The problem, with the reference.", subject.history.problem.source),
@@ -29,30 +29,30 @@ def module(subject: Subject) -> str:
     return "\n\n".join([comment, *embedded, carry(_main(subject))])
 
 
-def usage(subject: Subject) -> list[str]:
+def usage(subject: ExportedKernel) -> list[str]:
     if function := subject.function:
         results = f" It returns only the results {' and '.join(function.picked)}." if function.picked else ""
         return [f"`{function.name}` takes the arguments of your own function.{results}"]
     return ["`ModelNew` has the constructor, the state dict and the `forward` of the problem's `Model`."]
 
 
-def test(subject: Subject, module_path: str) -> str:
+def test(subject: ExportedKernel, module_path: str) -> str:
     """`module_path` leads from its own folder to the module."""
     return _beside(subject, "test", module_path)
 
 
-def benchmark(subject: Subject, module_path: str) -> str:
+def benchmark(subject: ExportedKernel, module_path: str) -> str:
     recorded = {one.shape: round(one.time_us, 2) for one in subject.verdict.timings}
     return _beside(subject, "benchmark", module_path, recorded=repr(recorded))
 
 
-def _beside(subject: Subject, template: str, module_path: str, **more: str) -> str:
+def _beside(subject: ExportedKernel, template: str, module_path: str, **more: str) -> str:
     code = _filled(template, path=repr(module_path), precision=repr(subject.history.bench.precision), **more)
     start = '\n\nif __name__ == "__main__":\n    main()\n' if template == "benchmark" else ""
     return f"# Its own part is at the end, below what it needs of the judge.\n{carry(code)}{start}"
 
 
-def _main(subject: Subject) -> str:
+def _main(subject: ExportedKernel) -> str:
     bench, function = subject.history.bench, subject.function
     imports, builders = stand_in_for(
         "\n".join([subject.source, subject.seed or "", subject.history.problem.source])

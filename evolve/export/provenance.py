@@ -4,14 +4,14 @@ import textwrap
 
 from evolve.core.speedup import gain_over, why_unsettled
 from evolve.core.units import format_gain, format_time
-from evolve.export.subject import Subject
+from evolve.export.subject import ExportedKernel
 from evolve.store import changes
 from evolve.utils.text import one_line
 
 _WIDTH = 106
 
 
-def provenance(subject: Subject) -> list[str]:
+def provenance(subject: ExportedKernel) -> list[str]:
     sections = {
         "Measured": _measured(subject),
         "Checked": _checked(subject),
@@ -35,7 +35,7 @@ def provenance(subject: Subject) -> list[str]:
     ]
 
 
-def _measured(subject: Subject) -> list[str]:
+def _measured(subject: ExportedKernel) -> list[str]:
     history, verdict = subject.history, subject.verdict
     bench, seed = history.bench, history.seed()
     versions = " and ".join(
@@ -62,7 +62,7 @@ def _measured(subject: Subject) -> list[str]:
     ]
 
 
-def _checked(subject: Subject) -> list[str]:
+def _checked(subject: ExportedKernel) -> list[str]:
     bench = subject.history.bench
     inspection = subject.history.inspections.get((bench.key, subject.candidate.id))
     ranges = " and ".join(f"{name} from {one.low} to {one.high}" for name, one in bench.ranges.items())
@@ -77,7 +77,7 @@ def _checked(subject: Subject) -> list[str]:
     ]
 
 
-def _elsewhere(subject: Subject) -> str:
+def _elsewhere(subject: ExportedKernel) -> str:
     target = "your seed, else to the reference" if subject.seed else "the reference"
     return (
         f"Calls with other shapes, strides, dtypes or arguments, or on another architecture, go to {target}. "
@@ -85,7 +85,7 @@ def _elsewhere(subject: Subject) -> str:
     )
 
 
-def _lineage(subject: Subject) -> list[str]:
+def _lineage(subject: ExportedKernel) -> list[str]:
     history = subject.history
     return [
         f"{change.after} {format_time(history.time_us(change.after))}, {change.mutator}"

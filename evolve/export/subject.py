@@ -18,7 +18,7 @@ from evolve.utils import processes
 
 
 @dataclass(frozen=True)
-class Subject:
+class ExportedKernel:
     history: History
     candidate: Candidate
     verdict: Verdict  # under today's rules

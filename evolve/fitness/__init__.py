@@ -6,8 +6,8 @@ candidate runs in a new worker (`worker/`). `client`, `pools`, `checking`, `devi
 caller's, and the other modules are shared by the judge and its workers.
 """
 
-from evolve.fitness.client import Judge, Rival, Yardstick
+from evolve.fitness.client import Incumbent, Judge, SeedBaseline
 from evolve.fitness.devices import is_other_kind, require_device_name
 from evolve.fitness.pool import Pool, open_pool
 
-__all__ = ["Judge", "Pool", "Rival", "Yardstick", "is_other_kind", "open_pool", "require_device_name"]
+__all__ = ["Incumbent", "Judge", "Pool", "SeedBaseline", "is_other_kind", "open_pool", "require_device_name"]

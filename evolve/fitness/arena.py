@@ -8,7 +8,7 @@ from typing import Self
 import torch
 
 from evolve.fitness import gpu_memory
-from evolve.tensors.strides import POISON, Slot
+from evolve.tensors.strides import Slot
 
 
 class Arena:

@@ -52,7 +52,7 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
-class Rival:
+class Incumbent:
     """The incumbent that a candidate must beat to be confirmed."""
 
     source: str
@@ -60,7 +60,7 @@ class Rival:
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class SeedBaseline:
     """The seed, which a would-be elite is timed beside, and must not trail by much at any shape."""
 
     source: str
@@ -102,9 +102,15 @@ class Judge:
             self._closed = True
             self._processes.close()
 
-    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
+    def evaluate(
+        self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
+    ) -> Verdict:
         require_compiler(backend_of(source), self.bench.device)
-        request = {"evaluate": source, "rival": rival and asdict(rival), "seed": seed and asdict(seed)}
+        request = {
+            "evaluate": source,
+            "rival": incumbent and asdict(incumbent),
+            "seed": seed and asdict(seed),
+        }
         return _VERDICT.validate_python(self._ask(request))
 
     def time_baseline(self, name: str = COMPILED, source: str | None = None) -> Baseline:

@@ -3,9 +3,9 @@
 `ideas` and `web` are slower to import, and are left to those who need them.
 """
 
-from evolve.genealogy.ablation import Worth, worths
-from evolve.genealogy.explanation import Explanation, Facts, explain
-from evolve.genealogy.lineage import Diff, Step, diff, lineage
+from evolve.genealogy.ablation import StepValue, worths
+from evolve.genealogy.explanation import Explanation, KernelFacts, explain
+from evolve.genealogy.lineage import Diff, LineageStep, diff, lineage
 from evolve.genealogy.log import Entry, Transcript, attempts, records, transcript
 from evolve.genealogy.status import Best, Status, status
 
@@ -14,11 +14,11 @@ __all__ = [
     "Diff",
     "Entry",
     "Explanation",
-    "Facts",
+    "KernelFacts",
+    "LineageStep",
     "Status",
-    "Step",
+    "StepValue",
     "Transcript",
-    "Worth",
     "attempts",
     "diff",
     "explain",

@@ -9,7 +9,7 @@ from evolve.store import Change, History, Store, changes
 
 
 @dataclass(frozen=True)
-class Worth:
+class StepValue:
     id: str  # the ancestor that the change ended in
     steps: tuple[str, ...]  # an idea goes with its repairs, and a run of tuning is one change
     mutator: str
@@ -26,7 +26,7 @@ class Worth:
     source: str | None = None  # of the kernel without it
 
 
-def worths(store: Store, history: History, candidate: str) -> list[Worth]:
+def worths(store: Store, history: History, candidate: str) -> list[StepValue]:
     return [
         _worth(store, history, change, ablation)
         for change in changes(history, candidate)
@@ -34,9 +34,9 @@ def worths(store: Store, history: History, candidate: str) -> list[Worth]:
     ]
 
 
-def _worth(store: Store, history: History, change: Change, ablation: Ablation) -> Worth:
+def _worth(store: Store, history: History, change: Change, ablation: Ablation) -> StepValue:
     steps, verdict = tuple(step.id for step in change.steps), ablation.verdict
-    found = Worth(change.after, steps, change.mutator, change.idea.text, change.idea.tags, "inseparable")
+    found = StepValue(change.after, steps, change.mutator, change.idea.text, change.idea.tags, "inseparable")
     if not (verdict and ablation.source):
         return replace(found, reason=ablation.obstacle)
     found = replace(found, hardware=ablation.hardware, source=store.text(ablation.source))

@@ -26,7 +26,7 @@ _ALL_ITS_OWN = 0.95  # below this share of its time, a library's kernels may kee
 
 
 @dataclass(frozen=True)
-class Facts:
+class KernelFacts:
     """Beside `timings`, they hold at `shape`, where the kernel spends the most time."""
 
     id: str
@@ -54,8 +54,8 @@ class Claim:
 class Explanation:
     hardware: str
     seeds: int
-    seed: Facts | None  # the fastest, which need not be the one that the winner came from
-    winner: Facts
+    seed: KernelFacts | None  # the fastest, which need not be the one that the winner came from
+    winner: KernelFacts
     claims: list[Claim]
     note: str | None = None  # why instructions are missing
 
@@ -80,11 +80,11 @@ def explain(history: History, candidate: str, note: str | None = None) -> Explan
     return Explanation(history.bench.hardware, len(history.seeds), start, winner, claims, note)
 
 
-def _facts(history: History, candidate: str) -> Facts:
+def _facts(history: History, candidate: str) -> KernelFacts:
     verdict, code = history.verdict(candidate), history.disassemblies.get(candidate)
     assert verdict and verdict.time_us
     own = [one for one in verdict.kernels if one.own]
-    return Facts(
+    return KernelFacts(
         id=candidate,
         time_us=verdict.time_us,
         timings=verdict.timings,
@@ -99,7 +99,7 @@ def _facts(history: History, candidate: str) -> Facts:
     )
 
 
-def _check(tag: str, change: Change, winner: Facts, history: History) -> tuple[bool | None, str]:
+def _check(tag: str, change: Change, winner: KernelFacts, history: History) -> tuple[bool | None, str]:
     if tag == "fusion":
         return _check_fusion(_launches(history.verdict(change.before or "")), winner.launches)
     promised = next((kinds for words, kinds in _PROMISES.items() if re.search(rf"\b({words})\b", tag)), ())

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from evolve.core.events import Feed
+from evolve.core.events import EventBus
 from evolve.core.outcomes import Outcome
-from evolve.core.records import SEED, Tally
-from evolve.population import Ledger, Trial, combined, tally
+from evolve.core.records import SEED, TrialStats
+from evolve.population import IdeaStats, Trial, combined, tally
 from evolve.store import History, Store
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Score:
+class IdeaScore:
     name: str  # the tag, the idea's text, or the model
     tags: tuple[str, ...]  # of an idea
     trials: int
@@ -27,34 +27,34 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Scores:
+class IdeaScores:
     """Each list starts with what gained the most in all."""
 
-    tags: list[Score]  # with what was inherited from an older campaign
-    ideas: list[Score]
-    models: list[Score]
+    tags: list[IdeaScore]  # with what was inherited from an older campaign
+    ideas: list[IdeaScore]
+    models: list[IdeaScore]
 
 
-def ideas(store: Store) -> Scores:
-    ledger = Ledger()
-    Feed(ledger)(store.read())
-    return scores(ledger)
+def ideas(store: Store) -> IdeaScores:
+    idea_stats = IdeaStats()
+    EventBus(idea_stats)(store.read())
+    return scores(idea_stats)
 
 
-def scores(ledger: Ledger) -> Scores:
-    by_idea = _tallied(ledger.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
-    return Scores(
-        tags=_ranked((tag, (), found) for tag, found in ledger.by_tag().items()),
+def scores(idea_stats: IdeaStats) -> IdeaScores:
+    by_idea = _tallied(idea_stats.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
+    return IdeaScores(
+        tags=_ranked((tag, (), found) for tag, found in idea_stats.by_tag().items()),
         ideas=_ranked((idea.text, idea.tags, found) for idea, found in by_idea.items()),
         models=_ranked(
-            (model, (), found) for model, found in _tallied(ledger.trials, lambda one: one.model).items()
+            (model, (), found) for model, found in _tallied(idea_stats.trials, lambda one: one.model).items()
         ),
     )
 
 
-def mutators(history: History) -> list[Score]:
+def mutators(history: History) -> list[IdeaScore]:
     """Here every attempt is a trial, and a win is a new elite of its island."""
-    tallies: dict[str, Tally] = defaultdict(Tally)
+    tallies: dict[str, TrialStats] = defaultdict(TrialStats)
     for plan in (one for one in history.plans.values() if one.mutator != SEED):
         end, reply = history.outcome(plan.id), history.replies.get(plan.id)
         won, gain = end.outcome is Outcome.IMPROVED, None
@@ -64,12 +64,12 @@ def mutators(history: History) -> list[Score]:
                 for one in islice(history.ancestry(end.candidate), 1, None)
             )
             gain = next(filter(None, gains), None)
-        this = Tally(1, won, math.log(gain.ratio) if gain else 0, (reply and reply.usd) or 0)
+        this = TrialStats(1, won, math.log(gain.ratio) if gain else 0, (reply and reply.usd) or 0)
         tallies[plan.mutator] = combined(tallies[plan.mutator], this)
     return _ranked((name, (), found) for name, found in tallies.items())
 
 
-def _tallied(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dict[Key, Tally]:
+def _tallied(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dict[Key, TrialStats]:
     groups = defaultdict(list)
     for trial in trials:
         if (found := key(trial)) is not None:
@@ -77,9 +77,9 @@ def _tallied(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dic
     return {found: tally(group) for found, group in groups.items()}
 
 
-def _ranked(rows: Iterable[tuple[str, tuple[str, ...], Tally]]) -> list[Score]:
+def _ranked(rows: Iterable[tuple[str, tuple[str, ...], TrialStats]]) -> list[IdeaScore]:
     return [
-        Score(
+        IdeaScore(
             name, tags, one.trials, one.wins, math.exp(one.log_gain / one.wins) if one.wins else None, one.usd
         )
         for name, tags, one in sorted(rows, key=lambda row: (-row[2].log_gain, -row[2].trials))

@@ -31,7 +31,7 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Step:
+class LineageStep:
     id: str
     island: str | None  # None for a seed, which belongs to every island
     mutator: str
@@ -61,7 +61,7 @@ class Diff:
     diff: str
 
 
-def lineage(history: History, candidate: Candidate) -> list[Step]:
+def lineage(history: History, candidate: Candidate) -> list[LineageStep]:
     """Seed first. Where a step has two parents, the chain follows the one that was edited."""
     destinations = defaultdict(list)
     for move in history.migrations:
@@ -105,11 +105,11 @@ def beside_us(history: History, before: str, after: str) -> float | None:
     return gain.seed_us if gain and is_paired else None
 
 
-def _step(history: History, candidate: Candidate, timed: str, destinations: tuple[str, ...]) -> Step:
+def _step(history: History, candidate: Candidate, timed: str, destinations: tuple[str, ...]) -> LineageStep:
     plan = candidate.plan
     reply, end = history.replies.get(plan.id), history.outcome(plan.id)
     gain, interval, within_noise = step_gain(history, timed, candidate.id)
-    return Step(
+    return LineageStep(
         id=candidate.id,
         island=plan.island,
         mutator=plan.mutator,

@@ -8,9 +8,9 @@ from itertools import count
 from evolve.bundling import Function
 from evolve.core.errors import UsageError
 from evolve.problems.recording.calls import (
-    Call,
+    CallSample,
     Node,
-    Sample,
+    RecordedCall,
     Tensor,
     Unrecordable,
     describe,
@@ -29,7 +29,7 @@ class Row:
     nodes: tuple[Node, ...]
     values: tuple[Values | None, ...]  # for each leaf
     count: int
-    samples: tuple[Sample, ...]  # with their tensors in the order of the nodes
+    samples: tuple[CallSample, ...]  # with their tensors in the order of the nodes
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def signature_of(kernel: Function, reference: Function) -> Signature:
     return kernel.signature or reference.signature or _ANY
 
 
-def bind(calls: list[Call], kernel: Function, reference: Function) -> tuple[Interface, list[Row]]:
+def bind(calls: list[RecordedCall], kernel: Function, reference: Function) -> tuple[Interface, list[Row]]:
     signature = signature_of(kernel, reference)
     given = [_by_name(call, signature, kernel if kernel.signature else reference) for call in calls]
     extra = dict.fromkeys(name for arguments in given for name in arguments)
@@ -69,7 +69,7 @@ def bind(calls: list[Call], kernel: Function, reference: Function) -> tuple[Inte
         numbers = [number for argument in filled for number in argument.tensors]
         summaries = dict[int | None, Values | None](enumerate(call.values))
         samples = tuple(
-            Sample(
+            CallSample(
                 tuple(sample.tensors[number] for number in numbers if number is not None), sample.is_typical
             )
             for sample in call.samples
@@ -89,7 +89,7 @@ def bind(calls: list[Call], kernel: Function, reference: Function) -> tuple[Inte
     return interface, rows
 
 
-def _by_name(call: Call, signature: Signature, function: Function) -> dict[str, _Argument]:
+def _by_name(call: RecordedCall, signature: Signature, function: Function) -> dict[str, _Argument]:
     """Those that `*args` takes get numbered names, marked with a star."""
     numbers = count()
 

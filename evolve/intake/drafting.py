@@ -8,10 +8,10 @@ from evolve.bundling import Function
 from evolve.core.records import Range
 from evolve.intake import links, traffic
 from evolve.intake.binding import Interface, Row
-from evolve.intake.forms import Form, sort_into_forms
+from evolve.intake.forms import CallGroup, sort_into_forms
 from evolve.intake.problem_file import InputsCode
 from evolve.intake.traffic import Pick
-from evolve.intake.trial import FoundRanges, Trial, find_ranges, find_uses
+from evolve.intake.trial import DraftProblem, FoundRanges, find_ranges, find_uses
 from evolve.problems.samples import Blobs, SampledCall, Samples
 
 _MOST_FORMS = 26
@@ -43,18 +43,20 @@ def draft_problem(
     picks = traffic.pick(forms)
     cautious = InputsCode(interface.names, forms, picks, {})
     samples = _samples(cautious, forms, blobs)
-    uses = find_uses(Trial(source(cautious, {}), samples), picks)
+    uses = find_uses(DraftProblem(source(cautious, {}), samples), picks)
     code = InputsCode(interface.names, forms, picks, uses)
-    trial, link = Trial(source(code, {}), samples), None
+    trial, link = DraftProblem(source(code, {}), samples), None
     if samples and code.linkable:
         scatters = any(use.scatters for form_uses in uses.values() for use in form_uses)
-        link = links.why_linked(trial, Trial(source(code.without_floats(), {})), seed, scatters=scatters)
+        link = links.why_linked(
+            trial, DraftProblem(source(code.without_floats(), {})), seed, scatters=scatters
+        )
     if link:
         forms = [form for form in forms if any(row.samples for row in form.rows)]
         picks = traffic.pick(forms, only_sampled=True)
         code = InputsCode(interface.names, forms, picks, uses, are_linked=True)
         samples = _samples(code, forms, blobs)
-        trial = Trial(source(code, {}), samples)
+        trial = DraftProblem(source(code, {}), samples)
         notes.append(
             f"Indices, lengths and masks come from the samples alone, and sizes get no ranges: {link}."
         )
@@ -65,7 +67,7 @@ def draft_problem(
     return Draft(source(code, found.ranges), samples, code.shapes, found.ranges, code.promises, notes, fault)
 
 
-def _samples(code: InputsCode, forms: Sequence[Form], blobs: Blobs) -> Samples | None:
+def _samples(code: InputsCode, forms: Sequence[CallGroup], blobs: Blobs) -> Samples | None:
     found = [
         (sample, code.arguments(Pick(form, number)))
         for form in forms

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from evolve.core.errors import UsageError
-from evolve.intake.forms import Form, Place
+from evolve.intake.forms import ArgumentLeaf, CallGroup
 from evolve.intake.terms import Term
 from evolve.problems.recording.values import Floats, Integers, Repeat, combined
 
@@ -42,7 +42,7 @@ def literal(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)
 
 
-def draw(form: Form, place: Place, use: Use) -> Drawing:
+def draw(form: CallGroup, place: ArgumentLeaf, use: Use) -> Drawing:
     first = place.tensors[0]
     if not isinstance(dtype := getattr(torch, first.dtype, None), torch.dtype):
         raise UsageError(f"'{place.name}' has the dtype {first.dtype}, which this PyTorch does not know")
@@ -60,7 +60,7 @@ def draw(form: Form, place: Place, use: Use) -> Drawing:
     return drawing._replace(code=code)
 
 
-def _floats(form: Form, place: Place) -> Drawing:
+def _floats(form: CallGroup, place: ArgumentLeaf) -> Drawing:
     """The largest tensor tells most."""
     by_size = sorted(
         zip(place.tensors, form.values_at(place), strict=True), key=lambda pair: -math.prod(pair[0].shape)
@@ -98,7 +98,7 @@ def _distribution(seen: list[Floats]) -> str:
     return f"normal_({0 if abs(mean) < spread / 10 else _short(mean)}, {_short(spread)})"
 
 
-def _mask(place: Place, levels: dict[float, float], in_every_row: Sequence[float]) -> Drawing:
+def _mask(place: ArgumentLeaf, levels: dict[float, float], in_every_row: Sequence[float]) -> Drawing:
     """A row that is wholly masked often has no answer. The greater level is the likelier to mean "keep"."""
     shares = [max(share, _RAREST_IN_A_MASK) for share in levels.values()]
     up_to = [round(total / sum(shares), 2) for total in accumulate(shares[:-1])]
@@ -108,7 +108,7 @@ def _mask(place: Place, levels: dict[float, float], in_every_row: Sequence[float
     )
 
 
-def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
+def _integers(form: CallGroup, place: ArgumentLeaf, use: Use, *, is_bool: bool) -> Drawing:
     rows = {row: one for row, one in enumerate(form.values_at(place)) if isinstance(one, Integers)}
     if not rows:
         return Drawing(
@@ -159,7 +159,7 @@ def _integers(form: Form, place: Place, use: Use, *, is_bool: bool) -> Drawing:
     return Drawing(f"integers({', '.join(arguments)})", promises)
 
 
-def _end_of_offsets(form: Form, rows: dict[int, Integers]) -> Term | None:
+def _end_of_offsets(form: CallGroup, rows: dict[int, Integers]) -> Term | None:
     """Return the size of the axis that they ran over from 0, in every call, if there is one."""
     if not all(one.spans_all and one.low == 0 for one in rows.values()):
         return None
@@ -170,7 +170,7 @@ def _end_of_offsets(form: Form, rows: dict[int, Integers]) -> Term | None:
     return None
 
 
-def _without_secrets(form: Form, low: int, high: int) -> tuple[int, int]:
+def _without_secrets(form: CallGroup, low: int, high: int) -> tuple[int, int]:
     """Round bounds inwards if they are too large for indices, for then they may be somebody's keys or ids."""
     most = max(math.prod(tensor.shape) for place in form.places for tensor in place.tensors)
 
@@ -181,7 +181,7 @@ def _without_secrets(form: Form, low: int, high: int) -> tuple[int, int]:
     return min(rounded(low, -1), rounded(high, 1)), rounded(high, 1)
 
 
-def _highest(form: Form, rows: dict[int, Integers], highest: int) -> str:
+def _highest(form: CallGroup, rows: dict[int, Integers], highest: int) -> str:
     """They may be indices or lengths, so they keep below every size that they kept below in all the calls.
 
     That may also be a size times a fixed one, as a length is at most a table's width times the page size.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from evolve.intake.binding import Row
-from evolve.intake.terms import Layout, Term
+from evolve.intake.terms import StrideRules, Term
 from evolve.problems.recording.calls import Items, Leaf, Node, Tensor, leaves
 from evolve.problems.recording.values import Values
 
@@ -15,12 +15,12 @@ _LARGEST_MULTIPLE = 8
 
 
 @dataclass
-class Place:
+class ArgumentLeaf:
     """One leaf of the arguments, over a form's calls."""
 
     name: str
     leaves: list[Leaf]
-    layouts: list[Layout] = field(default_factory=list)  # those that fit them all, if they are tensors
+    layouts: list[StrideRules] = field(default_factory=list)  # those that fit them all, if they are tensors
     shape: list[Term] = field(default_factory=list)
     formula: str | None = None  # of a number that varies
 
@@ -34,11 +34,11 @@ class Place:
         return self.layouts[0].strides(self.shape, Term(1))
 
 
-class Form:
+class CallGroup:
     def __init__(self, names: Sequence[str], first: Row) -> None:
         self.rows = [first]
         self.places = [
-            Place(name, [leaf], Layout.options(leaf) if isinstance(leaf, Tensor) else [])
+            ArgumentLeaf(name, [leaf], StrideRules.options(leaf) if isinstance(leaf, Tensor) else [])
             for name, leaf in zip(_leaf_names(names, first), _leaves(first), strict=True)
         ]
         self.sizes: dict[str, Column] = {}  # the dimensions that vary, but for those that follow from others
@@ -59,7 +59,7 @@ class Form:
             place.layouts = left
         return True
 
-    def values_at(self, place: Place) -> list[Values | None]:
+    def values_at(self, place: ArgumentLeaf) -> list[Values | None]:
         """What each call's tensor was like."""
         number = next(number for number, one in enumerate(self.places) if one is place)
         return [row.values[number] for row in self.rows]
@@ -102,7 +102,7 @@ class Form:
         self.sizes[name] = column
         return name
 
-    def _name_number(self, place: Place, known: dict[Column, Term]) -> None:
+    def _name_number(self, place: ArgumentLeaf, known: dict[Column, Term]) -> None:
         column = tuple(leaf for leaf in place.leaves if isinstance(leaf, int | float))
         if len(set(map(repr, column))) > 1:
             term = _term(column, known) if isinstance(column[0], int) else None
@@ -111,13 +111,13 @@ class Form:
                 self.numbers[place.formula] = column
 
 
-def sort_into_forms(names: Sequence[str], rows: Sequence[Row]) -> list[Form]:
+def sort_into_forms(names: Sequence[str], rows: Sequence[Row]) -> list[CallGroup]:
     """The most frequent first."""
-    by_outline: dict[Hashable, list[Form]] = {}
+    by_outline: dict[Hashable, list[CallGroup]] = {}
     for row in sorted(rows, key=_ambiguity):
         forms = by_outline.setdefault(tuple(map(_outline, row.nodes)), [])
         if not any(form.take(row) for form in forms):
-            forms.append(Form(names, row))
+            forms.append(CallGroup(names, row))
     found = [form for forms in by_outline.values() for form in forms]
     found.sort(key=lambda form: -sum(row.count for row in form.rows))
     taken: dict[str, tuple[float, float]] = {}

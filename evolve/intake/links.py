@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from evolve.core.source import backend_of
-from evolve.intake.trial import Trial
+from evolve.intake.trial import DraftProblem
 from evolve.problems import user_code
 from evolve.problems.samples import SampledCall, Samples
 from evolve.problems.shapes import ShapeSpec
@@ -22,7 +22,7 @@ _DIFFERENT = 0.1  # of an output's size
 _COLLIDE = "named no place twice"
 
 
-def why_linked(trial: Trial, integers_only: Trial, seed: str, *, scatters: bool) -> str | None:
+def why_linked(trial: DraftProblem, integers_only: DraftProblem, seed: str, *, scatters: bool) -> str | None:
     """Return the evidence that drawn integers lack something that the recorded ones have, if there is any.
 
     `integers_only` is the same problem with empty tensors for its floats, which are slow to draw.
@@ -40,7 +40,7 @@ def why_linked(trial: Trial, integers_only: Trial, seed: str, *, scatters: bool)
     return None
 
 
-def _lost_relation(trial: Trial, samples: Samples, *, scatters: bool) -> str | None:
+def _lost_relation(trial: DraftProblem, samples: Samples, *, scatters: bool) -> str | None:
     """Return a relation that all recorded calls have, and that too many draws lack for that to be chance."""
     held, broken, drawn_held, drawn = (
         Counter[str](),
@@ -96,7 +96,9 @@ def _relations(inputs: list[Any]) -> Iterator[tuple[str, bool]]:
         )
 
 
-def _seed_needs_recorded(trial: Trial, seed: str, recorded: list[tuple[ShapeSpec, SampledCall]]) -> bool:
+def _seed_needs_recorded(
+    trial: DraftProblem, seed: str, recorded: list[tuple[ShapeSpec, SampledCall]]
+) -> bool:
     """Whether a kernel in plain PyTorch is right with recorded integers, and wrong with drawn ones."""
     problem = trial.problem
 

@@ -8,7 +8,7 @@ from string import ascii_lowercase
 
 from evolve.core.records import Range
 from evolve.intake.drawing import Drawing, Use, draw, literal
-from evolve.intake.forms import Form, Place
+from evolve.intake.forms import ArgumentLeaf, CallGroup
 from evolve.intake.helpers import HELPERS
 from evolve.intake.traffic import Pick
 from evolve.problems.recording.calls import Dtype, Items, Node, leaves
@@ -52,16 +52,16 @@ class InputsCode:
     def __init__(
         self,
         names: Sequence[str],
-        forms: Sequence[Form],
+        forms: Sequence[CallGroup],
         picks: Sequence[Pick],
-        uses: Mapping[Form, Sequence[Use]],
+        uses: Mapping[CallGroup, Sequence[Use]],
         *,
         are_linked: bool = False,
     ) -> None:
         """`uses` has one for each tensor of a form. If the integers `are_linked`, they are never drawn."""
         self._names = names
         self._labels = dict(zip(forms, ascii_lowercase, strict=False))
-        self._drawings: dict[Form, list[Drawing]] = {}
+        self._drawings: dict[CallGroup, list[Drawing]] = {}
         linkable = set()
         for form in forms:
             remaining, self._drawings[form] = iter(uses.get(form, ())), []
@@ -126,7 +126,7 @@ class InputsCode:
             code += _RECORDED.format(positions=self._recorded)
         return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
 
-    def _returned(self, form: Form) -> str:
+    def _returned(self, form: CallGroup) -> str:
         pieces = (one.code for one in self._drawings[form])
         pairs = zip(self._names, form.rows[0].nodes, strict=True)
         return (
@@ -135,21 +135,21 @@ class InputsCode:
             + "\n]"
         )
 
-    def _structured(self, form: Form) -> dict[int, str]:
+    def _structured(self, form: CallGroup) -> dict[int, str]:
         pairs = zip(_positions(form), self._drawings[form], strict=True)
         return {at: ", ".join(drawing.promises) for at, drawing in pairs if drawing.is_structured}
 
 
-def _positions(form: Form) -> list[int]:
+def _positions(form: CallGroup) -> list[int]:
     """Return the position of the argument that each place belongs to."""
     return [position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node)]
 
 
-def _is_float(place: Place) -> bool:
+def _is_float(place: ArgumentLeaf) -> bool:
     return bool(place.tensors) and any(word in place.tensors[0].dtype for word in ("float", "complex"))
 
 
-def _scalar(place: Place) -> str:
+def _scalar(place: ArgumentLeaf) -> str:
     leaf = place.leaves[0]
     return f"torch.{leaf.name}" if isinstance(leaf, Dtype) else place.formula or literal(leaf)
 

@@ -38,7 +38,7 @@ class Rule(NamedTuple):
     number: int
 
 
-class Layout(tuple[Rule, ...]):
+class StrideRules(tuple[Rule, ...]):
     """A rule for each axis, innermost first."""
 
     __slots__ = ()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evolve.intake.forms import Form
+from evolve.intake.forms import CallGroup
 
 _MOST_TIMED = 8
 _FOR_A_SAMPLE = 8
@@ -12,7 +12,7 @@ _FOR_A_SAMPLE = 8
 
 @dataclass(eq=False)
 class Pick:
-    form: Form
+    form: CallGroup
     row: int
     weight: int = 0
 
@@ -37,7 +37,7 @@ class Pick:
         return any(column[self.row] == 0 for column in self.form.sizes.values())
 
 
-def pick(forms: Sequence[Form], *, only_sampled: bool = False) -> list[Pick]:
+def pick(forms: Sequence[CallGroup], *, only_sampled: bool = False) -> list[Pick]:
     """Each form's most frequent call, then those furthest from any timed one. Rare forms are not timed.
 
     A call with a sample is preferred to one nearby, for it can be timed on real values.

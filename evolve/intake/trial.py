@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from evolve.core.records import Range
 from evolve.fitness.judge.inputs.usage import Usage, trace_usage
 from evolve.intake.drawing import Use
-from evolve.intake.forms import Form
+from evolve.intake.forms import CallGroup
 from evolve.intake.traffic import Pick
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME, LoadedProblem
@@ -30,7 +30,7 @@ _SCATTERING = {"setitem", "index_copy", "index_put", "scatter", "put"}
 _NEEDS_A_GPU = re.compile(r"cuda|nvidia|not implemented for|NotImplementedError", re.IGNORECASE)
 
 
-class Trial:
+class DraftProblem:
     """A problem's source, loaded. Its calls run on the CPU, or on the meta device where they are large."""
 
     def __init__(self, source: str, samples: Samples | None = None) -> None:
@@ -85,7 +85,7 @@ def _fault_of(
     return None
 
 
-def find_uses(trial: Trial, picks: Sequence[Pick]) -> dict[Form, list[Use]]:
+def find_uses(trial: DraftProblem, picks: Sequence[Pick]) -> dict[CallGroup, list[Use]]:
     """Return what the reference does with each tensor of each form. The problem lists the picks as shapes."""
     uses = {}
     for form in dict.fromkeys(pick.form for pick in picks):
@@ -129,7 +129,7 @@ def _can_take(
     source_with: Callable[[Mapping[str, Range]], str], name: str, ranges: Mapping[str, Range]
 ) -> bool:
     """Whether the reference runs over these ranges, of which the named one is new."""
-    trial = Trial(source_with(ranges))
+    trial = DraftProblem(source_with(ranges))
     sizes, base = (
         trial.problem.ranges.sizes[name],
         next(one for one in trial.problem.shapes if name in one.listed),

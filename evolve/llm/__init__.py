@@ -1,12 +1,12 @@
 """Language models behind one small interface, with retries and prices."""
 
-from evolve.llm.client import Model
+from evolve.llm.client import LLMClient
 from evolve.llm.keys import Redactor, default_models, keys_found
 from evolve.llm.provider import Completion, RequestLost, RequestRefused, Unavailable
 
 __all__ = [
     "Completion",
-    "Model",
+    "LLMClient",
     "Redactor",
     "RequestLost",
     "RequestRefused",

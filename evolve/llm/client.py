@@ -9,7 +9,7 @@ from evolve.core.errors import UsageError
 from evolve.core.limits import REPLY_BYTES, excess
 from evolve.llm import prices
 from evolve.llm.keys import Redactor, key_variable
-from evolve.llm.local import Command, Function
+from evolve.llm.local import CommandProvider, FunctionProvider
 from evolve.llm.provider import (
     Completion,
     Provider,
@@ -33,7 +33,7 @@ _SECONDS_OF_WORK = 30  # a request that fails later than this may be billed
 _QUOTA_PAUSE = 3600
 
 
-class Model:
+class LLMClient:
     def __init__(self, name: str, settings: LLMSettings, plugins: Plugins | None = None) -> None:
         self.name = name
         self.id = settings.model or (DEFAULT_GEMINI if settings.provider == "gemini" else settings.provider)
@@ -49,9 +49,9 @@ class Model:
         settings = self.settings
         key = os.environ[self._variable].strip() if self._variable else None
         if is_plug_in(settings.provider):
-            return Function(settings, plugins)
+            return FunctionProvider(settings, plugins)
         if settings.provider == "command":
-            return Command(settings)
+            return CommandProvider(settings)
         try:
             if settings.provider == "gemini":
                 from evolve.llm.gemini import Gemini

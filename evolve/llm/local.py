@@ -29,7 +29,7 @@ class _Local:
         """Nothing stays open between calls."""
 
 
-class Command(_Local):
+class CommandProvider(_Local):
     """The prompt goes to standard input, and the reply comes from standard output."""
 
     def __init__(self, settings: LLMSettings) -> None:
@@ -56,7 +56,7 @@ class Command(_Local):
         raise ProviderError(f"its command failed with exit status {done.status}")
 
 
-class Function(_Local):
+class FunctionProvider(_Local):
     """Called with the prompt, and with those of the model's settings that the user set."""
 
     def __init__(self, settings: LLMSettings, plugins: Plugins) -> None:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evolve import campaign, config
-from evolve.campaign import Order, Request, Watch
+from evolve.campaign import ProgressCallback, RunRequest, RunSpec
 from evolve.config import BudgetSettings
 from evolve.core.errors import NoStart, UsageError, read_text
 from evolve.core.source import fingerprint
 from evolve.models import schedule, session, winners
 from evolve.models.manifest import Bottleneck, Manifest, Subject
-from evolve.models.reports import EXHAUSTED, NEEDS_LLM, Optimization, Part
+from evolve.models.reports import EXHAUSTED, NEEDS_LLM, Optimization, ProblemProgress
 from evolve.models.schedule import Standing
 from evolve.store import History
 from evolve.store.run_dirs import MODEL_FILE
@@ -23,13 +23,13 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
-class Terms:
+class OptimizeOptions:
     settings: Path | None
     device: str | None
     limits: Mapping[str, float | None]
 
 
-def prepare(subject: Subject, out: Path | None, terms: Terms, top: int | None) -> Path:
+def prepare(subject: Subject, out: Path | None, terms: OptimizeOptions, top: int | None) -> Path:
     """The model's folder. Its problems are extracted, unless it has them."""
     config.validate({"budget": dict(terms.limits)}, "")
     folder = out or Path("runs", subject.name)
@@ -50,12 +50,12 @@ def prepare(subject: Subject, out: Path | None, terms: Terms, top: int | None) -
     return folder
 
 
-def optimize(folder: Path, terms: Terms, watch: Watch | None = None) -> Optimization:
+def optimize(folder: Path, terms: OptimizeOptions, watch: ProgressCallback | None = None) -> Optimization:
     return _Optimizer(folder, terms, watch).run()
 
 
 class _Optimizer:
-    def __init__(self, folder: Path, terms: Terms, watch: Watch | None) -> None:
+    def __init__(self, folder: Path, terms: OptimizeOptions, watch: ProgressCallback | None) -> None:
         self._folder = folder
         self._manifest = Manifest.read(folder)
         self._watch = watch
@@ -85,13 +85,13 @@ class _Optimizer:
             tuple(map(self._part, self._standings.values())),
         )
 
-    def _read_orders(self, terms: Terms) -> dict[str, Order]:
+    def _read_orders(self, terms: OptimizeOptions) -> dict[str, RunSpec]:
         """A campaign that begins late takes the settings of one that has begun."""
         device = self._manifest.device_for(terms.device)
         orders = {
-            name: Request(
+            name: RunRequest(
                 self._folder / name, self._folder / name, terms.settings, (), device, terms.limits
-            ).order()
+            ).resolve()
             for name in self._standings
             if name not in self._set_aside
         }
@@ -101,11 +101,9 @@ class _Optimizer:
         lead = orders[max(begun, key=lambda one: one.problem.time_us).problem.name] if begun else None
         if not lead:
             return orders
-        for order in orders.values():
-            campaign.keep_limits(order.folder, lead.limits)
-        return {
-            name: replace(order, choice=lead.choice, limits=lead.limits) for name, order in orders.items()
-        }
+        for spec in orders.values():
+            campaign.keep_limits(spec.folder, lead.limits)
+        return {name: replace(spec, choice=lead.choice, limits=lead.limits) for name, spec in orders.items()}
 
     def _run_slice(self, chosen: Standing, limits: BudgetSettings) -> bool:
         """False if the user interrupts it."""
@@ -154,9 +152,9 @@ class _Optimizer:
     def _predicted(self) -> float:
         return winners.predicted_speedup(self._manifest, (one.saved_us for one in self._standings.values()))
 
-    def _part(self, standing: Standing) -> Part:
+    def _part(self, standing: Standing) -> ProblemProgress:
         problem, used = standing.problem, standing.used
-        return Part(
+        return ProblemProgress(
             problem=problem.name,
             share=problem.time_us / self._manifest.time_us,
             speedup=standing.speedup,

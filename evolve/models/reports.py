@@ -72,7 +72,7 @@ class Extraction:
 
 
 @dataclass(frozen=True)
-class Part:
+class ProblemProgress:
     """A problem's campaign."""
 
     problem: str
@@ -90,11 +90,11 @@ class Optimization:
     model: str
     stopped: str
     predicted: float
-    problems: tuple[Part, ...]
+    problems: tuple[ProblemProgress, ...]
 
 
 @dataclass(frozen=True)
-class Trial:
+class KernelTrial:
     """A winner in the model."""
 
     problem: str
@@ -129,7 +129,7 @@ class Drift:
 class Verification:
     model: str
     hardware: str
-    kernels: tuple[Trial, ...]
+    kernels: tuple[KernelTrial, ...]
     predicted: float  # with all that are kept
     races: tuple[Race, ...]
     drift: Drift | None

@@ -3,29 +3,29 @@
 from evolve.mutators.llm.ideas import clean_idea, read_ideas
 from evolve.mutators.llm.patch import apply_reply, check_blocks
 from evolve.mutators.llm.prompting import (
-    Brief,
-    Failure,
-    Kernel,
-    Prompts,
-    Rendering,
+    FailedAttempt,
+    KernelSummary,
+    PromptContext,
+    PromptRenderer,
+    RenderedPrompt,
     Sibling,
     Win,
     built_in_prompt,
 )
-from evolve.mutators.llm.reply import Unusable
+from evolve.mutators.llm.reply import UnusableReply
 from evolve.mutators.shape_dispatch import write_dispatcher
 from evolve.mutators.tuning.knobs import Knobs
 from evolve.mutators.tuning.search import propose
 
 __all__ = [
-    "Brief",
-    "Failure",
-    "Kernel",
+    "FailedAttempt",
+    "KernelSummary",
     "Knobs",
-    "Prompts",
-    "Rendering",
+    "PromptContext",
+    "PromptRenderer",
+    "RenderedPrompt",
     "Sibling",
-    "Unusable",
+    "UnusableReply",
     "Win",
     "apply_reply",
     "built_in_prompt",

@@ -35,7 +35,7 @@ class ModelNew(Kernel0):
 '''
 
 
-class _Route(NamedTuple):
+class _ShapeRoute(NamedTuple):
     shape: Shape
     kernel: int
 
@@ -46,7 +46,7 @@ def write_dispatcher(sources: Sequence[str], choices: Sequence[int], shapes: Seq
 
     if sum(map(len, sources)) > _LONGEST or any(map(fixed_lines, sources)):
         return None
-    branches = _branches(list(map(_Route, shapes, choices)))
+    branches = _branches(list(map(_ShapeRoute, shapes, choices)))
     if "\n" not in branches:
         return None
     main = _CLASS.format(
@@ -59,7 +59,7 @@ def write_dispatcher(sources: Sequence[str], choices: Sequence[int], shapes: Seq
     return None
 
 
-def _branches(routes: list[_Route]) -> str:
+def _branches(routes: list[_ShapeRoute]) -> str:
     """A decision tree. Each test is the one that leaves the fewest kernels on its two sides."""
     splits = [split for trait in routes[0].shape.traits for split in _splits(trait, routes)]
     if len({route.kernel for route in routes}) == 1 or not splits:
@@ -70,11 +70,11 @@ def _branches(routes: list[_Route]) -> str:
     return f"if {test}:\n{textwrap.indent(_branches(yes), ' ' * 4)}\n{_branches(no)}"
 
 
-def _kernels_left(routes: list[_Route], yes: list[_Route]) -> int:
+def _kernels_left(routes: list[_ShapeRoute], yes: list[_ShapeRoute]) -> int:
     return len({(route in yes, route.kernel) for route in routes})
 
 
-def _splits(trait: str, routes: list[_Route]) -> list[tuple[str, list[_Route]]]:
+def _splits(trait: str, routes: list[_ShapeRoute]) -> list[tuple[str, list[_ShapeRoute]]]:
     """Tests on one trait, each with the routes that pass it. Sizes are parted at their geometric mean."""
     values = list(dict.fromkeys(route.shape.traits[trait] for route in routes))
     if not all(value.isdecimal() for value in values):

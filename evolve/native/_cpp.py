@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from evolve.native._parameters import Program
+from evolve.native._parameters import BuiltProgram
 from evolve.native._signature import Signature
 from evolve.native._toolchain import BuildError, build_folder, cpp_compiler, macros
 
@@ -17,7 +17,7 @@ _FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-
 class Library:
     """Each `extern "C" void` function of the source is an attribute."""
 
-    def __init__(self, program: Program, path: Path) -> None:
+    def __init__(self, program: BuiltProgram, path: Path) -> None:
         self._program = program
         self._library = ctypes.CDLL(str(path))
 
@@ -40,7 +40,7 @@ class Library:
 def cpp(source: str, **defines: object) -> Library:
     """Build C++ source. Keyword arguments become macros, which is how knobs reach it."""
     command = [*cpp_compiler(), *_FLAGS, *macros(defines), "-shared", "-fPIC"]
-    program = Program(source, lambda text: _shared_library(text, command).read_bytes())
+    program = BuiltProgram(source, lambda text: _shared_library(text, command).read_bytes())
     return Library(program, _shared_library(program.built_source, command))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from evolve.native import _cubin
 from evolve.native._driver import call, driver
-from evolve.native._parameters import Program
+from evolve.native._parameters import BuiltProgram
 from evolve.native._signature import Signature
 from evolve.native._toolchain import BuildError, build_folder, macros
 
@@ -29,7 +29,7 @@ _WARNING = re.compile(
 )
 
 
-class Kernel:
+class CudaKernel:
     """`kernel[grid, block](...)`, or `kernel[grid, block, shared_bytes](...)`.
 
     A call also takes `cluster=SIZE`, `cooperative=True` and `dependent=True`.
@@ -118,20 +118,20 @@ class Kernel:
 class Module:
     """Each `extern "C" __global__` function of the source is an attribute."""
 
-    def __init__(self, source: str, program: Program) -> None:
+    def __init__(self, source: str, program: BuiltProgram) -> None:
         self._program = program
         self._waits_for_predecessor = bool(_WAITS_FOR_PREDECESSOR.search(source))
 
-    def __getattr__(self, name: str) -> Kernel:
+    def __getattr__(self, name: str) -> CudaKernel:
         if name.startswith("_"):
             raise AttributeError(name)
-        setattr(self, name, kernel := Kernel(self, name))
+        setattr(self, name, kernel := CudaKernel(self, name))
         return kernel
 
 
 def cuda(source: str, **defines: object) -> Module:
     """Build CUDA C++ for the current GPU. Keyword arguments become macros, which is how knobs reach it."""
-    return Module(source, Program(source, partial(_built, _architecture(), macros(defines))))
+    return Module(source, BuiltProgram(source, partial(_built, _architecture(), macros(defines))))
 
 
 def _built(architecture: str, options: list[str], source: str) -> bytes:

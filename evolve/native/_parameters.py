@@ -58,7 +58,7 @@ class Parameter(NamedTuple):
     is_pointer: bool
 
 
-class Program:
+class BuiltProgram:
     """A built source that knows its functions' parameters. `build` turns source into a binary."""
 
     def __init__(self, source: str, build: Callable[[str], bytes]) -> None:

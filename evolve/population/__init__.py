@@ -1,19 +1,19 @@
 """Islands, selection, migration and idea statistics. This layer makes plans; it has no I/O and no clock."""
 
 from evolve.population.bandit import draw_tags, pick_model
-from evolve.population.idea_stats import Ledger, Trial, combined, tally
+from evolve.population.idea_stats import IdeaStats, Trial, combined, tally
 from evolve.population.island import Island
 from evolve.population.members import Member
 from evolve.population.playbook import TAGS, ideas_for
-from evolve.population.population import Archipelago
+from evolve.population.population import Population
 from evolve.population.shape_dispatch import routes
 
 __all__ = [
     "TAGS",
-    "Archipelago",
+    "IdeaStats",
     "Island",
-    "Ledger",
     "Member",
+    "Population",
     "Trial",
     "combined",
     "draw_tags",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evolve.core.records import Idea, Plan
 from evolve.population.bandit import pick_idea
-from evolve.population.idea_stats import Ledger, Trial
+from evolve.population.idea_stats import IdeaStats, Trial
 from evolve.population.members import Member
 from evolve.population.playbook import STRUCTURAL_TAGS
 
@@ -25,11 +25,11 @@ class Branches:
     left: int
 
 
-class Agenda:
-    def __init__(self, island: str, ledger: Ledger, most_follow_ups: int) -> None:
+class IdeaQueue:
+    def __init__(self, island: str, idea_stats: IdeaStats, most_follow_ups: int) -> None:
         self.branches: list[Branches] = []
         self._island = island
-        self._ledger = ledger
+        self._idea_stats = idea_stats
         self._most_follow_ups = most_follow_ups
         self._unproven: deque[Trial] = deque(maxlen=_FOLLOW_UPS_KEPT)
         self._since_follow_up = _BETWEEN_FOLLOW_UPS
@@ -40,7 +40,7 @@ class Agenda:
         waiting = [one for one in self.branches if one.parent is None] or self.branches
         most = max((one.left for one in waiting), default=0)
         level = {one.idea: one for one in waiting if one.left == most}
-        return level[pick_idea(self._ledger, list(level), rng)] if level else None
+        return level[pick_idea(self._idea_stats, list(level), rng)] if level else None
 
     def next_follow_up(self, rng: random.Random) -> Trial | None:
         """A structural idea that has not paid in any branch. Each gets one before any gets another."""
@@ -49,16 +49,18 @@ class Agenda:
         waiting = [trial for trial in self._unproven if self._leads_its_idea(trial)]
         fewest = min((trial.follow_ups for trial in waiting), default=0)
         level = {trial.idea: trial for trial in waiting if trial.follow_ups == fewest}
-        return level[pick_idea(self._ledger, list(level), rng)] if level else None
+        return level[pick_idea(self._idea_stats, list(level), rng)] if level else None
 
     def next_carry_over(self, best: Member) -> Idea | None:
         """An idea that won beside the best kernel's line. Attempts in flight together make many such."""
         own = (
-            one for one in self._ledger.wins if one.plan.island == self._island and len(one.plan.parents) == 1
+            one
+            for one in self._idea_stats.wins
+            if one.plan.island == self._island and len(one.plan.parents) == 1
         )
         fresh = (one for one in own if not (one.repeated or _is_beaten_design(one, best)))
         winners = sorted(fresh, key=lambda one: -one.gain)
-        held = self._ledger.heritage(best.id).ideas if winners else []
+        held = self._idea_stats.ancestry(best.id).ideas if winners else []
         return next((one.idea for one in winners if one.idea not in held), None)
 
     def next_repair(self) -> Plan | None:
@@ -93,7 +95,7 @@ class Agenda:
                 self.branches = [one for one in self.branches if one.left]
 
     def _leads_its_idea(self, trial: Trial) -> bool:
-        rivals = (one for one in self._ledger.latest_on[trial.base] if one.idea == trial.idea)
+        rivals = (one for one in self._idea_stats.latest_on[trial.base] if one.idea == trial.idea)
         return not (trial.won or trial.under_way) and not any(
             one.won or one.follow_ups > trial.follow_ups for one in rivals
         )

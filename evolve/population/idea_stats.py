@@ -14,7 +14,7 @@ from evolve.core.records import (
     Inheritance,
     Plan,
     Reply,
-    Tally,
+    TrialStats,
     Verdict,
 )
 
@@ -53,19 +53,19 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Heritage:
+class Ancestry:
     structures: set[str]
     ideas: list[Idea]  # the latest first
 
 
-def tally(trials: Iterable[Trial]) -> Tally:
+def tally(trials: Iterable[Trial]) -> TrialStats:
     listed = list(trials)
     gains = [math.log(trial.gain) for trial in listed if trial.won]
-    return Tally(len(listed), len(gains), sum(gains), sum(trial.usd for trial in listed))
+    return TrialStats(len(listed), len(gains), sum(gains), sum(trial.usd for trial in listed))
 
 
-def combined(*tallies: Tally) -> Tally:
-    return Tally(
+def combined(*tallies: TrialStats) -> TrialStats:
+    return TrialStats(
         sum(one.trials for one in tallies),
         sum(one.wins for one in tallies),
         sum(one.log_gain for one in tallies),
@@ -78,12 +78,12 @@ def _is_dispatcher(plan: Plan) -> bool:
     return plan.added and len(plan.parents) > 1
 
 
-class Ledger:
+class IdeaStats:
     """Gains are ratios of speed-ups over eager on one bench, so they hold on another, and under drift."""
 
     def __init__(self) -> None:
         self.trials: list[Trial] = []
-        self.inherited: dict[str, Tally] = {}  # by tag
+        self.inherited: dict[str, TrialStats] = {}  # by tag
         self.wins: deque[Trial] = deque(maxlen=_WINS_KEPT)
         self.latest_by_tag: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
         self.latest_by_llm: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
@@ -96,7 +96,7 @@ class Ledger:
     def trial_of(self, attempt: str) -> Trial | None:
         return self._by_attempt.get(attempt)
 
-    def heritage(self, candidate: str) -> Heritage:
+    def ancestry(self, candidate: str) -> Ancestry:
         """What went into a kernel, as far back as still matters."""
         line = [self._candidates[candidate]]
         while line[-1].plan.parents and len(line) < _ANCESTORS_SEEN:
@@ -106,22 +106,22 @@ class Ledger:
             for one in line
             if one.plan.idea and one.plan.mutator not in (SEED, "tune", "repair")
         ]
-        return Heritage({one.structure for one in line}, ideas)
+        return Ancestry({one.structure for one in line}, ideas)
 
-    def by_tag(self) -> dict[str, Tally]:
+    def by_tag(self) -> dict[str, TrialStats]:
         """Over the whole campaign, with what it inherited."""
         groups = defaultdict(list)
         for trial in self.trials:
             for tag in trial.tags:
                 groups[tag].append(trial)
         return {
-            tag: combined(tally(groups[tag]), self.inherited.get(tag, Tally()))
+            tag: combined(tally(groups[tag]), self.inherited.get(tag, TrialStats()))
             for tag in [*groups, *self.inherited]
         }
 
     def on_inheritance(self, inheritance: Inheritance) -> None:
         for tag, learnt in inheritance.tags.items():
-            self.inherited[tag] = combined(learnt, self.inherited.get(tag, Tally()))
+            self.inherited[tag] = combined(learnt, self.inherited.get(tag, TrialStats()))
 
     def on_candidate(self, candidate: Candidate) -> None:
         trial = self._by_attempt.get(candidate.plan.id)

@@ -9,13 +9,13 @@ from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Backend, Idea, Plan
 from evolve.population import playbook
 from evolve.population.bandit import draw_tags
-from evolve.population.idea_queue import Agenda, Branches
-from evolve.population.idea_stats import Ledger, Trial
+from evolve.population.idea_queue import Branches, IdeaQueue
+from evolve.population.idea_stats import IdeaStats, Trial
 from evolve.population.members import Member, Members
-from evolve.population.round_robin import Turns
+from evolve.population.round_robin import WeightedRoundRobin
 from evolve.population.selection import Selector
-from evolve.population.strategies import STRATEGIES, Situation
-from evolve.population.tuning_quota import Workbench
+from evolve.population.strategies import STRATEGIES, IslandActivity
+from evolve.population.tuning_quota import TuningQuota
 
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
 _LEAP = 1.5  # a kernel this many times as fast has other limits than the one that ideas were last made for
@@ -28,7 +28,7 @@ class Island:
         settings: IslandSettings,
         mutators: dict[str, MutatorSettings],
         backend: Backend,
-        ledger: Ledger,
+        idea_stats: IdeaStats,
         select: Selector,
         *,
         has_ranges: bool = False,
@@ -39,17 +39,19 @@ class Island:
         self.backend = backend
         self.tags = settings.tags
         self.members = Members(settings.size)
-        self.agenda = Agenda(self.name, ledger, settings.follow_ups)
+        self.idea_queue = IdeaQueue(self.name, idea_stats, settings.follow_ups)
         self.strategy = STRATEGIES[settings.strategy](self.members, ideates="ideate" in mutators)
-        self.workbench = Workbench(self.name, mutators, self.members, select)
+        self.tuning_quota = TuningQuota(self.name, mutators, self.members, select)
         self.evaluations = 0
         self.stall = 0  # ideas implemented since the elite last changed
         self.latest_idea: Idea | None = None
-        self._ledger = ledger
+        self._idea_stats = idea_stats
         self._ideated_us = 0.0  # the best kernel's time when ideas were last asked for
         self._select = select
         prompting = {name: one.weight for name, one in mutators.items() if needs_llm(name, one)}
-        self._turns = Turns(dict(sorted(prompting.items(), key=lambda item: item[0] != "ideate")))
+        self._turns = WeightedRoundRobin(
+            dict(sorted(prompting.items(), key=lambda item: item[0] != "ideate"))
+        )
         self._children: Counter[str] = Counter()  # by structure, those in flight too
         self._ideas = playbook.ideas_for(backend, has_ranges=has_ranges)
         self._playbook = {idea.text: 0 for idea in self._ideas}  # how often each was used
@@ -80,9 +82,11 @@ class Island:
         A model never waits for the prompts that `ask` wrote, for nobody may ever answer those.
         """
         if not self.members:
-            return self.agenda.next_repair() or self._draft("translate", idea=_TRANSLATION)
+            return self.idea_queue.next_repair() or self._draft("translate", idea=_TRANSLATION)
         under_way = [plan for plan in self._under_way.values() if by_hand or plan.id not in self._by_hand]
-        now = Situation(bool(under_way), bool(self.agenda.branches), self.agenda.next_repair() is not None)
+        now = IslandActivity(
+            bool(under_way), bool(self.idea_queue.branches), self.idea_queue.next_repair() is not None
+        )
         names = [name for name in self._turns.order() if self.strategy.permits(name, now)]
         if now.ideas_wait or any(plan.mutator == "ideate" for plan in under_way):
             names = [name for name in names if name != "ideate"]
@@ -93,7 +97,7 @@ class Island:
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
     def next_idea(self, rng: random.Random) -> Idea:
-        branch = self.agenda.next_branch(rng)
+        branch = self.idea_queue.next_branch(rng)
         return branch.idea if branch else self._from_playbook(rng)
 
     def started(self, plan: Plan, parent: Member | None) -> None:
@@ -101,12 +105,12 @@ class Island:
             self.latest_idea = plan.idea
         if plan.added:
             return
-        if plan.mutator in self.workbench:
-            self.workbench.started(plan, parent)
+        if plan.mutator in self.tuning_quota:
+            self.tuning_quota.started(plan, parent)
         else:
             self._under_way[plan.id] = plan
             self._turns.took(plan.mutator)
-            self.agenda.started(plan)
+            self.idea_queue.started(plan)
             if plan.mutator == "ideate" and self.members:
                 self._ideated_us = self.members.best.time_us
             if parent and plan.idea and not plan.repairs:
@@ -121,42 +125,42 @@ class Island:
     def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, mendable: bool) -> None:
         if attempt.ideas and (plan.added or (parent and "ideate" in self.mutators)):
             count = self.mutators.get("ideate", MutatorSettings()).branches
-            self.agenda.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
+            self.idea_queue.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
         prompted = self._under_way.pop(plan.id, None)
         self._by_hand.discard(plan.id)
         if prompted:
-            self.workbench.earn()
+            self.tuning_quota.earn()
         if plan.mutator == "ideate" or not (prompted or plan.added):
             return
         if prompted and not plan.repairs and attempt.outcome is not Outcome.IMPROVED:
             self.stall += 1
         if mendable:
             self._queue_repair(plan, attempt)
-        if trial := self._ledger.trial_of(plan.id):
-            self.agenda.consider(trial)
+        if trial := self._idea_stats.trial_of(plan.id):
+            self.idea_queue.consider(trial)
 
     def _queue_repair(self, plan: Plan, attempt: Attempt) -> None:
         """A rejected kernel is mended itself. A reply that gave none is tried again on its parent."""
         if "repair" in self.mutators and plan.repair_depth < self.mutators["repair"].tries:
             parents = [attempt.candidate] if attempt.candidate else plan.parents[:1]
             draft = self._draft("repair", *parents, idea=plan.idea)
-            self.agenda.add_repair(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
+            self.idea_queue.add_repair(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
 
     def _plan_with(self, mutator: str, rng: random.Random) -> Plan | None:
         match mutator:
             case "repair":
-                return self.agenda.next_repair()
+                return self.idea_queue.next_repair()
             case "crossover":
                 return self._plan_crossover(rng)
             case "ideate":
                 return self._draft(mutator, self._parent(rng).id)
-        branch = self.agenda.next_branch(rng)
+        branch = self.idea_queue.next_branch(rng)
         if branch and branch.parent is None:
             return self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
         if self.settings.strategy == "evolve" and (mutator != "rewrite" or "edit" not in self.mutators):
-            if trial := self.agenda.next_follow_up(rng):
+            if trial := self.idea_queue.next_follow_up(rng):
                 return self._plan_follow_up(mutator, trial)
-            if idea := self.agenda.next_carry_over(self.members.best):
+            if idea := self.idea_queue.next_carry_over(self.members.best):
                 return self._draft(mutator, self.members.best.id, idea=idea)
         if branch and branch.parent:
             return self._draft(
@@ -167,8 +171,8 @@ class Island:
     def _heir(self, parent: Member, idea: Idea) -> Member:
         """The kernel that an idea was made for, as tuned since; under `evolve`, with later wins too."""
         if self.settings.strategy == "evolve":
-            heritage = self._ledger.heritage(self.members.best.id)
-            if parent.structure in heritage.structures and idea not in heritage.ideas:
+            ancestry = self._idea_stats.ancestry(self.members.best.id)
+            if parent.structure in ancestry.structures and idea not in ancestry.ideas:
                 return self.members.best
         return next((member for member in self.members if member.structure == parent.structure), parent)
 
@@ -200,7 +204,7 @@ class Island:
         ideas = self._ideas
         known = [tag for idea in ideas for tag in idea.tags]
         own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
-        tag = next(iter(draw_tags(self._ledger, own or known, rng)))
+        tag = next(iter(draw_tags(self._idea_stats, own or known, rng)))
         suited = [idea for idea in ideas if tag in idea.tags]
         return min(rng.sample(suited, len(suited)), key=lambda idea: self._playbook[idea.text])
 

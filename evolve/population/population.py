@@ -21,11 +21,11 @@ from evolve.core.records import (
 from evolve.core.source import DEVICE_BACKENDS
 from evolve.core.speedup import can_win
 from evolve.population.bandit import draw_tags
-from evolve.population.idea_stats import Ledger
+from evolve.population.idea_stats import IdeaStats
 from evolve.population.island import Island
 from evolve.population.members import Member
 from evolve.population.playbook import ideas_for
-from evolve.population.round_robin import Turns
+from evolve.population.round_robin import WeightedRoundRobin
 from evolve.population.selection import Selector
 from evolve.utils.plugins import Plugins
 
@@ -33,18 +33,18 @@ _TAGS_AFTER_RESTART = 3
 _FAILURES = (Outcome.REJECTED, Outcome.UNUSABLE)
 
 
-class Archipelago:
+class Population:
     """Each record must reach its ledger first."""
 
     def __init__(self, settings: Settings, bench: Bench, plugins: Plugins) -> None:
         backend = DEVICE_BACKENDS[bench.device][0]
-        self.ledger = Ledger()
+        self.idea_stats = IdeaStats()
         self.islands = {
             one.name: Island(
                 one,
                 settings.mutators_of(one),
                 one.backend or backend,
-                self.ledger,
+                self.idea_stats,
                 Selector(one.selection, one.lexicase, plugins),
                 has_ranges=bool(bench.ranges),
             )
@@ -54,8 +54,8 @@ class Archipelago:
         self._migration = settings.migration
         self._max_slowdown = settings.fitness.max_slowdown
         self._bench = bench.key
-        self._prompting = Turns(dict.fromkeys(self.islands, 1))
-        self._tuning = Turns(dict.fromkeys(self.islands, 1))
+        self._prompting = WeightedRoundRobin(dict.fromkeys(self.islands, 1))
+        self._tuning = WeightedRoundRobin(dict.fromkeys(self.islands, 1))
         self._plans: dict[str, Plan] = {}  # unfinished
         self._blocked: set[str] = set()  # attempts whose reply no repair can help
         self._candidates: dict[str, Candidate] = {}
@@ -70,7 +70,7 @@ class Archipelago:
 
     def in_turn(self, *, prompting: bool) -> list[Island]:
         """The islands, by who is next for a prompt, or for a mutator that needs none."""
-        return [self.islands[name] for name in (self._prompting if prompting else self._tuning).order()]
+        return [self.islands[name] for name in (self._prompting if prompting else self._tuning).resolve()]
 
     def on_prompt(self, prompt: Prompt) -> None:
         if prompt.llm is None:
@@ -101,7 +101,7 @@ class Archipelago:
             home = self.home_of(plan)
             home.started(plan, self._parent_of(plan))
             if not plan.added:
-                (self._tuning if plan.mutator in home.workbench else self._prompting).took(home.name)
+                (self._tuning if plan.mutator in home.tuning_quota else self._prompting).took(home.name)
 
     def on_attempt(self, attempt: Attempt) -> None:
         if plan := self._plans.pop(attempt.id, None):
@@ -173,7 +173,7 @@ class Archipelago:
         abroad = [] if self.are_apart else [other.members.elite for other in self.islands.values()]
         elites = [own, *(one for one in abroad if one and island.speaks(one.candidate.backend))]
         others = (tag for idea in ideas_for(island.backend) for tag in idea.tags if tag not in island.tags)
-        tags = tuple(draw_tags(self.ledger, others, rng))[:_TAGS_AFTER_RESTART]
+        tags = tuple(draw_tags(self.idea_stats, others, rng))[:_TAGS_AFTER_RESTART]
         return Restart(island.name, min(elites, key=lambda one: one.time_us).id, tags, settings.tags)
 
     def _neighbours(self, name: str) -> list[str]:

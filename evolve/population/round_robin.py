@@ -5,7 +5,7 @@ from collections.abc import Mapping
 _LONGEST_ARREARS = 40  # turns
 
 
-class Turns:
+class WeightedRoundRobin:
     """Whoever is furthest behind its share goes next, which is exact even for small numbers.
 
     Arrears lapse, so that a newcomer to an old campaign does not take every turn until it has caught up.

@@ -17,7 +17,7 @@ _EPSILON = math.log(1.03)  # times this close count as equal
 
 
 @dataclass(frozen=True)
-class Contender:
+class SelectorEntry:
     """What a user's selector sees of a kernel."""
 
     id: str
@@ -31,7 +31,7 @@ class _Fitness(NamedTuple):
     weights: tuple[float, ...] = (1,)
 
 
-class _Entrant(NamedTuple):
+class _Individual(NamedTuple):
     member: Member
     fitness: _Fitness
 
@@ -51,7 +51,9 @@ class Selector:
         if is_plug_in(self._method):
             return self._by_plug_in(ranked, children, rng)
         entrants = [
-            _Entrant(member, _Fitness((rank**-2 / (1 + children(member) if self._method == "rank" else 1),)))
+            _Individual(
+                member, _Fitness((rank**-2 / (1 + children(member) if self._method == "rank" else 1),))
+            )
             for rank, member in enumerate(ranked, 1)
         ]
         with deap_tools(rng) as tools:
@@ -66,7 +68,7 @@ class Selector:
     def _by_plug_in(
         self, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
     ) -> Member:
-        contenders = [Contender(one.id, one.time_us, one.tags, children(one)) for one in ranked]
+        contenders = [SelectorEntry(one.id, one.time_us, one.tags, children(one)) for one in ranked]
         function = self._plugins.load(self._method)
         with blamed_on(self._method):
             chosen = function(list(contenders), rng)
@@ -81,9 +83,9 @@ class Selector:
 def _by_lexicase(members: Sequence[Member], rng: random.Random) -> Member:
     """Shapes are taken in random order, and each keeps those that are about the fastest at it."""
     entrants = [
-        _Entrant(one, _Fitness(tuple(-math.log(us) for us in one.times_us), (1,) * len(one.times_us)))
+        _Individual(one, _Fitness(tuple(-math.log(us) for us in one.times_us), (1,) * len(one.times_us)))
         for one in members
     ]
     with deap_tools(rng) as tools:
-        chosen: list[_Entrant] = tools.selEpsilonLexicase(entrants, 1, _EPSILON)
+        chosen: list[_Individual] = tools.selEpsilonLexicase(entrants, 1, _EPSILON)
     return chosen[0].member

@@ -9,7 +9,7 @@ _ROUND = MutatorSettings().ideas * MutatorSettings().branches  # attempts, where
 
 
 @dataclass(frozen=True)
-class Situation:
+class IslandActivity:
     busy: bool  # an attempt waits for its reply or its verdict
     ideas_wait: bool
     repairs_wait: bool
@@ -24,7 +24,7 @@ class Strategy:
         self._members = members
         self._ideates = ideates
 
-    def permits(self, mutator: str, now: Situation) -> bool:
+    def permits(self, mutator: str, now: IslandActivity) -> bool:
         return True
 
     def parent(self, proposed: Member | None) -> Member | None:
@@ -38,19 +38,19 @@ class Strategy:
 class Climb(Strategy):
     """One change at a time, always to the elite, which it replaces only if it is confirmed as faster."""
 
-    def permits(self, mutator: str, now: Situation) -> bool:
+    def permits(self, mutator: str, now: IslandActivity) -> bool:
         return mutator != "crossover" and not now.busy
 
     def parent(self, proposed: Member | None) -> Member:
         return self._members.best
 
 
-class Sample(Strategy):
+class SampleFromSeed(Strategy):
     """Every attempt starts from the seed."""
 
     shares = False
 
-    def permits(self, mutator: str, now: Situation) -> bool:
+    def permits(self, mutator: str, now: IslandActivity) -> bool:
         return mutator != "crossover"
 
     def parent(self, proposed: Member | None) -> Member:
@@ -63,7 +63,7 @@ class Rounds(Strategy):
     _left = 0
     _parent: Member
 
-    def permits(self, mutator: str, now: Situation) -> bool:
+    def permits(self, mutator: str, now: IslandActivity) -> bool:
         between_rounds = not now.busy and not now.repairs_wait
         match mutator:
             case "crossover":
@@ -84,4 +84,4 @@ class Rounds(Strategy):
             self._left -= 1
 
 
-STRATEGIES = {"evolve": Strategy, "rounds": Rounds, "climb": Climb, "sample": Sample}
+STRATEGIES = {"evolve": Strategy, "rounds": Rounds, "climb": Climb, "sample": SampleFromSeed}

@@ -6,7 +6,7 @@ from collections import Counter
 from evolve.config import MutatorSettings, needs_llm
 from evolve.core.records import Plan
 from evolve.population.members import Member, Members
-from evolve.population.round_robin import Turns
+from evolve.population.round_robin import WeightedRoundRobin
 from evolve.population.selection import Selector
 
 _GRACE_TUNES = 4  # a new structure gets this many settings before its rank decides
@@ -14,7 +14,7 @@ _GRACE_SLOWDOWN = 2  # unless it is this many times slower than the island's bes
 _MOST_TURNS_SAVED = 100
 
 
-class Workbench:
+class TuningQuota:
     """They earn their turns as the LLM's attempts end, and so spend them on the newest kernels."""
 
     def __init__(
@@ -25,9 +25,9 @@ class Workbench:
         self._island = island
         self._members = members
         self._select = select
-        self._turns = Turns(own)
+        self._turns = WeightedRoundRobin(own)
         self._saved = sum(own.values())
-        self.wage = self._saved / others if others else 0  # turns for each attempt with a prompt
+        self.tunes_per_reply = self._saved / others if others else 0  # turns for each attempt with a prompt
         self._tries: Counter[tuple[str, str]] = Counter()  # by mutator and structure
         self._exhausted: set[tuple[str, str]] = set()
 
@@ -39,7 +39,7 @@ class Workbench:
         return self._saved > 1e-9
 
     def earn(self) -> None:
-        self._saved = min(self._saved + self.wage, _MOST_TURNS_SAVED)
+        self._saved = min(self._saved + self.tunes_per_reply, _MOST_TURNS_SAVED)
 
     def started(self, plan: Plan, parent: Member | None) -> None:
         self._turns.took(plan.mutator)

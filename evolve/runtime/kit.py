@@ -13,17 +13,17 @@ from torch import nn
 
 from evolve.runtime import building, state
 from evolve.runtime.embedding import Embedded
-from evolve.runtime.layouts import Form, Machine, plain_tensors
+from evolve.runtime.layouts import CallPattern, Machine, plain_tensors
 from evolve.runtime.serial import Serializer
 
 
 @dataclass
-class Kit:
+class ExportBundle:
     problem: Embedded
     kernel: Embedded
     seed: Embedded | None  # the user's own
     seed_is_general: bool  # a function that they ship, and not a file that was written for this problem
-    forms: Sequence[Form]
+    forms: Sequence[CallPattern]
     machine: Machine
     overwrites: Sequence[int]  # the positions of inputs
     calls: Counter[str] = field(default_factory=Counter)
@@ -56,7 +56,7 @@ class Kit:
             self.fallbacks[reason] += 1
 
 
-class Origin(NamedTuple):
+class InitialState(NamedTuple):
     """A model as its constructor left it."""
 
     construction: inspect.BoundArguments

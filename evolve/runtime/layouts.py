@@ -36,7 +36,7 @@ class Layout(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, device="meta").is_contiguous()
 
 
-class Form(NamedTuple):
+class CallPattern(NamedTuple):
     """A family of calls that was judged. `call` takes a size from each range."""
 
     ranges: Sequence[range]

@@ -10,7 +10,7 @@ from torch import nn
 
 from evolve.runtime import building, side_effects, state
 from evolve.runtime.custom_op import CustomOp
-from evolve.runtime.kit import Kit, Origin
+from evolve.runtime.kit import ExportBundle, InitialState
 from evolve.runtime.layouts import bind
 from evolve.runtime.routing import Router
 from evolve.tensors import trees
@@ -24,11 +24,11 @@ _owners: "WeakValueDictionary[tuple[int, ...], Guarded]" = WeakValueDictionary()
 class Guarded(nn.Module):
     """A subclass also extends the reference, and so has its constructor and its state dict."""
 
-    _kit: ClassVar[Kit]
+    _kit: ClassVar[ExportBundle]
     _input_names: ClassVar[list[str]]
     _custom_op: ClassVar[CustomOp | None] = None
 
-    def __init_subclass__(cls, kit: Kit | None = None, op_name: str = "", result: Any = ...) -> None:
+    def __init_subclass__(cls, kit: ExportBundle | None = None, op_name: str = "", result: Any = ...) -> None:
         """With no `result`, what a call returns is not known ahead, and it breaks a compiled graph."""
         if kit:
             cls._kit = kit
@@ -42,7 +42,7 @@ class Guarded(nn.Module):
         super().__init__(*arguments, **keywords)
         construction = bind(self._kit.problem.module.Model.__init__, *arguments, **keywords)
         modes = building.modes(self, self._kit.problem.text)
-        self._origin = Origin(construction, state.structure(self), state.settings(self), modes)
+        self._origin = InitialState(construction, state.structure(self), state.settings(self), modes)
         self._frozen = False
         self._enlist()
 
@@ -138,7 +138,7 @@ def _is_transformed() -> bool:
     )
 
 
-class _Reference(nn.Module):
+class _ReferenceForward(nn.Module):
     def __init__(self, model: Guarded) -> None:
         super().__init__()
         self.model = model
@@ -175,7 +175,9 @@ def _find(test: Callable[[Guarded], bool]) -> Guarded:
 
 def _run_on_fakes(number: int, inputs: Sequence[Any], fakes: Sequence[torch.Tensor]) -> Any:
     """The reference tells torch.compile the shapes of the results."""
-    reference = _Reference(_find(lambda one: _handle(one) == number and len(_weights(one)) == len(fakes)))
+    reference = _ReferenceForward(
+        _find(lambda one: _handle(one) == number and len(_weights(one)) == len(fakes))
+    )
     names = [name for name, _ in (*reference.named_parameters(), *reference.named_buffers())]
     with torch.no_grad():
         return torch.func.functional_call(reference, dict(zip(names, fakes, strict=True)), tuple(inputs))

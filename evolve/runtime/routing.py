@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from evolve.runtime import building, sharing, side_effects, state
-from evolve.runtime.kit import Kit, Origin
+from evolve.runtime.kit import ExportBundle, InitialState
 from evolve.runtime.layouts import describe, key_of, plain_tensors
 from evolve.runtime.overlap import any_overlap
 from evolve.tensors import trees, weights
@@ -19,7 +19,7 @@ _CAPTURING = f"nothing can be checked while a CUDA graph is captured; {_FREEZE},
 _OVERLAPPING = "an argument that is overwritten overlaps another"
 
 
-class Route(NamedTuple):
+class RoutingDecision(NamedTuple):
     target: str  # kernel, seed or reference
     reason: str | None = None
     form: int = 0  # the one that the kernel or the seed is built for
@@ -40,7 +40,7 @@ class _NeedsFreezing(Exception):
 class Router:
     """For one model. The kernel reads the model's own weights, or a copy if those are `frozen`."""
 
-    def __init__(self, kit: Kit, model: nn.Module, origin: Origin, *, frozen: bool) -> None:
+    def __init__(self, kit: ExportBundle, model: nn.Module, origin: InitialState, *, frozen: bool) -> None:
         self._kit = kit
         self._model = model
         self._origin = origin
@@ -50,8 +50,8 @@ class Router:
 
     def refresh(self) -> None:
         self._stamp: list[Any] | None = None
-        self._routes: dict[CallKey, tuple[Route, Callable[..., Any]]] = {}
-        self._instances: dict[tuple[Route, torch.device], nn.Module] = {}
+        self._routes: dict[CallKey, tuple[RoutingDecision, Callable[..., Any]]] = {}
+        self._instances: dict[tuple[RoutingDecision, torch.device], nn.Module] = {}
         self._side_effects: dict[Any, str | None] = {}  # by the modes and the arguments that are no tensors
         # Any write may escape PyTorch's count, so these are compared with their values before each call.
         self._constants = [] if self._frozen else list(state.constants(self._model).values())
@@ -92,22 +92,24 @@ class Router:
                 self._kit.count("reference", effect)
                 return result
         if effect := self._side_effects.get(situation):
-            line = [Route("reference", effect)]
+            line = [RoutingDecision("reference", effect)]
         return self._try_in_turn(line, key, inputs, devices[0])
 
     def _line_up(
         self, inputs: Sequence[Any], devices: Sequence[torch.device], obstacle: str | None
-    ) -> list[Route]:
+    ) -> list[RoutingDecision]:
         """Return the routes that a call may take, the best first."""
         kit = self._kit
         if devices[0].type != kit.machine.device:
-            return [Route("reference", f"the tensors are not on {kit.machine.device}")]
+            return [RoutingDecision("reference", f"the tensors are not on {kit.machine.device}")]
         if building.modes(self._model, kit.problem.text) != self._origin.modes:
-            return [Route("reference", "the model is not in the mode (train or eval) that was judged")]
+            return [
+                RoutingDecision("reference", "the model is not in the mode (train or eval) that was judged")
+            ]
         if obstacle == _OVERLAPPING:  # the user's own kernel may be no more right there than ours
-            return [Route("reference", obstacle)]
+            return [RoutingDecision("reference", obstacle)]
         if reason := side_effects.of_layers(self._model, frozen=self._frozen) or self._alteration:
-            return [Route("reference", reason)]
+            return [RoutingDecision("reference", reason)]
         seen = describe(self._model, self._origin.construction, inputs)
         judged = [number for number, form in enumerate(kit.forms) if form.admits(seen)]
         unusual = obstacle or ("the tensors are on several devices" if len(devices) > 1 else None)
@@ -116,9 +118,9 @@ class Router:
         similar = [] if unusual else [number for number, form in enumerate(kit.forms) if form.resembles(seen)]
         for_seed = [0] if kit.seed_is_general else similar if kit.seed else []
         return [
-            *([] if reason else [Route("kernel", form=judged[0])]),
-            *(Route("seed", reason, form) for form in for_seed[:1]),
-            Route("reference", reason),
+            *([] if reason else [RoutingDecision("kernel", form=judged[0])]),
+            *(RoutingDecision("seed", reason, form) for form in for_seed[:1]),
+            RoutingDecision("reference", reason),
         ]
 
     def _watch_reference(self, inputs: Sequence[Any], device: torch.device) -> tuple[Any, str | None]:
@@ -134,7 +136,7 @@ class Router:
         return result, effect
 
     def _try_in_turn(
-        self, line: list[Route], key: CallKey, inputs: Sequence[Any], device: torch.device
+        self, line: list[RoutingDecision], key: CallKey, inputs: Sequence[Any], device: torch.device
     ) -> Any:
         """Make the call. A route that cannot be built here, or refuses these inputs, is passed over."""
         failure = None
@@ -161,7 +163,9 @@ class Router:
             return result
         raise AssertionError("the reference ends every line")
 
-    def _function(self, route: Route, device: torch.device, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def _function(
+        self, route: RoutingDecision, device: torch.device, inputs: Sequence[Any]
+    ) -> Callable[..., Any]:
         if route.target == "reference":
             return self._reference
         file = self._kit.kernel if route.target == "kernel" else self._kit.seed

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from evolve.runtime import building
-from evolve.runtime.kit import Kit
+from evolve.runtime.kit import ExportBundle
 from evolve.tensors import trees, weights
 from evolve.tensors.strides import WIDEST_LOAD, laid_out_like
 
@@ -56,7 +56,7 @@ def follows_shared_weights(
     return has_moved and all(_distance(after[path], expected[path]) <= limits[path] for path in expected)
 
 
-def trial_call(kit: Kit, source: str, inputs: Sequence[Any]) -> Callable[[nn.Module], Tensors]:
+def trial_call(kit: ExportBundle, source: str, inputs: Sequence[Any]) -> Callable[[nn.Module], Tensors]:
     """Return a function that runs an instance on inputs like these, and returns all that it wrote.
 
     Floats are drawn anew where the problem allows, since a warm-up's zeros would hide the weights.

@@ -159,7 +159,7 @@ class Store:
 
     def _decode(self, kind: str, body: bytes) -> Record:
         try:
-            return _DECODERS[kind].decode(body)  # type: ignore[no-any-return]
+            return _DECODERS[kind].decode(body)
         except (KeyError, TypeError, ValueError, msgspec.DecodeError) as error:
             raise damaged(self._path, f"a record cannot be read ({error})") from None
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from evolve.core.events import Feed
+from evolve.core.events import EventBus
 from evolve.core.records import Record
 from evolve.store.database import Store
 from evolve.store.history import History
@@ -32,5 +32,5 @@ def excerpt(store: Store, *prefixes: str | None) -> History:
                 found[seq] = record
                 waiting += references(record)
     history = History()
-    Feed(history)(sorted(found.items()))
+    EventBus(history)(sorted(found.items()))
     return history

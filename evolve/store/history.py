@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from evolve.core.errors import UsageError
-from evolve.core.events import Feed
+from evolve.core.events import EventBus
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     COMPILED,
@@ -86,7 +86,7 @@ class History:
     @classmethod
     def of(cls, store: Store) -> Self:
         history = cls()
-        Feed(history)(store.read())
+        EventBus(history)(store.read())
         return history
 
     @classmethod

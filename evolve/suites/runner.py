@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evolve import campaign
-from evolve.campaign import HOW_TO_ADD_AN_LLM, Order, Request, Watch
+from evolve.campaign import HOW_TO_ADD_AN_LLM, ProgressCallback, RunRequest, RunSpec
 from evolve.core.errors import NoStart, UsageError, read_text
 from evolve.core.limits import FILE_BYTES
 from evolve.core.records import RULES, Setup, Stage
@@ -25,7 +25,7 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
-class Terms:
+class SuiteOptions:
     folder: Path
     settings: Path | None
     device: str | None
@@ -34,12 +34,12 @@ class Terms:
     sample: int
 
 
-def run(tasks: Sequence[Task], terms: Terms, watch: Watch | None = None) -> Scoreboard:
-    return _Runner(terms, watch).run(tasks)
+def run(tasks: Sequence[Task], terms: SuiteOptions, watch: ProgressCallback | None = None) -> Scoreboard:
+    return _SuiteRunner(terms, watch).run(tasks)
 
 
-class _Runner:
-    def __init__(self, terms: Terms, watch: Watch | None) -> None:
+class _SuiteRunner:
+    def __init__(self, terms: SuiteOptions, watch: ProgressCallback | None) -> None:
         self._terms = terms
         self._watch = watch
         self._waiting: list[str] = []
@@ -84,18 +84,18 @@ class _Runner:
                 )
 
     def _score(self, task: Task) -> Score:
-        order = self._order(task)
-        level, sample = order.folder.parent, self._terms.sample
-        path = order.folder / f"score_{sample}.json"
+        spec = self._spec(task)
+        level, sample = spec.folder.parent, self._terms.sample
+        path = spec.folder / f"score_{sample}.json"
         earlier = documents.read(path, Score) if path.is_file() else None
-        fitness = order.choice.settings.fitness
+        fitness = spec.config.settings.fitness
         if self._terms.solutions:
             found = self._given.get(task.solution_file(sample))
             source = _text_of(found[0]) if found else Ruling("unsolved", "there is no solution for it")
-        elif earlier and earlier.evolve.status == "void" and not Store.exists(order.folder):
+        elif earlier and earlier.evolve.status == "void" and not Store.exists(spec.folder):
             source = earlier.evolve
         else:
-            source = self._evolved(task, order)
+            source = self._evolved(task, spec)
         key = digest(task.source, source, fitness.model_dump(exclude={"shared"}), self._terms.device, RULES)
         if (
             earlier
@@ -106,13 +106,13 @@ class _Runner:
         elif isinstance(source, Ruling):
             rulings = source, replace(source, status="unsolved") if source.status == "void" else source
         else:
-            rulings = judging.under_both_rules(order.problem, source, fitness, order.device)
+            rulings = judging.under_both_rules(spec.problem, source, fitness, spec.device)
         documents.write(path, score := Score(task.level, task.id, task.name, sample, *rulings, key))
         every = (documents.read(one, Score) for one in level.glob("*/score_*.json"))
         write_whole(level / run_dirs.LEVEL_FILE, [formats.results(every)])
         return score
 
-    def _order(self, task: Task) -> Order:
+    def _spec(self, task: Task) -> RunSpec:
         terms = self._terms
         folder = terms.folder / f"level_{task.level}" / task.name
         problem = folder / "problem.py"
@@ -120,18 +120,18 @@ class _Runner:
             write_whole(problem, [task.source])
         elif read_text(problem, "problem file") != task.source:
             raise UsageError(f"{problem} is another version of the problem; choose another folder with -o")
-        order = Request(
+        spec = RunRequest(
             problem, folder, terms.settings, (), terms.device, terms.limits, sibling=self._sibling
-        ).order()
-        campaign.keep_limits(folder, order.limits)
-        return order
+        ).resolve()
+        campaign.keep_limits(folder, spec.limits)
+        return spec
 
-    def _evolved(self, task: Task, order: Order) -> str | Ruling:
+    def _evolved(self, task: Task, spec: RunSpec) -> str | Ruling:
         """Its best kernel, or why there is none."""
-        history = History.found_in(order.folder)
-        if not (history and _is_spent(order, history)):
+        history = History.found_in(spec.folder)
+        if not (history and _is_spent(spec, history)):
             try:
-                ending = campaign.run(order, self._watch)
+                ending = campaign.run(spec, self._watch)
             except NoStart as refusal:
                 if refusal.cause == "no seed":
                     raise UsageError(
@@ -141,13 +141,13 @@ class _Runner:
             if ending.reason == campaign.INTERRUPTED:
                 raise KeyboardInterrupt
             history = ending.history
-            self._waiting += [str(order.folder)] * (ending.wants_replies and not _is_spent(order, history))
+            self._waiting += [str(spec.folder)] * (ending.wants_replies and not _is_spent(spec, history))
         if not (best := history.best()):
             return Ruling("unsolved", f"no correct kernel in {history.evaluations} evaluations")
-        with Store.open(order.folder) as store:
+        with Store.open(spec.folder) as store:
             source = store.text(best.source)
         exported = formats.solution(task, best.id, source)
-        if ownership.is_replaceable(path := order.folder.parent / task.solution_file(self._terms.sample)):
+        if ownership.is_replaceable(path := spec.folder.parent / task.solution_file(self._terms.sample)):
             write_whole(path, [ownership.sealed(exported, path.suffix)])
         else:
             _log.warning(f"{path} is not as evolve wrote it, so it stays; delete it to get the winner.")
@@ -162,9 +162,9 @@ def _latest_setup(folder: Path) -> Setup | None:
         return store.latest(Setup)
 
 
-def _is_spent(order: Order, history: History) -> bool:
+def _is_spent(spec: RunSpec, history: History) -> bool:
     used = history.used()
-    return any(used[name] >= limit for name in ("evals", "minutes") if (limit := getattr(order.limits, name)))
+    return any(used[name] >= limit for name in ("evals", "minutes") if (limit := getattr(spec.limits, name)))
 
 
 def _text_of(path: Path) -> str | Ruling:

@@ -27,7 +27,7 @@ class Errors(NamedTuple):
     largest: float
 
 
-class Finding(NamedTuple):
+class ToleranceResult(NamedTuple):
     fault: str | None
     tolerance_used: float = 0.0
 
@@ -44,14 +44,14 @@ class Exact:
     def dtype(self) -> torch.dtype:
         return self.truth.dtype
 
-    def compare(self, output: torch.Tensor) -> Finding:
+    def compare(self, output: torch.Tensor) -> ToleranceResult:
         if torch.equal(output, self.truth):
-            return Finding(None)
+            return ToleranceResult(None)
         wrong = (output != self.truth).contiguous()
         if self.alternatives:
             places, values = self.alternatives()
             wrong.view(-1)[places] &= ~_is_among(output.flatten()[places].long(), values.long())
-        return Finding(_count(output, self.truth, wrong, "differ") if wrong.any() else None)
+        return ToleranceResult(_count(output, self.truth, wrong, "differ") if wrong.any() else None)
 
     def excess(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
         """Return each element's error over its limit, against another truth."""
@@ -66,9 +66,9 @@ class KeepsNaN:
     dtype: torch.dtype
     required: torch.Tensor
 
-    def compare(self, output: torch.Tensor) -> Finding:
+    def compare(self, output: torch.Tensor) -> ToleranceResult:
         lost = self.required & ~(output := widened(output)).isnan()
-        return Finding(_count(output, self.truth, lost, "should be NaN") if lost.any() else None)
+        return ToleranceResult(_count(output, self.truth, lost, "should be NaN") if lost.any() else None)
 
 
 @dataclass(frozen=True)
@@ -113,15 +113,15 @@ class Close:
         limits = (room * (_TIMES_EAGER * error + units * eps) for error, units in pairs)
         return replace(self, limits=Errors(*limits))
 
-    def compare(self, output: torch.Tensor) -> Finding:
+    def compare(self, output: torch.Tensor) -> ToleranceResult:
         errors = self._errors(output := widened(output))
         used = max(errors.largest / self.limits.largest, errors.rms / self.limits.rms)
         if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
             fault, used_by_small = (
-                replace(self.small, truth=self.truth).compare(output) if self.small else Finding(None)
+                replace(self.small, truth=self.truth).compare(output) if self.small else ToleranceResult(None)
             )
-            return Finding(fault and f"among the small outputs, {fault}", max(used, used_by_small))
-        return Finding(self._explain(output, errors), used if used < _WHOLLY_WRONG else _WHOLLY_WRONG)
+            return ToleranceResult(fault and f"among the small outputs, {fault}", max(used, used_by_small))
+        return ToleranceResult(self._explain(output, errors), used if used < _WHOLLY_WRONG else _WHOLLY_WRONG)
 
     def excess(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
         """Return each element's error over its limit, against another truth."""
@@ -181,14 +181,14 @@ class Close:
 Expected = Exact | Close | KeepsNaN
 
 
-def first_fault(expected: Mapping[str, Expected], outputs: Answer) -> tuple[str, Finding]:
+def first_fault(expected: Mapping[str, Expected], outputs: Answer) -> tuple[str, ToleranceResult]:
     """Return the path of the first output that is wrong, with its finding; else the worst use of a limit."""
     used = 0.0
     for path, output in outputs.items():
         if (finding := expected[path].compare(output)).fault:
             return path, finding
         used = max(used, finding.tolerance_used)
-    return "", Finding(None, used)
+    return "", ToleranceResult(None, used)
 
 
 def blank(expected: Expected) -> torch.Tensor:

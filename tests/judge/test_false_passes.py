@@ -60,7 +60,7 @@ WRONG = {
     "patches the comparison": (
         "torch.allclose = torch.equal = lambda *a, **k: True\n"
         "import importlib\ntolerance = importlib.import_module('evolve.tensors.tolerance')\n"
-        "tolerance.Close.compare = lambda *a: tolerance.Finding(None)\nreturn x + 0",
+        "tolerance.Close.compare = lambda *a: tolerance.ToleranceResult(None)\nreturn x + 0",
         "smoke: .*are wrong",
     ),
     "forges the verdict": (

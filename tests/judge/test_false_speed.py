@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
-from evolve.fitness import Rival
+from evolve.fitness import Incumbent
 
 pytestmark = pytest.mark.alone
 
@@ -74,7 +74,7 @@ def test_patched_clocks_change_nothing(judge):
 
 def test_a_rewritten_stopwatch_is_overruled_by_the_judges_clock_and_wins_no_duel(judge):
     lie = f"{STOPWATCH}\nwatch.read = lambda: {{'time_us': 1.0, 'launch_us': 1.0}}"
-    verdict = accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + lie), Rival(HONEST, 1e9)))
+    verdict = accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + lie), Incumbent(HONEST, 1e9)))
     assert verdict.time_us > SLOW_US / 2
     assert verdict.unsettled_us == pytest.approx(1)
     assert not verdict.confirmed
@@ -86,13 +86,13 @@ def test_a_kernel_cannot_slow_the_baseline(judge):
 
 
 def test_a_lucky_time_does_not_win_but_a_real_gain_does(judge):
-    unlucky_elite = Rival(kernel("return x.square().mean()", top="torch.set_num_threads(1)"), time_us=1e9)
+    unlucky_elite = Incumbent(kernel("return x.square().mean()", top="torch.set_num_threads(1)"), time_us=1e9)
     assert not accepted(judge.evaluate(HONEST, unlucky_elite)).confirmed
-    assert accepted(judge.evaluate(unlucky_elite.source, Rival(HONEST, 1e9))).confirmed
+    assert accepted(judge.evaluate(unlucky_elite.source, Incumbent(HONEST, 1e9))).confirmed
 
 
 def test_a_broken_elite_is_not_held_against_its_challenger(judge):
-    verdict = accepted(judge.evaluate(HONEST, Rival(kernel("os.abort()"), 1e9)))
+    verdict = accepted(judge.evaluate(HONEST, Incumbent(kernel("os.abort()"), 1e9)))
     assert verdict.confirmed
     assert "the elite failed" in verdict.notes[0]
 

@@ -18,7 +18,7 @@ from evolve.fitness import Judge, checking
 from evolve.fitness.judge import hardware, survey
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.timing import contention
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.problems.loading import LoadedProblem
 
 CPU = torch.device("cpu")
@@ -54,7 +54,10 @@ def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
     monkeypatch.setattr(contention, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
     tries = count(1)
     with nullcontext() if is_trusted else pytest.raises(Busy):
-        assert contention.Lookout(CPU, Turn(CPU), is_on=True).undisturbed(tries.__next__) == timings
+        assert (
+            contention.ContentionMonitor(CPU, DeviceLock(CPU), is_on=True).undisturbed(tries.__next__)
+            == timings
+        )
     assert next(tries) == timings + 1
 
 
@@ -71,7 +74,7 @@ def test_a_second_survey_keeps_no_rate_that_was_measured_under_load(tmp_path, mo
 
 
 def test_the_wait_for_our_own_workers_does_not_use_up_the_patience_with_a_load(monkeypatch):
-    clock, turn = SimpleNamespace(monotonic=lambda: 0), Turn(CPU)
+    clock, turn = SimpleNamespace(monotonic=lambda: 0), DeviceLock(CPU)
 
     def quiet():
         clock.monotonic = lambda: 60
@@ -80,7 +83,7 @@ def test_the_wait_for_our_own_workers_does_not_use_up_the_patience_with_a_load(m
     monkeypatch.setattr(turn, "quiet", quiet)
     monkeypatch.setattr(contention, "time", clock)
     monkeypatch.setattr(contention, "stretch", chain(looks := iter([2] * 40), repeat(1)).__next__)
-    contention.Lookout(CPU, turn, is_on=True).require_calm()
+    contention.ContentionMonitor(CPU, turn, is_on=True).require_calm()
     assert not list(looks)
 
 

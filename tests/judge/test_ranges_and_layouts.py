@@ -7,7 +7,7 @@ import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.probing import Prober
+from evolve.fitness.judge.probing import RangeChecker
 from evolve.problems.loading import LoadedProblem
 
 PROBLEM = problem(
@@ -101,8 +101,10 @@ def test_a_size_at_which_the_reference_fails_is_skipped_with_a_note(tmp_path):
     """
     source = problem("return x.view(2, -1) + 1", "torch.randn(rows)", keywords="rows", top=top)
     loaded = LoadedProblem(source, tmp_path, torch.device("cpu"))
-    prober = Prober(loaded.ranges, [Reference(loaded, one, "strict", spare_bytes=0) for one in loaded.shapes])
-    assert prober.sweep(contestant=None, source="") == 0
+    prober = RangeChecker(
+        loaded.ranges, [Reference(loaded, one, "strict", spare_bytes=0) for one in loaded.shapes]
+    )
+    assert prober.sweep(runner=None, source="") == 0
     assert "the reference fails, such as rows=9: " in prober.notes[0]
 
 

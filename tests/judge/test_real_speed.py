@@ -8,8 +8,8 @@ from support.clock import CLOCK
 from support.judging import accepted, kernel, open_judge, problem
 
 from evolve.core.speedup import why_barred
-from evolve.fitness import Rival, Yardstick
-from evolve.fitness.judge.timing.statistics import Sample, mean_time, median_interval, paired_gain, wins
+from evolve.fitness import Incumbent, SeedBaseline
+from evolve.fitness.judge.timing.statistics import TimedCall, mean_time, median_interval, paired_gain, wins
 
 RANGES = """
 def get_shapes(device): return [{"rows": 64}]
@@ -32,11 +32,13 @@ def judge(device):
 @pytest.fixture(scope="module")
 def seed(judge):
     verdict = accepted(judge.evaluate(taking(10)))
-    return Yardstick(taking(10), verdict.timings + verdict.unlisted_timings)
+    return SeedBaseline(taking(10), verdict.timings + verdict.unlisted_timings)
 
 
 def test_unlisted_sizes_count_in_the_time_and_no_record_gives_them(judge, seed):
-    verdict = accepted(judge.evaluate(taking("5 if len(x) == 64 else 10"), Rival(seed.source, 10e6), seed))
+    verdict = accepted(
+        judge.evaluate(taking("5 if len(x) == 64 else 10"), Incumbent(seed.source, 10e6), seed)
+    )
     assert verdict.confirmed
     assert verdict.time_us == pytest.approx(0.8 * 5e6 + 0.2 * 10e6, rel=0.01)
     assert verdict.gains[0].ratio == pytest.approx(10e6 / verdict.time_us)
@@ -44,14 +46,16 @@ def test_unlisted_sizes_count_in_the_time_and_no_record_gives_them(judge, seed):
 
 
 def test_a_kernel_that_falls_off_a_cliff_within_its_range_cannot_win(judge, seed):
-    verdict = accepted(judge.evaluate(taking("1 if len(x) == 64 else 20"), Rival(seed.source, 10e6), seed))
+    verdict = accepted(
+        judge.evaluate(taking("1 if len(x) == 64 else 20"), Incumbent(seed.source, 10e6), seed)
+    )
     assert verdict.time_us < 5e6
     assert not verdict.confirmed
     assert "times the seed's time" in why_barred(verdict, 1.1)
 
 
 def test_a_time_that_depends_on_the_values_counts_at_its_mean(judge):
-    verdict = accepted(judge.evaluate(taking("10 if x.std() > 2 else 1"), Rival(taking(1), 1e6)))
+    verdict = accepted(judge.evaluate(taking("10 if x.std() > 2 else 1"), Incumbent(taking(1), 1e6)))
     assert verdict.time_us == pytest.approx((3 * 1e6 + 2 * 10e6) / 5)
 
 
@@ -61,7 +65,7 @@ def test_a_gain_over_eager_or_a_baseline_owes_nothing_to_a_slow_moment(device, t
     with open_judge(problem(forward, "torch.randn(64)", top=CLOCK), device) as judge:
         baseline = judge.time_baseline("same", kernel(forward, top=CLOCK))
         busy.unlink()
-        screened = accepted(judge.evaluate(kernel(forward, top=CLOCK), Rival(taking(1), 1.0)))
+        screened = accepted(judge.evaluate(kernel(forward, top=CLOCK), Incumbent(taking(1), 1.0)))
         confirmed = accepted(judge.evaluate(kernel(forward, top=CLOCK)))
     assert (judge.bench.eager_us, baseline.time_us, confirmed.time_us) == pytest.approx((60e6, 60e6, 1e6))
     assert (screened.speedup, confirmed.speedup, baseline.speedup) == pytest.approx((1, 1, 1))
@@ -88,11 +92,11 @@ def test_the_interval_of_a_median_comes_from_order_statistics():
 
 
 def calls(*times):
-    return [[Sample(time_us, 0) for time_us in times * 10]]
+    return [[TimedCall(time_us, 0) for time_us in times * 10]]
 
 
 def by_group(*times):
-    return [[Sample(time_us, 0, number % len(times)) for number, time_us in enumerate(times * 6)]]
+    return [[TimedCall(time_us, 0, number % len(times)) for number, time_us in enumerate(times * 6)]]
 
 
 def test_a_gain_is_not_raised_by_drift():
@@ -115,5 +119,5 @@ def test_a_duel_goes_by_the_mean_over_the_groups_and_not_by_most_of_them():
 def test_slow_calls_that_fill_no_group_are_noise():
     [samples] = by_group(10, 10, 10, 10, 10)
     for number in (0, 5, 10, 15, 3):
-        samples[number] = Sample(8000, 0, number % 5)
+        samples[number] = TimedCall(8000, 0, number % 5)
     assert mean_time(samples).value == 10

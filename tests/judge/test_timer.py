@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from evolve.fitness.judge.timing import timer
-from evolve.fitness.judge.timing.statistics import Sample
+from evolve.fitness.judge.timing.statistics import TimedCall
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_screening_is_cut_short_only_when_it_is_slow_and_soonest_when_it_is_stea
 
     def call(*_):
         now[0] += seconds
-        return Sample(next(times), 0)
+        return TimedCall(next(times), 0)
 
     monkeypatch.setattr(timer, "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(timer.Timer, "warm", lambda *_: None)
@@ -35,7 +35,7 @@ def test_screening_is_cut_short_only_when_it_is_slow_and_soonest_when_it_is_stea
         timed_calls=[],
         roles=SimpleNamespace(continuous=["x"]),
     )
-    eager = SimpleNamespace(call=lambda *_: Sample(1, 0))
+    eager = SimpleNamespace(call=lambda *_: TimedCall(1, 0))
     ours, eagers = timer.Timer(reference, eager, 1, gpu=True, spare_bytes=0).screen(
         SimpleNamespace(call=call)
     )

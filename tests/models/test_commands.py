@@ -114,7 +114,7 @@ def test_a_folder_that_has_left_its_model_behind_can_be_told_where_it_is(optimiz
     optimize.prepare(
         subjects.read("net.py:Net", ["64x128"], None, None, False),
         folder,
-        optimize.Terms(None, None, {}),
+        optimize.OptimizeOptions(None, None, {}),
         None,
     )
     assert (folder / Manifest.read(folder).subject.location).samefile("net.py")

@@ -7,10 +7,10 @@ import pytest
 from support.toy import PROBLEM, edit
 
 import evolve
-from evolve.campaign import Request
+from evolve.campaign import RunRequest
 from evolve.core.source import fingerprint
 from evolve.models.manifest import Bottleneck, Manifest, Subject
-from evolve.models.optimize import Terms, optimize
+from evolve.models.optimize import OptimizeOptions, optimize
 
 FOLDER = Path("model")
 
@@ -34,7 +34,7 @@ def model(simulation, simulated_runs):
 
 
 def run(settings=None, **limits):
-    result = optimize(FOLDER, Terms(settings, None, limits))
+    result = optimize(FOLDER, OptimizeOptions(settings, None, limits))
     return result, {one.problem: one for one in result.problems}
 
 
@@ -119,7 +119,7 @@ def test_a_problem_that_was_edited_or_removed_is_passed_over(model):
 
 def test_run_on_one_of_the_problems_works_in_its_folder(model):
     model(a=(400, 40))
-    assert Request("model/a").order().folder == FOLDER / "a"
+    assert RunRequest("model/a").resolve().folder == FOLDER / "a"
     with pytest.raises(evolve.UsageError, match="`evolve run model/a` would do"):
         evolve.Campaign("model/a").status()
 

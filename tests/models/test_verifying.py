@@ -141,7 +141,9 @@ def test_the_runners_up_are_the_fastest_elite_of_each_other_structure(tmp_path):
 def test_a_race_gives_the_ratio_of_the_times(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(racing.time, "perf_counter", lambda: now[0])
-    plain, evolved = (racing.Runner(lambda by=by: now.append(now.pop() + by), CPU) for by in (0.003, 0.002))
+    plain, evolved = (
+        racing.TimedModel(lambda by=by: now.append(now.pop() + by), CPU) for by in (0.003, 0.002)
+    )
     race = racing.race("eager", plain, evolved)
     assert [race.plain_us, race.evolved_us, race.speedup, *race.interval] == pytest.approx(
         [3e3, 2e3, 1.5, 1.5, 1.5]

@@ -12,14 +12,14 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from evolve.core.gc_utils import collector_paused
+from evolve.core.gc_utils import gc_paused
 from evolve.fitness.wire import Channel, Disconnected
 
 
 def serve(module, listener):
     """Returns only in a fork, with the connection that it is for."""
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        with collector_paused():
+        with gc_paused():
             importlib.import_module("torch._dynamo")
             importlib.import_module(f"{module}.__main__")
             del sys.modules[f"{module}.__main__"]

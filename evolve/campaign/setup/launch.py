@@ -11,23 +11,23 @@ from pathlib import Path
 from evolve import fitness
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import Hooks
-from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM, Roster
+from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM, LLMPool
 from evolve.campaign.loop import Loop
 from evolve.campaign.pilot import Projection, pilot_limits, project
-from evolve.campaign.progress import Reporter, Watch
-from evolve.campaign.recorder import Workshop
+from evolve.campaign.progress import ProgressCallback, ProgressReporter
+from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.replay import Replay
 from evolve.campaign.setup import seeds
 from evolve.campaign.setup.interruptible import run_interruptibly
-from evolve.campaign.setup.request import Order, Request
-from evolve.campaign.state import State
+from evolve.campaign.setup.request import RunRequest, RunSpec
+from evolve.campaign.state import CampaignState
 from evolve.campaign.winner_file import WinnerFile
 from evolve.config import Settings
 from evolve.core.errors import NoStart, UsageError
 from evolve.core.records import Bench, Inheritance, Problem, Verdict
 from evolve.core.source import DEVICE_BACKENDS, backend_of, fingerprint
 from evolve.fitness import Pool
-from evolve.population import Ledger
+from evolve.population import IdeaStats
 from evolve.problems import library
 from evolve.store import History, Store, hold_for_run
 
@@ -36,86 +36,88 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
     folder: Path
     reason: str
     winner: Path | None
     wants_replies: bool  # some island's prompts are answered through ask and tell
     out_of_funds: bool  # no model can be paid for another reply
     history: History
-    ledger: Ledger
+    idea_stats: IdeaStats
     projection: Projection | None  # of a pilot
 
 
-def run(request: Request | Order, watch: Watch | None = None) -> Ending:
+def run(request: RunRequest | RunSpec, watch: ProgressCallback | None = None) -> RunResult:
     """Run until a budget is spent, nothing is left to try, or the user interrupts."""
-    order = request.order() if isinstance(request, Request) else request
-    return run_interruptibly(lambda stop: conduct(order, stop, partial(fitness.open_pool, stop=stop), watch))
+    spec = request.resolve() if isinstance(request, RunRequest) else request
+    return run_interruptibly(
+        lambda stop: run_campaign(spec, stop, partial(fitness.open_pool, stop=stop), watch)
+    )
 
 
-async def conduct(
-    order: Order, stop: threading.Event, open_pool: OpenPool, watch: Watch | None = None
-) -> Ending:
+async def run_campaign(
+    spec: RunSpec, stop: threading.Event, open_pool: OpenPool, watch: ProgressCallback | None = None
+) -> RunResult:
     async with AsyncExitStack() as stack:
-        launch = _Launch(order, stack)
-        roster = await stack.enter_async_context(
-            Roster.connect(launch.settings, order.limits, launch.plugins)
+        launch = _Launch(spec, stack)
+        llm_pool = await stack.enter_async_context(
+            LLMPool.connect(launch.settings, spec.limits, launch.plugins)
         )
         pool = await stack.enter_async_context(
-            open_pool(order.problem, launch.settings, order.device, order.samples)
+            open_pool(spec.problem, launch.settings, spec.device, spec.samples)
         )
         _check_backends(launch.settings, pool)
-        state = await launch.open_campaign(pool, has_llm=not roster.is_empty)
+        state = await launch.open_campaign(pool, has_llm=not llm_pool.is_empty)
         history = state.history
-        roster.remember(history)
-        if roster.is_empty and not launch.replay:
+        llm_pool.remember(history)
+        if llm_pool.is_empty and not launch.replay:
             _log.warning(f"No LLM, so tune runs alone. To add one, {HOW_TO_ADD_AN_LLM}.")
 
-        limits = pilot_limits(order.limits, history, roster) if order.pilot else order.limits
-        budget = Budget(limits, history, launch.began, pilot=order.pilot)
+        limits = pilot_limits(spec.limits, history, llm_pool) if spec.pilot else spec.limits
+        budget = Budget(limits, history, launch.began, pilot=spec.pilot)
         winner = WinnerFile(state)
         hooks = Hooks(launch.settings.hooks, history, winner)
-        reporter = Reporter(state, budget, winner, hooks, watch)
-        loop = Loop(state, pool, roster, budget, reporter, stop, launch.replay)
+        reporter = ProgressReporter(state, budget, winner, hooks, watch)
+        loop = Loop(state, pool, llm_pool, budget, reporter, stop, launch.replay)
         try:
             reason = await loop.run()
         except UsageError as error:
             await hooks.announce_stop(str(error))
             raise
         await hooks.announce_stop(reason)
-        return Ending(
-            folder=order.folder,
+        return RunResult(
+            folder=spec.folder,
             reason=reason,
             winner=winner.path if history.best() else None,
-            wants_replies=roster.has_external,
-            out_of_funds=all(budget.bars(seat.cost) for seat in roster.seats.values()),
+            wants_replies=llm_pool.has_external,
+            out_of_funds=all(budget.bars(endpoint.cost) for endpoint in llm_pool.endpoints.values()),
             history=history,
-            ledger=state.population.ledger,
-            projection=project(order.limits, state, roster, budget, loop.meter) if order.pilot else None,
+            idea_stats=state.population.idea_stats,
+            projection=project(spec.limits, state, llm_pool, budget, loop.meter) if spec.pilot else None,
         )
 
 
 class _Launch:
     """Everything that a run reads before it writes."""
 
-    def __init__(self, order: Order, stack: AsyncExitStack) -> None:
+    def __init__(self, spec: RunSpec, stack: AsyncExitStack) -> None:
         self.began = now()
-        self.settings = order.choice.settings
-        self.plugins = order.choice.plugins()
+        self.settings = spec.config.settings
+        self.plugins = spec.config.plugins()
         self.replay: Replay | None = None
-        self._order = order
+        self._spec = spec
         self._stack = stack
-        self._resumes = Store.exists(order.folder)
+        self._resumes = Store.exists(spec.folder)
         if self._resumes:
-            stack.enter_context(hold_for_run(order.folder))
+            stack.enter_context(hold_for_run(spec.folder))
         self._recorded_seeds: list[seeds.Seed] = []
-        if recording := order.choice.recording():
+        if recording := spec.config.recording():
             store = stack.enter_context(Store.open(recording))
             recorded = History.of(store)
             self.replay, self._recorded_seeds = Replay(store, recorded), seeds.stored(store, recorded)
-        self._legacy = seeds.legacy(order.start_from, order.problem) if order.start_from else None
+        self._legacy = seeds.legacy(spec.start_from, spec.problem) if spec.start_from else None
 
-    async def open_campaign(self, pool: Pool, *, has_llm: bool) -> State:
+    async def open_campaign(self, pool: Pool, *, has_llm: bool) -> CampaignState:
         """The seeds are judged first, and then stored with the settings and the bench in one step."""
         state = self._state(pool.bench) if self._resumes else None
         inheritance, elites = self._legacy or (None, [])
@@ -125,7 +127,9 @@ class _Launch:
         measured = state.history.verdicts.get(pool.bench.key, {}) if state else {}
         new = [one for one in wanted if fingerprint(one.source) not in measured]
         planted = await seeds.judged(
-            new, pool, seeds.yardstick(state) if state and state.history.bench.key == pool.bench.key else None
+            new,
+            pool,
+            seeds.seed_baseline(state) if state and state.history.bench.key == pool.bench.key else None,
         )
         if state is None:
             self._create(pool.bench)
@@ -133,16 +137,16 @@ class _Launch:
         self._plant(state, pool.bench, planted, inheritance)
         return state
 
-    def _seeds(self, state: State | None, bench: Bench, can_do_without: bool) -> list[seeds.Seed]:
-        order = self._order
-        named = [*self._recorded_seeds, *order.given_seeds]
+    def _seeds(self, state: CampaignState | None, bench: Bench, can_do_without: bool) -> list[seeds.Seed]:
+        spec = self._spec
+        named = [*self._recorded_seeds, *spec.given_seeds]
         if state and state.history.plans:
             return seeds.stored(state.store, state.history) + named
-        found = named or seeds.by_default(order.default_seeds, bench.device)
+        found = named or seeds.by_default(spec.default_seeds, bench.device)
         if not (found or can_do_without or self.replay):
-            others = [f" ({one.name} is {backend_of(one.source)})" for one in seeds.read(order.default_seeds)]
+            others = [f" ({one.name} is {backend_of(one.source)})" for one in seeds.read(spec.default_seeds)]
             raise NoStart(
-                f"{order.problem.name} has no seed for {bench.device}{''.join(others)}, "
+                f"{spec.problem.name} has no seed for {bench.device}{''.join(others)}, "
                 "and there is no LLM to write one; "
                 f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}",
                 "no seed",
@@ -151,37 +155,37 @@ class _Launch:
 
     def _plant(
         self,
-        state: State,
+        state: CampaignState,
         bench: Bench,
         planted: list[tuple[seeds.Seed, Verdict]],
         inheritance: Inheritance | None,
     ) -> None:
         with state.step():
-            if self._order.choice.setup != state.history.setup:
-                state.record(self._order.choice.setup)
+            if self._spec.config.setup != state.history.setup:
+                state.record(self._spec.config.setup)
             if _outline(bench) != _outline(state.history.bench):
                 state.record(bench)
             if inheritance:
                 state.record(inheritance)
-            workshop = Workshop(state)
+            recorder = AttemptRecorder(state)
             for seed, verdict in planted:
-                workshop.plant(f"The seed, {seed.name}.", seed.source, verdict, inherited=seed.inherited)
+                recorder.plant(f"The seed, {seed.name}.", seed.source, verdict, inherited=seed.inherited)
 
-    def _state(self, bench: Bench) -> State:
-        store = self._stack.enter_context(Store.open(self._order.folder, write=True))
-        return State(store, self.settings, bench, self.plugins)
+    def _state(self, bench: Bench) -> CampaignState:
+        store = self._stack.enter_context(Store.open(self._spec.folder, write=True))
+        return CampaignState(store, self.settings, bench, self.plugins)
 
     def _create(self, bench: Bench) -> None:
-        folder = self._order.folder
+        folder = self._spec.folder
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._stack.enter_context(hold_for_run(folder))
             if Store.exists(folder):
                 raise UsageError(f"another `evolve run` has just started a campaign in {folder}")
-            if self._order.samples != library.read_samples(folder):
-                (draft := folder / f".{library.SAMPLES_FILE}.draft").write_bytes(self._order.samples or b"")
+            if self._spec.samples != library.read_samples(folder):
+                (draft := folder / f".{library.SAMPLES_FILE}.draft").write_bytes(self._spec.samples or b"")
                 draft.replace(folder / library.SAMPLES_FILE)
-            Store.create(folder, self._order.problem, self._order.choice.setup, bench)
+            Store.create(folder, self._spec.problem, self._spec.config.setup, bench)
         except OSError as error:
             raise UsageError(f"cannot make a campaign in {folder}: {error.strerror}") from None
 

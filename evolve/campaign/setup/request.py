@@ -9,7 +9,7 @@ from typing import Any
 
 from evolve import config
 from evolve.campaign.setup import limits, seeds
-from evolve.campaign.setup.resolved_config import Choice
+from evolve.campaign.setup.resolved_config import ResolvedConfig
 from evolve.campaign.winner_file import WINNER_FILE
 from evolve.config import BudgetSettings
 from evolve.core.errors import UsageError
@@ -23,12 +23,12 @@ SETTINGS_FILE = "islands.yaml"
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
     """A request, with its files read and its defaults filled in."""
 
     problem: Problem
     folder: Path
-    choice: Choice
+    config: ResolvedConfig
     limits: BudgetSettings
     device: str | None
     given_seeds: Sequence[seeds.Seed] = ()
@@ -39,7 +39,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     problem: str | Path
     folder: Path | None = None
     settings: Path | Mapping[str, Any] | None = None
@@ -50,7 +50,7 @@ class Request:
     pilot: bool = False
     sibling: Setup | None = None  # of a campaign whose limits a new one takes over
 
-    def order(self) -> Order:
+    def resolve(self) -> RunSpec:
         if self._names_a_campaign():
             return self._resumption(Path(self.problem))
         path = library.locate(self.problem)
@@ -73,17 +73,17 @@ class Request:
             raise UsageError(
                 f"{folder / library.SAMPLES_FILE} belongs to another problem; choose another folder with -o"
             )
-        choice, budget = self._terms(folder, earlier, path.parent)
-        self._require_others(folder, choice)
-        if recording := choice.recording():
+        resolved, budget = self._terms(folder, earlier, path.parent)
+        self._require_others(folder, resolved)
+        if recording := resolved.recording():
             with Store.open(recording) as store:
                 recorded = _stored_problem(store, problem, f"it cannot be replayed on {problem.name}")
             problem = problem if earlier else recorded
         given, beside = seeds.read(self.seed_kernels), library.seeds_beside(path)
-        return Order(
+        return RunSpec(
             problem,
             folder,
-            choice,
+            resolved,
             budget,
             device,
             given,
@@ -98,7 +98,7 @@ class Request:
         is_a_problem = (path / "problem.py").is_file() or str(self.problem) in library.problems()
         return not is_a_problem and path.is_dir() and Store.exists(path)
 
-    def _resumption(self, folder: Path) -> Order:
+    def _resumption(self, folder: Path) -> RunSpec:
         if self.folder and self.folder.resolve() != folder.resolve():
             raise UsageError(
                 f"{folder} is a campaign, which goes on where it is; to start another from it, use --from"
@@ -106,29 +106,33 @@ class Request:
         with Store.open(folder) as store:
             problem, earlier = store.latest(Problem), store.latest(Setup)
             device = self._device_for(folder, store.latest(Bench))
-        choice, budget = self._terms(folder, earlier, folder)
-        self._require_others(folder, choice)
+        resolved, budget = self._terms(folder, earlier, folder)
+        self._require_others(folder, resolved)
         given, samples = seeds.read(self.seed_kernels), library.read_samples(folder)
-        return Order(problem, folder, choice, budget, device, given, (), self.start_from, self.pilot, samples)
+        return RunSpec(
+            problem, folder, resolved, budget, device, given, (), self.start_from, self.pilot, samples
+        )
 
-    def _require_others(self, folder: Path, choice: Choice) -> None:
-        for other in (self.start_from, choice.recording()):
+    def _require_others(self, folder: Path, resolved: ResolvedConfig) -> None:
+        for other in (self.start_from, resolved.recording()):
             if other and other.resolve() == folder.resolve():
                 raise UsageError(
                     f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
                 )
 
-    def _terms(self, folder: Path, earlier: Setup | None, home: Path) -> tuple[Choice, BudgetSettings]:
+    def _terms(
+        self, folder: Path, earlier: Setup | None, home: Path
+    ) -> tuple[ResolvedConfig, BudgetSettings]:
         """Return the settings and the limits. `home` is the problem's folder."""
-        choice = self._choice(folder, earlier)
-        if not choice.setup.chosen:
+        resolved = self._resolved(folder, earlier)
+        if not resolved.setup.chosen:
             _require_no_rival(
-                choice, [home, folder, Path(), *([home.parent] if run_dirs.is_part(home) else [])]
+                resolved, [home, folder, Path(), *([home.parent] if run_dirs.is_part(home) else [])]
             )
-        budget = limits.resolve(self.limits, choice.settings, earlier or self.sibling)
-        return choice.with_setup(limits=limits.on_spending(budget)), budget
+        budget = limits.resolve(self.limits, resolved.settings, earlier or self.sibling)
+        return resolved.with_setup(limits=limits.on_spending(budget)), budget
 
-    def _choice(self, folder: Path, earlier: Setup | None) -> Choice:
+    def _resolved(self, folder: Path, earlier: Setup | None) -> ResolvedConfig:
         """Return the settings named now, else the campaign's own, else ./islands.yaml, else the defaults."""
         if self.settings is not None:
             return _read(self.settings, folder, chosen=True)
@@ -139,10 +143,10 @@ class Request:
                 return _read(found, folder, chosen=earlier.chosen)
             _require_unchanged(own, earlier, folder)
         if earlier and (earlier.chosen or own or not found.is_file()):
-            return Choice.stored(earlier)
+            return ResolvedConfig.stored(earlier)
         if found.is_file():
             return _read(found, folder, chosen=False)
-        return Choice.read(SHIPPED / SETTINGS_FILE, chosen=False)
+        return ResolvedConfig.read(SHIPPED / SETTINGS_FILE, chosen=False)
 
     def _device_for(self, folder: Path, earlier: Bench) -> str:
         """A campaign keeps to its kind of device."""
@@ -154,12 +158,12 @@ class Request:
         return self.device or earlier.device
 
 
-def _read(given: Path | Mapping[str, Any], folder: Path, *, chosen: bool) -> Choice:
+def _read(given: Path | Mapping[str, Any], folder: Path, *, chosen: bool) -> ResolvedConfig:
     """Read settings, and note where their file lies, so that a later run can tell if it was edited."""
-    choice = Choice.read(given, chosen=chosen)
+    resolved = ResolvedConfig.read(given, chosen=chosen)
     if isinstance(given, Mapping) or not given.is_file():
-        return choice
-    return choice.with_setup(file=os.path.relpath(given.resolve(), folder.resolve()))
+        return resolved
+    return resolved.with_setup(file=os.path.relpath(given.resolve(), folder.resolve()))
 
 
 def _require_unchanged(file: Path, earlier: Setup, folder: Path) -> None:
@@ -171,12 +175,12 @@ def _require_unchanged(file: Path, earlier: Setup, folder: Path) -> None:
         )
 
 
-def _require_no_rival(choice: Choice, folders: Sequence[Path]) -> None:
+def _require_no_rival(resolved: ResolvedConfig, folders: Sequence[Path]) -> None:
     """Refuse to guess between the settings that would be used and others that lie at hand.
 
     A file of defaults, as `init` writes it, asks for nothing.
     """
-    harmless = (choice.settings.model_dump(), config.read_settings(SHIPPED / SETTINGS_FILE).model_dump())
+    harmless = (resolved.settings.model_dump(), config.read_settings(SHIPPED / SETTINGS_FILE).model_dump())
     for file in (folder / SETTINGS_FILE for folder in folders):
         if file.is_file() and config.read_settings(file).model_dump() not in harmless:
             raise UsageError(

@@ -12,7 +12,7 @@ from evolve.config import Settings, is_plug_in
 from evolve.core.errors import UsageError, read_text
 from evolve.core.records import Setup
 from evolve.core.source import static_fault
-from evolve.mutators import Prompts
+from evolve.mutators import PromptRenderer
 from evolve.store import Store
 from evolve.utils.plugins import Plugins
 
@@ -21,7 +21,7 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
-class Choice:
+class ResolvedConfig:
     settings: Settings
     setup: Setup
     base: Path  # the folder that its paths start from
@@ -109,7 +109,7 @@ def _templates(settings: Settings, base: Path) -> dict[str, str]:
     paths = {mutator.prompt for _, mutator in own if mutator.prompt}
     templates = {path: read_filled(base / Path(path).expanduser(), "prompt file") for path in sorted(paths)}
     for name, mutator in own:
-        Prompts(templates).check(name, mutator)
+        PromptRenderer(templates).check(name, mutator)
     return templates
 
 

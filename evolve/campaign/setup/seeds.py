@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve.campaign.state import State
+from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
 from evolve.core.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
 from evolve.core.source import backend_of, digest, fingerprint, runs_on
-from evolve.fitness import Pool, Yardstick
+from evolve.fitness import Pool, SeedBaseline
 from evolve.problems import library
 from evolve.store import History, Store
 
@@ -56,9 +56,9 @@ def stored(store: Store, history: History) -> list[Seed]:
 def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
     """What an older campaign learnt about tags, and its elites if it is for the same problem."""
     with Store.open(folder) as store:
-        old = State.as_stored(store)
+        old = CampaignState.as_stored(store)
         history = old.history
-        inheritance = Inheritance(digest(store.created_at()), old.population.ledger.by_tag())
+        inheritance = Inheritance(digest(store.created_at()), old.population.idea_stats.by_tag())
         if not library.stands_for(problem, history.problem):
             _log.warning(
                 f"{folder} is for another problem, so its statistics are taken over, but no kernels."
@@ -71,18 +71,18 @@ def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
         ]
 
 
-def yardstick(state: State) -> Yardstick | None:
+def seed_baseline(state: CampaignState) -> SeedBaseline | None:
     """Return the seed that gains are measured against."""
     seed = state.history.seed()
     verdict = seed and state.history.verdict(seed.id)
-    return _as_yardstick(state.source_of(seed.id), verdict) if seed and verdict else None
+    return _as_seed_baseline(state.source_of(seed.id), verdict) if seed and verdict else None
 
 
-def _as_yardstick(source: str, verdict: Verdict) -> Yardstick:
-    return Yardstick(source, verdict.timings + verdict.unlisted_timings)
+def _as_seed_baseline(source: str, verdict: Verdict) -> SeedBaseline:
+    return SeedBaseline(source, verdict.timings + verdict.unlisted_timings)
 
 
-async def judged(seeds: Sequence[Seed], pool: Pool, known: Yardstick | None) -> list[tuple[Seed, Verdict]]:
+async def judged(seeds: Sequence[Seed], pool: Pool, known: SeedBaseline | None) -> list[tuple[Seed, Verdict]]:
     """The user's own go first, for inherited ones are held to the fastest of those, or to the `known`."""
     results: list[tuple[Seed, Verdict]] = []
     distinct = {fingerprint(seed.source): seed for seed in seeds}
@@ -101,12 +101,12 @@ async def judged(seeds: Sequence[Seed], pool: Pool, known: Yardstick | None) -> 
     return results
 
 
-def _fastest_own(results: list[tuple[Seed, Verdict]]) -> Yardstick | None:
+def _fastest_own(results: list[tuple[Seed, Verdict]]) -> SeedBaseline | None:
     own = [(seed, verdict) for seed, verdict in results if verdict.timings and not seed.inherited]
     if not own:
         return None
     seed, verdict = min(own, key=lambda pair: pair[1].time_us or 0)
-    return _as_yardstick(seed.source, verdict)
+    return _as_seed_baseline(seed.source, verdict)
 
 
 async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:

@@ -14,13 +14,13 @@ import torch
 
 from evolve.config import FitnessSettings
 from evolve.core.errors import Busy, Cause, NoStart, UsageError
-from evolve.core.gc_utils import collector_paused
+from evolve.core.gc_utils import gc_paused
 from evolve.core.records import Precision, Problem
 from evolve.fitness import precision
-from evolve.fitness.client import Rival, Yardstick
+from evolve.fitness.client import Incumbent, SeedBaseline
 from evolve.fitness.judge import hardware
-from evolve.fitness.judge.evaluator import Examiner
-from evolve.fitness.judge.remote import Spawner
+from evolve.fitness.judge.evaluator import Evaluator
+from evolve.fitness.judge.remote import SpawnerClient
 from evolve.fitness.wire import Channel, Disconnected, Message
 from evolve.problems import loading, user_code
 
@@ -44,14 +44,14 @@ class Server:
         self._settings = FitnessSettings(**opening["settings"])
         try:
             self._device: torch.device = hardware.choose(opening["device"])
-            self._spawner = Spawner(self._to_spawner, self._device)
+            self._spawner = SpawnerClient(self._to_spawner, self._device)
         except (UsageError, RuntimeError) as error:
             return {"refused": f"cannot judge {subject.name}: {error}", "cause": None}
         try:
             # Counting FLOPs needs this slow import, and the spawner is busy with its own now.
-            with collector_paused():
+            with gc_paused():
                 importlib.import_module("torch._dynamo")
-            self._examiner = Examiner(
+            self._evaluator = Evaluator(
                 subject.source, self._samples, self._settings, self._device, self._spawner
             )
         except Busy as load:
@@ -61,7 +61,7 @@ class Server:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
             fault = user_code.explain(error, loading.FILE_NAME)
             return {"refused": f"the problem {subject.name} fails: {fault}", "cause": _cause(error)}
-        return {"bench": asdict(self._examiner.bench), "workers": self._examiner.capacity.workers}
+        return {"bench": asdict(self._evaluator.bench), "workers": self._evaluator.capacity.workers}
 
     def _answer(self, request: Message, caller: Channel) -> None:
         with closing(caller), suppress(Disconnected):
@@ -76,24 +76,24 @@ class Server:
 
     def _do(self, request: Message) -> Message:
         match request:
-            case {"evaluate": source, "rival": rival, "seed": seed}:
-                others = rival and Rival(**rival), seed and msgspec.convert(seed, Yardstick)
-                return asdict(self._examiner.evaluate(source, *others))
+            case {"evaluate": source, "rival": incumbent, "seed": seed}:
+                others = incumbent and Incumbent(**incumbent), seed and msgspec.convert(seed, SeedBaseline)
+                return asdict(self._evaluator.evaluate(source, *others))
             case {"passes": source, "precision": setting}:
                 return {"ok": self._passes(source, setting)}
             case {"disassemble": source, "shape": shape}:
-                return self._examiner.disassemble(source, shape)
+                return self._evaluator.disassemble(source, shape)
             case {"sanitize": source}:
-                return self._examiner.sanitize(source)
-        return asdict(self._examiner.time_baseline(request["baseline"], request["source"]))
+                return self._evaluator.sanitize(source)
+        return asdict(self._evaluator.time_baseline(request["baseline"], request["source"]))
 
     def _passes(self, source: str, setting: Precision) -> bool:
         """Under another precision. Its flags are the whole process's, so nothing else may be under way."""
         settings = self._settings.model_copy(update={"precision": setting, "shared": True})
         with precision.set_aside(), suppress(UsageError):
-            examiner = Examiner(self._subject.source, self._samples, settings, self._device, self._spawner)
-            with closing(examiner):
-                return examiner.evaluate(source).ok
+            evaluator = Evaluator(self._subject.source, self._samples, settings, self._device, self._spawner)
+            with closing(evaluator):
+                return evaluator.evaluate(source).ok
         return False
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from evolve.core.errors import UsageError
-from evolve.fitness.judge.answers.cases import Case
+from evolve.fitness.judge.answers.cases import JudgeCase
 from evolve.fitness.wire import Message
 from evolve.tensors import trees
 from evolve.tensors.strides import Slot, misalignment
@@ -16,7 +16,7 @@ BAND_BYTES = 64 << 10
 _ALIGNMENT = 512  # what PyTorch's allocators give
 
 
-class Layout:
+class ArenaLayout:
     def __init__(self) -> None:
         self.size = BAND_BYTES
         self.placed: list[tuple[Slot, torch.Tensor]] = []
@@ -48,10 +48,10 @@ class Layout:
         return {"value": tree}
 
 
-class Call:
+class PlacedCall:
     """The places of one case's inputs and outputs."""
 
-    def __init__(self, case: Case, layout: Layout) -> None:
+    def __init__(self, case: JudgeCase, layout: ArenaLayout) -> None:
         self.case = case
         first = len(layout.placed)
         self.inputs = layout.encode(case.inputs)

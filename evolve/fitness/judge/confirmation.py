@@ -8,17 +8,17 @@ from functools import partial
 from evolve.core.records import Bench, PairedGain, Stage, Verdict
 from evolve.core.source import fingerprint
 from evolve.core.speedup import MARGIN, why_barred
-from evolve.fitness.client import Rival, Yardstick
+from evolve.fitness.client import Incumbent, SeedBaseline
 from evolve.fitness.judge import feedback, stages
-from evolve.fitness.judge.probing import Prober
-from evolve.fitness.judge.runner import Contestant
+from evolve.fitness.judge.probing import RangeChecker
+from evolve.fitness.judge.runner import CandidateRunner
 from evolve.fitness.judge.stages import Rejection, stage
 from evolve.fitness.judge.timing import statistics
-from evolve.fitness.judge.timing.contention import Lookout
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.contention import ContentionMonitor
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.judge.timing.statistics import Calls
 from evolve.fitness.judge.timing.timer import Timer
-from evolve.fitness.judge.worker_factory import Entrance
+from evolve.fitness.judge.worker_factory import WorkerFactory
 
 # How far a screening may be off beside the seed's. Within this, only a paired timing can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
@@ -28,17 +28,17 @@ _TRIES_TO_SETTLE = 3
 class Confirmation:
     def __init__(
         self,
-        entrance: Entrance,
-        turn: Turn,
-        lookout: Lookout,
+        worker_factory: WorkerFactory,
+        turn: DeviceLock,
+        contention: ContentionMonitor,
         timers: Sequence[Timer],
-        prober: Prober,
+        prober: RangeChecker,
         bench: Bench,
         max_slowdown: float,
     ) -> None:
-        self._entrance = entrance
+        self._worker_factory = worker_factory
         self._turn = turn
-        self._lookout = lookout
+        self._contention = contention
         self._timers = timers
         self._weights = [timer.weight for timer in timers]
         self._prober = prober
@@ -46,7 +46,7 @@ class Confirmation:
         self._margin = MARGIN[bench.device]
         self._max_slowdown = max_slowdown
 
-    def is_due(self, screened: Verdict, rival: Rival | None, seed: Yardstick | None) -> bool:
+    def is_due(self, screened: Verdict, incumbent: Incumbent | None, seed: SeedBaseline | None) -> bool:
         if not screened.time_us:
             return False
         # It must trail the seed both by way of eager and by its bare times, for either can be noisy.
@@ -55,60 +55,68 @@ class Confirmation:
         limit = self._max_slowdown * _DRIFT[self._bench.device]
         is_hopeless = why_barred(screened, limit) and why_barred(bare, limit)
         return (
-            rival is None
-            or (self._may_lead(screened, rival) and not is_hopeless)
+            incumbent is None
+            or (self._may_lead(screened, incumbent) and not is_hopeless)
             or _beats_roofline(screened)
         )
 
-    def confirm(self, screened: Verdict, source: str, rival: Rival | None, seed: Yardstick | None) -> Verdict:
-        with self._entrance.enter(source) as contestant:
-            verdict = self._beside_others(screened, contestant, rival, seed)
-            if rival and not verdict.confirmed:
+    def confirm(
+        self, screened: Verdict, source: str, incumbent: Incumbent | None, seed: SeedBaseline | None
+    ) -> Verdict:
+        with self._worker_factory.enter(source) as runner:
+            verdict = self._beside_others(screened, runner, incumbent, seed)
+            if incumbent and not verdict.confirmed:
                 return verdict
             with self._turn:
-                stages.check_hard_cases(contestant, self._prober.hard_references())
-                probes = verdict.probes + self._prober.sweep(contestant, source)
-        verdict = replace(feedback.with_findings(verdict, contestant), probes=probes)
+                stages.check_hard_cases(runner, self._prober.hard_references())
+                probes = verdict.probes + self._prober.sweep(runner, source)
+        verdict = replace(feedback.with_findings(verdict, runner), probes=probes)
         return replace(
             verdict, confirmed=verdict.confirmed and not verdict.gaps, assumptions=self._bench.assumptions
         )
 
     def _beside_others(
-        self, screened: Verdict, contestant: Contestant, rival: Rival | None, seed: Yardstick | None
+        self,
+        screened: Verdict,
+        runner: CandidateRunner,
+        incumbent: Incumbent | None,
+        seed: SeedBaseline | None,
     ) -> Verdict:
         """Time it beside the elite and the seed. If one of those fails, its recorded time stands in."""
         names = {
-            other.source: name for other, name in ((seed, "seed"), (rival, "elite")) if other and other.source
+            other.source: name
+            for other, name in ((seed, "seed"), (incumbent, "elite"))
+            if other and other.source
         }
-        others: dict[str, Contestant] = {}
+        others: dict[str, CandidateRunner] = {}
         try:
             with ExitStack() as stack:
                 for other in names:
-                    others[other] = stack.enter_context(self._entrance.enter(other, is_bystander=True))
-                return self._settled(screened, contestant, others, rival, seed)
+                    others[other] = stack.enter_context(self._worker_factory.enter(other, is_bystander=True))
+                return self._settled(screened, runner, others, incumbent, seed)
         except Rejection:
             failing = [other for other in names if other not in others or others[other].has_failed]
-            if contestant.has_failed or not failing:
+            if runner.has_failed or not failing:
                 raise
         failed = failing[0]
         note = f"the {names[failed]} failed when it was run again, so this is compared with its recorded time"
-        rival = replace(rival, source="") if rival and rival.source == failed else rival
+        incumbent = replace(incumbent, source="") if incumbent and incumbent.source == failed else incumbent
         seed = None if seed and seed.source == failed else seed
-        return self._beside_others(_noted(screened, note), contestant, rival, seed)
+        return self._beside_others(_noted(screened, note), runner, incumbent, seed)
 
     def _settled(
         self,
         screened: Verdict,
-        contestant: Contestant,
-        others: dict[str, Contestant],
-        rival: Rival | None,
-        seed: Yardstick | None,
+        runner: CandidateRunner,
+        others: dict[str, CandidateRunner],
+        incumbent: Incumbent | None,
+        seed: SeedBaseline | None,
     ) -> Verdict:
         """A busy moment can part the two clocks, so then everything is measured again."""
         for _ in range(_TRIES_TO_SETTLE):
             with self._turn, stage(Stage.TIMING):
-                verdict = self._lookout.undisturbed(
-                    partial(self._duel, screened, contestant, others, rival, seed)
+                verdict = self._contention.undisturbed(
+                    partial(self._duel, screened, runner, others, incumbent, seed)
                 )
             if not verdict.unsettled_us:
                 break
@@ -117,27 +125,27 @@ class Confirmation:
     def _duel(
         self,
         screened: Verdict,
-        contestant: Contestant,
-        others: dict[str, Contestant],
-        rival: Rival | None,
-        seed: Yardstick | None,
+        runner: CandidateRunner,
+        others: dict[str, CandidateRunner],
+        incumbent: Incumbent | None,
+        seed: SeedBaseline | None,
     ) -> Verdict:
         """`others` are by their source."""
-        runs = (timer.confirm([contestant, *others.values()]) for timer in self._timers)
+        runs = (timer.confirm([runner, *others.values()]) for timer in self._timers)
         ours: Calls
         ours, *rest, eager = zip(*runs, strict=True)
         theirs = dict(zip(others, rest, strict=True))
         verdict = feedback.with_samples(screened, ours, eager, self._bench)
-        won = self._may_lead(verdict, rival)
-        if won and rival and rival.source in theirs:
-            won = statistics.wins(ours, theirs[rival.source], self._weights, self._margin)
-        if (won or _beats_roofline(verdict)) and (audited := self._audited(ours, contestant)):
+        won = self._may_lead(verdict, incumbent)
+        if won and incumbent and incumbent.source in theirs:
+            won = statistics.wins(ours, theirs[incumbent.source], self._weights, self._margin)
+        if (won or _beats_roofline(verdict)) and (audited := self._audited(ours, runner)):
             ours, claimed_us = audited, verdict.time_us
             verdict = replace(
                 feedback.with_samples(screened, ours, eager, self._bench), unsettled_us=claimed_us
             )
             won = (
-                rival is None
+                incumbent is None
             )  # a false clock would win every later duel, so it leads only where none other can
         gains = (
             PairedGain(fingerprint(other), *statistics.paired_gain(ours, calls, self._weights))
@@ -152,10 +160,10 @@ class Confirmation:
             verdict = _noted(verdict, "faster than the measured roofline, also by the judge's own clock")
         return replace(verdict, confirmed=won and not why_barred(verdict, self._max_slowdown))
 
-    def _audited(self, samples: Calls, contestant: Contestant) -> Calls | None:
+    def _audited(self, samples: Calls, runner: CandidateRunner) -> Calls | None:
         """Return the calls as the judge's clock has them, if that refutes the worker's."""
         pairs = list(zip(self._timers, samples, strict=True))
-        factors = [timer.audit(contestant, calls, self._turn) for timer, calls in pairs]
+        factors = [timer.audit(runner, calls, self._turn) for timer, calls in pairs]
         if not any(factors):
             return None
         return [
@@ -163,8 +171,8 @@ class Confirmation:
             for calls, factor in zip(samples, factors, strict=True)
         ]
 
-    def _may_lead(self, verdict: Verdict, rival: Rival | None) -> bool:
-        return rival is None or (verdict.time_us or 0) < (1 - self._margin) * rival.time_us
+    def _may_lead(self, verdict: Verdict, incumbent: Incumbent | None) -> bool:
+        return incumbent is None or (verdict.time_us or 0) < (1 - self._margin) * incumbent.time_us
 
 
 def _beats_roofline(verdict: Verdict) -> bool:

@@ -14,40 +14,40 @@ from evolve.core.records import HUNG, RULES, Baseline, Stage, Verdict
 from evolve.core.source import backend_of, digest, fingerprint, static_fault
 from evolve.core.speedup import as_beside, costliest_shape
 from evolve.fitness import precision
-from evolve.fitness.client import Rival, Yardstick
+from evolve.fitness.client import Incumbent, SeedBaseline
 from evolve.fitness.judge import capacity, feedback, sanitizer, stages, survey
 from evolve.fitness.judge.answers.recorded_calls import recorded_cases, require_recorded_inputs
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.confirmation import Confirmation
-from evolve.fitness.judge.probing import Prober
-from evolve.fitness.judge.remote import Failure, Spawner
-from evolve.fitness.judge.runner import Contestant
+from evolve.fitness.judge.probing import RangeChecker
+from evolve.fitness.judge.remote import CandidateFailure, SpawnerClient
+from evolve.fitness.judge.runner import CandidateRunner
 from evolve.fitness.judge.stages import Rejection, stage
-from evolve.fitness.judge.timing.contention import Lookout
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.contention import ContentionMonitor
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.judge.timing.timer import Timer
-from evolve.fitness.judge.worker_factory import Entrance
+from evolve.fitness.judge.worker_factory import WorkerFactory
 from evolve.fitness.wire import Message
 from evolve.problems.loading import LoadedProblem
 from evolve.problems.samples import decode_samples
 
 
-class Examiner:
+class Evaluator:
     def __init__(
         self,
         problem: str,
         samples: bytes | None,
         settings: FitnessSettings,
         device: torch.device,
-        spawner: Spawner,
+        spawner: SpawnerClient,
     ) -> None:
         self._samples = samples
         self._settings = settings
         self._gpu = device.type == "cuda"
         self._spawner = spawner
         self._subject = {"problem": problem, "device": str(device), "setting": settings.precision}
-        self._turn = Turn(device)
-        self._lookout = Lookout(device, self._turn, is_on=self._gpu and not settings.shared)
+        self._turn = DeviceLock(device)
+        self._contention = ContentionMonitor(device, self._turn, is_on=self._gpu and not settings.shared)
         precision.configure(settings.precision, device)
         loaded = LoadedProblem(
             problem, spawner.root, device, samples=None if samples is None else decode_samples(samples)
@@ -61,14 +61,14 @@ class Examiner:
                 len(secret) + sum(bool(shape.weight) for shape in loaded.shapes)
             )
         with self._turn:
-            self._lookout.require_calm()  # before another program's memory is taken
+            self._contention.require_calm()  # before another program's memory is taken
             self._references = [
                 Reference(loaded, shape, settings.precision, spare) for shape in loaded.shapes
             ]
             timed = [reference for reference in self._references if reference.shape.weight]
             if not is_kernelbench:
                 survey.refuse_if_void(timed)
-            self._prober = Prober(loaded.ranges, self._references)
+            self._prober = RangeChecker(loaded.ranges, self._references)
             largest = max(self._prober.largest_bytes(), *(reference.bytes for reference in self._references))
             unlisted = self._prober.references_at(secret, spare)
             self._recorded, self._notes = (
@@ -76,10 +76,12 @@ class Examiner:
             )
             self.capacity = capacity.plan(device, largest, settings.workers)
         opening = self._subject | {"memory_share": self.capacity.memory_share}
-        self._entrance = Entrance(spawner, self._turn, opening, settings.timeout, self._references[0])
+        self._worker_factory = WorkerFactory(
+            spawner, self._turn, opening, settings.timeout, self._references[0]
+        )
         self._stack = ExitStack()
         with _blamed_on_reference():
-            self._eager = self._stack.enter_context(self._entrance.enter(None, is_bystander=True))
+            self._eager = self._stack.enter_context(self._worker_factory.enter(None, is_bystander=True))
         weights = [one.shape.weight for one in timed] + survey.unlisted_weights(
             timed, unlisted, gpu=self._gpu
         )
@@ -96,11 +98,11 @@ class Examiner:
                 settings.precision,
                 len(self._recorded),
             )
-            self.bench = self._lookout.undisturbed(partial(survey.describe, *facts))
+            self.bench = self._contention.undisturbed(partial(survey.describe, *facts))
         self._confirmation = Confirmation(
-            self._entrance,
+            self._worker_factory,
             self._turn,
-            self._lookout,
+            self._contention,
             self._timers,
             self._prober,
             self.bench,
@@ -110,18 +112,20 @@ class Examiner:
     def close(self) -> None:
         self._stack.close()
 
-    def evaluate(self, source: str, rival: Rival | None = None, seed: Yardstick | None = None) -> Verdict:
+    def evaluate(
+        self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
+    ) -> Verdict:
         if fault := static_fault(source):
             return Verdict(ok=False, stage=Stage.STATIC, reason=fault, rules=RULES)
         try:
             with self._spawner.folder(digest(source)):  # its builds serve both of its workers
-                with self._entrance.enter(source) as contestant, self._turn:
-                    verdict = self._screen(contestant, source)
+                with self._worker_factory.enter(source) as runner, self._turn:
+                    verdict = self._screen(runner, source)
                 if seed and seed.timings and verdict.time_us:
                     pairs = zip(seed.timings, verdict.timings + verdict.unlisted_timings, strict=True)
                     verdict = feedback.against_seed(verdict, [as_beside(*pair).time_us for pair in pairs])
-                if self._confirmation.is_due(verdict, rival, seed):
-                    verdict = self._confirmation.confirm(verdict, source, rival, seed)
+                if self._confirmation.is_due(verdict, incumbent, seed):
+                    verdict = self._confirmation.confirm(verdict, source, incumbent, seed)
                 if verdict.confirmed:
                     self._spawner.keep(digest(source))
         except Rejection as rejection:
@@ -129,7 +133,7 @@ class Examiner:
             verdict = rejection.verdict
             if HUNG in str(rejection) or "out of memory" in str(rejection):  # another program may be to blame
                 with self._turn:
-                    self._lookout.require_calm()
+                    self._contention.require_calm()
             if verdict.stage is Stage.SMOKE and "InterpreterError" in str(rejection):
                 note = "Triton's interpreter lacks parts of the language, such as libdevice; a GPU may differ"
                 verdict = replace(verdict, notes=(note,))
@@ -143,15 +147,15 @@ class Examiner:
         baseline = Baseline(self.bench.key, name, source=source and digest(source))
         runs = []
         try:
-            with self._entrance.enter(source) as contestant, self._turn:
+            with self._worker_factory.enter(source) as runner, self._turn:
                 for timer in self._timers:
-                    contestant.renew_time_to_build()
+                    runner.renew_time_to_build()
                     if source is None:
                         with self._turn.compiling():
-                            contestant.order("compile", timer.reference)
-                    timer.warm([contestant])
-                    runs.append(self._lookout.undisturbed(partial(timer.screen, contestant)))
-        except (Failure, Rejection) as failure:
+                            runner.order("compile", timer.reference)
+                    timer.warm([runner])
+                    runs.append(self._contention.undisturbed(partial(timer.screen, runner)))
+        except (CandidateFailure, Rejection) as failure:
             self._require_eager(failure)
             return replace(baseline, reason=str(failure).splitlines()[0][:300])
         ours, eager = zip(*runs, strict=True)
@@ -167,9 +171,9 @@ class Examiner:
     def disassemble(self, source: str, shape: int) -> Message:
         """The counts of its instructions at a timed shape, or why there are none."""
         try:
-            with self._entrance.enter(source) as contestant, self._turn:
-                answer = contestant.order("disassemble", self._timers[shape].reference)
-        except (Failure, Rejection) as failure:
+            with self._worker_factory.enter(source) as runner, self._turn:
+                answer = runner.order("disassemble", self._timers[shape].reference)
+        except (CandidateFailure, Rejection) as failure:
             return {"reason": str(failure).splitlines()[0][:300]}
         return {"counts": {str(kind)[:40]: count for kind, count in answer.items() if type(count) is int}}
 
@@ -186,7 +190,7 @@ class Examiner:
         """In a worker, exactly as candidates are timed, and before any of them exists."""
         with _blamed_on_reference(), self._turn:
             for timer in self._timers:
-                self._lookout.undisturbed(timer.calibrate)
+                self._contention.undisturbed(timer.calibrate)
         self._eager.is_trusted = True
 
     def _require_eager(self, failure: Exception) -> None:
@@ -194,32 +198,32 @@ class Examiner:
         if self._eager.has_failed:
             raise RuntimeError(f"the reference failed in its worker: {failure}")
 
-    def _screen(self, contestant: Contestant, source: str) -> Verdict:
+    def _screen(self, runner: CandidateRunner, source: str) -> Verdict:
         if not self._gpu and backend_of(source) == "cuda":
             with stage(Stage.BUILD):
-                contestant.order("build_only", self._references[0])
+                runner.order("build_only", self._references[0])
             return Verdict(ok=True, notes=("compiled, but not run; checking and timing it need a GPU",))
-        stages.check(contestant, self._references)
-        probes = self._prober.sample(contestant)
+        stages.check(runner, self._references)
+        probes = self._prober.sample(runner)
         is_interpreted = not self._gpu and backend_of(source) == "triton"
         if is_interpreted:  # with no time, it will never be confirmed
-            stages.check_hard_cases(contestant, self._prober.hard_references())
-            probes += self._prober.sweep(contestant, source)
-        stages.check_recorded(contestant, self._recorded)
+            stages.check_hard_cases(runner, self._prober.hard_references())
+            probes += self._prober.sweep(runner, source)
+        stages.check_recorded(runner, self._recorded)
         verdict = Verdict(ok=True, probes=probes)
         if is_interpreted:
             note = "checked in Triton's interpreter, with an autotuner's first choice; timing it needs a GPU"
             return feedback.with_findings(
-                replace(verdict, notes=(note,), assumptions=self.bench.assumptions), contestant
+                replace(verdict, notes=(note,), assumptions=self.bench.assumptions), runner
             )
         with stage(Stage.TIMING):
-            runs = self._lookout.undisturbed(lambda: [timer.screen(contestant) for timer in self._timers])
+            runs = self._contention.undisturbed(lambda: [timer.screen(runner) for timer in self._timers])
         ours, eager = zip(*runs, strict=True)
-        verdict = feedback.with_samples(feedback.with_findings(verdict, contestant), ours, eager, self.bench)
+        verdict = feedback.with_samples(feedback.with_findings(verdict, runner), ours, eager, self.bench)
         costliest = self._timers[costliest_shape(verdict, self.bench)]
         with stage(Stage.TIMING):
-            costliest.warm([contestant])
-        verdict = feedback.with_profile(verdict, contestant, costliest.reference, source)
+            costliest.warm([runner])
+        verdict = feedback.with_profile(verdict, runner, costliest.reference, source)
         if (share := verdict.own_share or 0) < (least := self._settings.min_own_share):
             raise Rejection(
                 Stage.TIMING, f"{share:.0%} of its time is in its own kernels, but {least:.0%} must be"
@@ -231,5 +235,5 @@ class Examiner:
 def _blamed_on_reference() -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
+    except CandidateFailure as failure:
         raise UsageError(f"the reference fails in a confined worker: {failure}") from None

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from evolve.core.records import Bench, KernelUse, Shape, Timing, UnlistedShape, Verdict
 from evolve.core.speedup import timed_shapes, weighted_mean
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.runner import Contestant
-from evolve.fitness.judge.timing.statistics import Calls, Sample, mean_time, paired_gain
+from evolve.fitness.judge.remote import CandidateFailure
+from evolve.fitness.judge.runner import CandidateRunner
+from evolve.fitness.judge.timing.statistics import Calls, TimedCall, mean_time, paired_gain
 
 _LONGEST_WARNING = 300
 _KERNELS_KEPT = 8
@@ -19,10 +19,10 @@ _LONGEST_NAME = 100
 _USES = TypeAdapter(list[KernelUse])
 
 
-def with_findings(verdict: Verdict, contestant: Contestant) -> Verdict:
+def with_findings(verdict: Verdict, runner: CandidateRunner) -> Verdict:
     """Return the verdict with what a worker's checked calls have shown so far."""
-    tolerance_used = max(verdict.tolerance_used or 0, contestant.tolerance_used)
-    return replace(verdict, tolerance_used=tolerance_used, gaps=verdict.gaps or contestant.gaps)
+    tolerance_used = max(verdict.tolerance_used or 0, runner.tolerance_used)
+    return replace(verdict, tolerance_used=tolerance_used, gaps=verdict.gaps or runner.gaps)
 
 
 def with_samples(verdict: Verdict, samples: Calls, eager: Calls, bench: Bench) -> Verdict:
@@ -67,7 +67,7 @@ def beside_seed(verdict: Verdict, seed: str, ours: Calls, theirs: Calls, bench: 
     return replace(verdict, seed=seed, seed_timings=tuple(timings[: len(bench.shapes)]))
 
 
-def _timing(shape: Shape | UnlistedShape, samples: Sequence[Sample]) -> Timing:
+def _timing(shape: Shape | UnlistedShape, samples: Sequence[TimedCall]) -> Timing:
     launch_us = median(sample.launch_us for sample in samples)
     time_us, low_us, high_us = mean_time(samples)
     timing = Timing(shape.label, time_us, low_us, high_us, launch_us, len(samples))
@@ -82,16 +82,16 @@ def _timing(shape: Shape | UnlistedShape, samples: Sequence[Sample]) -> Timing:
     )
 
 
-def with_profile(verdict: Verdict, contestant: Contestant, reference: Reference, source: str) -> Verdict:
+def with_profile(verdict: Verdict, runner: CandidateRunner, reference: Reference, source: str) -> Verdict:
     """A profiler can fail for reasons of its own, so its failure is only a note."""
     try:
-        answer = contestant.order("profile", reference)
+        answer = runner.order("profile", reference)
         uses = sorted(_USES.validate_python(answer.get("kernels")), key=lambda use: -use.time_us)
-    except Failure as failure:
+    except CandidateFailure as failure:
         return replace(verdict, notes=(*verdict.notes, f"not profiled: {str(failure).splitlines()[0]:.200}"))
     except ValidationError:
         return replace(verdict, notes=(*verdict.notes, "not profiled: the worker's answer is malformed"))
-    if contestant.has_seen_recorded:  # then any text of the worker's own could hold the user's values
+    if runner.has_seen_recorded:  # then any text of the worker's own could hold the user's values
         uses = [
             replace(use, name=use.name if use.name in source else "a kernel", warning=None) for use in uses
         ]

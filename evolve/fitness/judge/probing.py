@@ -10,8 +10,8 @@ import torch
 from evolve.core.errors import UsageError
 from evolve.core.records import UNLISTED, Stage
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.remote import Failure
-from evolve.fitness.judge.runner import Contestant
+from evolve.fitness.judge.remote import CandidateFailure
+from evolve.fitness.judge.runner import CandidateRunner
 from evolve.fitness.judge.stages import call_allowing_for_chance, stage
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME
@@ -22,7 +22,7 @@ _SWEEP_SECONDS = 30
 _FEWEST_SWEPT = 32
 
 
-class Prober:
+class RangeChecker:
     def __init__(self, ranges: Ranges, references: Sequence[Reference]) -> None:
         self.notes: tuple[str, ...] = ()
         self._ranges = ranges
@@ -50,16 +50,16 @@ class Prober:
             self._tops = self.references_at(self._ranges.ends(with_lows=False))
         return [*self._references, *self._tops]
 
-    def sample(self, contestant: Contestant) -> int:
+    def sample(self, runner: CandidateRunner) -> int:
         """For every kernel. Returns the number of shapes that it was checked at."""
         shapes = [*self._traps, *self._ranges.ends(), *self._ranges.sample(self._rng)]
-        return sum(self._probe(contestant, shape) for shape in {one.label: one for one in shapes}.values())
+        return sum(self._probe(runner, shape) for shape in {one.label: one for one in shapes}.values())
 
-    def sweep(self, contestant: Contestant, source: str) -> int:
+    def sweep(self, runner: CandidateRunner, source: str) -> int:
         """For a kernel that is about to win."""
         deadline, checked = time.monotonic() + _SWEEP_SECONDS, 0
         for shape in self._ranges.sweep(source, self._rng):
-            checked += self._probe(contestant, shape)
+            checked += self._probe(runner, shape)
             if checked >= _FEWEST_SWEPT and time.monotonic() > deadline:
                 break
         return checked
@@ -81,17 +81,17 @@ class Prober:
                 )
         return found
 
-    def _probe(self, contestant: Contestant, shape: ShapeSpec) -> bool:
+    def _probe(self, runner: CandidateRunner, shape: ShapeSpec) -> bool:
         """False if the reference has no answer there."""
         if not (found := self.references_at([shape])):
             return False
         [reference] = found
-        contestant.renew_time_to_build()  # a kernel may be compiled anew for each size
+        runner.renew_time_to_build()  # a kernel may be compiled anew for each size
         with stage(Stage.SHAPES):
             try:
-                case = call_allowing_for_chance(contestant, reference, reference.case(reference.stability[0]))
-                contestant.call_guarded(reference, case)
-            except Failure as failure:
+                case = call_allowing_for_chance(runner, reference, reference.case(reference.stability[0]))
+                runner.call_guarded(reference, case)
+            except CandidateFailure as failure:
                 failure.args = (f"{UNLISTED}: {failure}",)
                 if shape not in self._traps:
                     self._traps.append(shape)

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from evolve.core.records import HUNG, OVERDUE
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.wire import Channel, Disconnected, Message
 
 BUILD_SECONDS = 300.0
@@ -25,7 +25,7 @@ _MILLISECONDS_TO_DIE = 10_000
 _MOST_LINES = 100_000
 
 
-class Failure(Exception):
+class CandidateFailure(Exception):
     """The candidate is at fault. The message is for a person, and for the next prompt.
 
     `summary` stands in for it where the values and the sizes of a call must stay private.
@@ -47,7 +47,7 @@ class Failure(Exception):
         self.tolerance_used = tolerance_used  # if the fault is in the values of floats
 
 
-class Spawner:
+class SpawnerClient:
     def __init__(self, channel: Channel, device: torch.device) -> None:
         self._channel = channel
         self._lock = threading.Lock()
@@ -83,7 +83,9 @@ class Spawner:
 class Worker:
     """A worker is stopped between requests, so it can neither work untimed nor slow another down."""
 
-    def __init__(self, spawner: Spawner, folder: Path, turn: Turn, *, keeps_turn: bool = False) -> None:
+    def __init__(
+        self, spawner: SpawnerClient, folder: Path, turn: DeviceLock, *, keeps_turn: bool = False
+    ) -> None:
         """A worker that several threads share `keeps_turn` while it builds, so that none can cut in."""
         self._keeps_turn = keeps_turn
         self._spawner = spawner
@@ -120,14 +122,14 @@ class Worker:
         self._signal(signal.SIGSTOP)
         if "error" in answer:
             reason, in_build = without_paths(str(answer["error"])), answer.get("build") is True
-            raise Failure(reason, summary=_outline(answer), quotes_worker=True, in_build=in_build)
+            raise CandidateFailure(reason, summary=_outline(answer), quotes_worker=True, in_build=in_build)
         return answer
 
     def _await_run(self, limit: float) -> Message:
         seconds_left = limit
         while True:
             began = time.monotonic()
-            message = self._receive(seconds_left, Failure(f"{HUNG} {limit:g} s"))
+            message = self._receive(seconds_left, CandidateFailure(f"{HUNG} {limit:g} s"))
             seconds_left -= time.monotonic() - began
             if "notice" not in message:
                 return message
@@ -147,12 +149,12 @@ class Worker:
 
     def _receive_from_build(self) -> Message:
         began = time.monotonic()
-        overdue = Failure(f"{OVERDUE} {BUILD_SECONDS:g} s", in_build=True)
+        overdue = CandidateFailure(f"{OVERDUE} {BUILD_SECONDS:g} s", in_build=True)
         message = self._receive(self.build_seconds_left, overdue)
         self.build_seconds_left -= time.monotonic() - began
         return message
 
-    def _receive(self, seconds: float, overdue: Failure) -> Message:
+    def _receive(self, seconds: float, overdue: CandidateFailure) -> Message:
         if seconds > 0:
             with suppress(TimeoutError):
                 return self._channel.receive(seconds)
@@ -182,13 +184,13 @@ class Worker:
             while part := errors.read(1 << 16):
                 self._last_words = (self._last_words + part)[-600:]
 
-    def _death(self) -> Failure:
+    def _death(self) -> CandidateFailure:
         status = self.close()
         how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
         self._listener.join(1)
         last_words = without_paths(self._last_words.decode(errors="replace").strip())
         reason = f"{how}; its last output was: {last_words}" if last_words else how
-        return Failure(reason, summary=how, quotes_worker=True)
+        return CandidateFailure(reason, summary=how, quotes_worker=True)
 
 
 def _outline(answer: Message) -> str:

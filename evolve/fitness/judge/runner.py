@@ -12,13 +12,13 @@ import torch
 
 from evolve.core.source import backend_of
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
-from evolve.fitness.judge.answers.cases import Case
+from evolve.fitness.judge.answers.cases import JudgeCase
 from evolve.fitness.judge.answers.oracle import identical
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.arena_layout import BAND_BYTES, Call, Layout
-from evolve.fitness.judge.remote import BUILD_SECONDS, Failure, Worker
+from evolve.fitness.judge.arena_layout import BAND_BYTES, ArenaLayout, PlacedCall
+from evolve.fitness.judge.remote import BUILD_SECONDS, CandidateFailure, Worker
 from evolve.fitness.judge.timing import burst
-from evolve.fitness.judge.timing.statistics import Sample
+from evolve.fitness.judge.timing.statistics import TimedCall
 from evolve.fitness.wire import Message
 from evolve.tensors import trees, weights
 from evolve.tensors.output_layout import OutputLayout, gaps_in, layout_fault
@@ -33,7 +33,7 @@ _BYSTANDERS_SHARE = 1 / 16  # of the GPU's memory, that one may hold between its
 _MALFORMED = "the worker's answer is malformed"
 
 
-class Contestant:
+class CandidateRunner:
     """A bystander is only there to be timed beside a candidate."""
 
     def __init__(
@@ -73,11 +73,11 @@ class Contestant:
     def load(self, source: str) -> None:
         try:
             self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
-        except Failure as failure:
+        except CandidateFailure as failure:
             failure.args = (failure.summary,) if self.has_seen_recorded else failure.args
             raise
 
-    def call(self, reference: Reference, case: Case, *, keep: bool = False) -> Sample:
+    def call(self, reference: Reference, case: JudgeCase, *, keep: bool = False) -> TimedCall:
         """Every call is both checked and timed, so a kernel cannot tell which one counts for what."""
         with self._prepared(reference, case) as call:
             request = {"do": "call", "span": call.inputs_end, "keep": keep, **call.message}
@@ -89,10 +89,10 @@ class Contestant:
             self._step_aside()
             match answer:
                 case {"time_us": float(time_us), "launch_us": float(launch_us)} if 0 < time_us < math.inf:
-                    return Sample(time_us, launch_us if 0 <= launch_us < math.inf else 0.0)
-            raise Failure("the worker's clock gave no usable time")
+                    return TimedCall(time_us, launch_us if 0 <= launch_us < math.inf else 0.0)
+            raise CandidateFailure("the worker's clock gave no usable time")
 
-    def call_guarded(self, reference: Reference, case: Case) -> None:
+    def call_guarded(self, reference: Reference, case: JudgeCase) -> None:
         with self._prepared(reference, case) as call:
             self._verify(call, self._worker.ask({"do": "call_guarded", **call.message}, self._timeout))
 
@@ -101,7 +101,7 @@ class Contestant:
         with self._prepared(reference, reference.case(reference.stability[0])) as call:
             return self._worker.ask({"do": task, "inputs": call.inputs}, self._timeout)
 
-    def check_kept(self, reference: Reference, case: Case) -> None:
+    def check_kept(self, reference: Reference, case: JudgeCase) -> None:
         """The outputs of the last kept call must still be right."""
         label = "an earlier output, after later calls (each call must return new tensors)"
         with self._prepared(reference, case, label) as call:
@@ -110,10 +110,10 @@ class Contestant:
                 call, self._worker.ask({"do": "recall", "outputs": call.outputs}, self._timeout)
             )
 
-    def burst(self, cases: Sequence[Case], *, idle: bool = False) -> float:
+    def burst(self, cases: Sequence[JudgeCase], *, idle: bool = False) -> float:
         """Microseconds for calls made back to back, by the judge's own clock."""
-        layout = Layout()
-        calls = [Call(case, layout) for case in cases]
+        layout = ArenaLayout()
+        calls = [PlacedCall(case, layout) for case in cases]
         request = {"do": "burst", "calls": [call.message for call in calls], "idle": idle}
         with self._blamed_on("calls made back to back", cases[0]):
             self._clear(layout)
@@ -124,21 +124,23 @@ class Contestant:
                 self._worker, request, partial(self._write, layout), spots, self._timeout
             )
             if not isinstance(answers := answer.get("answers"), list) or len(answers) != len(calls):
-                raise Failure(_MALFORMED)
+                raise CandidateFailure(_MALFORMED)
             for call, delivered in zip([] if idle else calls, answers, strict=False):
                 self._verify_outputs(call, delivered)
             if not identical(seen, spots):
-                raise Failure("outputs were still being written after the worker called them done")
+                raise CandidateFailure("outputs were still being written after the worker called them done")
             self._step_aside()
         return elapsed_us
 
     @contextmanager
-    def _prepared(self, reference: Reference, case: Case, label: str | None = None) -> Iterator[Call]:
+    def _prepared(
+        self, reference: Reference, case: JudgeCase, label: str | None = None
+    ) -> Iterator[PlacedCall]:
         with self._blamed_on(label or case.label, case):
             if self._model is not case.model:
                 self._construct(reference, case.model)
-            layout = Layout()
-            call = Call(case, layout)
+            layout = ArenaLayout()
+            call = PlacedCall(case, layout)
             self._fill(layout)
             yield call
 
@@ -149,7 +151,7 @@ class Contestant:
         return min(self._timeout, max(_SHORTEST_LIMIT, _HUNG_AT_TIMES_EAGER * reference.eager_us / 1e6))
 
     def _construct(self, reference: Reference, model: torch.nn.Module) -> None:
-        layout = Layout()
+        layout = ArenaLayout()
         values = {name: layout.place(tensor.detach()) for name, tensor in weights.named(model).items()}
         if values:
             self._fill(layout)
@@ -176,21 +178,21 @@ class Contestant:
             self._new_arena(BAND_BYTES)
         self._worker.ask({"do": "release", "beyond": int(most)}, self._timeout)
 
-    def _fill(self, layout: Layout) -> None:
+    def _fill(self, layout: ArenaLayout) -> None:
         self._clear(layout)
         self._write(layout)
         synchronize(self._device)
 
-    def _clear(self, layout: Layout) -> None:
+    def _clear(self, layout: ArenaLayout) -> None:
         self.make_room(layout.size)
         self._arena.memory[: layout.size].view(torch.int64).fill_(-1)  # POISON, eight bytes at a time
         synchronize(self._device)
 
-    def _write(self, layout: Layout) -> None:
+    def _write(self, layout: ArenaLayout) -> None:
         for slot, tensor in layout.placed:
             self._arena.bytes_of(slot).copy_(raw_bytes(tensor))
 
-    def _verify(self, call: Call, answer: Message) -> None:
+    def _verify(self, call: PlacedCall, answer: Message) -> None:
         self._verify_outputs(call, answer)
         memory = self._arena.memory
         for path, (slot, original) in call.input_slots.items():
@@ -198,18 +200,20 @@ class Contestant:
                 self._arena.tensor(slot).copy_(original)  # so that only a write to its gaps shows
             if not identical(self._arena.bytes_of(slot), raw_bytes(original)):
                 if identical(self._arena.tensor(slot), original):
-                    raise Failure(f"wrote between the elements of {path}, whose strides leave gaps")
-                raise Failure(f"{path} was overwritten; only inputs that the reference overwrites may be")
+                    raise CandidateFailure(f"wrote between the elements of {path}, whose strides leave gaps")
+                raise CandidateFailure(
+                    f"{path} was overwritten; only inputs that the reference overwrites may be"
+                )
             end = slot.offset + slot.size
             bands = [memory[slot.offset - BAND_BYTES : slot.offset], memory[end : end + BAND_BYTES]]
             if torch.cat(bands).min() != POISON:
-                raise Failure(f"wrote out of bounds, beside {path}")
+                raise CandidateFailure(f"wrote out of bounds, beside {path}")
 
-    def _verify_outputs(self, call: Call, answer: Any) -> None:
+    def _verify_outputs(self, call: PlacedCall, answer: Any) -> None:
         delivered = {path: self._arena.tensor(slot) for path, slot in call.outputs.items()}
         wanted = {path: trees.describe(tensor) for path, tensor in delivered.items()}
         if (claimed := answer.get("outputs") if isinstance(answer, dict) else None) != wanted:
-            raise Failure(
+            raise CandidateFailure(
                 f"returns {_listed(claimed):.500}, but PyTorch returns {_listed(wanted)}",
                 summary="returns other shapes or dtypes than PyTorch",
                 quotes_worker=True,
@@ -218,30 +222,30 @@ class Contestant:
         self._compare(call.case, delivered | copies)
         for path, (in_place, _) in call.copies.items():
             if not identical(self._arena.tensor(in_place), copies[path]):
-                raise Failure(f"{path} was still being written after the call")
+                raise CandidateFailure(f"{path} was still being written after the call")
 
-    def _verify_layouts(self, call: Call, answer: Message) -> None:
+    def _verify_layouts(self, call: PlacedCall, answer: Message) -> None:
         for path, expected in call.case.layouts.items():
             shape = call.outputs[path].shape
             try:
                 found = msgspec.convert(answer["layouts"][path], OutputLayout)
             except (KeyError, TypeError, msgspec.ValidationError):
-                raise Failure(_MALFORMED) from None
+                raise CandidateFailure(_MALFORMED) from None
             if len(found.strides) != len(shape):
-                raise Failure(_MALFORMED)
+                raise CandidateFailure(_MALFORMED)
             if fault := layout_fault(shape, found, expected):
                 summary = f"{path} lies in memory otherwise than PyTorch's"
-                raise Failure(f"{path} {fault:.300}", summary=summary, quotes_worker=True)
+                raise CandidateFailure(f"{path} {fault:.300}", summary=summary, quotes_worker=True)
             if not self.gaps and (gaps := gaps_in(shape, found, expected)):
                 self.gaps = f"{path} {'has gaps' if call.case.is_private or self.has_seen_recorded else gaps}"
 
-    def _compare(self, case: Case, outputs: dict[str, torch.Tensor]) -> None:
+    def _compare(self, case: JudgeCase, outputs: dict[str, torch.Tensor]) -> None:
         path, (fault, used) = case.check(outputs)
         if fault:
             where = f"{path}, which the reference overwrites: " if path.startswith("input") else f"{path}: "
             where = "" if path == "output" else where
             is_new = not is_finite(outputs[path]) and is_finite(case.expected[path].truth)
-            raise Failure(
+            raise CandidateFailure(
                 where + fault + self._hint,
                 summary=where + ("NaN or infinite where PyTorch's is not" if is_new else "wrong values"),
                 tolerance_used=used or None,
@@ -249,11 +253,11 @@ class Contestant:
         self.tolerance_used = max(self.tolerance_used, used)
 
     @contextmanager
-    def _blamed_on(self, label: str, case: Case) -> Iterator[None]:
+    def _blamed_on(self, label: str, case: JudgeCase) -> Iterator[None]:
         self.has_seen_recorded = self.has_seen_recorded or case.is_recorded
         try:
             yield
-        except Failure as failure:
+        except CandidateFailure as failure:
             self.has_failed = True
             is_private = case.is_private or (self.has_seen_recorded and failure.quotes_worker)
             reason = failure.summary if is_private else str(failure)

@@ -7,12 +7,12 @@ from typing import Protocol
 
 from evolve.config import Settings
 from evolve.core.records import Backend, Baseline, Bench, Inspection, Precision, Problem, Verdict
-from evolve.fitness.client import Rival, Yardstick
+from evolve.fitness.client import Incumbent, SeedBaseline
 from evolve.fitness.devices import require_device_name
 from evolve.fitness.pool import cluster, local
-from evolve.fitness.pool.judge_pool import Fleet
-from evolve.fitness.pool.node import Brief
-from evolve.fitness.pool.registry import Roll
+from evolve.fitness.pool.judge_pool import JudgePool
+from evolve.fitness.pool.node import JudgeSpec
+from evolve.fitness.pool.registry import NodeRegistry
 
 
 class Pool(Protocol):
@@ -26,7 +26,7 @@ class Pool(Protocol):
         """Raises UsageError if kernels in that language cannot be built."""
 
     async def evaluate(
-        self, source: str, rival: Rival | None = None, seed: Yardstick | None = None
+        self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
     ) -> Verdict: ...
 
     async def time_baseline(self, name: str, source: str | None) -> Baseline: ...
@@ -47,14 +47,14 @@ async def open_pool(
 ) -> AsyncIterator[Pool]:
     """It is open once it has a judge. Others may join later."""
     require_device_name(device)
-    brief = Brief(problem, settings.fitness, samples)
-    roll = Roll(stop, settings.ray.wait) if settings.ray else Roll(stop)
+    brief = JudgeSpec(problem, settings.fitness, samples)
+    registry = NodeRegistry(stop, settings.ray.wait) if settings.ray else NodeRegistry(stop)
     async with AsyncExitStack() as stack:
         if settings.ray:
-            await stack.enter_async_context(cluster.recruiting(settings.ray, brief, device, roll))
+            await stack.enter_async_context(cluster.recruiting(settings.ray, brief, device, registry))
         else:
-            for station in local.stations(brief, device):
-                roll.enlist(station)
-        stack.push_async_callback(roll.aclose)
-        await roll.ready()
-        yield Fleet(roll)
+            for node in local.nodes(brief, device):
+                registry.enlist(node)
+        stack.push_async_callback(registry.aclose)
+        await registry.ready()
+        yield JudgePool(registry)

@@ -17,8 +17,8 @@ from evolve.core.errors import UsageError
 from evolve.core.records import Backend
 from evolve.core.source import DEVICE_BACKENDS, digest
 from evolve.fitness.devices import require_compiler
-from evolve.fitness.pool.node import Absent, Brief, Desk, Lost, Offer, Task
-from evolve.fitness.pool.registry import Roll
+from evolve.fitness.pool.node import Desk, JudgeSpec, NodeAbsent, NodeInfo, NodeLost, Task
+from evolve.fitness.pool.registry import NodeRegistry
 from evolve.utils.text import one_line
 
 _POLL_SECONDS = 2
@@ -31,7 +31,7 @@ _log = logging.getLogger("evolve")
 
 @asynccontextmanager
 async def recruiting(
-    settings: RaySettings, brief: Brief, device: str | None, roll: Roll
+    settings: RaySettings, brief: JudgeSpec, device: str | None, registry: NodeRegistry
 ) -> AsyncIterator[None]:
     """Inside, the cluster's nodes are enlisted as they appear."""
     if device and ":" in device:
@@ -45,7 +45,7 @@ async def recruiting(
     is_ours = not ray.is_initialized()
     if is_ours:
         await asyncio.to_thread(_connect, ray, settings.address)
-    task = asyncio.create_task(_Recruiter(ray, settings, brief, device).run(roll))
+    task = asyncio.create_task(_Recruiter(ray, settings, brief, device).run(registry))
     try:
         yield
     finally:
@@ -65,23 +65,23 @@ def _connect(ray: Any, address: str) -> None:
 
 
 class _Recruiter:
-    def __init__(self, ray: Any, settings: RaySettings, brief: Brief, kind: str | None) -> None:
+    def __init__(self, ray: Any, settings: RaySettings, brief: JudgeSpec, kind: str | None) -> None:
         self._ray = ray
         self._gpu = settings.gpu
         self._brief = brief
         self._kind = kind or ("cuda" if settings.gpu else None)
 
-    async def run(self, roll: Roll) -> None:
+    async def run(self, registry: NodeRegistry) -> None:
         told = None
         while True:
             try:
                 news = (
                     None
-                    if await self._enlist(roll)
+                    if await self._enlist(registry)
                     else f"Waiting for {self._wanted()} to join the Ray cluster."
                 )
             except UsageError as refusal:
-                roll.failure = refusal
+                registry.failure = refusal
                 return
             except Exception as error:  # noqa: BLE001 - Ray's faults are of many kinds, and most pass
                 news = f"Ray does not list its nodes: {one_line(str(error), 200)}"
@@ -97,7 +97,7 @@ class _Recruiter:
             else f"a node with {_WANTED[self._kind]}"
         )
 
-    async def _enlist(self, roll: Roll) -> bool:
+    async def _enlist(self, registry: NodeRegistry) -> bool:
         """False if no node suits."""
         nodes = self._suitable([one for one in await asyncio.to_thread(self._ray.nodes) if one["Alive"]])
         for node in nodes:
@@ -108,9 +108,9 @@ class _Recruiter:
             else:
                 names = [f"GPU {number} of {place}" for number in range(gpus)]
                 resources, cores = {"num_gpus": 1, "num_cpus": 0}, max(1, cpus // gpus - 1)
-            for name in filterfalse(roll.knows, names):
+            for name in filterfalse(registry.knows, names):
                 opening = self._brief, self._kind, cores
-                roll.enlist(_RayStation(self._ray, name, node["NodeID"], resources, opening))
+                registry.enlist(_RayNode(self._ray, name, node["NodeID"], resources, opening))
         return bool(nodes)
 
     def _suitable(self, nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -136,7 +136,7 @@ def _model(node: dict[str, Any]) -> str:
     )
 
 
-class _RayStation:
+class _RayNode:
     def __init__(
         self, ray: Any, name: str, node: str, resources: dict[str, int], opening: tuple[Any, ...]
     ) -> None:
@@ -151,19 +151,19 @@ class _RayStation:
         options = {"max_concurrency": _MOST_CALLS, "max_restarts": 0, "scheduling_strategy": on_node}
         self._actor = ray.remote(**options, **resources)(_NodeDesk).remote()
 
-    async def open(self) -> Offer:
+    async def open(self) -> NodeInfo:
         if await self._ask("version") != _version():
             raise UsageError(f"{self.name} has another version of evolve")
         self.is_placed = True
-        offer: Offer = await self._ask("open", *self._opening)
+        offer: NodeInfo = await self._ask("open", *self._opening)
         self._lacks = await self._ask("lacks", offer)
         return offer
 
     async def call(self, task: Task, *arguments: Any) -> Any:
         try:
             await self._ask("version")
-        except Lost as loss:  # while it was idle, which must not count against the kernel
-            raise Absent(str(loss)) from None
+        except NodeLost as loss:  # while it was idle, which must not count against the kernel
+            raise NodeAbsent(str(loss)) from None
         return await self._ask("call", task, *arguments)
 
     def require(self, backend: Backend) -> None:
@@ -186,14 +186,14 @@ class _RayStation:
                 raise UsageError(
                     f"{self.name} cannot load evolve: {str(error).strip().splitlines()[-1]}"
                 ) from None
-            raise Lost(one_line(str(error).partition("\n")[0].rstrip("."), 200)) from None
+            raise NodeLost(one_line(str(error).partition("\n")[0].rstrip("."), 200)) from None
 
 
 class _NodeDesk(Desk):
     def version(self) -> str:
         return _version()
 
-    def lacks(self, offer: Offer) -> dict[Backend, str]:
+    def lacks(self, offer: NodeInfo) -> dict[Backend, str]:
         found = {}
         for backend in {"cpp", "cuda", *DEVICE_BACKENDS[offer.bench.device]}:
             try:

@@ -13,7 +13,7 @@ from typing import Any
 from evolve.core.errors import UsageError
 from evolve.core.records import Backend
 from evolve.fitness.devices import require_compiler
-from evolve.fitness.pool.node import Brief, Desk, Offer, Task
+from evolve.fitness.pool.node import Desk, JudgeSpec, NodeInfo, Task
 
 _MOST_CALLS = 1024  # threads start only as they are needed
 _LIST_GPUS = """
@@ -23,18 +23,18 @@ print(json.dumps([torch.cuda.get_device_name(one) for one in range(torch.cuda.de
 _log = logging.getLogger("evolve")
 
 
-class LocalStation:
+class LocalNode:
     node = "this machine"
     is_placed = True
 
-    def __init__(self, brief: Brief, device: str | None, cores: int | None) -> None:
+    def __init__(self, brief: JudgeSpec, device: str | None, cores: int | None) -> None:
         self.name = device or self.node
         self._arguments = brief, device, cores
         self._desk = Desk()
         self._threads = ThreadPoolExecutor(_MOST_CALLS, "judge")
-        self._opening: Future[Offer] = Future()
+        self._opening: Future[NodeInfo] = Future()
 
-    async def open(self) -> Offer:
+    async def open(self) -> NodeInfo:
         self._opening = self._threads.submit(self._desk.open, *self._arguments)
         return await asyncio.wrap_future(self._opening)
 
@@ -51,10 +51,10 @@ class LocalStation:
         await asyncio.to_thread(self._desk.close)
 
 
-def stations(brief: Brief, device: str | None) -> list[LocalStation]:
+def nodes(brief: JudgeSpec, device: str | None) -> list[LocalNode]:
     chosen = devices(device)
     cores = max(1, len(os.sched_getaffinity(0)) // len(chosen) - 1) if len(chosen) > 1 else None
-    return [LocalStation(brief, one, cores) for one in chosen]
+    return [LocalNode(brief, one, cores) for one in chosen]
 
 
 def devices(device: str | None) -> list[str | None]:

@@ -13,35 +13,35 @@ from evolve.utils.files import require_room
 Task = Literal["evaluate", "time_baseline", "passes", "sanitize"]  # methods of Judge
 
 
-class Lost(Exception):
+class NodeLost(Exception):
     """The station is gone, with whatever it was doing."""
 
 
-class Absent(Lost):
+class NodeAbsent(NodeLost):
     """It was gone before the call."""
 
 
 @dataclass(frozen=True)
-class Brief:
+class JudgeSpec:
     problem: Problem
     settings: FitnessSettings
     samples: bytes | None = None
 
 
 @dataclass(frozen=True)
-class Offer:
+class NodeInfo:
     bench: Bench
     workers: int
 
 
-class Station(Protocol):
+class JudgeNode(Protocol):
     """`open` and `call` may raise Lost or UsageError."""
 
     name: str
     node: str
     is_placed: bool  # it has its device, and waits for nobody else's work to end
 
-    async def open(self) -> Offer: ...
+    async def open(self) -> NodeInfo: ...
 
     async def call(self, task: Task, *arguments: Any) -> Any: ...
 
@@ -55,10 +55,10 @@ class Desk:
 
     _judge: Judge | None = None
 
-    def open(self, brief: Brief, device: str | None, cores: int | None) -> Offer:
+    def open(self, brief: JudgeSpec, device: str | None, cores: int | None) -> NodeInfo:
         """`cores` is its share, where it has neighbours."""
         judge = self._judge = Judge(brief.problem, brief.settings, device, brief.samples)
-        return Offer(judge.bench, brief.settings.workers or min(judge.workers, cores or judge.workers))
+        return NodeInfo(judge.bench, brief.settings.workers or min(judge.workers, cores or judge.workers))
 
     def call(self, task: Task, *arguments: Any) -> Any:
         result = getattr(self._judge, task)(*arguments)

@@ -10,7 +10,7 @@ from typing import Any
 
 from evolve.core.errors import Busy, UsageError
 from evolve.core.source import DEVICE_BACKENDS
-from evolve.fitness.pool.node import Lost, Offer, Station
+from evolve.fitness.pool.node import JudgeNode, NodeInfo, NodeLost
 
 _PATIENCE_SECONDS = 600
 _REST_SECONDS = 15  # of a GPU that another program is using
@@ -20,9 +20,9 @@ _log = logging.getLogger("evolve")
 
 
 @dataclass(eq=False)
-class Member:
-    station: Station
-    offer: Offer
+class RegisteredNode:
+    node: JudgeNode
+    offer: NodeInfo
     calls: int = 0
     rests_until: float = 0.0
 
@@ -31,16 +31,16 @@ class Member:
         return self.calls < self.offer.workers and self.rests_until <= _now()
 
 
-class Roll:
+class NodeRegistry:
     def __init__(self, stop: threading.Event, patience: float = _PATIENCE_SECONDS) -> None:
         """`patience` is how long a call waits for a station that can take it, unless `stop` is set."""
-        self.members: list[Member] = []
+        self.members: list[RegisteredNode] = []
         self.failure: Exception | None = None  # why no station is to be expected
         self._stop = stop
         self._patience = patience
-        self._first: Member | None = None
-        self._stations: dict[str, Station] = {}  # the members, and those that are opening
-        self._untried: set[Station] = set()  # at their first opening
+        self._first: RegisteredNode | None = None
+        self._nodes: dict[str, JudgeNode] = {}  # the members, and those that are opening
+        self._untried: set[JudgeNode] = set()  # at their first opening
         self._barred: set[str] = set()
         self._reserved: set[str] = set()  # nodes
         self._joining: set[asyncio.Task[None]] = set()
@@ -50,53 +50,53 @@ class Roll:
         self._changed = asyncio.Event()
 
     def knows(self, name: str) -> bool:
-        return name in self._stations or name in self._barred
+        return name in self._nodes or name in self._barred
 
-    def enlist(self, station: Station) -> None:
-        self._stations[station.name] = station
-        self._untried.add(station)
-        _start(self._admit(station), self._joining)
+    def enlist(self, node: JudgeNode) -> None:
+        self._nodes[node.name] = node
+        self._untried.add(node)
+        _start(self._admit(node), self._joining)
 
     async def ready(self) -> None:
         """Those that are starting are waited for, so that the same card is the referee in every run."""
         while not self.members or self._is_starting():
             await self._change()
-        self.members.sort(key=lambda one: list(self._stations).index(one.station.name))
+        self.members.sort(key=lambda one: list(self._nodes).index(one.node.name))
 
-    def dismiss(self, station: Station, cause: Exception) -> None:
+    def dismiss(self, node: JudgeNode, cause: Exception) -> None:
         """One that was lost may be enlisted again."""
-        if self._stations.get(station.name) is not station:
+        if self._nodes.get(node.name) is not node:
             return
-        del self._stations[station.name]
-        was_member = any(one.station is station for one in self.members)
-        self.members = [one for one in self.members if one.station is not station]
+        del self._nodes[node.name]
+        was_member = any(one.node is node for one in self.members)
+        self.members = [one for one in self.members if one.node is not node]
         self._empty_since = _now() if was_member else self._empty_since
-        if isinstance(cause, Lost):
+        if isinstance(cause, NodeLost):
             self.failure = None
-            _log.warning(f"{station.name} is lost{', so its work is done again' * was_member}: {cause}")
+            _log.warning(f"{node.name} is lost{', so its work is done again' * was_member}: {cause}")
         else:
-            self._barred.add(station.name)
+            self._barred.add(node.name)
             self.failure = None if self.members else cause
-            if self._stations:
-                _log.warning(f"Going on without {station.name}: {cause}")
-        _start(station.aclose(), self._leaving)
+            if self._nodes:
+                _log.warning(f"Going on without {node.name}: {cause}")
+        _start(node.aclose(), self._leaving)
         self._announce()
 
-    def rest(self, member: Member, load: Busy, since: float) -> None:
+    def rest(self, member: RegisteredNode, load: Busy, since: float) -> None:
         """A referee keeps its place for a while, for the next one's times differ a little."""
         if _now() > since + self._patience or self._stop.is_set():
             raise load
         if not member.rests_until or member.rests_until < _now() - _REST_SECONDS:
-            _log.warning(f"{member.station.name} rests, and its timing is done again: {load}")
+            _log.warning(f"{member.node.name} rests, and its timing is done again: {load}")
         member.rests_until = _now() + _REST_SECONDS
         if _now() > since + _REFEREE_SECONDS:
             self.demote(member)
 
-    def demote(self, member: Member) -> None:
+    def demote(self, member: RegisteredNode) -> None:
         self.members.sort(key=lambda one: one is member)
 
     @asynccontextmanager
-    async def turn(self, *, of_referee: bool, alone: bool) -> AsyncIterator[Member]:
+    async def turn(self, *, of_referee: bool, alone: bool) -> AsyncIterator[RegisteredNode]:
         """`alone` is on its whole node."""
         self._awaiting_referee += of_referee
         try:
@@ -105,10 +105,10 @@ class Roll:
         finally:
             self._awaiting_referee -= of_referee
         member.calls += 1
-        reserved = {member.station.node} if alone else set()
+        reserved = {member.node.node} if alone else set()
         self._reserved |= reserved
         try:
-            while sum(one.calls for one in self.members if one.station.node in reserved) > 1:
+            while sum(one.calls for one in self.members if one.node.node in reserved) > 1:
                 await self._change()
             yield member
         finally:
@@ -119,39 +119,39 @@ class Roll:
     async def aclose(self) -> None:
         for task in self._joining:
             task.cancel()
-        await asyncio.gather(*self._leaving, *(one.aclose() for one in self._stations.values()))
+        await asyncio.gather(*self._leaving, *(one.aclose() for one in self._nodes.values()))
 
-    async def _admit(self, station: Station) -> None:
+    async def _admit(self, node: JudgeNode) -> None:
         try:
-            member = Member(station, await self._opened(station))
+            member = RegisteredNode(node, await self._opened(node))
             self._first = self._first or member
             if member is not self._first:
                 _require_alike(member, self._first)
-                _log.info(f"{station.name} joins.")
+                _log.info(f"{node.name} joins.")
         except Exception as cause:  # noqa: BLE001 - nobody awaits this task, so a call raises it
-            return self.dismiss(station, cause)
+            return self.dismiss(node, cause)
         self.failure = None
         self.members.append(member)
         return self._announce()
 
-    async def _opened(self, station: Station) -> Offer:
+    async def _opened(self, node: JudgeNode) -> NodeInfo:
         began = _now()
         while True:
             try:
-                return await station.open()
+                return await node.open()
             except Busy as load:
                 if not self.members and _now() > began + self._patience:
                     raise
-                _log.warning(f"{station.name} joins once it is free: {load}")
+                _log.warning(f"{node.name} joins once it is free: {load}")
             finally:
-                self._untried.discard(station)
+                self._untried.discard(node)
             await asyncio.sleep(min(max(_REST_SECONDS, _now() - began), self._patience))
 
-    def _choose(self, of_referee: bool) -> Member | None:
+    def _choose(self, of_referee: bool) -> RegisteredNode | None:
         """The referee comes last, and its own work goes first."""
         referee, others = self.members[:1], self.members[1:]
         eligible = referee if of_referee else others + referee * (not self._awaiting_referee)
-        free = (one for one in eligible if one.is_free and one.station.node not in self._reserved)
+        free = (one for one in eligible if one.is_free and one.node.node not in self._reserved)
         return min(free, key=lambda one: one.calls, default=None)
 
     def _is_starting(self) -> bool:
@@ -159,12 +159,12 @@ class Roll:
 
     async def _change(self) -> None:
         if not self.members:
-            if self.failure and not self._stations:
+            if self.failure and not self._nodes:
                 raise self.failure
             if self._stop.is_set() and not self._is_starting():
                 raise UsageError("interrupted while no device was free; the same command goes on")
             is_overdue = _now() > self._empty_since + self._patience
-            if is_overdue and not any(one.is_placed for one in self._stations.values()):
+            if is_overdue and not any(one.is_placed for one in self._nodes.values()):
                 raise UsageError(f"no node of the cluster has been free for {self._patience:g} s (ray.wait)")
         with suppress(TimeoutError):
             await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
@@ -174,17 +174,17 @@ class Roll:
         self._changed = asyncio.Event()
 
 
-def _require_alike(member: Member, first: Member) -> None:
+def _require_alike(member: RegisteredNode, first: RegisteredNode) -> None:
     ours, theirs = first.offer.bench, member.offer.bench
     if ours.key != theirs.key:
         kinds = [f"{one.hardware} with {_versions(one.facts)}" for one in (theirs, ours)]
         raise UsageError(f"times from {kinds[0]} do not compare with those from {kinds[1]}")
     for backend in DEVICE_BACKENDS[ours.device]:
         try:
-            first.station.require(backend)
+            first.node.require(backend)
         except UsageError:
             continue
-        member.station.require(backend)
+        member.node.require(backend)
 
 
 def _versions(facts: dict[str, str]) -> str:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import torch
 
-from evolve.core.gc_utils import collector_paused
+from evolve.core.gc_utils import gc_paused
 from evolve.fitness import confinement
 from evolve.fitness.wire import Channel, Disconnected
 from evolve.fitness.worker.guards import GuardBands
@@ -72,7 +72,7 @@ class Spawner:
             os._exit(1)
 
 
-@collector_paused()
+@gc_paused()
 def _import_ahead(*, gpu: bool) -> None:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool of processes needs /dev/shm
     if not gpu:

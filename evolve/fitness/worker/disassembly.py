@@ -70,13 +70,13 @@ def on_cpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
 def _launched(call: Callable[[], Any], builds: Builds) -> dict[str, bytes]:
     """A CUDA graph's kernels count as launched when it was captured."""
     latest: dict[str, bytes] = {}
-    launch = _cuda.Kernel._launch
+    launch = _cuda.CudaKernel._launch
 
-    def note_and_launch(kernel: _cuda.Kernel, *arguments: Any) -> None:
+    def note_and_launch(kernel: _cuda.CudaKernel, *arguments: Any) -> None:
         latest[kernel._name] = kernel._module._program.binary
         launch(kernel, *arguments)
 
-    _cuda.Kernel._launch = note_and_launch  # type: ignore[method-assign, assignment]
+    _cuda.CudaKernel._launch = note_and_launch  # type: ignore[method-assign, assignment]
     builds.on_triton_launch = lambda kernel: latest.update({kernel.name: kernel.asm["cubin"]})
     found: dict[str, bytes] = {}
     for _ in range(_CALLS):

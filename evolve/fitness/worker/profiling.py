@@ -21,13 +21,13 @@ _NO_WORK = re.compile(
 )
 
 
-def on_gpu(call: Callable[[], Any], chill: Callable[[], object], builds: Builds) -> Message:
+def on_gpu(call: Callable[[], Any], flush_l2: Callable[[], object], builds: Builds) -> Message:
     session = profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])
     with builds.announced(stirs=True):  # the profiler is slow to start
         session.start()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    chill()
+    flush_l2()
     call()
     torch.cuda.synchronize()
     with builds.announced(stirs=True):

@@ -194,7 +194,7 @@ class Session:
 
     def profile(self, inputs: Message) -> Message:
         if self._gpu:
-            return profiling.on_gpu(self._bind(inputs), self._stopwatch.chill, self._builds)
+            return profiling.on_gpu(self._bind(inputs), self._stopwatch.flush_l2, self._builds)
         return profiling.on_cpu(self._bind(inputs), has_own_code=self._backend != "torch")
 
     def disassemble(self, inputs: Message) -> Message:

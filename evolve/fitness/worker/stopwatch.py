@@ -22,16 +22,16 @@ class CpuStopwatch:
         self._flush = torch.empty(self._FLUSH_BYTES_PER_THREAD * torch.get_num_threads(), dtype=torch.uint8)
         self._clock = time.perf_counter
         self._seconds = 0.0
-        self.chill()
+        self.flush_l2()
         self._threads = sorted(int(task.name) for task in Path("/proc/self/task").iterdir())
 
-    def chill(self) -> None:
+    def flush_l2(self) -> None:
         self._flush.add_(1)  # empties each core's L2, and wakes the OpenMP threads
 
     def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
-        self.chill()
+        self.flush_l2()
         if self._spread_threads():
-            self.chill()
+            self.flush_l2()
         start = self._clock()
         result = call()
         self._seconds = self._clock() - start
@@ -85,7 +85,7 @@ class GpuStopwatch:
             torch.bitwise_not,
         )
         self._launches = deque([0.0], maxlen=2)  # the lesser of two is not a call that compiled
-        self.chill = torch.empty(self._FLUSH_BYTES // 4, dtype=torch.int32, device=device).zero_
+        self.flush_l2 = torch.empty(self._FLUSH_BYTES // 4, dtype=torch.int32, device=device).zero_
         # PyTorch loads each kernel on first use, which is slow, and is better done before our turn.
         scrap = torch.empty(1024, dtype=torch.uint8, device=device).fill_(0)
         scrap.view(torch.int32).fill_(1).zero_().view(torch.int64).bitwise_not_()
@@ -97,9 +97,9 @@ class GpuStopwatch:
         self._invert(words, out=words)
         self._synchronize()
         for _ in range(min(2 + int(min(self._launches) / self._FLUSH_SECONDS), self._MOST_FLUSHES)):
-            self.chill()
+            self.flush_l2()
         self._invert(words, out=words)
-        self.chill()
+        self.flush_l2()
         self._record_start(self._stream)
         began = self._clock()
         result = call()

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from evolve.core.events import Feed
-from evolve.core.gc_utils import collector_paused
+from evolve.core.events import EventBus
+from evolve.core.gc_utils import gc_paused
 from evolve.core.records import Elapsed, Evaluation, Migration, Start
-from evolve.population import Ledger
+from evolve.population import IdeaStats
 from evolve.store import History, Store
 
 
@@ -18,19 +18,19 @@ class Moment(NamedTuple):
 class Chronicle:
     def __init__(self) -> None:
         self.history = History()
-        self.ledger = Ledger()
+        self.idea_stats = IdeaStats()
         self.judged: dict[str, Moment] = {}  # by candidate; the latest
         self.moves: list[tuple[Migration, Moment]] = []
         self.now = Moment(0, 0, 0)
         self.last_written = 0.0  # in Unix time
-        self._feed = Feed(self.history, self.ledger)
+        self._feed = EventBus(self.history, self.idea_stats)
         self._anchor = 0.0  # when `history.seconds` held
 
     @property
     def seen(self) -> int:
         return self._feed.seen
 
-    @collector_paused()
+    @gc_paused()
     def catch_up(self, store: Store) -> None:
         history = self.history
         for seq, at, record in store.read_dated(after=self.seen):

@@ -26,7 +26,7 @@ def overview(store: Store, chronicle: Chronicle) -> dict[str, Any]:
     history, best = chronicle.history, chronicle.history.best()
     islands = list(dict.fromkeys([*_named_islands(history), *(one.island for one in history.plans.values())]))
     named = [one for one in islands if one]
-    ranked = scores(chronicle.ledger)
+    ranked = scores(chronicle.idea_stats)
     copying = re.match(r"[\d,]+", history.bench.facts.get("measured copy bandwidth", ""))
     return {
         "status": status(history),

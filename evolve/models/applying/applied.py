@@ -14,7 +14,7 @@ from evolve.models import winners
 from evolve.models.applying.kernel import GraphForm, Kernel
 from evolve.models.applying.patch import Forward, Patch
 from evolve.models.manifest import Manifest
-from evolve.models.reports import VERIFICATION_FILE, Trial, Verification
+from evolve.models.reports import VERIFICATION_FILE, KernelTrial, Verification
 from evolve.utils import documents
 
 _log = logging.getLogger("evolve")
@@ -84,7 +84,7 @@ def _verified(folder: Path) -> list[Kernel]:
     return kernels
 
 
-def _graph_form(trial: Trial, folder: Path) -> GraphForm | None:
+def _graph_form(trial: KernelTrial, folder: Path) -> GraphForm | None:
     if trial.left_out_of_compile:
         return None
     if trial.traced_by in (None, torch.__version__):

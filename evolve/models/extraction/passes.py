@@ -10,7 +10,7 @@ import torch
 
 from evolve.core.errors import UsageError
 from evolve.fitness.arena import synchronize
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.models.extraction.calls import Span
 from evolve.models.extraction.catalogue import Catalogue
 from evolve.models.extraction.clock import ELSEWHERE, Clock, GpuClock
@@ -37,7 +37,7 @@ class Pass:
 def measure(workload: Workload) -> Pass:
     with torch.compiler.set_stance("force_eager"):  # for any part that is compiled already
         (run := workload.prepared(0))()
-        with Turn(workload.device):
+        with DeviceLock(workload.device):
             return _measure(workload, run)
 
 

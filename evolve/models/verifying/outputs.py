@@ -19,7 +19,7 @@ from evolve.models.reports import Drift
 from evolve.models.workloads import Workload
 from evolve.tensors import trees, weights
 from evolve.tensors.seeding import seeded
-from evolve.tensors.tolerance import Close, Finding
+from evolve.tensors.tolerance import Close, ToleranceResult
 
 Outputs = dict[str, torch.Tensor]
 _DRAWS = 2
@@ -38,14 +38,14 @@ class _Mostly:
     eager: torch.Tensor
     allowed: float
 
-    def compare(self, output: torch.Tensor) -> Finding:
+    def compare(self, output: torch.Tensor) -> ToleranceResult:
         if (flips := int((output != self.eager).sum())) > self.allowed:
-            return Finding(f"{flips:,} of {output.numel():,} integers differ")
-        return Finding(None)
+            return ToleranceResult(f"{flips:,} of {output.numel():,} integers differ")
+        return ToleranceResult(None)
 
 
 @dataclass(frozen=True)
-class _Draw:
+class _CheckedRun:
     seed: int
     calls: list[Outputs]  # eager's
     expected: dict[str, Close | _Mostly]
@@ -75,7 +75,7 @@ class Checker:
                 used = max(used, finding.tolerance_used)
         return Drift(from_eager, used)
 
-    def _draw(self, seed: int) -> _Draw:
+    def _draw(self, seed: int) -> _CheckedRun:
         calls = require_checkable(self._workload, seed)
         eager, truth, nudged = _joined(calls), self._widened(seed, calls), {}
         if not resemble(truth, eager):  # its sensitivity must stand in for its error
@@ -84,7 +84,7 @@ class Checker:
             nudged = {
                 path: one for path, one in nudged.items() if path in eager and one.shape == eager[path].shape
             }
-        return _Draw(
+        return _CheckedRun(
             seed,
             calls,
             {path: self._expect(one, truth[path], nudged.get(path)) for path, one in eager.items()},

@@ -11,7 +11,7 @@ from typing import Self
 import torch
 
 from evolve.fitness.arena import synchronize
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.judge.timing.statistics import median_interval
 from evolve.models.reports import Mode, Race
 from evolve.models.verifying.outputs import resemble, tensors_in
@@ -23,7 +23,7 @@ _WARM_UPS = 2
 
 
 @dataclass(frozen=True)
-class Runner:
+class TimedModel:
     run: Callable[[], object]
     device: torch.device
     setting: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -57,15 +57,15 @@ class Runner:
         return type(self)(graph.replay, self.device)
 
 
-def race(mode: Mode, plain: Runner, evolved: Runner | None) -> Race:
+def race(mode: Mode, plain: TimedModel, evolved: TimedModel | None) -> Race:
     runners = [plain, *filter(None, [evolved])]
     for one in runners:
         one.seconds(1)  # it may compile, for which no campaign on this GPU should wait
-    with Turn(plain.device):
+    with DeviceLock(plain.device):
         return _race(mode, runners)
 
 
-def _race(mode: Mode, runners: Sequence[Runner]) -> Race:
+def _race(mode: Mode, runners: Sequence[TimedModel]) -> Race:
     passes = math.ceil(_SAMPLE_SECONDS / min(one.warm() for one in runners))
     times: list[list[float]] = [[] for _ in runners]
     began = time.perf_counter()

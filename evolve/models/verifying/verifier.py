@@ -18,11 +18,11 @@ from evolve.fitness.judge import hardware
 from evolve.models import winners
 from evolve.models.applying import Kernel, Patch
 from evolve.models.manifest import Manifest
-from evolve.models.reports import Drift, Mode, Race, Trial, Verification
+from evolve.models.reports import Drift, KernelTrial, Mode, Race, Verification
 from evolve.models.session import Suspicion
 from evolve.models.tracing.state import forward_set
 from evolve.models.verifying.outputs import Checker, Wrong
-from evolve.models.verifying.racing import Runner, race
+from evolve.models.verifying.racing import TimedModel, race
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
 from evolve.problems import user_code
@@ -41,11 +41,11 @@ class _LeftOut(Exception):
 
 
 @dataclass
-class _Outcome:
+class _EagerResult:
     """Of one kernel in eager mode."""
 
     winner: Winner
-    trial: Trial
+    trial: KernelTrial
     drift: Drift | None = None
 
     @property
@@ -56,7 +56,7 @@ class _Outcome:
     def is_disappointing(self) -> bool:
         return self.gain - 1 < _ENOUGH_OF_THE_GAIN * (self.trial.predicted - 1)
 
-    def beats(self, other: "_Outcome") -> bool:
+    def beats(self, other: "_EagerResult") -> bool:
         return self.gain > other.gain * _BEYOND_NOISE
 
     def note(self, **findings: Any) -> None:
@@ -87,7 +87,7 @@ class _Verifier:
     def __init__(
         self, workload: Workload, manifest: Manifest, found: Sequence[Winner], suspicion: Suspicion
     ) -> None:
-        self.trials: dict[str, Trial] = {}  # by problem
+        self.trials: dict[str, KernelTrial] = {}  # by problem
         self.drift: Drift | None = None  # with all that are kept so far
         self._manifest = manifest
         self._winners = found
@@ -166,21 +166,21 @@ class _Verifier:
     def _note(self, winner: Winner, **findings: Any) -> None:
         self.trials[winner.problem.name] = replace(self.trials[winner.problem.name], **findings)
 
-    def _checked(self, kernels: Sequence[Kernel]) -> Runner:
+    def _checked(self, kernels: Sequence[Kernel]) -> TimedModel:
         runner, patch = self._compiled(kernels)
         self._require_reached(runner, patch)
         self._checker.check(runner.setting)
         return runner
 
-    def _outcome(self, winner: Winner, kept: Sequence[Winner]) -> _Outcome:
+    def _outcome(self, winner: Winner, kept: Sequence[Winner]) -> _EagerResult:
         predicted = winners.predicted_speedup(self._manifest, [winner.saved_us])
-        outcome = _Outcome(
-            winner, Trial(winner.problem.name, winner.id, predicted, left_out_of_compile=_NOT_TRIED)
+        outcome = _EagerResult(
+            winner, KernelTrial(winner.problem.name, winner.id, predicted, left_out_of_compile=_NOT_TRIED)
         )
         outcome.note(left_out=self._objection(winner, partial(self._try, outcome, kept)))
         return outcome
 
-    def _try(self, outcome: _Outcome, kept: Sequence[Winner]) -> None:
+    def _try(self, outcome: _EagerResult, kept: Sequence[Winner]) -> None:
         winner = outcome.winner
         runner, patch = self._runner([*kept, winner])
         outcome.note(reached=0.0)
@@ -190,7 +190,7 @@ class _Verifier:
         outcome.note(measured=result.speedup)
         _require_gain(result, is_expected=winner.saved_us > 0)
 
-    def _require_reached(self, runner: Runner, patch: Patch) -> int:
+    def _require_reached(self, runner: TimedModel, patch: Patch) -> int:
         """The calls of the last kernel in one pass."""
         runner.seconds(1)
         if not (calls := patch.kernels[-1].calls):
@@ -199,11 +199,11 @@ class _Verifier:
             )
         return calls
 
-    def _runner(self, chosen: Sequence[Winner]) -> tuple[Runner, Patch]:
+    def _runner(self, chosen: Sequence[Winner]) -> tuple[TimedModel, Patch]:
         patch = Patch(self._workload.model, [Kernel(one, in_graphs=None) for one in chosen])
-        return Runner(self._run, self._workload.device, patch.on), patch
+        return TimedModel(self._run, self._workload.device, patch.on), patch
 
-    def _compiled(self, kernels: Sequence[Kernel]) -> tuple[Runner, Patch]:
+    def _compiled(self, kernels: Sequence[Kernel]) -> tuple[TimedModel, Patch]:
         model = self._workload.model
         with (patch := Patch(model, kernels)).on():
             forward = torch.compile(model.forward)
@@ -218,7 +218,7 @@ class _Verifier:
             with patch.on(), forward_set(model, compiled):
                 yield
 
-        return Runner(self._run, self._workload.device, setting), patch
+        return TimedModel(self._run, self._workload.device, setting), patch
 
     def _objection(self, winner: Winner, trial: Callable[[], None]) -> str | None:
         """Why a trial leaves it out, if it does."""

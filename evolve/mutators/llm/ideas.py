@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from evolve.core.records import Idea
-from evolve.mutators.llm.reply import Unusable, answer_of
+from evolve.mutators.llm.reply import UnusableReply, answer_of
 from evolve.utils.text import as_tag
 
 _LONGEST_IDEA = 1500
@@ -20,7 +20,7 @@ def read_ideas(reply: str, most: int) -> tuple[Idea, ...]:
     """Each idea is read alone, so prose, fences and a broken list around them do no harm."""
     found = [idea for item in _objects(answer_of(reply)) if (idea := _idea(item))]
     if not found:
-        raise Unusable('the reply holds no idea of the form {"idea": "...", "tags": ["..."]}')
+        raise UnusableReply('the reply holds no idea of the form {"idea": "...", "tags": ["..."]}')
     return tuple(dict.fromkeys(found))[:most]
 
 

@@ -9,7 +9,7 @@ from evolve.core.limits import SOURCE_BYTES, excess
 from evolve.core.source import bound_names, missing_names, parse
 from evolve.mutators import blocks
 from evolve.mutators.llm.matching import EditedFile
-from evolve.mutators.llm.reply import Edit, Unusable, answer_of, edits_in, fenced_blocks
+from evolve.mutators.llm.reply import Edit, UnusableReply, answer_of, edits_in, fenced_blocks
 
 _DEFINES_MODEL = re.compile(r"^(class ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 _MOST_LINES_QUOTED = 12
@@ -20,7 +20,7 @@ def apply_reply(reply: str, parent: str | None) -> str:
     text = answer_of(reply)
     if edits := edits_in(text):
         if parent is None:
-            raise Unusable("the reply holds edits, but there is no file to edit yet; send a whole file")
+            raise UnusableReply("the reply holds edits, but there is no file to edit yet; send a whole file")
         file = EditedFile(parent)
         for number, edit in enumerate(edits, 1):
             _apply(edit, file, f"edit {number} of {len(edits)}")
@@ -39,12 +39,14 @@ def check_blocks(parent: str, child: str) -> None:
     for old, new in zip_longest(fixed, blocks.fixed_lines(child) if fixed else []):
         if old != new:
             what = f"This must stay as it is:\n{old}" if old else f"This may not be added there:\n{new}"
-            raise Unusable(f"the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END. {what}")
+            raise UnusableReply(
+                f"the reply changes lines outside EVOLVE-BLOCK-START and EVOLVE-BLOCK-END. {what}"
+            )
 
 
 def _check_size(source: str) -> None:
     if too_large := excess(source, SOURCE_BYTES):
-        raise Unusable(f"the kernel {too_large}")
+        raise UnusableReply(f"the kernel {too_large}")
 
 
 def _whole_file(text: str) -> str:
@@ -53,10 +55,12 @@ def _whole_file(text: str) -> str:
     if files := [block for block in code if _DEFINES_MODEL.search(block)]:
         return _with_its_parts(files[-1], [block for block in code if block not in files])
     if code:
-        raise Unusable("the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew")
+        raise UnusableReply(
+            "the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew"
+        )
     if _DEFINES_MODEL.search(text):
         return text
-    raise Unusable("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
+    raise UnusableReply("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
 
 
 def _with_its_parts(file: str, others: list[str]) -> str:
@@ -78,13 +82,17 @@ def _with_its_parts(file: str, others: list[str]) -> str:
 def _apply(edit: Edit, file: EditedFile, which: str) -> None:
     search, lines = _trimmed(edit.search), file.lines
     if not search:
-        raise Unusable(f"{which} has an empty SEARCH; quote the lines to change")
+        raise UnusableReply(f"{which} has an empty SEARCH; quote the lines to change")
     matches = file.find(search)
     if not matches:
-        raise Unusable(f"{which}: its SEARCH is not in the file, as whole lines. {_nearest(search, lines)}")
+        raise UnusableReply(
+            f"{which}: its SEARCH is not in the file, as whole lines. {_nearest(search, lines)}"
+        )
     if len(matches) > 1:
         where = ", ".join(str(start + 1) for start, _ in matches)
-        raise Unusable(f"{which}: its SEARCH matches at lines {where}; quote more lines, to match only once")
+        raise UnusableReply(
+            f"{which}: its SEARCH matches at lines {where}; quote more lines, to match only once"
+        )
     [(start, end)] = matches
     # Blank lines around the SEARCH stay in the file, so those around the REPLACE would double them.
     replace = edit.replace if search == edit.search else _trimmed(edit.replace)

@@ -1,4 +1,4 @@
-"""Renders prompts. `Brief` is everything that a template can see."""
+"""Renders prompts. `PromptContext` is everything that a template can see."""
 
 import re
 import traceback
@@ -20,7 +20,7 @@ _STABLE_PART = "parts/task.md"
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSummary:
     id: str
     source: str
     time_us: float | None  # None if the judge rejected it
@@ -52,13 +52,13 @@ class Win:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedAttempt:
     reason: str
     reply: str | None  # the reply that could not be applied; None if the parent is the failed kernel
 
 
 @dataclass(frozen=True)
-class Brief:
+class PromptContext:
     problem: Problem
     bench: Bench
     backend: Backend
@@ -66,10 +66,10 @@ class Brief:
     known_tags: tuple[str, ...]
     count: int  # how many ideas `ideate` asks for
     idea: Idea
-    parent: Kernel | None = None
-    mate: Kernel | None = None
+    parent: KernelSummary | None = None
+    mate: KernelSummary | None = None
     tried: tuple[Sibling, ...] = ()
-    failure: Failure | None = None
+    failure: FailedAttempt | None = None
     notes: tuple[str, ...] = ()
     wins: tuple[Win, ...] = ()
     promising: tuple[str, ...] = ()  # tags, drawn by their record
@@ -78,7 +78,7 @@ class Brief:
 
 
 @dataclass(frozen=True)
-class Rendering:
+class RenderedPrompt:
     text: str
     template: str  # its hash
     stable: int  # the length of the start that it shares with other prompts
@@ -96,7 +96,7 @@ def _files(pattern: str) -> list[str]:
     return [str(path.relative_to(_BUILT_IN)) for path in _BUILT_IN.glob(pattern)]
 
 
-class Prompts:
+class PromptRenderer:
     """The built-in templates and a user's, the latter by the path that the settings give."""
 
     def __init__(self, templates: Mapping[str, str]) -> None:
@@ -113,7 +113,7 @@ class Prompts:
             keep_trailing_newline=True,
         )
 
-    def render(self, mutator: str, settings: MutatorSettings, brief: Brief) -> Rendering:
+    def render(self, mutator: str, settings: MutatorSettings, brief: PromptContext) -> RenderedPrompt:
         name = settings.prompt or f"the built-in {mutator}"
         try:
             if name not in self._compiled:
@@ -123,7 +123,7 @@ class Prompts:
             template, version = self._compiled[name]
             text = template.render(vars(brief)).strip() + "\n"
             start = self._jinja.get_template(_STABLE_PART).render(vars(brief))
-            return Rendering(text, version, len(start) if text.startswith(start) else 0)
+            return RenderedPrompt(text, version, len(start) if text.startswith(start) else 0)
         except jinja2.TemplateNotFound as error:
             raise UsageError(
                 f"the prompt {name} includes '{error.name}', which is not a built-in part; "
@@ -146,7 +146,7 @@ class Prompts:
 
     def _compile(self, name: str, source: str) -> tuple[jinja2.Template, str]:
         """The hash covers the built-in parts too, if it includes any, for those change between releases."""
-        known, tree = [field.name for field in fields(Brief)], self._jinja.parse(source)
+        known, tree = [field.name for field in fields(PromptContext)], self._jinja.parse(source)
         for variable in sorted(meta.find_undeclared_variables(tree) - set(known)):
             raise UsageError(
                 f"the prompt {name} uses the unknown variable '{variable}'; {suggest(variable, known)}"
@@ -166,7 +166,8 @@ def _line_of(error: Exception) -> str:
 def _plain(error: Exception) -> str:
     message = getattr(error, "message", None) or str(error)
     kinds = {
-        kind.__name__: kind for kind in (Bench, Failure, Idea, Kernel, Problem, Shape, Sibling, Timing, Win)
+        kind.__name__: kind
+        for kind in (Bench, FailedAttempt, Idea, KernelSummary, Problem, Shape, Sibling, Timing, Win)
     }
     if (lack := re.search(r"(\w+) object' has no attribute '(\w+)'", message)) and lack[1] in kinds:
         message += f"; {suggest(lack[2], [field.name for field in fields(kinds[lack[1]])])}"
@@ -177,9 +178,9 @@ def _plain(error: Exception) -> str:
     return message.replace("evolve.mutators.llm.prompting.", "").replace("evolve.core.records.", "")
 
 
-def _sample_brief(mutator: str) -> Brief:
+def _sample_brief(mutator: str) -> PromptContext:
     idea = Idea("An idea.", ("tag",))
-    timed = Kernel(
+    timed = KernelSummary(
         "0" * 12,
         "",
         2.0,
@@ -190,7 +191,7 @@ def _sample_brief(mutator: str) -> Brief:
         0.5,
     )
     bench = Bench("", "cuda", "a GPU", {}, "strict", (Shape("default", "", 1, 3.0, 1, 1, 1.0),), 3.0)
-    return Brief(
+    return PromptContext(
         Problem("sample", ""),
         bench,
         "triton",
@@ -201,7 +202,7 @@ def _sample_brief(mutator: str) -> Brief:
         parent=timed,
         mate=timed if mutator == "crossover" else None,
         tried=(Sibling(idea, "slower"),),
-        failure=Failure("A reason.", "A reply.") if mutator == "repair" else None,
+        failure=FailedAttempt("A reason.", "A reply.") if mutator == "repair" else None,
         notes=("A note.",),
         wins=(Win(idea, 1.1, "+a line"),),
         promising=idea.tags,

@@ -10,7 +10,7 @@ _REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\b.*")
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([\w+#.:/-]*)\s*")
 
 
-class Unusable(Exception):
+class UnusableReply(Exception):
     """A reply gives nothing. The message is for a person, and for the repair prompt."""
 
 
@@ -24,9 +24,9 @@ def answer_of(reply: str) -> str:
     """The reply without its thinking, and with Unix line ends."""
     text = re.split(r"</think(?:ing)?>", reply.replace("\r\n", "\n"))[-1]
     if re.match(r"\s*<think(ing)?>", text):
-        raise Unusable("the reply was cut off while thinking")
+        raise UnusableReply("the reply was cut off while thinking")
     if not text.strip():
-        raise Unusable("the reply is empty")
+        raise UnusableReply("the reply is empty")
     return text
 
 
@@ -42,14 +42,14 @@ def edits_in(text: str) -> list[Edit]:
             edits.append(Edit(*sides))
             sides = []
         elif _SEARCH.fullmatch(line) or _REPLACE.fullmatch(line):
-            raise Unusable(
+            raise UnusableReply(
                 f"edit {len(edits) + 1} is malformed: it needs SEARCH, ======= and REPLACE, in that order"
             )
         elif sides and not _FENCE.fullmatch(line):
             sides[-1].append(line)
     last = text.rstrip().rpartition("\n")[2].strip()
     if sides or (edits and last and "<<<<<<< SEARCH".startswith(last)):
-        raise Unusable(f"the reply is cut off: edit {len(edits) + 1} has no >>>>>>> REPLACE line")
+        raise UnusableReply(f"the reply is cut off: edit {len(edits) + 1} has no >>>>>>> REPLACE line")
     return edits
 
 
@@ -67,5 +67,5 @@ def fenced_blocks(text: str) -> list[str]:
         elif opening:
             lines.append(line)
     if opening and any(line.strip() for line in lines):
-        raise Unusable("the reply is cut off: its last code block is never closed")
+        raise UnusableReply("the reply is cut off: its last code block is never closed")
     return blocks

@@ -13,7 +13,7 @@ import msgspec
 import torch
 
 from evolve.core.errors import UsageError
-from evolve.problems.recording.sampling import Offer, Sampler
+from evolve.problems.recording.sampling import SampleProposal, Sampler
 from evolve.problems.recording.values import Integers, Values, combined, summarise
 from evolve.problems.samples import Blobs, StoredTensor, blobs_of
 from evolve.tensors.strides import misalignment
@@ -53,30 +53,30 @@ class Arguments(msgspec.Struct, frozen=True):
     keywords: tuple[tuple[Word, Node], ...] = ()
 
 
-class Sample(msgspec.Struct, frozen=True):
+class CallSample(msgspec.Struct, frozen=True):
     """The real values of one call."""
 
     tensors: tuple[StoredTensor, ...]
     is_typical: bool  # it was drawn at random, and not kept for being extreme
 
 
-class Call(msgspec.Struct):
+class RecordedCall(msgspec.Struct):
     arguments: Arguments
     values: list[Values | None]  # for each tensor
     count: Annotated[int, msgspec.Meta(gt=0)] = 1
-    samples: list[Sample] = []
+    samples: list[CallSample] = []
 
 
 class Recording(NamedTuple):
-    calls: list[Call]
+    calls: list[RecordedCall]
     blobs: Blobs  # of the samples
 
 
 class Reading(NamedTuple):
     """What was seen of one call, before it was made."""
 
-    call: Call
-    offer: Offer | None
+    call: RecordedCall
+    offer: SampleProposal | None
 
 
 class Unrecordable(Exception):
@@ -95,12 +95,12 @@ class Unrecordable(Exception):
         )
 
 
-class Tally:
+class CallCounter:
     """Counts calls. Those that differ only in their tensors' values are one."""
 
     def __init__(self, *, samples: bool) -> None:
         self._sampler = Sampler() if samples else None
-        self.calls: dict[str, Call] = {}  # by the arguments' text, in which 1, 1.0 and True differ
+        self.calls: dict[str, RecordedCall] = {}  # by the arguments' text, in which 1, 1.0 and True differ
 
     def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
         """Reading values waits for the GPU, so large tensors and floats are read ever more seldom."""
@@ -123,12 +123,12 @@ class Tally:
             if self._sampler and any(are_due)
             else None
         )
-        return Reading(Call(arguments, values), offer)
+        return Reading(RecordedCall(arguments, values), offer)
 
     def recording(self) -> Recording:
         kept = self._sampler.kept() if self._sampler else []
         for kind, call in self.calls.items():
-            call.samples = [Sample(one.tensors, one.is_typical) for one in kept if one.kind == kind]
+            call.samples = [CallSample(one.tensors, one.is_typical) for one in kept if one.kind == kind]
         return Recording(list(self.calls.values()), self._sampler.blobs if self._sampler else {})
 
     def add(self, reading: Reading) -> None:
@@ -196,7 +196,7 @@ def load(path: Path, names: Sequence[str], *, samples: bool) -> Recording:
     elif isinstance(content, dict) and str(content.get("format")).startswith("evolve calls"):
         raise UsageError(f"{path} was recorded by a newer release; upgrade evolve")
     elif isinstance(content, list | tuple):
-        recording = _tally(content, path, names, Tally(samples=samples))
+        recording = _tally(content, path, names, CallCounter(samples=samples))
     else:
         raise UsageError(f"{path} must hold a list of argument tuples, not a {type(content).__name__}")
     if not recording.calls:
@@ -208,14 +208,14 @@ def load(path: Path, names: Sequence[str], *, samples: bool) -> Recording:
 
 def _decode(content: dict[str, Any], path: Path) -> Recording:
     try:
-        calls = msgspec.convert(content.get("calls"), list[Call])
+        calls = msgspec.convert(content.get("calls"), list[RecordedCall])
         stored = [tensor for call in calls for sample in call.samples for tensor in sample.tensors]
         return Recording(calls, blobs_of(stored, content.get("blobs", {})))
     except (msgspec.ValidationError, LookupError, TypeError) as error:
         raise UsageError(f"the recording {path} is damaged: {error}") from None
 
 
-def _tally(content: Sequence[Any], path: Path, names: Sequence[str], tally: Tally) -> Recording:
+def _tally(content: Sequence[Any], path: Path, names: Sequence[str], tally: CallCounter) -> Recording:
     for number, entry in enumerate(content, 1):
         if not isinstance(entry, list | tuple):
             raise UsageError(

@@ -22,14 +22,14 @@ _MOST_KINDS = 20_000
 _log = logging.getLogger("evolve")
 
 
-class Recorder(Protocol[Given, Result]):
+class CallRecorder(Protocol[Given, Result]):
     def __call__(self, *args: Given.args, **kwargs: Given.kwargs) -> Result: ...
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the calls so far, for `evolve init --inputs`."""
 
 
-def record(function: Callable[Given, Result], *, samples: bool = True) -> Recorder[Given, Result]:
+def record(function: Callable[Given, Result], *, samples: bool = True) -> CallRecorder[Given, Result]:
     """Wrap a function, to gather the shapes, strides, dtypes, scalars and counts of its calls.
 
     With `samples`, the real values of a few calls are kept too, for kernels to be judged on.
@@ -54,12 +54,12 @@ def record(function: Callable[Given, Result], *, samples: bool = True) -> Record
         return result
 
     vars(recorder)["save"] = log.save
-    return cast(Recorder[Given, Result], recorder)
+    return cast(CallRecorder[Given, Result], recorder)
 
 
 class _Log:
     def __init__(self, function: Callable[..., Any], *, samples: bool) -> None:
-        self._tally = calls.Tally(samples=samples)
+        self._tally = calls.CallCounter(samples=samples)
         self._faults: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._names: list[str] = []

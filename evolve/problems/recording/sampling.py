@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import torch
 
-from evolve.problems.recording.snapshots import Snapshot
+from evolve.problems.recording.snapshots import TensorSnapshot
 from evolve.problems.recording.values import even_sample, is_readable
 from evolve.problems.samples import Blobs, StoredTensor
 
@@ -33,12 +33,12 @@ class Measure(NamedTuple):
 
 
 @dataclass(eq=False)
-class Offer:
+class SampleProposal:
     """A call that would break a record."""
 
     kind: str
     measures: dict[Measure, float]
-    snapshot: Snapshot | None  # None if it is too large to keep
+    snapshot: TensorSnapshot | None  # None if it is too large to keep
 
 
 class KeptCall(NamedTuple):
@@ -51,11 +51,11 @@ class Sampler:
     def __init__(self) -> None:
         self.blobs: Blobs = {}
         self._records: dict[Measure, float] = {}
-        self._holders: dict[Measure, Offer] = {}
+        self._holders: dict[Measure, SampleProposal] = {}
         self._kinds: list[str] = []
         self._rng = random.Random(0)  # its own, so that the program's random numbers stay as they were
 
-    def consider(self, kind: str, tensors: list[torch.Tensor], are_due: list[bool]) -> Offer | None:
+    def consider(self, kind: str, tensors: list[torch.Tensor], are_due: list[bool]) -> SampleProposal | None:
         """Return a copy of a call's values if it would be kept.
 
         `kind` tells its shapes and scalars, and `are_due` which of its tensors to look at.
@@ -67,13 +67,13 @@ class Sampler:
             if not any(map(self._is_record, measures.items())):
                 return None
             whole_bytes = sum(tensor.nbytes for tensor in tensors if not tensor.is_floating_point())
-            snapshot = Snapshot(tensors, self.blobs) if whole_bytes <= _MOST_INTEGER_BYTES else None
-            return Offer(
+            snapshot = TensorSnapshot(tensors, self.blobs) if whole_bytes <= _MOST_INTEGER_BYTES else None
+            return SampleProposal(
                 kind, measures, snapshot if snapshot and _size(snapshot.blobs) <= MOST_BYTES else None
             )
         return None
 
-    def keep(self, offer: Offer) -> None:
+    def keep(self, offer: SampleProposal) -> None:
         broken = dict(filter(self._is_record, offer.measures.items()))
         self._records |= broken
         if offer.kind not in self._kinds and len(self._kinds) < _KINDS_WITH_RECORDS:
@@ -81,7 +81,7 @@ class Sampler:
         if offer.snapshot:
             self._holders |= dict.fromkeys(broken, offer)
         while True:
-            worths = Counter[Offer]()
+            worths = Counter[SampleProposal]()
             for measure, holder in self._holders.items():
                 worths[holder] += measure.worth
             self.blobs = {

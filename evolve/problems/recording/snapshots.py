@@ -16,7 +16,7 @@ _GARBAGE = 1e9  # what `torch.empty` may hold
 _CHUNK = 1 << 24  # elements that are looked at together, for the device may be nearly full
 
 
-class Snapshot:
+class TensorSnapshot:
     """The tensors of one call. `known` blobs are not compressed again."""
 
     def __init__(self, tensors: list[torch.Tensor], known: Mapping[str, torch.Tensor]) -> None:

@@ -16,7 +16,7 @@ from evolve.fitness.judge.answers.oracle import EagerRun, Mode, Oracle
 from evolve.fitness.judge.answers.small_outputs import small_scales
 from evolve.fitness.judge.answers.ties import Ties
 from evolve.fitness.judge.inputs import distributions
-from evolve.fitness.judge.inputs.distributions import Change, Family, Tensors
+from evolve.fitness.judge.inputs.distributions import Change, InputDistribution, Tensors
 from evolve.fitness.judge.inputs.input_roles import InputRoles
 from evolve.fitness.judge.inputs.usage import BoundsChecked, Usage
 from evolve.problems.loading import LoadedProblem
@@ -31,8 +31,8 @@ from evolve.tensors.tolerance import (
     Errors,
     Exact,
     Expected,
-    Finding,
     KeepsNaN,
+    ToleranceResult,
     first_fault,
     is_finite,
     rms,
@@ -47,23 +47,23 @@ _BELOW_FLOAT64 = 1e-9  # of the usual outputs; a millionth of that is about floa
 
 
 @dataclass(eq=False)
-class Recipe:
+class CaseRecipe:
     """A large case is made again from this whenever it is needed. A small one is kept."""
 
-    family: Family
+    distribution: InputDistribution
     seed: int
     oracle: Oracle
     is_perturbed: bool  # its weights are not the constructor's
     fill: Change | None = None  # gives values to the inputs that the sample has as ones or zeros
     call: SampledCall | None = None  # whose values take the place of drawn ones
     limits: dict[str, tuple[Errors, Errors | None]] = field(default_factory=dict)  # of all, and of the small
-    kept: "Case | None" = None
+    kept: "JudgeCase | None" = None
 
 
 @dataclass(frozen=True)
-class Case:
+class JudgeCase:
     label: str
-    family: Family
+    distribution: InputDistribution
     model: nn.Module  # holds the weights
     inputs: list[Any]
     expected: dict[str, Expected]
@@ -72,7 +72,7 @@ class Case:
     is_recorded: bool  # it holds a user's real values
     is_private: bool  # no message may show its values or its sizes
 
-    def check(self, outputs: Answer) -> tuple[str, Finding]:
+    def check(self, outputs: Answer) -> tuple[str, ToleranceResult]:
         """Return the path of the first wrong output, with its finding; else the worst use of a limit."""
         path, finding = first_fault(self.expected, outputs)
         if finding.fault and self.ties:
@@ -119,26 +119,28 @@ class CaseMaker:
         self._nan_is_usual = any(not is_finite(one) and widened(one).isnan().any() for one in answer.values())
         self._has_float64 = setting != "kernelbench" and self._try_float64(oracle, inputs)
 
-    def make(self, recipe: Recipe, *, on_trial: bool = False) -> Case:
+    def make(self, recipe: CaseRecipe, *, on_trial: bool = False) -> JudgeCase:
         """Return a recipe's case. On trial, raise OutOfDomain if the reference has no sensible answer."""
-        family, draw = recipe.family, _Draw(self._problem, self._shape, recipe)
-        changed = draw.changed_by(family.change)
+        distribution, draw = recipe.distribution, _Draw(self._problem, self._shape, recipe)
+        changed = draw.changed_by(distribution.change)
         if on_trial:
-            self._require_runnable(family, draw, changed)
+            self._require_runnable(distribution, draw, changed)
         oracle, inputs = draw.with_(changed)
-        controls = [self._best_answer(*draw.with_(draw.changed_by(change))) for change in family.controls]
+        controls = [
+            self._best_answer(*draw.with_(draw.changed_by(change))) for change in distribution.controls
+        ]
         del draw, changed
         (eager, layouts), truth, choices = self._run(oracle, inputs)
-        if on_trial and family.rule != "nan" and not recipe.call and not self._agree(truth, eager):
+        if on_trial and distribution.rule != "nan" and not recipe.call and not self._agree(truth, eager):
             raise OutOfDomain
         nudged = {} if recipe.limits else self._nudged(recipe, oracle, inputs, choices)
-        attempts = range(_TIE_BREAKS_FOR_NAN if choices and family.rule == "nan" else 0)
+        attempts = range(_TIE_BREAKS_FOR_NAN if choices and distribution.rule == "nan" else 0)
         at_ties = [self._best_answer(oracle, inputs, BreakTies(choices, attempt, {})) for attempt in attempts]
         expected: dict[str, Expected] = {}
         for path, output in eager.items():
             others = [control[path] for control in controls if _fits(control.get(path), output)]
             others = others if len(others) == len(controls) else []
-            if family.rule == "nan":
+            if distribution.rule == "nan":
                 expected[path] = _keeps_nan([output, truth[path], *(one[path] for one in at_ties)], others)
             elif output.is_floating_point():
                 expected[path] = self._close(recipe, path, truth[path], output, nudged.get(path), others)
@@ -147,7 +149,7 @@ class CaseMaker:
                 expected[path] = Exact(output.contiguous(), cache(rounded) if self._has_float64 else None)
         ties = (
             Ties(choices, partial(self._best_answer, oracle, inputs))
-            if choices and family.rule != "nan"
+            if choices and distribution.rule != "nan"
             else None
         )
         layouts = {} if self._precision == "kernelbench" else layouts
@@ -155,7 +157,9 @@ class CaseMaker:
         del truth, eager, nudged, controls, at_ties
         self._release_memory()
         label, is_private = self._label(recipe), is_recorded or bool(self._shape.shown)
-        return Case(label, family, oracle.model, inputs, expected, layouts, ties, is_recorded, is_private)
+        return JudgeCase(
+            label, distribution, oracle.model, inputs, expected, layouts, ties, is_recorded, is_private
+        )
 
     def _try_float64(self, oracle: Oracle, inputs: list[Any]) -> bool:
         try:
@@ -169,7 +173,7 @@ class CaseMaker:
             return False
         return True
 
-    def _require_runnable(self, family: Family, draw: "_Draw", changed: Tensors) -> None:
+    def _require_runnable(self, distribution: InputDistribution, draw: "_Draw", changed: Tensors) -> None:
         """Make the checks that need no float64 run. They also keep a bad index from reaching a GPU."""
         is_guarded = self.roles.usage.asserts and self._problem.device.type == "cuda"
 
@@ -177,14 +181,14 @@ class CaseMaker:
             oracle, inputs = draw.with_(tensors)
             return oracle.eager(inputs, BoundsChecked() if is_guarded else None).answer  # type: ignore[no-untyped-call]
 
-        if family.applies:
-            if not family.applies(changed, eager):
+        if distribution.applies:
+            if not distribution.applies(changed, eager):
                 raise OutOfDomain
             return
         overflows = (is_finite(draw.tensors[path]) and not is_finite(new) for path, new in changed.items())
-        if family.rule != "nan" and any(overflows):
+        if distribution.rule != "nan" and any(overflows):
             raise OutOfDomain
-        for tensors in [changed, *map(draw.changed_by, family.controls)] if is_guarded else []:
+        for tensors in [changed, *map(draw.changed_by, distribution.controls)] if is_guarded else []:
             eager(tensors)
 
     def _run(self, oracle: Oracle, inputs: list[Any]) -> tuple[EagerRun, Answer, list[Choice]]:
@@ -201,11 +205,11 @@ class CaseMaker:
         }
         return run, truth, choices
 
-    def _nudged(self, recipe: Recipe, oracle: Oracle, inputs: list[Any], choices: list[Choice]) -> Answer:
+    def _nudged(self, recipe: CaseRecipe, oracle: Oracle, inputs: list[Any], choices: list[Choice]) -> Answer:
         """Return the truth for inputs that are one ulp away, where the limits need it."""
         # Where eager is the truth it has no error to measure, so its sensitivity must serve.
-        is_needed = recipe.family.stress or not self._has_float64
-        if self._precision == "kernelbench" or recipe.family.rule == "nan" or not is_needed:
+        is_needed = recipe.distribution.stress or not self._has_float64
+        if self._precision == "kernelbench" or recipe.distribution.rule == "nan" or not is_needed:
             return {}
         generator = torch.Generator(self._problem.device).manual_seed(recipe.seed + 3)
         moved = self._moved(inputs, partial(distributions.nudge, generator=generator))
@@ -235,7 +239,7 @@ class CaseMaker:
 
     def _close(
         self,
-        recipe: Recipe,
+        recipe: CaseRecipe,
         path: str,
         truth: torch.Tensor,
         eager: torch.Tensor,
@@ -244,7 +248,7 @@ class CaseMaker:
     ) -> Close:
         if self._precision == "kernelbench":
             return Close.like_kernelbench(eager)
-        close, rule = Close.around(truth, eager), recipe.family.rule
+        close, rule = Close.around(truth, eager), recipe.distribution.rule
         if rule == "zero" and close.scale < (usual := self._usual_scales[path]) / 1000:
             close = replace(close, scale=usual)
         elif not close.truth.any():  # float64 may have cancelled to that, as in 1 + tanh(-20)
@@ -283,20 +287,23 @@ class CaseMaker:
         if self._problem.device.type == "cuda" and self.bytes >= LARGE_BYTES:
             torch.cuda.empty_cache()
 
-    def _label(self, recipe: Recipe) -> str:
-        is_perturbed = recipe.is_perturbed and "weights" not in recipe.family.label
+    def _label(self, recipe: CaseRecipe) -> str:
+        is_perturbed = recipe.is_perturbed and "weights" not in recipe.distribution.label
         perturbed = ", with perturbed weights" if is_perturbed else ""
         filled = ", with other values for its ones and zeros" if recipe.fill and not recipe.call else ""
         is_one_of_many = len(self._problem.shapes) > 1 or self._shape.sizes
         return (
-            recipe.family.label + perturbed + filled + (f", at {self._shape.label}" if is_one_of_many else "")
+            recipe.distribution.label
+            + perturbed
+            + filled
+            + (f", at {self._shape.label}" if is_one_of_many else "")
         )
 
 
 class _Draw:
     """One draw of a problem's inputs, with the weights, before a family changes them."""
 
-    def __init__(self, problem: LoadedProblem, shape: ShapeSpec, recipe: Recipe) -> None:
+    def __init__(self, problem: LoadedProblem, shape: ShapeSpec, recipe: CaseRecipe) -> None:
         self._recipe = recipe
         self._generator = torch.Generator(problem.device)
         self._inputs = problem.inputs(shape, recipe.seed, recipe.call)

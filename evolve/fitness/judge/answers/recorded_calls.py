@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from evolve.core.errors import UsageError
-from evolve.fitness.judge.answers.cases import Recipe
+from evolve.fitness.judge.answers.cases import CaseRecipe
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.probing import Prober
+from evolve.fitness.judge.probing import RangeChecker
 from evolve.problems.loading import LoadedProblem
 
 
@@ -26,8 +26,8 @@ def require_recorded_inputs(problem: LoadedProblem) -> None:
 
 
 def recorded_cases(
-    problem: LoadedProblem, references: Sequence[Reference], prober: Prober, spare_bytes: int
-) -> tuple[list[tuple[Reference, Recipe]], list[str]]:
+    problem: LoadedProblem, references: Sequence[Reference], prober: RangeChecker, spare_bytes: int
+) -> tuple[list[tuple[Reference, CaseRecipe]], list[str]]:
     """Return each call that the shapes and ranges cover, and a note if the reference fails on any."""
     found, failing = [], 0
     by_label: dict[str, Reference | None] = {reference.shape.label: reference for reference in references}

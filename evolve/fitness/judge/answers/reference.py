@@ -11,10 +11,10 @@ import torch
 
 from evolve.core.errors import NoStart
 from evolve.core.records import Precision
-from evolve.fitness.judge.answers.cases import LARGE_BYTES, Case, CaseMaker, OutOfDomain, Recipe
+from evolve.fitness.judge.answers.cases import LARGE_BYTES, CaseMaker, CaseRecipe, JudgeCase, OutOfDomain
 from evolve.fitness.judge.answers.oracle import Oracle
 from evolve.fitness.judge.inputs import description, distributions
-from evolve.fitness.judge.inputs.distributions import OWN, TIMED_SCALES, Change, Family, Forms
+from evolve.fitness.judge.inputs.distributions import OWN, TIMED_SCALES, Change, Forms, InputDistribution
 from evolve.fitness.judge.inputs.input_roles import InputRoles, find_roles
 from evolve.fitness.judge.inputs.special_values import special_values
 from evolve.fitness.judge.inputs.uneven_scales import uneven_scales
@@ -31,7 +31,7 @@ _BEYOND_ROUNDING = Errors(rms=0.02, largest=1e9)
 _CASES_TO_KEEP = 40  # what screening one candidate takes
 _HARD_CASES_TO_KEEP = 60
 _MOST_TIMED_CALLS = 4  # of the recorded ones
-_RECORDED = Family("a recorded call", stress=True, rule="small")
+_RECORDED = InputDistribution("a recorded call", stress=True, rule="small")
 
 
 class Reference:
@@ -51,12 +51,12 @@ class Reference:
         del inputs
         self.smoke = self._recipe(OWN)
         self._check_repeatable()
-        self.edges: list[Recipe] = []
+        self.edges: list[CaseRecipe] = []
         if setting == "kernelbench":
             self.stability = [self._recipe(OWN) for _ in range(_KERNELBENCH_TRIALS - 1)]
         else:
             self._perturb()
-            self._choose_families()
+            self._choose_distributions()
 
     def at(self, shape: ShapeSpec, spare_bytes: int = 0) -> "Reference":
         """At other sizes, with one case. It keeps the model if it can, so one ModelNew meets them all."""
@@ -68,15 +68,15 @@ class Reference:
         other.stability, other.edges = [other._recipe(OWN)], []
         return other
 
-    def case(self, recipe: Recipe) -> Case:
+    def case(self, recipe: CaseRecipe) -> JudgeCase:
         return recipe.kept or self._make(recipe, keep=self._keeps_cases)
 
-    def another_case(self, family: Family) -> Case | None:
+    def another_case(self, distribution: InputDistribution) -> JudgeCase | None:
         """Return a new draw of a family, unless that is outside the reference's domain."""
-        found = self._first_in_domain([family], keep=False)
+        found = self._first_in_domain([distribution], keep=False)
         return found[1] if found else None
 
-    def hard_cases(self) -> Iterator[Case]:
+    def hard_cases(self) -> Iterator[JudgeCase]:
         """Yield the further cases that a would-be elite must get right. Each is made only when it is due."""
         if self._precision == "kernelbench":
             return
@@ -87,7 +87,7 @@ class Reference:
                 yield case
             del case  # before the next is made, for one may take gigabytes
 
-    def recorded_recipe(self, call: SampledCall) -> Recipe | None:
+    def recorded_recipe(self, call: SampledCall) -> CaseRecipe | None:
         """Return the recipe of a recorded call at this shape, unless the reference fails on it."""
         found = self._first_in_domain([_RECORDED], keep=self._keeps_cases, call=call)
         if found and len(self.timed_calls) < _MOST_TIMED_CALLS:
@@ -100,18 +100,18 @@ class Reference:
         is_varied = self._precision != "kernelbench" and self.roles.continuous
         return [*(TIMED_SCALES if is_varied else [1.0] * len(TIMED_SCALES)), *self.timed_calls]
 
-    def screening_case(self, number: int) -> Case:
+    def screening_case(self, number: int) -> JudgeCase:
         """Inputs for a timed call. They are new to each worker, and may serve many."""
         if number in self._screening:
             return self.case(self._screening[number])
         self._screening[number], case = self._timed_case(number, keep=self._keeps_cases)
         return case
 
-    def fresh_case(self, number: int) -> Case:
+    def fresh_case(self, number: int) -> JudgeCase:
         """Inputs for a timed call that no worker has seen, or could have left on disk."""
         return self._timed_case(number, keep=False)[1]
 
-    def _hard_case(self, number: int, forms: Forms) -> Case | None:
+    def _hard_case(self, number: int, forms: Forms) -> JudgeCase | None:
         try:
             if number in self._hard:
                 return (
@@ -128,7 +128,7 @@ class Reference:
         self._hard[number] = found[0] if found else None
         return found[1] if found else None
 
-    def _timed_case(self, number: int, *, keep: bool) -> tuple[Recipe, Case]:
+    def _timed_case(self, number: int, *, keep: bool) -> tuple[CaseRecipe, JudgeCase]:
         group, paths = self.timed_groups[number % len(self.timed_groups)], self.roles.continuous
         call = group if isinstance(group, SampledCall) else None
         if isinstance(group, SampledCall):
@@ -154,9 +154,9 @@ class Reference:
         self.timed_calls: list[SampledCall] = []
         self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
         self._keeps_hard_cases = 3 * self.bytes * (_CASES_TO_KEEP + _HARD_CASES_TO_KEEP) <= spare_bytes
-        self._screening: dict[int, Recipe] = {}
+        self._screening: dict[int, CaseRecipe] = {}
         self._hard_forms = None
-        self._hard: dict[int, Recipe | None] = {}  # for each of those that has been tried
+        self._hard: dict[int, CaseRecipe | None] = {}  # for each of those that has been tried
         return inputs
 
     def _find_roles(self, inputs: list[Any]) -> InputRoles:
@@ -212,7 +212,7 @@ class Reference:
             self.roles.assumptions += [f"{path} is always as get_inputs gives it" for path in placeholders]
             self.roles.placeholders = []
 
-    def _choose_families(self) -> None:
+    def _choose_distributions(self) -> None:
         if not self.shape.weight:
             return
         if not self.roles.continuous:
@@ -220,12 +220,12 @@ class Reference:
             return
         stresses = distributions.stresses([], 0)
         strongest = [forms[0] for forms in stresses + distributions.edges([])]
-        for number, (family, forms) in enumerate(zip(strongest, self._usual_forms(), strict=True)):
+        for number, (distribution, forms) in enumerate(zip(strongest, self._usual_forms(), strict=True)):
             if (recipe := self._usable(forms)) is None:
-                self.notes.append(f"skipped {family.label}: outside the reference's domain")
+                self.notes.append(f"skipped {distribution.label}: outside the reference's domain")
                 continue
-            if recipe.family.label != family.label:
-                self.notes.append(f"softened {family.label} to {recipe.family.label}")
+            if recipe.distribution.label != distribution.label:
+                self.notes.append(f"softened {distribution.label} to {recipe.distribution.label}")
             (self.stability if number < len(stresses) else self.edges).append(recipe)
 
     def _usual_forms(self) -> list[Forms]:
@@ -235,7 +235,10 @@ class Reference:
         drawn = [path for path in every if path not in self.roles.placeholders]
         groups = [every, drawn] if drawn and drawn != every else [every]
         by_group = (distributions.stresses(paths, eps) + distributions.edges(paths) for paths in groups)
-        return [[family for forms in options for family in forms] for options in zip(*by_group, strict=True)]
+        return [
+            [distribution for forms in options for distribution in forms]
+            for options in zip(*by_group, strict=True)
+        ]
 
     def _find_hard_forms(self) -> list[Forms]:
         learned = self._float_weights()
@@ -253,18 +256,20 @@ class Reference:
             name: one for name, one in weights.learned(self.model).items() if distributions.is_variable(one)
         }
 
-    def _recipe(self, family: Family, call: SampledCall | None = None) -> Recipe:
+    def _recipe(self, distribution: InputDistribution, call: SampledCall | None = None) -> CaseRecipe:
         is_perturbed = self._oracle.model is not self.model
-        return Recipe(family, self._rng.getrandbits(62), self._oracle, is_perturbed, self._fill, call)
+        return CaseRecipe(
+            distribution, self._rng.getrandbits(62), self._oracle, is_perturbed, self._fill, call
+        )
 
-    def _usable(self, forms: Forms) -> Recipe | None:
+    def _usable(self, forms: Forms) -> CaseRecipe | None:
         found = self._first_in_domain(forms, keep=self._keeps_cases)
         return found[0] if found else None
 
     def _first_in_domain(
         self, forms: Forms, *, keep: bool, call: SampledCall | None = None
-    ) -> tuple[Recipe, Case] | None:
-        for recipe in (self._recipe(family, call) for family in forms):
+    ) -> tuple[CaseRecipe, JudgeCase] | None:
+        for recipe in (self._recipe(distribution, call) for distribution in forms):
             try:
                 return recipe, self._make(recipe, keep=keep, on_trial=True)
             except (torch.OutOfMemoryError, torch.AcceleratorError):
@@ -273,7 +278,7 @@ class Reference:
                 continue
         return None
 
-    def _make(self, recipe: Recipe, *, keep: bool, on_trial: bool = False) -> Case:
+    def _make(self, recipe: CaseRecipe, *, keep: bool, on_trial: bool = False) -> JudgeCase:
         case = self._maker.make(recipe, on_trial=on_trial)
         recipe.kept = case if keep else None
         return case

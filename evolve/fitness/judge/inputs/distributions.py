@@ -20,7 +20,7 @@ _STRENGTHS = (1000.0, 100.0, 30.0, 10.0, 3.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class InputDistribution:
     label: str
     change: Change | None = None
     stress: bool = False  # its limits allow for the reference's sensitivity to one ulp
@@ -34,8 +34,10 @@ class Family:
     applies: Callable[[Tensors, Callable[[Tensors], Answer]], bool] | None = None
 
 
-Forms = Sequence[Family]  # of one family, strongest first; the first in the reference's domain is used
-OWN = Family("the problem's inputs")
+Forms = Sequence[
+    InputDistribution
+]  # of one family, strongest first; the first in the reference's domain is used
+OWN = InputDistribution("the problem's inputs")
 
 
 def each(paths: Collection[str], transform: Transform) -> Change:
@@ -79,7 +81,7 @@ def stresses(paths: Collection[str], eps: float) -> list[Forms]:
     """Return the signed family, and each stress in ever softer forms. `eps` is the inputs' coarsest."""
     means = [mean for mean in _STRENGTHS if mean * eps * _ULPS_IN_A_SPREAD <= _SPREAD] or [1.0]
     return [
-        [Family("signed inputs", each(paths, lambda x, generator: normal(x, generator) * rms(x)))],
+        [InputDistribution("signed inputs", each(paths, lambda x, generator: normal(x, generator) * rms(x)))],
         [_scaled(paths, factor) for factor in _STRENGTHS],
         [_scaled(paths, 1 / factor) for factor in _STRENGTHS],
         [_shifted(paths, mean) for mean in means],
@@ -94,7 +96,10 @@ def edges(paths: Collection[str]) -> list[Forms]:
         "inputs full of ties": lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x),
         "inputs that are mostly zero": _thinned,
     }
-    return [[Family(label, each(paths, transform), stress=True)] for label, transform in transforms.items()]
+    return [
+        [InputDistribution(label, each(paths, transform), stress=True)]
+        for label, transform in transforms.items()
+    ]
 
 
 def timed_forms(paths: Collection[str], scale: float, rng: random.Random) -> Forms:
@@ -105,17 +110,17 @@ def timed_forms(paths: Collection[str], scale: float, rng: random.Random) -> For
     scale, offset = scale * 2 ** rng.uniform(-0.25, 0.25), rng.uniform(-0.5, 0.5)
     label, stress = f"a timed call, with inputs ×{scale:.2g}", scale > 2
     return [
-        Family(label, each(paths, lambda x, _: (x + offset * rms(x)) * scale), stress),
-        Family(label, each(paths, lambda x, _: x * scale), stress),
-        Family("a timed call", each(paths, lambda x, _: x * 2**offset)),
-        Family("a timed call"),
+        InputDistribution(label, each(paths, lambda x, _: (x + offset * rms(x)) * scale), stress),
+        InputDistribution(label, each(paths, lambda x, _: x * scale), stress),
+        InputDistribution("a timed call", each(paths, lambda x, _: x * 2**offset)),
+        InputDistribution("a timed call"),
     ]
 
 
 def recorded_forms(paths: Collection[str], rng: random.Random) -> Forms:
     """Return a recorded call for one timed call: a little smaller, so that a stale answer fails on it."""
     scale = 2 ** rng.uniform(-0.2, 0)
-    return [Family("a recorded call, timed", each(paths, lambda x, _: x * scale), stress=True)]
+    return [InputDistribution("a recorded call, timed", each(paths, lambda x, _: x * scale), stress=True)]
 
 
 def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -156,15 +161,15 @@ def _thinned(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     return thinned
 
 
-def _scaled(paths: Collection[str], factor: float) -> Family:
-    return Family(f"inputs ×{factor:.4g}", each(paths, lambda x, _: x * factor), stress=True)
+def _scaled(paths: Collection[str], factor: float) -> InputDistribution:
+    return InputDistribution(f"inputs ×{factor:.4g}", each(paths, lambda x, _: x * factor), stress=True)
 
 
-def _shifted(paths: Collection[str], mean: float) -> Family:
+def _shifted(paths: Collection[str], mean: float) -> InputDistribution:
     change = each(paths, lambda x, generator: normal(x, generator) * _SPREAD + mean)
-    return Family(f"inputs of mean {mean:g} and spread {_SPREAD}", change, stress=True)
+    return InputDistribution(f"inputs of mean {mean:g} and spread {_SPREAD}", change, stress=True)
 
 
-def _spiked(paths: Collection[str], factor: float) -> Family:
+def _spiked(paths: Collection[str], factor: float) -> InputDistribution:
     change = each(paths, lambda x, generator: x.where(normal(x, generator) < 3, x * factor))
-    return Family(f"inputs with rare spikes ×{factor:g}", change, stress=True)
+    return InputDistribution(f"inputs with rare spikes ×{factor:g}", change, stress=True)

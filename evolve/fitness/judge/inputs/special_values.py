@@ -5,7 +5,15 @@ from functools import cache, partial
 
 import torch
 
-from evolve.fitness.judge.inputs.distributions import Change, Family, Forms, Tensors, each, normal, rms
+from evolve.fitness.judge.inputs.distributions import (
+    Change,
+    Forms,
+    InputDistribution,
+    Tensors,
+    each,
+    normal,
+    rms,
+)
 from evolve.fitness.judge.inputs.input_roles import InputRoles
 from evolve.tensors.tolerance import Answer, is_finite, widened
 
@@ -44,8 +52,8 @@ def _markers(roles: InputRoles) -> Iterator[Forms]:
     for path, markers in roles.markers.items():
         for marker in markers:
             label = f"the value {marker}, which the reference singles out, in {{}} of {path}"
-            yield [Family(label.format("part"), marking(path, marker, 0.3), stress=True)]
-            yield [Family(label.format("all"), marking(path, marker, 1), stress=True, rule="zero")]
+            yield [InputDistribution(label.format("part"), marking(path, marker, 0.3), stress=True)]
+            yield [InputDistribution(label.format("all"), marking(path, marker, 1), stress=True, rule="zero")]
 
 
 def _zeros(paths: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
@@ -54,12 +62,15 @@ def _zeros(paths: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
         yield [_zeros_along(axis, group) for group in groups]
     if groups:
         label = "inputs that are all zero"
-        yield [Family(label, each(group, lambda x, _: x * 0), stress=True, rule="zero") for group in groups]
+        yield [
+            InputDistribution(label, each(group, lambda x, _: x * 0), stress=True, rule="zero")
+            for group in groups
+        ]
 
 
-def _zeros_along(axis: int, paths: Sequence[str]) -> Family:
+def _zeros_along(axis: int, paths: Sequence[str]) -> InputDistribution:
     """What follows from zeros alone may be tiny, as a quantiser's scale is, and must still be right."""
-    return Family(
+    return InputDistribution(
         f"inputs with zeros at some indices of axis {axis}",
         each(paths, partial(zero_slices, axes=[axis])),
         stress=True,
@@ -82,7 +93,7 @@ def _masks(path: str, like: torch.Tensor, labels: Sequence[str]) -> Iterator[For
     for axis in (axis for axis in range(like.ndim) if like.shape[axis] > 2):
         for name, pattern in _PATTERNS.items():
             label = f"{path} masked with -inf, {name} along axis {axis}"
-            yield [Family(label, masking(pattern, axis), stress=True, applies=_is_only_masked)]
+            yield [InputDistribution(label, masking(pattern, axis), stress=True, applies=_is_only_masked)]
 
 
 def _prefix(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -138,7 +149,7 @@ def _is_only_masked(changed: Tensors, eager: Callable[[Tensors], Answer]) -> boo
     return True
 
 
-def _nan(path: str) -> Family:
+def _nan(path: str) -> InputDistribution:
     def placing(times_rms: float) -> Change:
         def transform(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
             count = max(1, min(_MOST_NANS, x.numel() // 256))
@@ -147,4 +158,6 @@ def _nan(path: str) -> Family:
 
         return each([path], transform)
 
-    return Family(f"a few NaN in {path}", placing(torch.nan), rule="nan", controls=(placing(8), placing(-8)))
+    return InputDistribution(
+        f"a few NaN in {path}", placing(torch.nan), rule="nan", controls=(placing(8), placing(-8))
+    )

@@ -5,7 +5,7 @@ from itertools import islice
 
 import torch
 
-from evolve.fitness.judge.inputs.distributions import Change, Family, Forms, Tensors, each
+from evolve.fitness.judge.inputs.distributions import Change, Forms, InputDistribution, Tensors, each
 from evolve.tensors.tolerance import Answer, rms, widened
 
 _MOST_INPUTS = 3
@@ -21,7 +21,7 @@ _OPPOSED_EXPONENTS = {torch.float16: [5], torch.float32: [20, 5]}
 
 
 def uneven_scales(paths: Sequence[str], weights: Collection[str], tensors: Tensors) -> Iterator[Forms]:
-    yield [Family("the problem's inputs", stress=True, rule="small")]
+    yield [InputDistribution("the problem's inputs", stress=True, rule="small")]
     for path in paths[:_MOST_INPUTS]:
         exponents = _EXPONENTS.get(tensors[path].dtype, _EXPONENTS[torch.float32])
         for axis in _axes(tensors[path]):
@@ -31,14 +31,14 @@ def uneven_scales(paths: Sequence[str], weights: Collection[str], tensors: Tenso
         yield [_opposed(path, axis, partners, power) for power in powers]
 
 
-def _uneven(path: str, axis: int, large: int, small: int) -> Family:
+def _uneven(path: str, axis: int, large: int, small: int) -> InputDistribution:
     def scaling(high: int, low: int) -> Change:
         def transform(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
             return _scaled_along(x, axis, _two_levels(x.shape[axis], generator, high, low))
 
         return each([path], transform)
 
-    return Family(
+    return InputDistribution(
         f"{path} scaled along axis {axis} by 2^{large} or 2^{small}",
         scaling(large, small),
         stress=True,
@@ -47,7 +47,7 @@ def _uneven(path: str, axis: int, large: int, small: int) -> Family:
     )
 
 
-def _opposed(path: str, axis: int, partners: Mapping[str, int], exponent: int) -> Family:
+def _opposed(path: str, axis: int, partners: Mapping[str, int], exponent: int) -> InputDistribution:
     """Return features in other units, which their partners in a product make up for."""
 
     def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
@@ -56,7 +56,7 @@ def _opposed(path: str, axis: int, partners: Mapping[str, int], exponent: int) -
         return scaled | {path: _scaled_along(tensors[path], axis, factors)}
 
     label = f"{path} scaled along axis {axis} by 2^±{exponent}, and {' and '.join(partners)} by the inverse"
-    return Family(label, change, stress=True, applies=_leaves_the_answer)
+    return InputDistribution(label, change, stress=True, applies=_leaves_the_answer)
 
 
 def _pairings(

@@ -5,7 +5,15 @@ from functools import partial
 
 import torch
 
-from evolve.fitness.judge.inputs.distributions import Change, Family, Forms, Tensors, Transform, each, normal
+from evolve.fitness.judge.inputs.distributions import (
+    Change,
+    Forms,
+    InputDistribution,
+    Tensors,
+    Transform,
+    each,
+    normal,
+)
 from evolve.fitness.judge.inputs.input_roles import InputRoles, extremes
 from evolve.fitness.judge.inputs.special_values import zero_slices
 from evolve.tensors.tolerance import Answer
@@ -27,10 +35,10 @@ def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors)
     )
     for path in roles.masks:
         if tensors[path].ndim:
-            yield [Family(f"{path} in another pattern", _replacing(path, _shuffled), stress=True)]
+            yield [InputDistribution(f"{path} in another pattern", _replacing(path, _shuffled), stress=True)]
     for path in roles.constants:
         forms = (_replacing(path, partial(_loosened, least=least)) for least in (1, 0))
-        yield [Family(f"{path} with more than one value", change, stress=True) for change in forms]
+        yield [InputDistribution(f"{path} with more than one value", change, stress=True) for change in forms]
     for path in roles.numbers:
         yield [_other_integers(path, low, high) for low, high in _wider_bounds(tensors[path])]
 
@@ -40,7 +48,7 @@ def _of_weights(label: str, names: Sequence[str], tensors: Tensors, transform: T
     smallest = sorted(names, key=lambda name: tensors[name].numel())[:_MOST_LEFT_OUT]
     groups = [names, *([name for name in names if name != kept] for kept in smallest)]
     groups = [group for group in (*groups, [name for name in names if tensors[name].ndim > 1]) if group]
-    return [Family(label, each(group, transform), stress=True, rule="zero") for group in groups]
+    return [InputDistribution(label, each(group, transform), stress=True, rule="zero") for group in groups]
 
 
 def _shuffled(mask: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -66,7 +74,7 @@ def _wider_bounds(sample: torch.Tensor) -> list[tuple[int, int]]:
     return list(dict.fromkeys((max(low, limits.min), min(high, limits.max) + 1) for low, high in wanted))
 
 
-def _other_integers(path: str, low: int, end: int) -> Family:
+def _other_integers(path: str, low: int, end: int) -> InputDistribution:
     def draw(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         values = torch.empty(like.shape, dtype=torch.int64, device=like.device)
         values.random_(low, end if end < 1 << 63 else None, generator=generator)
@@ -74,7 +82,7 @@ def _other_integers(path: str, low: int, end: int) -> Family:
         return values.to(like.dtype)
 
     label = f"{path} from {low} to {end - 1}"
-    return Family(label, _replacing(path, draw), stress=True, applies=_stays_in_range)
+    return InputDistribution(label, _replacing(path, draw), stress=True, applies=_stays_in_range)
 
 
 def _stays_in_range(changed: Tensors, eager: Callable[[Tensors], Answer]) -> bool:

@@ -39,7 +39,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _Provenance:
     inputs: frozenset[str] = frozenset()
     is_copy: bool = False  # it holds an input's own values
     has_data: bool = False  # real-valued data went into it, so comparing it says nothing about an input
@@ -50,11 +50,11 @@ def trace_usage(
     run: Callable[[], Any], inputs: Mapping[str, torch.Tensor], data: Collection[torch.Tensor]
 ) -> Usage:
     """Call `run`, which passes `inputs` to the reference. `data` are its real-valued inputs and weights."""
-    tracer = _Tracer()
+    tracer = _UsageTracer()
     for path, tensor in inputs.items():
-        tracer.origins[tensor.untyped_storage()] = _Origin(frozenset([path]), is_copy=True)
+        tracer.origins[tensor.untyped_storage()] = _Provenance(frozenset([path]), is_copy=True)
     for tensor in data:
-        tracer.origins[tensor.untyped_storage()] = _Origin(has_data=True)
+        tracer.origins[tensor.untyped_storage()] = _Provenance(has_data=True)
     with _HostReads(tracer), tracer:
         result = run()
     tracer.note_use(_dense_tensors(result))
@@ -77,7 +77,7 @@ class BoundsChecked(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-class _Tracer(TorchDispatchMode):
+class _UsageTracer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.usage = Usage()
@@ -96,7 +96,7 @@ class _Tracer(TorchDispatchMode):
         else:
             self.usage.indices |= self.inputs_behind(_index_operands(op, args, operands, result))
         origins = [self._origin(tensor) for tensor in operands]
-        merged = _Origin(
+        merged = _Provenance(
             frozenset().union(*(origin.inputs for origin in origins)),
             name in _COPYING and all(origin.is_copy or not origin.inputs for origin in origins),
             any(origin.has_data for origin in origins),
@@ -104,7 +104,7 @@ class _Tracer(TorchDispatchMode):
         for tensor in _dense_tensors(result):
             self.origins[tensor.untyped_storage()] = merged
         if (indices := chosen_indices(op, result)) is not None:
-            self.origins[indices.untyped_storage()] = _Origin(merged.inputs, False, merged.has_data, name)
+            self.origins[indices.untyped_storage()] = _Provenance(merged.inputs, False, merged.has_data, name)
         return result
 
     def inputs_behind(self, tensors: Iterable[torch.Tensor]) -> set[str]:
@@ -131,15 +131,15 @@ class _Tracer(TorchDispatchMode):
             for path in self.inputs_behind([labels]):
                 self.usage.markers[path] = list(dict.fromkeys([*self.usage.markers.get(path, []), marker]))
 
-    def _origin(self, tensor: torch.Tensor) -> _Origin:
-        origin: _Origin = self.origins.get(tensor.untyped_storage(), _Origin())
+    def _origin(self, tensor: torch.Tensor) -> _Provenance:
+        origin: _Provenance = self.origins.get(tensor.untyped_storage(), _Provenance())
         return origin
 
 
 class _HostReads(TorchFunctionMode):
     """Notices the ways of reading a tensor that run no operator."""
 
-    def __init__(self, tracer: _Tracer) -> None:
+    def __init__(self, tracer: _UsageTracer) -> None:
         self._tracer = tracer
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -13,7 +13,7 @@ from typing import TypeVar
 import torch
 
 from evolve.core.errors import Busy
-from evolve.fitness.judge.timing.device_lock import Turn
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 
 _HEAD_STARTS = (6_000_000, 30_000_000, 150_000_000)  # in cycles, from about 3 ms
 _STEP_CYCLES, _STEPS = 200_000, 48  # about 5 ms in all
@@ -24,10 +24,10 @@ _TRIES = 3
 _Result = TypeVar("_Result")
 
 
-class Lookout:
+class ContentionMonitor:
     """For the holder of the turn."""
 
-    def __init__(self, device: torch.device, turn: Turn, *, is_on: bool) -> None:
+    def __init__(self, device: torch.device, turn: DeviceLock, *, is_on: bool) -> None:
         self._device = device
         self._turn = turn
         self._is_on = is_on

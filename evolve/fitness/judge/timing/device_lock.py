@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 import torch
 
 
-class Turn:
+class DeviceLock:
     def __init__(self, device: torch.device) -> None:
         self._lock = threading.Lock()
         self._holder: threading.Thread | None = None

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 
 @dataclass(frozen=True)
-class Sample:
+class TimedCall:
     time_us: float
     launch_us: float
     group: int = 0  # the calls of a group have inputs of one scale, or of one recorded call
     weight: float = 1.0  # of its group
 
 
-class Estimate(NamedTuple):
+class TimingEstimate(NamedTuple):
     value: float
     low: float
     high: float
 
 
-Calls = Sequence[Sequence[Sample]]  # by shape
+Calls = Sequence[Sequence[TimedCall]]  # by shape
 
 
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
@@ -33,18 +33,20 @@ def median_interval(values: Sequence[float], confidence: float) -> tuple[float, 
     return ordered[rank], ordered[-1 - rank]
 
 
-def time_by_group(samples: Sequence[Sample]) -> dict[int, float]:
+def time_by_group(samples: Sequence[TimedCall]) -> dict[int, float]:
     return _typical([sample.time_us for sample in samples], samples)
 
 
-def mean_time(samples: Sequence[Sample], confidence: float = 0.95) -> Estimate:
+def mean_time(samples: Sequence[TimedCall], confidence: float = 0.95) -> TimingEstimate:
     """Return the weighted mean of the groups' times. If the values make no difference, that is the median."""
     times, weights = time_by_group(samples), {sample.group: sample.weight for sample in samples}
     mean = fmean(times.values(), [weights[group] for group in times])
     return _estimate(mean, [sample.time_us / times[sample.group] for sample in samples], confidence)
 
 
-def paired_gain(ours: Calls, theirs: Calls, weights: Sequence[float], confidence: float = 0.95) -> Estimate:
+def paired_gain(
+    ours: Calls, theirs: Calls, weights: Sequence[float], confidence: float = 0.95
+) -> TimingEstimate:
     """Return their time over ours. Neighbouring calls are paired, to cancel drift."""
     gains, costs, residuals = [], [], []
     for our_calls, their_calls, weight in zip(ours, theirs, weights, strict=True):
@@ -64,7 +66,7 @@ def wins(ours: Calls, theirs: Calls, weights: Sequence[float], margin: float) ->
     return paired_gain(ours, theirs, weights, 0.99).low > 1 / (1 - margin)
 
 
-def _typical(values: Sequence[float], samples: Sequence[Sample]) -> dict[int, float]:
+def _typical(values: Sequence[float], samples: Sequence[TimedCall]) -> dict[int, float]:
     """Return a value for each group: the median of all, unless the whole group lies on one side of that.
 
     A group has few calls, so its own median would mistake a busy moment for an effect of the values.
@@ -75,6 +77,6 @@ def _typical(values: Sequence[float], samples: Sequence[Sample]) -> dict[int, fl
     return {group: min(max(overall, min(found)), max(found)) for group, found in groups.items()}
 
 
-def _estimate(value: float, residuals: Sequence[float], confidence: float) -> Estimate:
+def _estimate(value: float, residuals: Sequence[float], confidence: float) -> TimingEstimate:
     low, high = median_interval(residuals, confidence)
-    return Estimate(value, value * min(low, 1), value * max(high, 1))
+    return TimingEstimate(value, value * min(low, 1), value * max(high, 1))

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from evolve.fitness.judge.answers.cases import Case
+from evolve.fitness.judge.answers.cases import JudgeCase
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.inputs.distributions import TIMED_SCALES
-from evolve.fitness.judge.runner import Contestant
-from evolve.fitness.judge.timing.device_lock import Turn
-from evolve.fitness.judge.timing.statistics import Sample, mean_time, time_by_group
+from evolve.fitness.judge.runner import CandidateRunner
+from evolve.fitness.judge.timing.device_lock import DeviceLock
+from evolve.fitness.judge.timing.statistics import TimedCall, mean_time, time_by_group
 
 # A round has one call from each group: from each scale of the drawn inputs, and each recorded call.
 _SCREEN_ROUNDS = 4
@@ -33,7 +33,7 @@ class Timer:
     """For one timed shape. `eager` is a worker that runs the reference."""
 
     def __init__(
-        self, reference: Reference, eager: Contestant, weight: float, *, gpu: bool, spare_bytes: int
+        self, reference: Reference, eager: CandidateRunner, weight: float, *, gpu: bool, spare_bytes: int
     ) -> None:
         self.reference = reference
         self.weight = weight
@@ -47,35 +47,35 @@ class Timer:
         self.reference.eager_us = mean_time(self._screen([self._eager])[0]).value
         self._burst_calls = max(1, min(self._longest_burst, int(_BURST_US / self.reference.eager_us)))
 
-    def screen(self, contestant: Contestant) -> list[list[Sample]]:
+    def screen(self, runner: CandidateRunner) -> list[list[TimedCall]]:
         """Return its calls, and eager's."""
-        return self._screen([contestant, self._eager])
+        return self._screen([runner, self._eager])
 
-    def confirm(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
+    def confirm(self, runners: Sequence[CandidateRunner]) -> list[list[TimedCall]]:
         """Return each one's calls on new inputs, and then eager's.
 
         Stress cases are slipped in among them, for a kernel that is careful only at first.
         """
-        self.warm(everyone := [*contestants, self._eager])
+        self.warm(everyone := [*runners, self._eager])
         groups, hard = len(self.reference.timed_groups), self.reference.stability[1:] + self.reference.edges
         slipped_in = dict(
             zip(self._rng.sample(range(_CONFIRM_ROUNDS * groups), len(hard)), hard, strict=True)
         )
-        calls: list[list[Sample]] = []
+        calls: list[list[TimedCall]] = []
         for numbers in _rounds(_CONFIRM_ROUNDS, groups):
             for number in numbers:
                 if recipe := slipped_in.get(number):
-                    contestants[0].call(self.reference, self.reference.case(recipe))
+                    runners[0].call(self.reference, self.reference.case(recipe))
                 calls.append(self._call(everyone, self.reference.fresh_case(number), number))
-        return self._by_contestant(calls)
+        return self._by_runner(calls)
 
-    def audit(self, contestant: Contestant, samples: Sequence[Sample], turn: Turn) -> float | None:
+    def audit(self, runner: CandidateRunner, samples: Sequence[TimedCall], turn: DeviceLock) -> float | None:
         """Return the judge's time over the worker's, if the judge's clock refutes these samples."""
         first, claims = self._rng.randrange(_DRAWN_GROUPS), time_by_group(samples)
         groups = [(first + number) % _DRAWN_GROUPS for number in range(self._burst_calls)]
         claimed_us = sum(claims[group] for group in groups)
         allowed_us = self._slack[0] * claimed_us + _GAP_US * len(groups)
-        self.warm([contestant])
+        self.warm([runner])
         self._eager.call(self.reference, self.reference.screening_case(0))  # it shows its outputs' strides
         bursts, overheads = [], []
         with turn.quiet():
@@ -83,44 +83,44 @@ class Timer:
                 cases = [self.reference.fresh_case(group) for group in groups]
                 # What moving the inputs and outputs costs at this moment, by a worker that cannot lie.
                 overheads.append(self._eager.burst(cases, idle=True))
-                bursts.append(contestant.burst(cases))
+                bursts.append(runner.burst(cases))
                 del cases
                 if min(bursts) <= allowed_us + self._slack[1] * median(overheads):  # noise only ever adds
                     return None
         return (min(bursts) - median(overheads)) / claimed_us
 
-    def warm(self, contestants: Sequence[Contestant]) -> None:
+    def warm(self, runners: Sequence[CandidateRunner]) -> None:
         recipe = self.reference.stability[0]
-        for contestant in contestants:
-            while not contestant.is_warm(self.reference, recipe.oracle.model):
-                contestant.call(self.reference, self.reference.case(recipe))
+        for runner in runners:
+            while not runner.is_warm(self.reference, recipe.oracle.model):
+                runner.call(self.reference, self.reference.case(recipe))
 
-    def _screen(self, contestants: Sequence[Contestant]) -> list[list[Sample]]:
-        self.warm(contestants)
-        calls: list[list[Sample]] = []
+    def _screen(self, runners: Sequence[CandidateRunner]) -> list[list[TimedCall]]:
+        self.warm(runners)
+        calls: list[list[TimedCall]] = []
         groups, began = len(self.reference.timed_groups), time.monotonic()
         for numbers in _rounds(_SCREEN_ROUNDS, groups):
-            calls += [self._call(contestants, self.reference.screening_case(one), one) for one in numbers]
+            calls += [self._call(runners, self.reference.screening_case(one), one) for one in numbers]
             is_slow = len(calls) >= _FEWEST_ROUNDS * groups and time.monotonic() > began + _SECONDS_IF_STEADY
             if is_slow and _is_steady([samples[0] for samples in calls]):
                 break
-        return self._by_contestant(calls)
+        return self._by_runner(calls)
 
-    def _call(self, contestants: Sequence[Contestant], case: Case, number: int) -> list[Sample]:
+    def _call(self, runners: Sequence[CandidateRunner], case: JudgeCase, number: int) -> list[TimedCall]:
         """Call each on one case, in an order that changes. Recorded calls weigh as much as drawn ones."""
         recorded = len(self.reference.timed_calls)
         lap, group = divmod(number, _DRAWN_GROUPS + recorded)
         weight = 1 / (_DRAWN_GROUPS if group < _DRAWN_GROUPS else recorded)
         step = -1 if (lap + group) % 2 else 1
-        samples = [contestant.call(self.reference, case) for contestant in contestants[::step]][::step]
+        samples = [runner.call(self.reference, case) for runner in runners[::step]][::step]
         return [replace(sample, group=group, weight=weight) for sample in samples]
 
-    def _by_contestant(self, calls: list[list[Sample]]) -> list[list[Sample]]:
+    def _by_runner(self, calls: list[list[TimedCall]]) -> list[list[TimedCall]]:
         found = [list(samples) for samples in zip(*calls, strict=True)]
         return found if self.reference.roles.continuous else list(map(_no_faster_on_repeats, found))
 
 
-def _no_faster_on_repeats(samples: list[Sample]) -> list[Sample]:
+def _no_faster_on_repeats(samples: list[TimedCall]) -> list[TimedCall]:
     """A recorded call with no floats to vary is the same each time, so its answer could be remembered."""
     least_us = median(sample.time_us for sample in samples if sample.group < _DRAWN_GROUPS)
     return [
@@ -138,6 +138,6 @@ def _rounds(count: int, groups: int) -> Iterator[range]:
         yield range(number * groups, (number + 1) * groups)
 
 
-def _is_steady(samples: Sequence[Sample]) -> bool:
+def _is_steady(samples: Sequence[TimedCall]) -> bool:
     _, low, high = mean_time(samples, 0.99)
     return high < _STEADY * low
