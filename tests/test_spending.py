@@ -57,7 +57,7 @@ def test_settings_beside_the_problem_are_never_passed_over_for_a_hosted_model(wo
     Path("toy/islands.yaml").write_text("llm: {agent: {provider: external}}")
     with pytest.raises(UsageError, match=r"add -c toy/islands\.yaml"):
         RunRequest("toy").resolve()
-    assert list(RunRequest("toy", settings=Path("toy/islands.yaml")).resolve().choice.settings.llm) == [
+    assert list(RunRequest("toy", settings=Path("toy/islands.yaml")).resolve().config.settings.llm) == [
         "agent"
     ]
 

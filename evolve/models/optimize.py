@@ -103,7 +103,7 @@ class _Optimizer:
             return orders
         for spec in orders.values():
             campaign.keep_limits(spec.folder, lead.limits)
-        return {name: replace(spec, choice=lead.choice, limits=lead.limits) for name, spec in orders.items()}
+        return {name: replace(spec, config=lead.config, limits=lead.limits) for name, spec in orders.items()}
 
     def _run_slice(self, chosen: Standing, limits: BudgetSettings) -> bool:
         """False if the user interrupts it."""

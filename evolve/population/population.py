@@ -70,7 +70,7 @@ class Population:
 
     def in_turn(self, *, prompting: bool) -> list[Island]:
         """The islands, by who is next for a prompt, or for a mutator that needs none."""
-        return [self.islands[name] for name in (self._prompting if prompting else self._tuning).resolve()]
+        return [self.islands[name] for name in (self._prompting if prompting else self._tuning).order()]
 
     def on_prompt(self, prompt: Prompt) -> None:
         if prompt.llm is None:

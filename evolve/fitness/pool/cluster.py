@@ -141,7 +141,7 @@ class _RayNode:
         self, ray: Any, name: str, node: str, resources: dict[str, int], opening: tuple[Any, ...]
     ) -> None:
         self.name = name
-        self.node = node
+        self.host = node
         self.is_placed = False
         self._ray = ray
         self._opening = opening

@@ -24,11 +24,11 @@ _log = logging.getLogger("evolve")
 
 
 class LocalNode:
-    node = "this machine"
+    host = "this machine"
     is_placed = True
 
     def __init__(self, brief: JudgeSpec, device: str | None, cores: int | None) -> None:
-        self.name = device or self.node
+        self.name = device or self.host
         self._arguments = brief, device, cores
         self._desk = Desk()
         self._threads = ThreadPoolExecutor(_MOST_CALLS, "judge")

@@ -38,7 +38,7 @@ class JudgeNode(Protocol):
     """`open` and `call` may raise Lost or UsageError."""
 
     name: str
-    node: str
+    host: str
     is_placed: bool  # it has its device, and waits for nobody else's work to end
 
     async def open(self) -> NodeInfo: ...

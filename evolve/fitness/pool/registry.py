@@ -105,10 +105,10 @@ class NodeRegistry:
         finally:
             self._awaiting_referee -= of_referee
         member.calls += 1
-        reserved = {member.node.node} if alone else set()
+        reserved = {member.node.host} if alone else set()
         self._reserved |= reserved
         try:
-            while sum(one.calls for one in self.members if one.node.node in reserved) > 1:
+            while sum(one.calls for one in self.members if one.node.host in reserved) > 1:
                 await self._change()
             yield member
         finally:
@@ -151,7 +151,7 @@ class NodeRegistry:
         """The referee comes last, and its own work goes first."""
         referee, others = self.members[:1], self.members[1:]
         eligible = referee if of_referee else others + referee * (not self._awaiting_referee)
-        free = (one for one in eligible if one.is_free and one.node.node not in self._reserved)
+        free = (one for one in eligible if one.is_free and one.node.host not in self._reserved)
         return min(free, key=lambda one: one.calls, default=None)
 
     def _is_starting(self) -> bool:
