@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from evolve.backends import backend_of
 from evolve.campaign.ask_tell import Receipt
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.state import CampaignState
@@ -10,7 +11,7 @@ from evolve.config import implements_ideas, needs_llm
 from evolve.core.errors import UsageError, suggest
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Plan
-from evolve.core.source import backend_of, runs_on, static_fault
+from evolve.core.source import static_fault
 from evolve.mutators import clean_idea
 from evolve.population import Island
 from evolve.store import Store
@@ -68,9 +69,9 @@ def _home_for_idea(islands: list[Island], tags: Sequence[str]) -> Island:
 def _home_for_kernel(state: CampaignState, islands: list[Island], source: str) -> Island:
     if fault := static_fault(source):
         raise UsageError(f"that cannot be a kernel: {fault}")
-    backend, device = backend_of(source), state.history.bench.device
-    if not runs_on(backend, device):
+    backend, device = backend_of(source).name, state.history.bench.device
+    if not backend_of(source).runs_on(device):
         raise UsageError(f"that is a {backend} kernel, which cannot be timed on {device}")
-    if home := next((island for island in islands if island.speaks(backend)), None):
+    if home := next((island for island in islands if island.accepts(backend)), None):
         return home
     raise UsageError(f"that is a {backend} kernel, and no island there takes one")

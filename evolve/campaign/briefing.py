@@ -5,11 +5,11 @@ import random
 from functools import lru_cache
 from itertools import islice
 
+from evolve.backends import DEVICE_BACKENDS
 from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings
 from evolve.core.outcomes import Outcome
-from evolve.core.records import Backend, Idea, Plan, Verdict
-from evolve.core.source import DEVICE_BACKENDS
+from evolve.core.records import Idea, Plan, Verdict
 from evolve.core.speedup import why_barred, why_unsettled
 from evolve.mutators import FailedAttempt, KernelSummary, PromptContext, Sibling, Win
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
@@ -46,7 +46,7 @@ def brief(state: CampaignState, island: Island, plan: Plan, rng: random.Random) 
     )
 
 
-def _backend(history: History, island: Island, plan: Plan) -> Backend:
+def _backend(history: History, island: Island, plan: Plan) -> str:
     """The island's, if it names one. Otherwise a kernel stays in the language that it is in."""
     written_in = history.candidates[plan.parents[0]].backend if plan.parents else None
     follows = island.settings.backend is None and written_in in DEVICE_BACKENDS[history.bench.device]
@@ -126,7 +126,7 @@ def _diff(before: str, after: str) -> str:
     )
 
 
-def _promising(state: CampaignState, island: Island, backend: Backend, rng: random.Random) -> tuple[str, ...]:
+def _promising(state: CampaignState, island: Island, backend: str, rng: random.Random) -> tuple[str, ...]:
     idea_stats = state.population.idea_stats
     if not (idea_stats.wins or idea_stats.inherited or island.is_stalled):
         return ()  # with no record to go by, a draw would only pass chance off as advice

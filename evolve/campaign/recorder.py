@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from evolve.backends import backend_of
 from evolve.campaign.briefing import brief
 from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings, implements_ideas
 from evolve.core.outcomes import Outcome
 from evolve.core.records import SEED, Attempt, Candidate, Evaluation, Idea, Plan, Prompt, Reply, Verdict
-from evolve.core.source import backend_of, digest, essence, fingerprint
+from evolve.core.source import digest, essence, fingerprint
 from evolve.core.speedup import why_barred
 from evolve.llm import Completion
 from evolve.mutators import Knobs, PromptRenderer, UnusableReply, apply_reply, read_ideas
@@ -135,7 +136,7 @@ class AttemptRecorder:
             fingerprint(source),
             plan,
             text,
-            backend_of(source),
+            backend_of(source).name,
             knobs.structure,
             bool(knobs.knobs),
             essence(source),

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+from evolve.backends import backend_of
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.state import CampaignState
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate, Idea, Plan
-from evolve.core.source import backend_of
 from evolve.mutators import write_dispatcher
 from evolve.population import Island, Member, routes
 
@@ -54,7 +54,7 @@ class Splicer:
         shapes, parents = self._history.bench.shapes, self._by_saving(chosen)
         sources = [self._state.source_of(parent) for parent in parents]
         source = write_dispatcher(sources, [parents.index(one.id) for one in chosen], shapes)
-        if source is None or not (homes := [one for one in islands if one.speaks(backend_of(source))]):
+        if source is None or not (homes := [one for one in islands if one.accepts(backend_of(source).name)]):
             return None
         home = max(homes, key=lambda island: any(one.id == parents[0] for one in island.members))
         uses = "; ".join(f"{one.id} at {shape.label}" for one, shape in zip(chosen, shapes, strict=True))

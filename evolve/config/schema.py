@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from evolve.backends import DEVICE_BACKENDS
 from evolve.config.models import Command, LLMSettings
 from evolve.config.values import (
     ANY_CASE,
@@ -67,11 +68,18 @@ def _check_mutators(mutators: dict[str, MutatorSettings]) -> dict[str, MutatorSe
 Mutators = Annotated[dict[str, MutatorSettings], AfterValidator(_check_mutators)]
 
 
+def _check_backend(name: str) -> str:
+    names = [name for names in DEVICE_BACKENDS.values() for name in names]
+    if name not in names:
+        raise ValueError(f"should be one of {', '.join(names)}")
+    return name
+
+
 class IslandSettings(Section):
     name: str = ""
     tags: tuple[Annotated[str, AfterValidator(as_tag)], ...] = ()
     size: Count = 16
-    backend: Annotated[Literal["triton", "cuda", "cpp"], ANY_CASE] | None = None
+    backend: Annotated[str, ANY_CASE, AfterValidator(_check_backend)] | None = None
     llm: Names = ()
     mutators: Mutators | None = None
     strategy: Annotated[Literal["evolve", "rounds", "climb", "sample"], ANY_CASE] = "evolve"

@@ -9,7 +9,6 @@ from typing import Any, Literal, NewType
 
 from evolve.core.outcomes import Outcome
 
-Backend = Literal["triton", "cuda", "cpp", "torch"]
 DeviceKind = Literal["cpu", "cuda"]
 Bound = Literal["memory", "compute"]
 Precision = Literal["strict", "tf32", "half", "kernelbench"]
@@ -113,6 +112,7 @@ class Bench:
     unlisted: tuple[UnlistedShape, ...] = ()
     assumptions: tuple[str, ...] = ()  # what kernels may rely on in the inputs' values
     recorded_calls: int = 0  # that kernels are judged on
+    untimed_shapes: int = 0  # listed with weight 0, and so only checked
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,7 +186,7 @@ class Candidate:
     id: str  # a hash of the code, up to comments and formatting
     plan: Plan
     source: TextId
-    backend: Backend
+    backend: str  # the name of its language
     structure: str  # shared by candidates that differ only in their knobs' values
     tunable: bool
     essence: str | None = None  # like the id, but blind to the comments and formatting of C++ too

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 from evolve.core.gc_utils import gc_paused
 from evolve.core.limits import SOURCE_BYTES, excess
-from evolve.core.records import Backend, DeviceKind
 
-DEVICE_BACKENDS: dict[DeviceKind, tuple[Backend, ...]] = {"cuda": ("triton", "cuda"), "cpu": ("cpp",)}
-_PRECEDENCE = ("cuda", "triton", "cpp", "torch")  # for a file that has several
+_NOTABLE_NODES = {ast.Call, ast.Import, ast.ImportFrom}
 _BEFORE_A_DEFINITION = re.compile(r"(?<=\n\n)(?=@|def |class )")
 _IS_CPP = re.compile(r'extern\s+"C"|__global__|__device__|#\s*include\b')
 _CPP_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.DOTALL)
@@ -43,16 +41,24 @@ def describe(error: SyntaxError) -> str:
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
 
 
+class SourceUsage(NamedTuple):
+    """What a file imports and calls, which shows the language of its kernels."""
+
+    packages: frozenset[str] = frozenset()  # top-level names
+    calls: frozenset[str] = frozenset()  # dotted names, as they are written
+    keywords: frozenset[str] = frozenset()  # of any call
+
+
 class _Definition(NamedTuple):
     outline: tuple[str, str] | None  # as Python, and with its C++ normalised; None if too deeply nested
     has_statements: bool
-    backend: Backend
+    usage: SourceUsage
 
 
 class _SourceFacts(NamedTuple):
     fingerprint: str
     essence: str | None
-    backend: Backend
+    usage: SourceUsage
 
 
 def fingerprint(source: str) -> str:
@@ -65,14 +71,9 @@ def essence(source: str) -> str | None:
     return _facts(source).essence
 
 
-def backend_of(source: str) -> Backend:
-    """The language of a candidate's kernels; "torch" if it has none of its own."""
-    return _facts(source).backend
-
-
-def runs_on(backend: Backend, device: DeviceKind) -> bool:
-    """Whether it can be timed there."""
-    return backend in (*DEVICE_BACKENDS[device], "torch")
+def usage_of(source: str) -> SourceUsage:
+    """Return what a file imports and calls; nothing if it is not valid Python."""
+    return _facts(source).usage
 
 
 @lru_cache(maxsize=64)
@@ -84,27 +85,27 @@ def _facts(source: str) -> _SourceFacts:
         except SyntaxError:  # a cut may have fallen inside a string
             parts = [_part(source)]
     except SyntaxError:
-        return _SourceFacts(digest(source), None, "torch")
-    backend = min((part.backend for part in parts), key=_PRECEDENCE.index)
+        return _SourceFacts(digest(source), None, SourceUsage())
+    fields = zip(*(part.usage for part in parts), strict=True)
+    usage = SourceUsage(*(frozenset().union(*names) for names in fields))
     if any(part.outline is None for part in parts):
-        return _SourceFacts(digest(source), None, backend)
+        return _SourceFacts(digest(source), None, usage)
     plain, as_cpp = ("".join(part.outline[form] for part in parts if part.outline) for form in (0, 1))
     module = f"Module(body={plain};)" if any(part.has_statements for part in parts) else "Module()"
-    return _SourceFacts(digest(module), digest(as_cpp) if _IS_CPP.search(source) else None, backend)
+    return _SourceFacts(digest(module), digest(as_cpp) if _IS_CPP.search(source) else None, usage)
 
 
 @lru_cache(maxsize=512)
 @gc_paused()
 def _part(text: str) -> _Definition:
     tree = parse(text)
+    notable: list[ast.AST] = []
     try:
-        plain = _outline(tree.body, ascii)
-        outline = (plain, _outline(tree.body, _as_cpp) if _IS_CPP.search(text) else plain)
+        plain = _outline(tree.body, ascii, notable)
+        outline = (plain, _outline(tree.body, _as_cpp, []) if _IS_CPP.search(text) else plain)
     except RecursionError:
-        outline = None
-    return _Definition(
-        outline, bool(tree.body), _backend(tree) if re.search("cuda|cpp|import", text) else "torch"
-    )
+        outline, notable = None, list(ast.walk(tree))
+    return _Definition(outline, bool(tree.body), _usage(notable))
 
 
 def _as_cpp(value: object) -> str:
@@ -114,10 +115,11 @@ def _as_cpp(value: object) -> str:
     return ascii(value)
 
 
-def _outline(statements: list[ast.stmt], constant: Callable[[object], str]) -> str:
-    """ast.dump would do, but it prints empty fields or not by Python's version.
+def _outline(statements: list[ast.stmt], constant: Callable[[object], str], notable: list[ast.AST]) -> str:
+    """Return statements as text, and add their calls and imports to `notable`, which saves a second walk.
 
-    It tests types by hand, which is twice as fast as `match`.
+    ast.dump would do, but it prints empty fields or not by Python's version. This tests types by hand,
+    which is twice as fast as `match`.
     """
     parts: list[str] = []
     add = parts.append
@@ -135,6 +137,8 @@ def _outline(statements: list[ast.stmt], constant: Callable[[object], str]) -> s
             add(f"{node},")
         elif not (kind is ast.Expr and type(node.value) is ast.Constant and type(node.value.value) is str):
             add(f"{kind.__name__}(")
+            if kind in _NOTABLE_NODES:
+                notable.append(node)
             for name in kind._fields:
                 if (value := getattr(node, name, None)) or value not in (None, []):
                     add(f"{name}=")
@@ -166,17 +170,13 @@ def missing_names(tree: ast.Module) -> set[str]:
     return read - arguments - bound_names(tree) - set(dir(builtins))
 
 
-def _backend(tree: ast.Module) -> Backend:
-    nodes = list(ast.walk(tree))
-    called = {_dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
-    keywords = {node.arg for node in nodes if isinstance(node, ast.keyword)}
-    if called & {"cuda", "native.cuda", "evolve.native.cuda"} or "cuda_sources" in keywords:
-        return "cuda"
-    if any(name.partition(".")[0] == "triton" for name in imported_names(nodes)):
-        return "triton"
-    if called & {"cpp", "native.cpp", "evolve.native.cpp"} or "cpp_sources" in keywords:
-        return "cpp"
-    return "torch"
+def _usage(nodes: Sequence[ast.AST]) -> SourceUsage:
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    return SourceUsage(
+        frozenset(name.partition(".")[0] for name in imported_names(nodes)),
+        frozenset(_dotted(call.func) for call in calls),
+        frozenset(keyword.arg for call in calls for keyword in call.keywords if keyword.arg),
+    )
 
 
 def _dotted(node: ast.expr) -> str:

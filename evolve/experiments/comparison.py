@@ -22,7 +22,7 @@ from evolve.campaign.setup.resolved_config import ResolvedConfig, read_filled
 from evolve.campaign.setup.seeds import Seed
 from evolve.config import BudgetSettings, MutatorSettings
 from evolve.core.errors import UsageError
-from evolve.core.records import Backend, Baseline, Inspection, Precision, Setup, Verdict
+from evolve.core.records import Baseline, Inspection, Precision, Setup, Verdict
 from evolve.core.source import digest, fingerprint
 from evolve.experiments.preview import role_of
 from evolve.experiments.scoring import Comparison, score
@@ -192,7 +192,7 @@ class _SharedPool:
     def workers(self) -> int:
         return self._pool.workers
 
-    def require(self, backend: Backend) -> None:
+    def require(self, backend: str) -> None:
         self._pool.require(backend)
 
     async def evaluate(

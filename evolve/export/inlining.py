@@ -3,6 +3,7 @@
 import ast
 import re
 
+from evolve.backends import BACKENDS
 from evolve.core.source import parse
 from evolve.utils.text import printable
 
@@ -25,7 +26,7 @@ def stand_in_for(sources: str) -> tuple[str, str]:
     """As code: the import of the builders that they use, and the stand-in's keyword arguments."""
     used = [
         name
-        for name in ("cpp", "cuda")
+        for name in sorted(filter(None, (backend.native_builder for backend in BACKENDS.values())))
         if re.search(rf"\b{name}\s*\(|native\.{name}\b|import.*\b{name}\b", sources)
     ]
     if not re.search(r"\bevolve\b", sources):

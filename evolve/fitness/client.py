@@ -15,6 +15,7 @@ from typing import Self
 
 from pydantic import TypeAdapter
 
+from evolve.backends import backend_of
 from evolve.config import FitnessSettings
 from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
 from evolve.core.records import (
@@ -28,7 +29,7 @@ from evolve.core.records import (
     Timing,
     Verdict,
 )
-from evolve.core.source import backend_of, fingerprint
+from evolve.core.source import fingerprint
 from evolve.fitness.confinement import protections
 from evolve.fitness.devices import require_compiler, require_device_name
 from evolve.fitness.wire import Channel, Disconnected, Message
@@ -105,7 +106,7 @@ class Judge:
     def evaluate(
         self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
     ) -> Verdict:
-        require_compiler(backend_of(source), self.bench.device)
+        require_compiler(backend_of(source).name, self.bench.device)
         request = {
             "evaluate": source,
             "rival": incumbent and asdict(incumbent),
@@ -126,7 +127,7 @@ class Judge:
 
     def disassemble(self, source: str, shape: int) -> Disassembly:
         """`shape` is the number of a timed one. Raises UsageError if its machine code cannot be read."""
-        require_compiler(backend_of(source), self.bench.device)
+        require_compiler(backend_of(source).name, self.bench.device)
         answer = self._ask({"disassemble": source, "shape": shape})
         if "reason" in answer:
             raise UsageError(f"the machine code of {fingerprint(source)} cannot be read: {answer['reason']}")

@@ -5,8 +5,9 @@ import subprocess
 from importlib import metadata
 from typing import Any
 
+from evolve.backends import BACKENDS
 from evolve.fitness.confinement import protections
-from evolve.fitness.devices import lack_for_triton, unsupported_gpus
+from evolve.fitness.devices import unsupported_gpus
 from evolve.native import _cubin
 from evolve.native._toolchain import BuildError, cpp_compiler
 
@@ -16,7 +17,7 @@ def examine() -> dict[str, dict[str, Any]]:
     import torch
 
     gpus = {f"cuda:{index}": torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())}
-    obstacles = {"GPUs": unsupported_gpus(), "Triton": lack_for_triton()}
+    obstacles = {"GPUs": unsupported_gpus(), "Triton": BACKENDS["triton"].missing_tool("cuda")}
     findings: dict[str, dict[str, Any]] = {
         "devices": {"cpu": f"{torch.get_num_threads()} threads", **(gpus or {"cuda": None})},
         "compilers": {

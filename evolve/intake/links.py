@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from evolve.core.source import backend_of
+from evolve.backends import backend_of
 from evolve.intake.trial import DraftProblem
 from evolve.problems import user_code
 from evolve.problems.samples import SampledCall, Samples
@@ -35,7 +35,7 @@ def why_linked(trial: DraftProblem, integers_only: DraftProblem, seed: str, *, s
             return "the reference fails on drawn ones"
     if relation := _lost_relation(integers_only, samples, scatters=scatters):
         return f"{relation} in every recorded call"
-    if backend_of(seed) == "torch" and _seed_needs_recorded(trial, seed, recorded):
+    if backend_of(seed).device is None and _seed_needs_recorded(trial, seed, recorded):
         return "your kernel agrees with the reference only on recorded ones"
     return None
 

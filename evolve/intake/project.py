@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evolve.backends import backend_of
 from evolve.bundling import Function
 from evolve.core.errors import UsageError
 from evolve.core.records import Range
-from evolve.core.source import backend_of, static_fault
+from evolve.core.source import static_fault
 from evolve.mutators import built_in_prompt
 from evolve.problems.library import SAMPLES_FILE, SHIPPED
 
@@ -75,7 +76,7 @@ def _for_kernel(
         raise UsageError(f"the kernel {kernel.name} cannot be a seed: {fault}")
 
     draft = draft_problem(reference, interface, rows, recording.blobs, seed)
-    if backend_of(seed) == "torch":
+    if backend_of(seed).device is None:
         draft.notes.append(
             "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
             "name that as package.module:FUNC, so that it is brought along."

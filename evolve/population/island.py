@@ -4,9 +4,10 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+from evolve.backends import is_usable_on_island
 from evolve.config import IslandSettings, MutatorSettings, needs_llm
 from evolve.core.outcomes import Outcome
-from evolve.core.records import Attempt, Backend, Idea, Plan
+from evolve.core.records import Attempt, Idea, Plan
 from evolve.population import playbook
 from evolve.population.bandit import draw_tags
 from evolve.population.idea_queue import Branches, IdeaQueue
@@ -27,7 +28,7 @@ class Island:
         self,
         settings: IslandSettings,
         mutators: dict[str, MutatorSettings],
-        backend: Backend,
+        backend: str,
         idea_stats: IdeaStats,
         select: Selector,
         *,
@@ -66,9 +67,9 @@ class Island:
     def is_busy(self) -> bool:
         return len(self._under_way) > len(self._by_hand)
 
-    def speaks(self, backend: Backend) -> bool:
-        """An island that names its back end takes no seed or migrant of another."""
-        return self.settings.backend in (None, backend) or backend == "torch"
+    def accepts(self, backend: str) -> bool:
+        """Return whether it takes a seed or a migrant in that language."""
+        return is_usable_on_island(backend, self.settings.backend)
 
     def admit(self, member: Member) -> None:
         elite = self.members.elite

@@ -1,6 +1,7 @@
 """General ideas, for when `ideate` is off or has none waiting."""
 
-from evolve.core.records import Backend, Idea
+from evolve.backends import BACKENDS
+from evolve.core.records import Idea
 
 _ANY = [
     Idea(
@@ -117,6 +118,6 @@ TAGS = tuple(sorted({tag for idea in _ANY + _GPU + _CPU for tag in idea.tags}))
 STRUCTURAL_TAGS = frozenset({"algorithm", "architecture", "fusion", "persistent", "split-k", "tensor-cores"})
 
 
-def ideas_for(backend: Backend, *, has_ranges: bool = False) -> list[Idea]:
+def ideas_for(backend: str, *, has_ranges: bool = False) -> list[Idea]:
     sizes = _FOR_RANGES if has_ranges else _FOR_FIXED_SHAPES
-    return [*_ANY[:3], sizes, *_ANY[3:], *(_CPU if backend == "cpp" else _GPU)]
+    return [*_ANY[:3], sizes, *_ANY[3:], *(_CPU if BACKENDS[backend].device == "cpu" else _GPU)]

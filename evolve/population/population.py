@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 
+from evolve.backends import DEVICE_BACKENDS
 from evolve.config import Settings
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
@@ -18,7 +19,6 @@ from evolve.core.records import (
     Reply,
     Restart,
 )
-from evolve.core.source import DEVICE_BACKENDS
 from evolve.core.speedup import can_win
 from evolve.population.bandit import draw_tags
 from evolve.population.idea_stats import IdeaStats
@@ -113,7 +113,7 @@ class Population:
             return
         candidate, verdict = self._candidates[evaluation.candidate], evaluation.verdict
         if candidate.plan.island is None:
-            homes = [island for island in self.islands.values() if island.speaks(candidate.backend)]
+            homes = [island for island in self.islands.values() if island.accepts(candidate.backend)]
         else:
             homes = [self.home_of(candidate.plan)]
             homes[0].evaluations += 1
@@ -161,7 +161,7 @@ class Population:
                     for destination in self._neighbours(name)
                     for elite in elites
                     if elite.id not in self._arrived[destination]
-                    and self.islands[destination].speaks(elite.candidate.backend)
+                    and self.islands[destination].accepts(elite.candidate.backend)
                 ]
         return due
 
@@ -171,7 +171,7 @@ class Population:
         if settings.strategy != "evolve" or not 0 < settings.restart <= island.stall or own is None:
             return None
         abroad = [] if self.are_apart else [other.members.elite for other in self.islands.values()]
-        elites = [own, *(one for one in abroad if one and island.speaks(one.candidate.backend))]
+        elites = [own, *(one for one in abroad if one and island.accepts(one.candidate.backend))]
         others = (tag for idea in ideas_for(island.backend) for tag in idea.tags if tag not in island.tags)
         tags = tuple(draw_tags(self.idea_stats, others, rng))[:_TAGS_AFTER_RESTART]
         return Restart(island.name, min(elites, key=lambda one: one.time_us).id, tags, settings.tags)

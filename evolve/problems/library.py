@@ -4,10 +4,11 @@ import ast
 from dataclasses import dataclass
 from pathlib import Path
 
+from evolve.backends import backend_of
 from evolve.core import source
 from evolve.core.errors import UsageError, read_text, suggest
 from evolve.core.limits import SAMPLES_BYTES
-from evolve.core.records import Backend, Problem
+from evolve.core.records import Problem
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
@@ -23,7 +24,7 @@ _EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca2
 class Listing:
     name: str
     description: str
-    seeds: list[Backend]
+    seeds: list[str]
 
 
 def listing() -> list[Listing]:
@@ -31,7 +32,7 @@ def listing() -> list[Listing]:
         Listing(
             name,
             ast.get_docstring(source.parse(read_problem(path).source)) or "",
-            [source.backend_of(read_text(seed, "seed kernel")) for seed in seeds_beside(path)],
+            [backend_of(read_text(seed, "seed kernel")).name for seed in seeds_beside(path)],
         )
         for name, path in problems().items()
     ]

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from evolve.backends import backend_of
 from evolve.bundling import carry
 from evolve.core.records import Stage
-from evolve.core.source import backend_of
 from evolve.export.inlining import as_literal, stand_in_for, without_evolve
 from evolve.suites.scores import Score
 from evolve.suites.tasks import Task
@@ -53,8 +53,8 @@ def solution(task: Task, id: str, source: str) -> str:
 
 def _checker_note(source: str) -> str:
     """Return a comment on what KernelBench's static checker needs to be told about a solution."""
-    if backend_of(source) == "triton":
-        return "# Give KernelBench's run_and_check.py backend=triton."
+    if name := backend_of(source).kernelbench_backend:
+        return f"# Give KernelBench's run_and_check.py backend={name}."
     return (
         "# Give KernelBench's run_and_check.py check_kernel=False. Its static checker wants CUDA to be\n"
         "# built by one particular function of PyTorch, and refuses the error handling in our builder."

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from evolve import Campaign
+from evolve.backends import backend_of
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     RULES,
@@ -21,7 +22,7 @@ from evolve.core.records import (
     Timing,
     Verdict,
 )
-from evolve.core.source import backend_of, digest, fingerprint
+from evolve.core.source import digest, fingerprint
 from evolve.mutators import Knobs
 from evolve.store import Store
 
@@ -69,6 +70,8 @@ class Stored(Campaign):
                 store.append(Prompt(plan.id, store.put_text(f"Please: {idea}"), "template", "main"))
                 store.append(Reply(plan.id, store.put_text(reply), "scripted", usd=0.25))
             text, knobs = store.put_text(source), Knobs(source)
-            store.append(Candidate(id, plan, text, backend_of(source), knobs.structure, bool(knobs.knobs)))
+            store.append(
+                Candidate(id, plan, text, backend_of(source).name, knobs.structure, bool(knobs.knobs))
+            )
             store.append(Evaluation(id, "bench", replace(verdict, **more)), end)
         return id

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from evolve import fitness
+from evolve.backends import DEVICE_BACKENDS, backend_of
 from evolve.campaign.budget import Budget, now
 from evolve.campaign.hooks import Hooks
 from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM, LLMPool
@@ -25,7 +26,7 @@ from evolve.campaign.winner_file import WinnerFile
 from evolve.config import Settings
 from evolve.core.errors import NoStart, UsageError
 from evolve.core.records import Bench, Inheritance, Problem, Verdict
-from evolve.core.source import DEVICE_BACKENDS, backend_of, fingerprint
+from evolve.core.source import fingerprint
 from evolve.fitness import Pool
 from evolve.population import IdeaStats
 from evolve.problems import library
@@ -144,7 +145,9 @@ class _Launch:
             return seeds.stored(state.store, state.history) + named
         found = named or seeds.by_default(spec.default_seeds, bench.device)
         if not (found or can_do_without or self.replay):
-            others = [f" ({one.name} is {backend_of(one.source)})" for one in seeds.read(spec.default_seeds)]
+            others = [
+                f" ({one.name} is {backend_of(one.source).name})" for one in seeds.read(spec.default_seeds)
+            ]
             raise NoStart(
                 f"{spec.problem.name} has no seed for {bench.device}{''.join(others)}, "
                 "and there is no LLM to write one; "
@@ -192,7 +195,7 @@ class _Launch:
 
 def _outline(bench: Bench) -> object:
     """An earlier release stored less about the same bench."""
-    return bench.key, [(shape.traits, shape.overwrites) for shape in bench.shapes]
+    return bench.key, bench.untimed_shapes, [(shape.traits, shape.overwrites) for shape in bench.shapes]
 
 
 def _check_backends(settings: Settings, pool: Pool) -> None:

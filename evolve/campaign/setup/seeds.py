@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evolve.backends import backend_of
 from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
 from evolve.core.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
-from evolve.core.source import backend_of, digest, fingerprint, runs_on
+from evolve.core.source import digest, fingerprint
 from evolve.fitness import Pool, SeedBaseline
 from evolve.problems import library
 from evolve.store import History, Store
@@ -30,7 +31,7 @@ class Seed:
     inherited: bool = False  # from an older campaign, so gains are not measured against it
 
     def runs_on(self, device: DeviceKind) -> bool:
-        return runs_on(backend_of(self.source), device)
+        return backend_of(self.source).runs_on(device)
 
 
 def read(paths: Sequence[Path]) -> list[Seed]:
@@ -45,7 +46,9 @@ def by_default(paths: Sequence[Path], device: DeviceKind) -> list[Seed]:
 
 def _is_extra(path: Path, source: str) -> bool:
     """Not every machine can build the library's CUDA seeds, and not every shape suits an extracted one."""
-    return source.startswith(library.OPTIONAL_SEED) or (library.holds(path) and backend_of(source) == "cuda")
+    return source.startswith(library.OPTIONAL_SEED) or (
+        library.holds(path) and not backend_of(source).is_default
+    )
 
 
 def stored(store: Store, history: History) -> list[Seed]:
@@ -129,7 +132,7 @@ async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
 
 
 def _obstacle(seed: Seed, pool: Pool) -> str | None:
-    backend, device = backend_of(seed.source), pool.bench.device
+    backend, device = backend_of(seed.source).name, pool.bench.device
     if not seed.runs_on(device):
         return f"the seed {seed.name} is a {backend} kernel, which cannot be timed on {device}"
     try:

@@ -8,10 +8,11 @@ from functools import partial
 
 import torch
 
+from evolve.backends import WithoutDevice, backend_of
 from evolve.config import FitnessSettings
 from evolve.core.errors import UsageError
 from evolve.core.records import HUNG, RULES, Baseline, Stage, Verdict
-from evolve.core.source import backend_of, digest, fingerprint, static_fault
+from evolve.core.source import digest, fingerprint, static_fault
 from evolve.core.speedup import as_beside, costliest_shape
 from evolve.fitness import precision
 from evolve.fitness.client import Incumbent, SeedBaseline
@@ -199,13 +200,14 @@ class Evaluator:
             raise RuntimeError(f"the reference failed in its worker: {failure}")
 
     def _screen(self, runner: CandidateRunner, source: str) -> Verdict:
-        if not self._gpu and backend_of(source) == "cuda":
+        fallback = None if self._gpu else backend_of(source).without_device
+        if fallback is WithoutDevice.COMPILE:
             with stage(Stage.BUILD):
                 runner.order("build_only", self._references[0])
             return Verdict(ok=True, notes=("compiled, but not run; checking and timing it need a GPU",))
         stages.check(runner, self._references)
         probes = self._prober.sample(runner)
-        is_interpreted = not self._gpu and backend_of(source) == "triton"
+        is_interpreted = fallback is WithoutDevice.INTERPRET
         if is_interpreted:  # with no time, it will never be confirmed
             stages.check_hard_cases(runner, self._prober.hard_references())
             probes += self._prober.sweep(runner, source)

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import torch
 
-from evolve.core.source import backend_of
+from evolve.backends import backend_of
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
 from evolve.fitness.judge.answers.cases import JudgeCase
 from evolve.fitness.judge.answers.oracle import identical
@@ -72,7 +72,7 @@ class CandidateRunner:
 
     def load(self, source: str) -> None:
         try:
-            self._worker.ask({"do": "load", "source": source, "backend": backend_of(source)}, None)
+            self._worker.ask({"do": "load", "source": source, "backend": backend_of(source).name}, None)
         except CandidateFailure as failure:
             failure.args = (failure.summary,) if self.has_seen_recorded else failure.args
             raise

@@ -93,6 +93,7 @@ def describe(
             dict.fromkeys(one for reference in references for one in reference.roles.assumptions)
         ),
         recorded_calls=recorded_calls,
+        untimed_shapes=len(references) - len(timed),
     )
 
 

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 import torch
 
+from evolve.backends import WithoutDevice, backend_of
 from evolve.core.records import Stage
-from evolve.core.source import backend_of, digest
+from evolve.core.source import digest
 from evolve.fitness.judge.answers.cases import LARGE_BYTES
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.remote import SpawnerClient, Worker
@@ -33,7 +34,9 @@ class WorkerFactory:
     def enter(self, source: str | None, *, is_bystander: bool = False) -> Iterator[CandidateRunner]:
         """A new worker with a candidate built in it, or with the reference. This needs no turn."""
         device = torch.device(self._opening["device"])
-        interpreted = device.type == "cpu" and backend_of(source or "") == "triton"
+        interpreted = (
+            device.type == "cpu" and backend_of(source or "").without_device is WithoutDevice.INTERPRET
+        )
         with self._spawner.folder(digest(source)) as folder:
             worker = Worker(self._spawner, folder, self._turn, keeps_turn=is_bystander and source is None)
             runner = CandidateRunner(

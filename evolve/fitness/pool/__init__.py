@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
 from evolve.config import Settings
-from evolve.core.records import Backend, Baseline, Bench, Inspection, Precision, Problem, Verdict
+from evolve.core.records import Baseline, Bench, Inspection, Precision, Problem, Verdict
 from evolve.fitness.client import Incumbent, SeedBaseline
 from evolve.fitness.devices import require_device_name
 from evolve.fitness.pool import cluster, local
@@ -22,7 +22,7 @@ class Pool(Protocol):
     def workers(self) -> int:
         """How many calls it serves at once. That changes as judges come and go."""
 
-    def require(self, backend: Backend) -> None:
+    def require(self, backend: str) -> None:
         """Raises UsageError if kernels in that language cannot be built."""
 
     async def evaluate(

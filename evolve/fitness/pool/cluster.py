@@ -12,10 +12,10 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from evolve.backends import BACKENDS
 from evolve.config import RaySettings
 from evolve.core.errors import UsageError
-from evolve.core.records import Backend
-from evolve.core.source import DEVICE_BACKENDS, digest
+from evolve.core.source import digest
 from evolve.fitness.devices import require_compiler
 from evolve.fitness.pool.node import Desk, JudgeSpec, NodeAbsent, NodeInfo, NodeLost, Task
 from evolve.fitness.pool.registry import NodeRegistry
@@ -145,7 +145,7 @@ class _RayNode:
         self.is_placed = False
         self._ray = ray
         self._opening = opening
-        self._lacks: dict[Backend, str] = {}
+        self._lacks: dict[str, str] = {}
         on_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         # Ray repeats nothing by itself, for a kernel that kills its node has to be counted.
         options = {"max_concurrency": _MOST_CALLS, "max_restarts": 0, "scheduling_strategy": on_node}
@@ -166,7 +166,7 @@ class _RayNode:
             raise NodeAbsent(str(loss)) from None
         return await self._ask("call", task, *arguments)
 
-    def require(self, backend: Backend) -> None:
+    def require(self, backend: str) -> None:
         if lack := self._lacks.get(backend):
             raise UsageError(f"on {self.name}: {lack}")
 
@@ -193,9 +193,9 @@ class _NodeDesk(Desk):
     def version(self) -> str:
         return _version()
 
-    def lacks(self, offer: NodeInfo) -> dict[Backend, str]:
+    def lacks(self, offer: NodeInfo) -> dict[str, str]:
         found = {}
-        for backend in {"cpp", "cuda", *DEVICE_BACKENDS[offer.bench.device]}:
+        for backend in BACKENDS:
             try:
                 require_compiler(backend, offer.bench.device)
             except UsageError as error:

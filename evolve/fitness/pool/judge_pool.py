@@ -8,9 +8,10 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.backends import backend_of
 from evolve.core.errors import Busy, JudgeFailed, UsageError
-from evolve.core.records import Backend, Baseline, Bench, Inspection, Precision, Stage, Verdict
-from evolve.core.source import backend_of, fingerprint
+from evolve.core.records import Baseline, Bench, Inspection, Precision, Stage, Verdict
+from evolve.core.source import fingerprint
 from evolve.fitness.client import Incumbent, SeedBaseline
 from evolve.fitness.pool.node import NodeAbsent, NodeLost, Task
 from evolve.fitness.pool.registry import NodeRegistry
@@ -38,13 +39,13 @@ class JudgePool:
     def workers(self) -> int:
         return sum(one.offer.workers for one in self._registry.members) or 1
 
-    def require(self, backend: Backend) -> None:
+    def require(self, backend: str) -> None:
         self._first.node.require(backend)
 
     async def evaluate(
         self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
     ) -> Verdict:
-        self.require(backend_of(source))
+        self.require(backend_of(source).name)
         job, given_up = _JudgeTask(), Verdict(False, Stage.SMOKE, _GIVEN_UP)
         if incumbent and len(self._registry.members) > 1:
             unbeatable = Incumbent(incumbent.source, 0.0)  # so that the kernel is only screened

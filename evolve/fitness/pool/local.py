@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from evolve.core.errors import UsageError
-from evolve.core.records import Backend
 from evolve.fitness.devices import require_compiler
 from evolve.fitness.pool.node import Desk, JudgeSpec, NodeInfo, Task
 
@@ -41,7 +40,7 @@ class LocalNode:
     async def call(self, task: Task, *arguments: Any) -> Any:
         return await asyncio.wrap_future(self._threads.submit(self._desk.call, task, *arguments))
 
-    def require(self, backend: Backend) -> None:
+    def require(self, backend: str) -> None:
         require_compiler(backend, self._opening.result().bench.device)
 
     async def aclose(self) -> None:

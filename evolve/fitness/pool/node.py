@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from evolve.config import FitnessSettings
-from evolve.core.records import Backend, Bench, Problem, Verdict
+from evolve.core.records import Bench, Problem, Verdict
 from evolve.fitness.client import Judge
 from evolve.utils.files import require_room
 
@@ -45,7 +45,7 @@ class JudgeNode(Protocol):
 
     async def call(self, task: Task, *arguments: Any) -> Any: ...
 
-    def require(self, backend: Backend) -> None: ...
+    def require(self, backend: str) -> None: ...
 
     async def aclose(self) -> None: ...
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.backends import DEVICE_BACKENDS
 from evolve.core.errors import Busy, UsageError
-from evolve.core.source import DEVICE_BACKENDS
 from evolve.fitness.pool.node import JudgeNode, NodeInfo, NodeLost
 
 _PATIENCE_SECONDS = 600

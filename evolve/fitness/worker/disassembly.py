@@ -9,8 +9,8 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
-from evolve.fitness.worker.building import Builds
-from evolve.native import _cubin, _cuda
+from evolve.backends import BACKENDS
+from evolve.native import _cubin
 
 _CALLS = 3  # the first ones may autotune, or pack weights
 _SASS_LINE = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?(?!NOP)([A-Z][\w.]*)", re.MULTILINE)
@@ -40,9 +40,9 @@ _CPU_KINDS = {  # x86-64, then ARM64
 }
 
 
-def on_gpu(call: Callable[[], Any], folder: Path, builds: Builds) -> dict[str, int]:
+def on_gpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
     """Of the kernels that a warm call launches."""
-    if images := _launched(call, builds):
+    if images := _launched(call):
         return in_cubins(images, folder)
     # PyTorch's `load_inline` launches from C++. Triton's helpers are libraries too, with no GPU code.
     listings = [_listing(_cuobjdump(), "-sass", path, may_fail=True) for path in _libraries(folder)]
@@ -67,17 +67,11 @@ def on_cpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
     return _count(_CPU_LINE.findall("\n".join(listings)), _CPU_KINDS)
 
 
-def _launched(call: Callable[[], Any], builds: Builds) -> dict[str, bytes]:
+def _launched(call: Callable[[], Any]) -> dict[str, bytes]:
     """A CUDA graph's kernels count as launched when it was captured."""
     latest: dict[str, bytes] = {}
-    launch = _cuda.CudaKernel._launch
-
-    def note_and_launch(kernel: _cuda.CudaKernel, *arguments: Any) -> None:
-        latest[kernel._name] = kernel._module._program.binary
-        launch(kernel, *arguments)
-
-    _cuda.CudaKernel._launch = note_and_launch  # type: ignore[method-assign, assignment]
-    builds.on_triton_launch = lambda kernel: latest.update({kernel.name: kernel.asm["cubin"]})
+    for backend in BACKENDS.values():
+        backend.watch_launches(latest.__setitem__)
     found: dict[str, bytes] = {}
     for _ in range(_CALLS):
         latest.clear()

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from evolve.backends import BACKENDS
 from evolve.fitness.wire import Message
 from evolve.fitness.worker.building import Builds
-from evolve.native import _cuda
 
 # A CUDA graph replays kernels with no PyTorch operator around them, so these are known by name too.
 _LIBRARY_KERNEL = re.compile(r"\bat::|cublas|cudnn|nvjet|xmma|cutlass\w*::Kernel|pytorch_flash|^Mem(cpy|set)")
@@ -36,13 +36,17 @@ def on_gpu(call: Callable[[], Any], flush_l2: Callable[[], object], builds: Buil
     operators = {
         event["args"].get("External id"): event["name"] for event in events if event["cat"] == "cpu_op"
     }
-    spills = {one.name: 4 * getattr(one, "n_spills", 0) for one in builds.triton_kernels} | _cuda.local_bytes
+    spills: dict[str, int] = {}
+    warnings: dict[str, str] = {}
+    for backend in BACKENDS.values():
+        spills |= backend.spilled_bytes()
+        warnings |= backend.compiler_warnings()
     launches = sorted(
         (one for one in events if one["cat"] in ("kernel", "gpu_memcpy", "gpu_memset")),
         key=lambda one: one["ts"],
     )
     kernels: dict[str, Message] = {}
-    for event in launches[1:]:  # the first is the chill
+    for event in launches[1:]:  # the first one flushes L2
         name, facts = event["name"], event["args"]
         from_library = operators.get(facts.get("External id"), "").startswith(
             "aten::"
@@ -53,7 +57,7 @@ def on_gpu(call: Callable[[], Any], flush_l2: Callable[[], object], builds: Buil
         kernel["time_us"] += event["dur"]
         kernel["launches"] += 1
         kernel |= {"registers": facts.get("registers per thread"), "shared_bytes": facts.get("shared memory")}
-        kernel |= {"spilled_bytes": spills.get(name), "warning": _cuda.warnings.get(name)}
+        kernel |= {"spilled_bytes": spills.get(name), "warning": warnings.get(name)}
     return {"kernels": list(kernels.values()), "peak_bytes": torch.cuda.max_memory_allocated() - before}
 
 

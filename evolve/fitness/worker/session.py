@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from evolve.core.records import Backend, Precision
+from evolve.backends import BACKENDS
+from evolve.core.records import Precision
 from evolve.fitness import gpu_memory, precision
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
 from evolve.fitness.wire import Channel, Message
@@ -91,18 +92,9 @@ class Session:
                 output_bytes + (1 << 20), dtype=torch.uint8, device=self._device
             )  # stays in the cache
 
-    def load(self, source: str, backend: Backend) -> None:
-        self._backend = backend
-        if backend == "triton" and self._gpu:
-            from triton.runtime import driver
-
-            driver.active.get_current_target()  # builds Triton's own helpers, before our turn
-        elif backend == "triton":
-            from triton.runtime import Autotuner
-
-            Autotuner._bench = lambda *_, **__: [
-                0.0
-            ]  # the interpreter has no clock, so the first choice wins
+    def load(self, source: str, backend: str) -> None:
+        self._backend = BACKENDS[backend]
+        self._backend.prepare_worker(gpu=self._gpu)
         self._candidate = user_code.load(source, self._folder / FILE_NAME).ModelNew
 
     def construct(self, shape: int, sizes: dict[str, int], values: Slots, learned: list[str]) -> Message:
@@ -195,11 +187,11 @@ class Session:
     def profile(self, inputs: Message) -> Message:
         if self._gpu:
             return profiling.on_gpu(self._bind(inputs), self._stopwatch.flush_l2, self._builds)
-        return profiling.on_cpu(self._bind(inputs), has_own_code=self._backend != "torch")
+        return profiling.on_cpu(self._bind(inputs), has_own_code=self._backend.has_own_code)
 
     def disassemble(self, inputs: Message) -> Message:
         if self._gpu:
-            return disassembly.on_gpu(self._bind(inputs), self._folder, self._builds)
+            return disassembly.on_gpu(self._bind(inputs), self._folder)
         return disassembly.on_cpu(self._bind(inputs), self._folder)
 
     def _bind(self, inputs: Message) -> Callable[[], Any]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from evolve.backends import is_usable_on_island
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate
 from evolve.core.speedup import can_win
@@ -114,8 +115,8 @@ def _progress(chronicle: Chronicle, island: str) -> list[dict[str, Any]]:
     arrivals = [(at, one.candidate) for one, at in chronicle.moves if one.destination == island]
     for id, at in chronicle.judged.items():
         made = history.candidates[id]
-        is_spoken = backend in (None, made.backend) or made.backend == "torch"
-        if made.plan.island == island or (made.plan.island is None and is_spoken):
+        is_usable = is_usable_on_island(made.backend, backend)
+        if made.plan.island == island or (made.plan.island is None and is_usable):
             arrivals.append((at, id))
     points: list[dict[str, Any]] = []
     for at, id in sorted(arrivals):

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import nn
 
-from evolve.core.source import backend_of
+from evolve.backends import backend_of
 from evolve.core.speedup import machine_of
 from evolve.models.applying.launches import shorten_launches
 from evolve.models.manifest import Layout
@@ -38,7 +38,7 @@ class Kernel:
             with torch._C.DisableTorchFunction(), torch.cuda.device(device if device.type == "cuda" else -1):
                 model = self._code.module.ModelNew()
                 weights.convert(model, device, None)
-            if device.type == "cuda" and backend_of(self._code.text) == "triton":
+            if device.type == "cuda" and backend_of(self._code.text).name == "triton":
                 shorten_launches(self._code.module)
             runner = self._runners[case, device] = _Runner(model, self.problem.cases[case].results, device)
         return runner

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from evolve.core.source import DEVICE_BACKENDS, backend_of
+from evolve.backends import DEVICE_BACKENDS, backend_of
 from evolve.models.extraction.operators import Match
 from evolve.models.extraction.problem_file import ProblemFile
 from evolve.problems.library import OPTIONAL_SEED, SHIPPED
@@ -41,7 +41,7 @@ def fitted(problem: ProblemFile) -> dict[str, str]:
     found = {}
     for name, path in _sources(match.operator, calls[0].inputs[0].layout.dtype, calls[0].device.type):
         source = path.read_text(encoding="utf-8")
-        if backend_of(source) in DEVICE_BACKENDS["cuda" if calls[0].device.type == "cuda" else "cpu"]:
+        if backend_of(source).name in DEVICE_BACKENDS["cuda" if calls[0].device.type == "cuda" else "cpu"]:
             found[name] = f"{OPTIONAL_SEED}\n{_as_function(source, match).rstrip()}\n{model}"
     return found
 

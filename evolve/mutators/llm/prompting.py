@@ -12,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from evolve.config import MutatorSettings
 from evolve.core.errors import UsageError, suggest
-from evolve.core.records import Backend, Bench, Idea, KernelUse, Problem, Shape, Timing
+from evolve.core.records import Bench, Idea, KernelUse, Problem, Shape, Timing
 from evolve.core.source import digest
 
 _BUILT_IN = Path(__file__).parents[1] / "prompts"
@@ -61,7 +61,7 @@ class FailedAttempt:
 class PromptContext:
     problem: Problem
     bench: Bench
-    backend: Backend
+    backend: str
     tags: tuple[str, ...]  # the island's
     known_tags: tuple[str, ...]
     count: int  # how many ideas `ideate` asks for

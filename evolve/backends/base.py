@@ -1,0 +1,80 @@
+"""The interface that each kernel language implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from enum import Enum, auto
+from functools import wraps
+from typing import Any
+
+from evolve.core.records import DeviceKind
+from evolve.core.source import SourceUsage
+
+# Returns a context for one build. Inside it the worker has its own time limit, and gives up the device.
+AnnounceBuild = Callable[[], AbstractContextManager[None]]
+
+
+class WithoutDevice(Enum):
+    """What the judge can do with a GPU kernel on a machine that has no GPU."""
+
+    COMPILE = auto()
+    INTERPRET = auto()
+
+
+class Backend(ABC):
+    """A kernel language. Methods import their compilers lazily, since every process loads this package."""
+
+    name: str  # in the settings, in stored campaigns, and of its part of the prompt
+    device: DeviceKind | None = None  # where its kernels are timed; None for anywhere
+    is_default = False  # on its device, for an island that names no language
+    has_own_code = True  # beside PyTorch's operators
+    without_device: WithoutDevice | None = None
+    native_builder: str | None = None  # the function of evolve.native that an export must carry
+    build_errors: tuple[str, ...] = ()  # the class names of the exceptions that its compiler raises
+    kernelbench_backend: str | None = None  # the name under which KernelBench's static checker accepts it
+
+    @abstractmethod
+    def recognises(self, usage: SourceUsage) -> bool:
+        """Return whether a file with these imports and calls has kernels in this language."""
+
+    def runs_on(self, device: DeviceKind) -> bool:
+        """Return whether its kernels can be timed on a kind of device."""
+        return self.device in (None, device)
+
+    def missing_tool(self, device: DeviceKind) -> str | None:
+        """Return a message if this machine cannot build its kernels, which is no fault of theirs."""
+        return None
+
+    def watch_builds(self, announce: AnnounceBuild, *, gpu: bool) -> None:
+        """Patch its in-process compiler to announce each build. Every worker calls this once.
+
+        Compilers that run as subprocesses are noticed anyway.
+        """
+        return
+
+    def prepare_worker(self, *, gpu: bool) -> None:
+        """Get a worker ready to import a candidate in this language."""
+        return
+
+    def spilled_bytes(self) -> dict[str, int]:
+        """Return the local memory that each thread uses, for each kernel that this worker has built."""
+        return {}
+
+    def compiler_warnings(self) -> dict[str, str]:
+        """Return any warning of lost speed, for each kernel that this worker has built."""
+        return {}
+
+    def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
+        """Call `note` with the name and the cubin of each kernel that is launched from now on."""
+        return
+
+
+def announcing(function: Callable[..., Any], announce: AnnounceBuild) -> Callable[..., Any]:
+    """Wrap a compiler's entry point, so that each call of it is announced as a build."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with announce():
+            return function(*args, **kwargs)
+
+    return call

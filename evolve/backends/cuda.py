@@ -1,0 +1,57 @@
+"""CUDA C++, built by `evolve.native.cuda` or by PyTorch's `load_inline`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from evolve.backends.base import AnnounceBuild, Backend, WithoutDevice, announcing
+from evolve.core.records import DeviceKind
+from evolve.core.source import SourceUsage
+
+
+class CudaBackend(Backend):
+    """CUDA kernels, compiled to cubins by NVRTC or nvcc."""
+
+    name = "cuda"
+    device = "cuda"
+    without_device = WithoutDevice.COMPILE
+    native_builder = "cuda"
+    build_errors = ("BuildError",)
+
+    def recognises(self, usage: SourceUsage) -> bool:
+        builders = {"cuda", "native.cuda", "evolve.native.cuda"}
+        return bool(usage.calls & builders) or "cuda_sources" in usage.keywords
+
+    def missing_tool(self, device: DeviceKind) -> str | None:
+        from evolve.native import BuildError, _cubin
+
+        try:
+            _cubin.require_compiler()
+        except BuildError as error:
+            return str(error)
+        return None
+
+    def watch_builds(self, announce: AnnounceBuild, *, gpu: bool) -> None:
+        from evolve.native import _cubin
+
+        _cubin.compile_cubin = announcing(_cubin.compile_cubin, announce)
+
+    def spilled_bytes(self) -> dict[str, int]:
+        from evolve.native import _cuda
+
+        return _cuda.local_bytes
+
+    def compiler_warnings(self) -> dict[str, str]:
+        from evolve.native import _cuda
+
+        return _cuda.warnings
+
+    def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
+        from evolve.native._cuda import CudaKernel
+
+        launch = CudaKernel._launch
+
+        def note_and_launch(kernel: CudaKernel, *arguments: Any) -> None:
+            note(kernel._name, kernel._module._program.binary)
+            launch(kernel, *arguments)
+
+        CudaKernel._launch = note_and_launch  # type: ignore[method-assign, assignment]

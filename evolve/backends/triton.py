@@ -1,0 +1,89 @@
+"""Triton, which runs in its interpreter where there is no GPU."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from evolve.backends.base import AnnounceBuild, Backend, WithoutDevice, announcing
+from evolve.core.records import DeviceKind
+from evolve.core.source import SourceUsage
+
+
+class TritonBackend(Backend):
+    """Triton kernels, which are compiled at their first launch."""
+
+    name = "triton"
+    device = "cuda"
+    is_default = True
+    without_device = WithoutDevice.INTERPRET
+    build_errors = ("CompilationError", "OutOfResources", "PTXASError")
+    kernelbench_backend = "triton"
+
+    def __init__(self) -> None:
+        self._compiled: list[Any] = []  # in this worker
+        self._note_launch: Callable[[str, bytes], None] | None = None
+
+    def recognises(self, usage: SourceUsage) -> bool:
+        return "triton" in usage.packages
+
+    def missing_tool(self, device: DeviceKind) -> str | None:
+        if device != "cuda":  # the interpreter builds nothing
+            return None
+        compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
+        if not any(map(shutil.which, compilers)):
+            return "no C compiler, which Triton needs for its launchers; install gcc, or set CC"
+        if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+            package = f"python3.{sys.version_info.minor}-dev"
+            return f"no Python.h, which Triton needs for its launchers; install it (on Ubuntu, {package})"
+        return None
+
+    def watch_builds(self, announce: AnnounceBuild, *, gpu: bool) -> None:
+        if gpu:
+            with suppress(ImportError):
+                self._patch_compiler(announce)
+
+    def prepare_worker(self, *, gpu: bool) -> None:
+        from triton.runtime import Autotuner, driver
+
+        if gpu:
+            driver.active.get_current_target()  # builds Triton's own helpers, before the device is locked
+        else:  # the interpreter has no clock, so the first choice wins
+            Autotuner._bench = lambda *_, **__: [0.0]
+
+    def spilled_bytes(self) -> dict[str, int]:
+        return {kernel.name: 4 * getattr(kernel, "n_spills", 0) for kernel in self._compiled}
+
+    def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
+        self._note_launch = note
+
+    def _patch_compiler(self, announce: AnnounceBuild) -> None:
+        from triton import compiler
+        from triton.runtime import JITFunction
+
+        compile_kernel, launch = compiler.compile, JITFunction.run
+        launched: set[int] = set()
+
+        def compile_and_load(*args: Any, **kwargs: Any) -> Any:
+            kernel = compile_kernel(*args, **kwargs)
+            self._compiled.append(kernel)
+            # Loading it now saves a second wait for the device. Launching it reports any error again.
+            with suppress(Exception):
+                _ = kernel.run
+            return kernel
+
+        def prepare_and_launch(function: Any, *args: Any, **kwargs: Any) -> Any:
+            if id(function) not in launched:  # the first launch parses and hashes the function, which is slow
+                launched.add(id(function))
+                with announce():
+                    launch(function, *args, **kwargs | {"warmup": True})
+            kernel = launch(function, *args, **kwargs)
+            if self._note_launch:
+                self._note_launch(kernel.name, kernel.asm["cubin"])
+            return kernel
+
+        compiler.compile, JITFunction.run = announcing(compile_and_load, announce), prepare_and_launch
