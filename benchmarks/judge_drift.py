@@ -11,8 +11,8 @@ import sys
 import time
 
 from evolve.config import FitnessSettings
+from evolve.core.knobs import Knobs
 from evolve.fitness import Judge
-from evolve.mutators import Knobs
 from evolve.problems import library
 
 

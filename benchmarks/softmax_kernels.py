@@ -4,9 +4,9 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 from evolve.config import FitnessSettings
+from evolve.core.knobs import Knobs
 from evolve.core.records import Problem
 from evolve.fitness import Judge
-from evolve.mutators import Knobs
 from evolve.problems import library
 
 PROBLEM = library.locate("softmax")

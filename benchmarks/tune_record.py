@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import triton.testing
 
-from evolve.mutators import Knobs
+from evolve.core.knobs import Knobs
 
 KERNELS = Path(__file__).with_name("tuning")
 

@@ -6,7 +6,8 @@ from collections import deque
 from pathlib import Path
 from statistics import fmean
 
-from evolve.mutators import Knobs, propose
+from evolve.core.knobs import Knobs
+from evolve.mutators.tuning.search import propose
 
 KERNELS = Path(__file__).with_name("tuning")
 SEEDS = range(20)

@@ -60,7 +60,7 @@ class Campaign:
         """The chain from a seed to a candidate; to the best if no id is given."""
         with Store.open(self.folder) as store:
             history = excerpt(store, id)
-        return genealogy.lineage(history, history.find_candidate(id))
+            return genealogy.lineage(store, history, history.find_candidate(id))
 
     def diff(self, a: str | None = None, b: str | None = None) -> genealogy.Diff:
         """Between two candidates, from one's parent to it, or from the seed to the best."""

@@ -122,7 +122,9 @@ def test_an_excerpt_agrees_with_the_whole_history_with_and_without_an_index(simu
         assert excerpt(store).best() == whole.best() != best
         assert len(excerpt(store).candidates) < len(whole.candidates)
         for id, candidate in list(whole.candidates.items())[::7]:
-            assert genealogy.lineage(excerpt(store, id[:6]), candidate) == genealogy.lineage(whole, candidate)
+            assert genealogy.lineage(store, excerpt(store, id[:6]), candidate) == genealogy.lineage(
+                store, whole, candidate
+            )
         for id, plan in list(whole.plans.items())[::7]:
             assert genealogy.transcript(store, excerpt(store, id), plan) == genealogy.transcript(
                 store, whole, plan

@@ -11,7 +11,7 @@ from simulation import Simulation, World
 
 from evolve import UsageError
 from evolve.core.records import Candidate, Plan, Shape, Timing
-from evolve.mutators import write_dispatcher
+from evolve.mutators.dispatcher_source import write_dispatcher
 from evolve.population import Member, routes
 from evolve.population.members import Members
 from evolve.population.selection import Selector

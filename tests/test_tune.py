@@ -4,8 +4,9 @@ import random
 import pytest
 from tune_search import Table
 
+from evolve.core.knobs import Knobs
 from evolve.core.source import fingerprint
-from evolve.mutators import Knobs, propose
+from evolve.mutators.tuning.search import propose
 
 SOURCE = """\
 BLOCK: int = 128  # tune: 64, 128, 256

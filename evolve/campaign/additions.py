@@ -7,10 +7,11 @@ from evolve.backends import backend_of
 from evolve.campaign.ask_tell import Receipt
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.state import CampaignState
-from evolve.config import implements_ideas, needs_llm
+from evolve.config import needs_llm
 from evolve.core.errors import UsageError, suggest
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Plan
+from evolve.core.roles import role_of
 from evolve.core.source import static_fault
 from evolve.mutators import clean_idea
 from evolve.population import Island
@@ -46,7 +47,7 @@ def add(
                 parents = (state.history.find_candidate(parent).id,) if parent else ()
                 home = _home_for_kernel(state, islands, kernel)
                 plan = recorder.numbered(Plan("", home.name, _MUTATOR, parents, described, added=True))
-                state.record(plan, recorder.product(plan, kernel))
+                state.record(plan, recorder.candidate_or_duplicate(plan, kernel))
         return Receipt.of(state.history.outcome(plan.id))
 
 
@@ -59,7 +60,9 @@ def find_island(state: CampaignState, name: str) -> Island:
 
 def _home_for_idea(islands: list[Island], tags: Sequence[str]) -> Island:
     def implements(island: Island) -> bool:
-        return any(needs_llm(name, one) and implements_ideas(name) for name, one in island.mutators.items())
+        return any(
+            needs_llm(name, one) and role_of(name).implements_ideas for name, one in island.mutators.items()
+        )
 
     if able := list(filter(implements, islands)):
         return max(able, key=lambda island: len(set(tags) & set(island.tags)))

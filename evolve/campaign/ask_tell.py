@@ -50,7 +50,7 @@ def ask(folder: Path, count: int) -> list[Question]:
                 islands = sorted(
                     state.population.in_turn(prompting=True), key=lambda one: not one.idea_queue.branches
                 )
-                if not any(recorder.start(island, None) for island in islands):
+                if not any(recorder.start_with_prompt(island, None) for island in islands):
                     break
         return [_question(state, prompt) for prompt in _unanswered(state)[:count]]
 
@@ -71,8 +71,8 @@ def tell(folder: Path, attempt: str, reply: str) -> Receipt:
                     f"the prompt {attempt} is for llm '{llm}'; get one of your own from `evolve ask`"
                 )
             text = Redactor(*state.settings.llm.values())(reply)
-            recorder.keep_reply(attempt, Completion(text), _external_name(state, attempt))
-        return Receipt.of(recorder.take_reply(attempt))
+            recorder.store_reply(attempt, Completion(text), _external_name(state, attempt))
+        return Receipt.of(recorder.apply_reply(attempt))
 
 
 def _unanswered(state: CampaignState) -> list[Prompt]:

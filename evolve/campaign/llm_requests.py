@@ -1,7 +1,9 @@
 """Sends prompts to models, and accounts for every request: answered, refused or lost."""
 
 import logging
+from collections.abc import Coroutine
 from dataclasses import replace
+from typing import Any
 
 from evolve.campaign.budget import now
 from evolve.campaign.llm_pool import LLMEndpoint, LLMPool
@@ -26,8 +28,15 @@ class LLMRequests:
         self._meter = meter
         self._in_flight: dict[str, LLMEndpoint] = {}  # by attempt
 
-    async def send(self, attempt: str, endpoint: LLMEndpoint) -> None:
-        """Ask for an attempt's reply, and store it. With no reply, the attempt waits to be sent again."""
+    def send(self, attempt: str, endpoint: LLMEndpoint) -> Coroutine[Any, Any, None]:
+        """Take one of the endpoint's slots now, and return the work of asking for the reply and storing it.
+
+        If no reply comes, the attempt waits to be sent again.
+        """
+        endpoint.in_flight += 1
+        return self._send(attempt, endpoint)
+
+    async def _send(self, attempt: str, endpoint: LLMEndpoint) -> None:
         self._in_flight[attempt] = endpoint
         try:
             await self._ask(attempt, endpoint)
@@ -76,9 +85,9 @@ class LLMRequests:
             return self._dismiss(endpoint, error)
         self._meter.called(now() - began)
         endpoint.learn(
-            self._recorder.keep_reply(attempt, completion, model.id, model.cost(completion), endpoint.name)
+            self._recorder.store_reply(attempt, completion, model.id, model.cost(completion), endpoint.name)
         )
-        return endpoint.answered(self._recorder.take_reply(attempt))
+        return endpoint.answered(self._recorder.apply_reply(attempt))
 
     def _dismiss(self, endpoint: LLMEndpoint, error: UsageError) -> None:
         """Set a model aside, or end the run if no other is at work."""
@@ -99,5 +108,5 @@ class LLMRequests:
         endpoint.gave_up(str(lost))
 
     def _end(self, attempt: str, endpoint: LLMEndpoint, failure: Completion, usd: float | None) -> None:
-        self._recorder.keep_reply(attempt, failure, endpoint.model.id, usd, endpoint.name)
-        self._recorder.take_reply(attempt)
+        self._recorder.store_reply(attempt, failure, endpoint.model.id, usd, endpoint.name)
+        self._recorder.apply_reply(attempt)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.state import CampaignState
-from evolve.core.records import SEED, Plan
+from evolve.core.records import Plan
+from evolve.core.roles import Role
 from evolve.core.source import digest
 from evolve.llm import Completion
 from evolve.store import History, Store
@@ -25,7 +26,7 @@ class Replay:
             for one in recorded.plans.values()
             if one.id in recorded.replies or one.id in recorded.products
         )
-        self._plans = deque(plan for plan in played if plan.mutator != SEED)
+        self._plans = deque(plan for plan in played if plan.role is not Role.SEED)
 
     @property
     def is_over(self) -> bool:
@@ -50,13 +51,13 @@ class Replay:
                 prompt = self._recorded.prompts[original.id]
                 text = state.store.put_text(self._store.text(prompt.text))
                 state.record(plan, replace(prompt, attempt=plan.id, text=text, llm=None))
-                recorder.keep_reply(
+                recorder.store_reply(
                     plan.id, Completion(self._store.text(reply.text), reply.fault), reply.model
                 )
-                recorder.take_reply(plan.id)
+                recorder.apply_reply(plan.id)
             else:
                 source = self._store.text(self._recorded.products[original.id].source)
-                state.record(plan, recorder.product(plan, source))
+                state.record(plan, recorder.candidate_or_duplicate(plan, source))
 
 
 def _renamed(plan: Plan) -> Plan:

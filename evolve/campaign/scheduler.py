@@ -1,86 +1,149 @@
 """Decides what starts next: which island prompts which model, and which candidate goes to the judge."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 
 from evolve.campaign.budget import Budget
 from evolve.campaign.llm_pool import LLMEndpoint, LLMPool
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.replay import Replay
-from evolve.campaign.splicer import Splicer
 from evolve.campaign.state import CampaignState
-from evolve.campaign.tinkerer import LocalMutations
-from evolve.core.records import Candidate, Plan
+from evolve.campaign.tasks import RunningTasks
+from evolve.core.records import COMPILED, Candidate, Plan
 from evolve.fitness import Pool
+from evolve.mutators import ShapeDispatchMutator
 from evolve.population import Island, pick_model
+
+# On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
+_COMPILE_AFTER_SECONDS = {"cuda": 0, "cpu": 120}
 
 
 class Scheduler:
-    """Work is started only just ahead of the judge, so that parents are as fresh as can be."""
+    """Starts new attempts only just ahead of the judges, so that their parents are as recent as can be."""
 
     def __init__(
-        self, state: CampaignState, llm_pool: LLMPool, budget: Budget, pool: Pool, replay: Replay | None
+        self,
+        state: CampaignState,
+        recorder: AttemptRecorder,
+        tasks: RunningTasks,
+        llm_pool: LLMPool,
+        budget: Budget,
+        pool: Pool,
+        replay: Replay | None,
     ) -> None:
-        self.recorder = AttemptRecorder(state)
         self._state = state
         self._history = state.history
+        self._recorder = recorder
+        self._tasks = tasks
         self._llm_pool = llm_pool
         self._budget = budget
-        self._replay = replay
-        self._tinkerer = LocalMutations(state, self.recorder)
-        self._splicer = Splicer(state, self.recorder)
         self._pool = pool
+        self._replay = replay
+        self._shape_dispatch = ShapeDispatchMutator()
         self._model_slots = sum(
             endpoint.model.settings.concurrency for endpoint in llm_pool.endpoints.values()
         )
         self._drawn: dict[str, LLMEndpoint] = {}  # by island: the priced model whose turn it is
-        self._wordless: set[str] = set()  # islands whose model is ready, with nothing to be asked
+        self._without_prompt: set[str] = set()  # islands whose model is ready, with nothing to be asked
 
-    def next_prompt(self) -> tuple[Plan, LLMEndpoint] | None:
-        while self._replay and self._has_room() and self._replay.step(self._state, self.recorder):
+    def compiled_baseline_is_due(self) -> bool:
+        """Return whether torch.compile should be timed now."""
+        waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]
+        is_missing = self._history.compiled() is None and COMPILED not in self._tasks.evaluations
+        return waited and is_missing and len(self._tasks.evaluations) < self._pool.workers
+
+    def unread_replies(self) -> list[str]:
+        """Return the attempts whose reply is stored, but has not been applied."""
+        return [plan.id for plan in self._without_candidate() if plan.id in self._history.replies]
+
+    def prompts_to_send(self) -> Iterator[tuple[str, LLMEndpoint]]:
+        """Yield attempts with the endpoint for each: those whose prompt is written, and then new ones.
+
+        The caller must send each before it takes the next, which depends on the slots that are left.
+        """
+        for plan in self._without_candidate():
+            if plan.id not in self._history.replies and (endpoint := self._endpoint_for_written(plan)):
+                yield plan.id, endpoint
+        yield from iter(self._start_with_prompt, None)
+
+    def candidates_to_judge(self) -> Iterator[Candidate]:
+        """Yield candidates while a judge is free. The caller must start each before it takes the next."""
+        while self._judge_is_free() and (candidate := self._next_candidate()):
+            yield candidate
+
+    def _without_candidate(self) -> list[Plan]:
+        return [
+            plan
+            for plan in self._history.unfinished.values()
+            if plan.id not in self._tasks.requests and plan.id not in self._history.products
+        ]
+
+    def _judge_is_free(self) -> bool:
+        running = self._tasks.evaluations.keys()
+        return (
+            len(running - {COMPILED}) < self._budget.evaluations_left() and len(running) < self._pool.workers
+        )
+
+    def _start_with_prompt(self) -> tuple[str, LLMEndpoint] | None:
+        while self._replay and self._has_room() and self._replay.step(self._state, self._recorder):
             pass
         if self._is_replaying() or not self._has_room():
             return None
         for island in self._state.population.in_turn(prompting=True):
             if endpoint := self._endpoint_for(island):
-                if plan := self.recorder.start(island, endpoint.name):
-                    self._wordless.discard(island.name)
+                if plan := self._recorder.start_with_prompt(island, endpoint.name):
+                    self._without_prompt.discard(island.name)
                     if self._drawn.get(island.name) is endpoint:
                         del self._drawn[island.name]
-                    return plan, endpoint
-                self._wordless.add(island.name)
+                    return plan.id, endpoint
+                self._without_prompt.add(island.name)
         return None
 
-    def endpoint_for_written(self, plan: Plan) -> LLMEndpoint | None:
-        """A prompt whose model is paused, or has left the settings, goes to another of its island's."""
+    def _endpoint_for_written(self, plan: Plan) -> LLMEndpoint | None:
+        """Return the prompt's own model; or another of its island's, if that is paused or was removed."""
         llm = self._history.prompts[plan.id].llm
         if llm is None or self._under_way() >= self._budget.evaluations_left():
             return None
         usable = self._usable(self._state.population.home_of(plan))
-        return next(
-            filter(self._is_ready, [endpoint for endpoint in usable if endpoint.name == llm] or usable), None
-        )
+        own = [endpoint for endpoint in usable if endpoint.name == llm]
+        return next(filter(self._is_ready, own or usable), None)
 
-    def next_candidate(self, judging: Collection[str]) -> Candidate | None:
-        """A dispatcher goes first, then tuning that has earned its turn, what waits, and further tuning.
+    def _next_candidate(self) -> Candidate | None:
+        """Return a told reply, else a dispatcher, tuning within its quota, any that waits, or more tuning.
 
-        An island is not tuned until its told replies are judged, or their turns would go to older kernels.
+        An island is not tuned until its told replies are judged, or its quota would go to older kernels.
         """
         products = self._history.products
-        pending = [products[one] for one in self._history.unfinished if one in products]
-        waiting = [one for one in pending if one.plan.id not in judging]
+        pending = [products[attempt] for attempt in self._history.unfinished if attempt in products]
+        waiting = [candidate for candidate in pending if candidate.plan.id not in self._tasks.evaluations]
         if self._is_replaying() or self._under_way() >= self._budget.evaluations_left():
             return waiting[0] if waiting else None
-        if told := next(filter(self._was_told, waiting), None):
-            return told
-        if spliced := self._splicer.start():
-            return spliced
+        if urgent := next(filter(self._was_told, waiting), None) or self._start_dispatcher():
+            return urgent
         population = self._state.population
-        held = {population.home_of(one.plan) for one in pending if self._was_told(one)}
+        held = {population.home_of(candidate.plan) for candidate in pending if self._was_told(candidate)}
         for island in population.in_turn(prompting=False):
             may_start = island.tuning_quota.has_turns or (not waiting and self._may_fill(island))
-            if may_start and island not in held and (candidate := self._tinkerer.start(island)):
+            if may_start and island not in held and (candidate := self._start_tuning(island)):
                 return candidate
         return waiting[0] if waiting else None
+
+    def _start_dispatcher(self) -> Candidate | None:
+        while self._state.settings.dispatch and (draft := self._shape_dispatch.plan(self._state)):
+            rng = self._state.rng("dispatch")
+            if candidate := self._recorder.start_without_prompt(draft, self._shape_dispatch, rng):
+                return candidate
+        return None
+
+    def _start_tuning(self, island: Island) -> Candidate | None:
+        """Return a new candidate from one of the island's mutators that need no LLM."""
+        rng = self._state.rng("tinker")
+        while draft := island.tuning_quota.plan(rng):
+            if candidate := self._recorder.start_without_prompt(
+                draft, self._recorder.mutator_for(draft), rng
+            ):
+                return candidate
+            island.tuning_quota.give_up(draft.mutator, self._history.candidates[draft.parents[0]].structure)
+        return None
 
     def why_idle(self) -> str | None:
         """With nothing in flight: why the run ends, or None if time alone will bring more to do."""
@@ -136,7 +199,7 @@ class Scheduler:
             return self._replay is None
         endpoints = self._llm_pool.of(island.name)
         if (endpoints and all(endpoint.is_paused for endpoint in endpoints)) or (
-            island.name in self._wordless and not island.is_busy
+            island.name in self._without_prompt and not island.is_busy
         ):
             return True
         if not (endpoints and self._budget.is_paced):

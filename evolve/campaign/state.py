@@ -10,6 +10,7 @@ from evolve.config import Settings
 from evolve.core.errors import UsageError
 from evolve.core.events import EventBus
 from evolve.core.records import Bench, Record, Setup
+from evolve.mutators import PromptRenderer
 from evolve.population import Population
 from evolve.store import History, Store
 from evolve.utils.plugins import Plugins
@@ -25,6 +26,7 @@ class CampaignState:
         self.history = History()
         self.population = Population(settings, bench, plugins)
         self._feed = EventBus(self.history, self.population.idea_stats, self.population)
+        self._prompts = PromptRenderer({})
         self._failure: UsageError | None = None
         self.catch_up()
 
@@ -33,6 +35,13 @@ class CampaignState:
         """Under the settings and on the bench of its last run."""
         settings = config.validate(store.latest(Setup).settings, "the campaign's settings")
         return cls(store, settings, store.latest(Bench), Plugins())
+
+    @property
+    def prompts(self) -> PromptRenderer:
+        """The built-in templates, and those of the campaign's latest settings."""
+        if self._prompts.own_templates is not self.history.setup.templates:
+            self._prompts = PromptRenderer(self.history.setup.templates)
+        return self._prompts
 
     def catch_up(self) -> None:
         """Read what was appended since, by this process or another."""

@@ -11,13 +11,13 @@ import typer
 from evolve.cli import output, tables
 from evolve.cli.parameters import Config, Device, Folder, Json
 from evolve.core.errors import UsageError
+from evolve.core.roles import PROMPTED_MUTATORS
 from evolve.utils.files import write_whole
 from evolve.utils.text import printable
 
 app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
 
-_REPLACEABLE = ("edit", "rewrite", "ideate", "crossover", "repair")
-Role = Annotated[
+StandsInFor = Annotated[
     str | None,
     typer.Option("--as", help="The mutator that a file is for; by the file's name, or else edit."),
 ]
@@ -30,7 +30,7 @@ def copy(
         typer.Argument(
             metavar="NAME",
             help="edit, rewrite, ideate, crossover, repair, or a part such as parts/task.",
-            autocompletion=lambda: list(_REPLACEABLE),
+            autocompletion=lambda: list(PROMPTED_MUTATORS),
         ),
     ],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="prompts/NAME.md if left out.")] = None,
@@ -45,7 +45,7 @@ def copy(
     write_whole(path, [text])
     if as_json:
         output.as_json({"path": str(path)})
-    elif (name := name.removesuffix(".md")) in _REPLACEABLE:
+    elif (name := name.removesuffix(".md")) in PROMPTED_MUTATORS:
         _copied(name, path)
     else:
         output.say(
@@ -57,7 +57,7 @@ def copy(
 def preview(
     folder: Folder,
     prompt: Annotated[str, typer.Argument(metavar="[PROMPT]", help="A mutator's name, or a file.")] = "edit",
-    role: Role = None,
+    role: StandsInFor = None,
     parent: Annotated[str | None, typer.Option(help="A candidate; the best if left out.")] = None,
     idea: Annotated[str | None, typer.Option(help="An idea; the island's next if left out.")] = None,
     island: Annotated[str | None, typer.Option(help="The first that has the mutator if left out.")] = None,
@@ -85,7 +85,7 @@ def compare(
     tokens: Annotated[int | None, typer.Option(help="Or tokens for each side.")] = None,
     replies: Annotated[int | None, typer.Option(help="Or replies for each side.")] = None,
     pairs: Annotated[int, typer.Option(help="Pairs of small campaigns that share the spend.")] = 8,
-    role: Role = None,
+    role: StandsInFor = None,
     config: Config = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Their folder; beside DIR if left out.")

@@ -11,6 +11,7 @@ import typer
 
 from evolve.cli import output
 from evolve.cli.output import say
+from evolve.core.roles import Role, role_of
 from evolve.core.units import format_gain, format_time
 from evolve.utils.text import gist, one_line, printable
 
@@ -22,7 +23,9 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def lineage(steps: list[LineageStep]) -> None:
-    runs = [list(run) for _, run in groupby(steps, lambda step: step.mutator == "tune" or step.id)]
+    runs = [
+        list(run) for _, run in groupby(steps, lambda step: role_of(step.mutator) is Role.TUNE or step.id)
+    ]
     for before, run in zip([None, *runs], runs, strict=False):
         first, last = run[0], run[-1]
         if before and before[-1].island and first.island != before[-1].island:
@@ -33,7 +36,7 @@ def lineage(steps: list[LineageStep]) -> None:
             say("├─╯")
         mark = "✗" if last.rejection else "●"
         say(f"{mark} {last.id}  {format_time(last.time_us):>9}  {_gain(last)}{_origin(run)}")
-        lines = [] if first.mutator == "tune" else textwrap.wrap(first.idea, _WIDTH)
+        lines = [] if role_of(first.mutator) is Role.TUNE else textwrap.wrap(first.idea, _WIDTH)
         lines += [f"Rejected at {one_line(last.rejection, _WIDTH - 12)}"] if last.rejection else []
         if last.beside_us and not last.tuning:
             lines.append(
@@ -58,7 +61,7 @@ def _origin(run: list[LineageStep]) -> str:
     islands = " and ".join(dict.fromkeys(one.island for one in run if one.island))
     name = f"{step.tuning.steps} steps of tune" if step.tuning else step.mutator
     origin = " ".join(filter(None, [name, islands and f"on {islands}", step.model and f"by {step.model}"]))
-    if step.mutator == "tune":
+    if role_of(step.mutator) is Role.TUNE:
         return one_line(f"{origin}: {(step.tuning or step).idea}")
     return one_line(origin) + (f"  [{', '.join(step.tags)}]" if step.tags else "")
 

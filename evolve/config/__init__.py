@@ -10,7 +10,6 @@ from evolve.config.schema import (
     MutatorSettings,
     RaySettings,
     Settings,
-    implements_ideas,
     needs_llm,
 )
 from evolve.config.storing import for_storage
@@ -26,7 +25,6 @@ __all__ = [
     "RaySettings",
     "Settings",
     "for_storage",
-    "implements_ideas",
     "is_plug_in",
     "needs_llm",
     "read_settings",

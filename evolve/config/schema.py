@@ -22,10 +22,9 @@ from evolve.config.values import (
     is_plug_in,
 )
 from evolve.core.errors import suggest
-from evolve.core.records import COMPILED, MAX_SLOWDOWN, SEED, Precision
+from evolve.core.records import COMPILED, MAX_SLOWDOWN, Precision
+from evolve.core.roles import BUILT_IN_MUTATORS, SEED, TRANSLATE, Role, role_of
 from evolve.utils.text import as_tag
-
-BUILT_IN_MUTATORS = ("ideate", "edit", "rewrite", "crossover", "repair", "tune")
 
 
 class MutatorSettings(Section):
@@ -38,29 +37,29 @@ class MutatorSettings(Section):
 
 
 def _check_mutator(name: str, mutator: MutatorSettings) -> None:
-    if name in (SEED, "translate"):
+    built_in = BUILT_IN_MUTATORS.get(name)
+    if name in (SEED, TRANSLATE):
         raise fault_at(name, "this name is reserved")
-    if name not in BUILT_IN_MUTATORS and not (mutator.prompt or mutator.python):
+    if not (built_in or mutator.prompt or mutator.python):
         hint = suggest(name, BUILT_IN_MUTATORS)
         raise fault_at(
             name, f"a mutator of your own needs a prompt file or python; for a built-in one, {hint}"
         )
-    if name == "tune" and mutator.prompt:
-        raise fault_at(name, "tune calls no LLM, so it takes no prompt")
-    if mutator.python and (mutator.prompt or name in BUILT_IN_MUTATORS):
+    if built_in and not built_in.needs_llm and mutator.prompt:
+        raise fault_at(name, f"{name} calls no LLM, so it takes no prompt")
+    if mutator.python and (mutator.prompt or built_in):
         raise fault_at(name, "a python mutator needs a name of its own, and takes no prompt")
     if mutator.python and not is_plug_in(mutator.python):
         raise fault_at(name, f"python should have the form module:name, not '{mutator.python}'")
-    owners = {"ideas": "ideate", "branches": "ideate", "tries": "repair"}
-    for key in sorted(mutator.model_fields_set & owners.keys()):
-        if owners[key] != name:
-            raise fault_at(name, f"'{key}' is a setting of {owners[key]} alone")
+    for owner, other in BUILT_IN_MUTATORS.items():
+        if owner != name and (misplaced := mutator.model_fields_set.intersection(other.options)):
+            raise fault_at(name, f"'{min(misplaced)}' is a setting of {owner} alone")
 
 
 def _check_mutators(mutators: dict[str, MutatorSettings]) -> dict[str, MutatorSettings]:
     for name, mutator in mutators.items():
         _check_mutator(name, mutator)
-    if not any(mutator.weight for name, mutator in mutators.items() if name not in ("ideate", "repair")):
+    if {role_of(name) for name, mutator in mutators.items() if mutator.weight} <= {Role.IDEATE, Role.REPAIR}:
         raise ValueError("needs a mutator that changes a kernel, such as edit or tune, with a weight above 0")
     return mutators
 
@@ -147,14 +146,7 @@ class Settings(Section):
     llm: dict[str, LLMSettings] = Field(default_factory=dict)
     notes: Names = ()
     mutators: Mutators = Field(
-        default={
-            "ideate": MutatorSettings(),
-            "edit": MutatorSettings(weight=5),
-            "rewrite": MutatorSettings(),
-            "crossover": MutatorSettings(),
-            "repair": MutatorSettings(weight=3),
-            "tune": MutatorSettings(weight=8),
-        }
+        default={name: MutatorSettings(weight=mutator.weight) for name, mutator in BUILT_IN_MUTATORS.items()}
     )
     islands: Annotated[tuple[IslandSettings, ...], AfterValidator(_name_islands)] = (
         IslandSettings(name="memory", tags=("memory-access", "latency-hiding", "fusion")),
@@ -195,9 +187,6 @@ class Settings(Section):
         return tuple(name for name in dict.fromkeys(island.llm) if name in answering) or tuple(answering[:1])
 
 
-def implements_ideas(mutator: str) -> bool:
-    return mutator not in ("ideate", "crossover", "repair")
-
-
 def needs_llm(name: str, mutator: MutatorSettings) -> bool:
-    return name != "tune" and not mutator.python
+    """Return whether a mutator works by prompting an LLM."""
+    return BUILT_IN_MUTATORS[name].needs_llm if name in BUILT_IN_MUTATORS else not mutator.python

@@ -1,25 +1,31 @@
 """Feeds a campaign's log to everything that is derived from it."""
 
-from collections.abc import Iterable
-from typing import get_args
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
 
 from evolve.core.errors import damaged
 from evolve.core.gc_utils import gc_paused
-from evolve.core.records import Record
+from evolve.core.records import STORED_KINDS, Record
+
+Handlers = Mapping[type[Record], Callable[[Any], None]]
+
+
+class Observer(Protocol):
+    """Something that is derived from the log."""
+
+    def handlers(self) -> Handlers:
+        """Return the method to call for each kind of record that it needs."""
 
 
 class EventBus:
-    """An observer has a method for each kind of record that it cares for: `on_plan`, `on_reply` and so on.
+    """Passes each record to its observers, in their order.
 
     Resuming a long campaign goes through a million records, and a table is much faster than `match`.
     """
 
-    def __init__(self, *observers: object) -> None:
-        names = {kind: f"on_{kind.__name__.lower()}" for kind in get_args(Record)}
-        self._handlers = {
-            kind: [getattr(one, name) for one in observers if hasattr(one, name)]
-            for kind, name in names.items()
-        }
+    def __init__(self, *observers: Observer) -> None:
+        tables = [observer.handlers() for observer in observers]
+        self._handlers = {kind: [table[kind] for table in tables if kind in table] for kind in STORED_KINDS}
         self.seen = 0  # the last sequence number
 
     def __call__(self, log: Iterable[tuple[int, Record]]) -> None:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, Literal, NewType
 
 from evolve.core.outcomes import Outcome
+from evolve.core.roles import Role, role_of
 
 DeviceKind = Literal["cpu", "cuda"]
 Bound = Literal["memory", "compute"]
@@ -17,7 +18,6 @@ Precision = Literal["strict", "tf32", "half", "kernelbench"]
 TextId = NewType("TextId", str)
 
 RULES = 2  # the version of the judge's rules; it rises whenever a kernel that passed might now fail
-SEED = "seed"  # the mutator of a seed's attempt
 COMPILED = "torch.compile"  # the name of that baseline
 UNLISTED = "an unlisted size within get_ranges"  # starts the reason of a rejection there
 HUNG, OVERDUE = "hung: no answer within", "still building after"  # in the reasons of those rejections
@@ -148,6 +148,11 @@ class Plan:
     repair_depth: int = 0
     follows: str | None = None  # the attempt whose structural idea this one tries to make pay
     added: bool = False  # not planned by an island: a user's, a dispatcher, or an inherited seed
+
+    @property
+    def role(self) -> Role:
+        """What its mutator does in the search."""
+        return role_of(self.mutator)
 
 
 @dataclass(frozen=True, slots=True)

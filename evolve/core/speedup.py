@@ -1,5 +1,6 @@
 """A verdict beside the seed's: its gain, and whether it can win. Every layer must agree on those."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -114,3 +115,8 @@ def machine_of(bench: Bench) -> tuple[str, str, int]:
 def can_win(verdict: Verdict, max_slowdown: float) -> bool:
     """The limit may have been tightened since it was confirmed."""
     return verdict.confirmed and not why_barred(verdict, max_slowdown)
+
+
+def takes_lead(verdict: Verdict, elite_us: float, max_slowdown: float) -> bool:
+    """Return whether a kernel with this verdict replaces an elite of that time, on an island or overall."""
+    return can_win(verdict, max_slowdown) and (verdict.time_us or math.inf) < elite_us

@@ -24,7 +24,7 @@ from evolve.config import BudgetSettings, MutatorSettings
 from evolve.core.errors import UsageError
 from evolve.core.records import Baseline, Inspection, Precision, Setup, Verdict
 from evolve.core.source import digest, fingerprint
-from evolve.experiments.preview import role_of
+from evolve.experiments.preview import mutator_for_file
 from evolve.experiments.scoring import Comparison, score
 from evolve.fitness import Incumbent, Pool, SeedBaseline
 from evolve.mutators import PromptRenderer
@@ -151,7 +151,7 @@ async def _configs(contest: ComparisonRequest, stored: Setup, limits: BudgetSett
 def _for_prompt(base: ResolvedConfig, prompt: str, role: str | None) -> ResolvedConfig:
     """One island that starts every attempt from the parent, with the models of the base's first island."""
     is_built_in = prompt in _TEAMS
-    role = prompt if is_built_in else role_of(Path(prompt), role)
+    role = prompt if is_built_in else mutator_for_file(Path(prompt), role)
     if role not in _TEAMS:
         raise UsageError(
             f"a {role} prompt needs a whole search around it; compare two settings files instead"

@@ -5,18 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolve.campaign.additions import find_island
-from evolve.campaign.briefing import brief
 from evolve.campaign.setup.resolved_config import ResolvedConfig, read_filled, warn_of_edits
 from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings, needs_llm
 from evolve.core.errors import UsageError, suggest
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Bench, Plan
-from evolve.mutators import PromptRenderer, RenderedPrompt, clean_idea
+from evolve.core.roles import PROMPTED_MUTATORS, TRANSLATE, Role
+from evolve.mutators import MutationContext, PromptRenderer, RenderedPrompt, clean_idea
+from evolve.mutators.prompt_context import build_prompt_context
 from evolve.population import Island
 from evolve.store import Store
 
-_BUILT_IN = ("ideate", "edit", "rewrite", "crossover", "repair", "translate")
+_BUILT_IN = (*PROMPTED_MUTATORS, TRANSLATE)
 _log = logging.getLogger("evolve")
 
 
@@ -43,9 +44,9 @@ def preview(
         home = next((one for one in islands if prompt in one.mutators), islands[0])
         mutator, own, templates = _template(prompt, role, home, setup.templates)
         plan, rng = _plan(state, home, mutator, parent), state.rng("preview")
-        if mutator != "ideate" and (idea or not plan.idea):
+        if plan.role is not Role.IDEATE and (idea or not plan.idea):
             plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
-        given = replace(brief(state, home, plan, rng), notes=setup.notes)
+        given = replace(build_prompt_context(MutationContext(state, home, plan, rng)), notes=setup.notes)
         if not resolved and templates is setup.templates:
             warn_of_edits(setup)
         shown = PromptRenderer(templates).render(mutator, own, given)
@@ -56,7 +57,7 @@ def preview(
         return shown
 
 
-def role_of(file: Path, given: str | None) -> str:
+def mutator_for_file(file: Path, given: str | None) -> str:
     """The built-in mutator that a template file stands in for."""
     if given and given not in _BUILT_IN:
         raise UsageError(f"no built-in prompt is named '{given}'; {suggest(given, _BUILT_IN)}")
@@ -76,15 +77,19 @@ def _template(
         raise UsageError(
             f"'{prompt}' is neither a file nor a mutator with a prompt; {suggest(prompt, set(names))}"
         )
-    return role_of(path, role), MutatorSettings(prompt=prompt), {prompt: read_filled(path, "prompt file")}
+    return (
+        mutator_for_file(path, role),
+        MutatorSettings(prompt=prompt),
+        {prompt: read_filled(path, "prompt file")},
+    )
 
 
 def _plan(state: CampaignState, island: Island, mutator: str, parent: str | None) -> Plan:
     history, draft = state.history, Plan("", island.name, mutator)
-    if mutator == "translate":
+    if draft.role is Role.TRANSLATE:
         return draft
-    chosen = history.find_candidate(parent).id if parent or mutator != "repair" else None
-    if mutator == "repair":
+    chosen = history.find_candidate(parent).id if parent or draft.role is not Role.REPAIR else None
+    if draft.role is Role.REPAIR:
         for attempt in reversed(history.attempts.values()):
             failed = history.plans[attempt.id]
             parents = (attempt.candidate,) if attempt.candidate else failed.parents[:1]
@@ -93,7 +98,7 @@ def _plan(state: CampaignState, island: Island, mutator: str, parent: str | None
                 return replace(draft, parents=parents, idea=failed.idea, repairs=attempt.id)
         raise UsageError("a repair prompt needs a failed attempt, and there is none to show it on")
     assert chosen
-    if mutator != "crossover":
+    if draft.role is not Role.CROSSOVER:
         return replace(draft, parents=(chosen,))
     if mate := next((one for one in island.members if one.id != chosen), None):
         return replace(draft, parents=(chosen, mate.id))

@@ -3,8 +3,8 @@
 from collections import Counter
 from difflib import SequenceMatcher
 
+from evolve.core.knobs import Knobs
 from evolve.mutators.llm.reply import UnusableReply
-from evolve.mutators.tuning.knobs import Knobs
 
 
 def revert(before: str, after: str, final: str) -> str:

@@ -5,7 +5,6 @@ import textwrap
 from evolve.core.speedup import gain_over, why_unsettled
 from evolve.core.units import format_gain, format_time
 from evolve.export.subject import ExportedKernel
-from evolve.store import changes
 from evolve.utils.text import one_line
 
 _WIDTH = 106
@@ -90,6 +89,6 @@ def _lineage(subject: ExportedKernel) -> list[str]:
     return [
         f"{change.after} {format_time(history.time_us(change.after))}, {change.mutator}"
         + (f" by {reply.model}" if (reply := history.replies.get(change.steps[0].plan.id)) else "")
-        + f": {one_line(change.idea.text, 280)}"
-        for change in changes(history, subject.candidate.id)
+        + f": {one_line(idea.text, 280)}"
+        for change, idea in subject.lineage
     ]

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from evolve.core.errors import UsageError, read_text
-from evolve.core.records import Candidate, Verdict
+from evolve.core.records import Candidate, Idea, Verdict
 from evolve.core.source import fingerprint
 from evolve.experiments import studies
 from evolve.export.function import PlainFunction
 from evolve.problems import library
-from evolve.store import History, Store, excerpt
+from evolve.store import Change, History, Store, changes, excerpt
 from evolve.utils import processes
 
 
@@ -24,6 +24,7 @@ class ExportedKernel:
     verdict: Verdict  # under today's rules
     hardware: str  # that the verdict is from
     source: str
+    lineage: list[tuple[Change, Idea]]
     seed: str | None  # the user's own
     function: PlainFunction | None
     forms: list[str]  # as code, like `result`
@@ -36,9 +37,10 @@ class ExportedKernel:
             history = excerpt(store, id)
             candidate = history.find_timed(id)
             source, seed = store.text(candidate.source), _users_seed(store, history)
+            lineage = [(change, change.idea(store, history)) for change in changes(history, candidate.id)]
         verdict, hardware = _under_current_rules(folder, history, candidate)
         function = PlainFunction.behind(seed) if seed else None
-        return cls(history, candidate, verdict, hardware, source, seed, function, **_survey(history))
+        return cls(history, candidate, verdict, hardware, source, lineage, seed, function, **_survey(history))
 
     @property
     def name(self) -> str:

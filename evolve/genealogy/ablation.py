@@ -36,7 +36,8 @@ def worths(store: Store, history: History, candidate: str) -> list[StepValue]:
 
 def _worth(store: Store, history: History, change: Change, ablation: Ablation) -> StepValue:
     steps, verdict = tuple(step.id for step in change.steps), ablation.verdict
-    found = StepValue(change.after, steps, change.mutator, change.idea.text, change.idea.tags, "inseparable")
+    idea = change.idea(store, history)
+    found = StepValue(change.after, steps, change.mutator, idea.text, idea.tags, "inseparable")
     if not (verdict and ablation.source):
         return replace(found, reason=ablation.obstacle)
     found = replace(found, hardware=ablation.hardware, source=store.text(ablation.source))

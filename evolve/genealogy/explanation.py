@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from evolve.core.records import KernelUse, Timing, Verdict
+from evolve.core.roles import Role
 from evolve.core.speedup import costliest_shape
 from evolve.genealogy.lineage import beside_us
 from evolve.store import Change, History, changes
@@ -74,8 +75,8 @@ def explain(history: History, candidate: str, note: str | None = None) -> Explan
     claims = [
         Claim(change.after, tag, *_check(tag, change, winner, history))
         for change in changes(history, candidate)
-        if change.mutator != "tune"
-        for tag in change.idea.tags
+        if change.role is not Role.TUNE
+        for tag in change.tags
     ]
     return Explanation(history.bench.hardware, len(history.seeds), start, winner, claims, note)
 

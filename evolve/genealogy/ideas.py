@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from evolve.core.events import EventBus
 from evolve.core.outcomes import Outcome
-from evolve.core.records import SEED, TrialStats
+from evolve.core.records import TrialStats
+from evolve.core.roles import Role
 from evolve.population import IdeaStats, Trial, combined, tally
 from evolve.store import History, Store
 
@@ -55,7 +56,7 @@ def scores(idea_stats: IdeaStats) -> IdeaScores:
 def mutators(history: History) -> list[IdeaScore]:
     """Here every attempt is a trial, and a win is a new elite of its island."""
     tallies: dict[str, TrialStats] = defaultdict(TrialStats)
-    for plan in (one for one in history.plans.values() if one.mutator != SEED):
+    for plan in (one for one in history.plans.values() if one.role is not Role.SEED):
         end, reply = history.outcome(plan.id), history.replies.get(plan.id)
         won, gain = end.outcome is Outcome.IMPROVED, None
         if won and end.candidate:

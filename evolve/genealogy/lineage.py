@@ -6,6 +6,7 @@ from difflib import unified_diff
 
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate
+from evolve.core.roles import Role
 from evolve.store import Change, History, Store, changes
 
 
@@ -61,7 +62,7 @@ class Diff:
     diff: str
 
 
-def lineage(history: History, candidate: Candidate) -> list[LineageStep]:
+def lineage(store: Store, history: History, candidate: Candidate) -> list[LineageStep]:
     """Seed first. Where a step has two parents, the chain follows the one that was edited."""
     destinations = defaultdict(list)
     for move in history.migrations:
@@ -72,8 +73,8 @@ def lineage(history: History, candidate: Candidate) -> list[LineageStep]:
         for ancestor in change.steps:
             steps.append(_step(history, ancestor, timed, tuple(destinations[ancestor.id])))
             timed = ancestor.id if steps[-1].time_us else timed
-        if change.mutator == "tune" and len(change.steps) > 1:
-            steps[-1] = replace(steps[-1], tuning=_tuning(history, change, start))
+        if change.role is Role.TUNE and len(change.steps) > 1:
+            steps[-1] = replace(steps[-1], tuning=_tuning(store, history, change, start))
     return steps
 
 
@@ -130,14 +131,16 @@ def _step(history: History, candidate: Candidate, timed: str, destinations: tupl
     )
 
 
-def _tuning(history: History, change: Change, start: str) -> Tuning:
-    return Tuning(len(change.steps), change.idea.text, *step_gain(history, start, change.after))
+def _tuning(store: Store, history: History, change: Change, start: str) -> Tuning:
+    return Tuning(
+        len(change.steps), change.idea(store, history).text, *step_gain(history, start, change.after)
+    )
 
 
 def mates(history: History, candidate: Candidate) -> tuple[Mate, ...]:
     found = []
     for id in candidate.plan.parents[1:]:
-        idea = next((one.plan.idea for one in history.ancestry(id) if one.plan.mutator != "tune"), None)
+        idea = next((one.plan.idea for one in history.ancestry(id) if one.plan.role is not Role.TUNE), None)
         found.append(
             Mate(id, history.candidates[id].plan.island, idea.text if idea else "", history.shown_time_us(id))
         )

@@ -1,37 +1,40 @@
-"""Plans in, source out: prompts for an LLM, readers of its replies, and the knob tuner."""
+"""The mutators, which turn an island's plan into a new kernel.
 
+To add a built-in one, give it a row in `core/roles.py`. If it prompts an LLM, a template `prompts/NAME.md` is
+all else that it needs. Otherwise subclass `Mutator`, and list the class in `_CLASSES`.
+"""
+
+from evolve.config import MutatorSettings
+from evolve.mutators.base import Mutation, MutationContext, Mutator, NewIdeas
 from evolve.mutators.llm.ideas import clean_idea, read_ideas
-from evolve.mutators.llm.patch import apply_reply, check_blocks
-from evolve.mutators.llm.prompting import (
-    FailedAttempt,
-    KernelSummary,
-    PromptContext,
-    PromptRenderer,
-    RenderedPrompt,
-    Sibling,
-    Win,
-    built_in_prompt,
-)
+from evolve.mutators.llm.mutators import IdeateMutator, LLMMutator
+from evolve.mutators.llm.patch import apply_reply
+from evolve.mutators.llm.prompting import PromptRenderer, RenderedPrompt, built_in_prompt
 from evolve.mutators.llm.reply import UnusableReply
-from evolve.mutators.shape_dispatch import write_dispatcher
-from evolve.mutators.tuning.knobs import Knobs
-from evolve.mutators.tuning.search import propose
+from evolve.mutators.plugin import PluginMutator
+from evolve.mutators.shape_dispatch import ShapeDispatchMutator
+from evolve.mutators.tuning.mutator import TuneMutator
 
 __all__ = [
-    "FailedAttempt",
-    "KernelSummary",
-    "Knobs",
-    "PromptContext",
+    "Mutation",
+    "MutationContext",
+    "Mutator",
+    "NewIdeas",
     "PromptRenderer",
     "RenderedPrompt",
-    "Sibling",
+    "ShapeDispatchMutator",
     "UnusableReply",
-    "Win",
     "apply_reply",
     "built_in_prompt",
-    "check_blocks",
     "clean_idea",
-    "propose",
+    "create_mutator",
     "read_ideas",
-    "write_dispatcher",
 ]
+
+_CLASSES: dict[str, type[Mutator]] = {"ideate": IdeateMutator, "tune": TuneMutator}
+
+
+def create_mutator(name: str, settings: MutatorSettings) -> Mutator:
+    """Return the mutator that the settings describe under a name."""
+    kind = PluginMutator if settings.python else _CLASSES.get(name, LLMMutator)
+    return kind(name, settings)

@@ -1,89 +1,82 @@
-"""Writes one kernel file that sends each call to the kernel that is fastest at the shapes nearest to it."""
+"""The mutator that merges kernels which win at different shapes into one dispatcher."""
 
-import math
-import textwrap
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import pairwise
-from typing import NamedTuple
+from collections import defaultdict
 
-from evolve.core.errors import UsageError
-from evolve.core.records import Shape
-from evolve.mutators.blocks import fixed_lines
+from evolve.backends import BACKENDS
+from evolve.config import MutatorSettings
+from evolve.core.outcomes import Outcome
+from evolve.core.records import Idea, Plan
+from evolve.mutators.base import CampaignView, Mutation, MutationContext, Mutator
+from evolve.mutators.dispatcher_source import write_dispatcher
+from evolve.population import Island, Member, routes
+from evolve.store import History
 
-_LONGEST = 60_000  # characters; a dispatcher may become part of the next one
-# Its attributes are private to the class, for the kernel that it extends may be a dispatcher too.
-_CLASS = '''\
-import torch
-{imports}
+_FIRST_PAUSE, _LONGEST_PAUSE = 8, 64  # evaluations
 
 
-class ModelNew(Kernel0):
-    """Sends each call to the kernel that was fastest at the nearest timed shape."""
+class ShapeDispatchMutator(Mutator):
+    """Its parents may come from several islands, so it makes its own plans."""
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.__others = torch.nn.ModuleList([{others}])
-        self.__has_shared_weights = False
+    def __init__(self) -> None:
+        super().__init__("dispatch", MutatorSettings())
+        self._routes: list[Member] = []  # of the latest plan: the kernel for each shape
+        self._planned: set[tuple[str, ...]] = set()
+        self._latest: str | None = None  # the attempt whose outcome is awaited
+        self._pause = 0
+        self._next_at = 0
 
-    def forward(self, *inputs):
-        if not self.__has_shared_weights:
-            for kernel in self.__others:
-                kernel.load_state_dict(self.state_dict(), strict=False)
-            self.__has_shared_weights = True
-{branches}
-'''
-
-
-class _ShapeRoute(NamedTuple):
-    shape: Shape
-    kernel: int
-
-
-def write_dispatcher(sources: Sequence[str], choices: Sequence[int], shapes: Sequence[Shape]) -> str | None:
-    """`choices` holds the number of a source for each shape. None if no dispatcher can be written."""
-    from evolve.bundling import merge
-
-    if sum(map(len, sources)) > _LONGEST or any(map(fixed_lines, sources)):
+    def plan(self, campaign: CampaignView) -> Plan | None:
+        """Return a plan for a dispatcher, if one is due and an untried one promises a gain."""
+        shapes, population = campaign.history.bench.shapes, campaign.population
+        if len(shapes) == 1 or not self._is_due(campaign.history):
+            return None
+        islands = list(population.islands.values())
+        for group in [[island] for island in islands] if population.are_apart else [islands]:
+            members = [member for island in group for member in island.members]
+            chosen = routes(members, [shape.weight for shape in shapes])
+            if chosen and (ids := tuple(member.id for member in chosen)) not in self._planned:
+                self._planned.add(ids)
+                self._routes = chosen
+                if plan := self._plan_on(group, campaign.history):
+                    return plan
         return None
-    branches = _branches(list(map(_ShapeRoute, shapes, choices)))
-    if "\n" not in branches:
-        return None
-    main = _CLASS.format(
-        imports="\n".join(f"from kernel{n} import ModelNew as Kernel{n}" for n in range(len(sources))),
-        others=", ".join(f"Kernel{n}(*arguments)" for n in range(1, len(sources))),
-        branches=textwrap.indent(branches, " " * 8),
-    )
-    with suppress(UsageError):  # not all that Python runs can be merged
-        return merge(main, {f"kernel{n}": source for n, source in enumerate(sources)})
-    return None
 
+    def mutate(self, context: MutationContext) -> Mutation | None:
+        parents, shapes = context.plan.parents, context.campaign.history.bench.shapes
+        sources = [context.campaign.source_of(parent) for parent in parents]
+        source = write_dispatcher(sources, [parents.index(member.id) for member in self._routes], shapes)
+        if source is None or context.is_known(source):
+            return None
+        self._latest = context.plan.id
+        return Mutation(source)
 
-def _branches(routes: list[_ShapeRoute]) -> str:
-    """A decision tree. Each test is the one that leaves the fewest kernels on its two sides."""
-    splits = [split for trait in routes[0].shape.traits for split in _splits(trait, routes)]
-    if len({route.kernel for route in routes}) == 1 or not splits:
-        kernel = max(routes, key=lambda route: route.shape.weight * route.shape.eager_us).kernel
-        return f"return {f'self.__others[{kernel - 1}]' if kernel else 'super()'}.forward(*inputs)"
-    test, yes = min(splits, key=lambda split: _kernels_left(routes, split[1]))
-    no = [route for route in routes if route not in yes]
-    return f"if {test}:\n{textwrap.indent(_branches(yes), ' ' * 4)}\n{_branches(no)}"
+    def _is_due(self, history: History) -> bool:
+        """Allow one at a time. Each that loses doubles the pause, since noise keeps promising gains."""
+        if self._latest in history.unfinished:
+            return False
+        if self._latest:
+            won = history.outcome(self._latest).outcome is Outcome.IMPROVED
+            self._pause = 0 if won else min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+            self._latest, self._next_at = None, history.evaluations + self._pause
+        return history.evaluations >= self._next_at
 
+    def _plan_on(self, islands: list[Island], history: History) -> Plan | None:
+        """Return a plan on an island that takes its language; if it can, the first parent's."""
+        parents = self._parents_by_saving(history)
+        language = min((member.candidate.backend for member in self._routes), key=list(BACKENDS).index)
+        if not (homes := [island for island in islands if island.accepts(language)]):
+            return None
+        home = max(homes, key=lambda island: any(member.id == parents[0] for member in island.members))
+        pairs = zip(self._routes, history.bench.shapes, strict=True)
+        uses = "; ".join(f"{member.id} at {shape.label}" for member, shape in pairs)
+        idea = Idea(f"Send each call to the kernel that is fastest there: {uses}.", (self.name,))
+        return Plan("", home.name, self.name, tuple(parents), idea, added=True)
 
-def _kernels_left(routes: list[_ShapeRoute], yes: list[_ShapeRoute]) -> int:
-    return len({(route in yes, route.kernel) for route in routes})
-
-
-def _splits(trait: str, routes: list[_ShapeRoute]) -> list[tuple[str, list[_ShapeRoute]]]:
-    """Tests on one trait, each with the routes that pass it. Sizes are parted at their geometric mean."""
-    values = list(dict.fromkeys(route.shape.traits[trait] for route in routes))
-    if not all(value.isdecimal() for value in values):
-        return [
-            (f"{trait} == {value}", [route for route in routes if route.shape.traits[trait] == value])
-            for value in values[1:]
-        ]
-    sizes = sorted(map(int, values))
-    return [
-        (f"{trait} <= {cut}", [route for route in routes if int(route.shape.traits[trait]) <= cut])
-        for cut in (math.isqrt(low * high) for low, high in pairwise(sizes))
-    ]
+    def _parents_by_saving(self, history: History) -> list[str]:
+        """Order the parents by the time that they save, since a lineage follows the first."""
+        seed = history.times_us(history.seed())
+        saved: dict[str, float] = defaultdict(float)
+        for index, (member, shape) in enumerate(zip(self._routes, history.bench.shapes, strict=True)):
+            before = seed[index] if seed else max(other.times_us[index] for other in self._routes)
+            saved[member.id] += shape.weight * (before - member.times_us[index])
+        return sorted(saved, key=lambda parent: -saved[parent])

@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from evolve.core.records import Idea, Plan
+from evolve.core.roles import Role
 from evolve.population.bandit import pick_idea
 from evolve.population.idea_stats import IdeaStats, Trial
 from evolve.population.members import Member
@@ -85,7 +86,7 @@ class IdeaQueue:
             self._unproven = deque(
                 (one for one in self._unproven if one.plan.id != plan.follows), _FOLLOW_UPS_KEPT
             )
-        elif plan.mutator == "ideate":
+        elif plan.role is Role.IDEATE:
             # Any that are left were counted under other settings than those that they ran with.
             self.branches = [one for one in self.branches if one.parent is None]
         else:

@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from evolve.core.events import Handlers
 from evolve.core.records import (
-    SEED,
     Attempt,
     Candidate,
     Evaluation,
@@ -17,6 +17,7 @@ from evolve.core.records import (
     TrialStats,
     Verdict,
 )
+from evolve.core.roles import Role
 
 WINDOW = 40  # the search goes by this many of the latest trials, for a tag that paid gets used up
 _SURE_GAIN = 1.03  # beyond the noise of a single timing
@@ -104,7 +105,7 @@ class IdeaStats:
         ideas = [
             one.plan.idea
             for one in line
-            if one.plan.idea and one.plan.mutator not in (SEED, "tune", "repair")
+            if one.plan.idea and one.plan.role not in (Role.SEED, Role.TUNE, Role.REPAIR)
         ]
         return Ancestry({one.structure for one in line}, ideas)
 
@@ -119,25 +120,36 @@ class IdeaStats:
             for tag in [*groups, *self.inherited]
         }
 
-    def on_inheritance(self, inheritance: Inheritance) -> None:
+    def handlers(self) -> Handlers:
+        """Return the method that takes in each kind of record."""
+        return {
+            Inheritance: self._on_inheritance,
+            Candidate: self._on_candidate,
+            Attempt: self._on_attempt,
+            Plan: self._on_plan,
+            Reply: self._on_reply,
+            Evaluation: self._on_evaluation,
+        }
+
+    def _on_inheritance(self, inheritance: Inheritance) -> None:
         for tag, learnt in inheritance.tags.items():
             self.inherited[tag] = combined(learnt, self.inherited.get(tag, TrialStats()))
 
-    def on_candidate(self, candidate: Candidate) -> None:
+    def _on_candidate(self, candidate: Candidate) -> None:
         trial = self._by_attempt.get(candidate.plan.id)
         self._candidates[candidate.id] = candidate
         self._by_structure.setdefault(candidate.structure, trial)
         if trial and trial.plan.id == candidate.plan.id:
             trial.plan = candidate.plan  # an equal one, so that only one stays in memory
 
-    def on_attempt(self, attempt: Attempt) -> None:
+    def _on_attempt(self, attempt: Attempt) -> None:
         if trial := self._by_attempt.get(attempt.id):
             trial.under_way -= 1
 
-    def on_plan(self, plan: Plan) -> None:
+    def _on_plan(self, plan: Plan) -> None:
         if earlier := plan.repairs or plan.follows:
             trial = self._by_attempt.get(earlier)
-        elif plan.parents and plan.idea and plan.mutator != "tune" and not _is_dispatcher(plan):
+        elif plan.parents and plan.idea and plan.role is not Role.TUNE and not _is_dispatcher(plan):
             trial = self._open(plan)
         else:
             return
@@ -159,7 +171,7 @@ class IdeaStats:
         del siblings[:-_SIBLINGS_KEPT]
         return trial
 
-    def on_reply(self, reply: Reply) -> None:
+    def _on_reply(self, reply: Reply) -> None:
         trial = self._by_attempt.get(reply.attempt)
         if trial is None:
             return
@@ -169,13 +181,13 @@ class IdeaStats:
             if reply.llm:
                 self.latest_by_llm[reply.llm].append(trial)
 
-    def on_evaluation(self, evaluation: Evaluation) -> None:
+    def _on_evaluation(self, evaluation: Evaluation) -> None:
         verdict = evaluation.verdict
         if not (verdict.time_us and verdict.speedup) or verdict.unsettled_us:
             return
         candidate, speedups = self._candidates[evaluation.candidate], self._speedups[evaluation.bench]
         trial = self._by_attempt.get(candidate.plan.id)
-        if candidate.plan.mutator == "tune":
+        if candidate.plan.role is Role.TUNE:
             trial = self._by_structure[candidate.structure]
         if trial and (gain := self._gain(verdict, trial.base, speedups)) > trial.gain:
             trial.best, trial.time_us, trial.gain = candidate.id, verdict.time_us, gain

@@ -8,6 +8,7 @@ from evolve.backends import is_usable_on_island
 from evolve.config import IslandSettings, MutatorSettings, needs_llm
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Idea, Plan
+from evolve.core.roles import TRANSLATE, Role, role_of
 from evolve.population import playbook
 from evolve.population.bandit import draw_tags
 from evolve.population.idea_queue import Branches, IdeaQueue
@@ -37,11 +38,12 @@ class Island:
         self.name = settings.name
         self.settings = settings
         self.mutators = mutators
+        self._by_role = {role_of(name): name for name in mutators if needs_llm(name, mutators[name])}
         self.backend = backend
         self.tags = settings.tags
         self.members = Members(settings.size)
         self.idea_queue = IdeaQueue(self.name, idea_stats, settings.follow_ups)
-        self.strategy = STRATEGIES[settings.strategy](self.members, ideates="ideate" in mutators)
+        self.strategy = STRATEGIES[settings.strategy](self.members, ideates=Role.IDEATE in self._by_role)
         self.tuning_quota = TuningQuota(self.name, mutators, self.members, select)
         self.evaluations = 0
         self.stall = 0  # ideas implemented since the elite last changed
@@ -51,7 +53,7 @@ class Island:
         self._select = select
         prompting = {name: one.weight for name, one in mutators.items() if needs_llm(name, one)}
         self._turns = WeightedRoundRobin(
-            dict(sorted(prompting.items(), key=lambda item: item[0] != "ideate"))
+            dict(sorted(prompting.items(), key=lambda item: role_of(item[0]) is not Role.IDEATE))
         )
         self._children: Counter[str] = Counter()  # by structure, those in flight too
         self._ideas = playbook.ideas_for(backend, has_ranges=has_ranges)
@@ -66,6 +68,10 @@ class Island:
     @property
     def is_busy(self) -> bool:
         return len(self._under_way) > len(self._by_hand)
+
+    def settings_of(self, role: Role) -> MutatorSettings:
+        """Return the settings of its mutator in a role, or the defaults if it has none."""
+        return self.mutators[self._by_role[role]] if role in self._by_role else MutatorSettings()
 
     def accepts(self, backend: str) -> bool:
         """Return whether it takes a seed or a migrant in that language."""
@@ -83,18 +89,18 @@ class Island:
         A model never waits for the prompts that `ask` wrote, for nobody may ever answer those.
         """
         if not self.members:
-            return self.idea_queue.next_repair() or self._draft("translate", idea=_TRANSLATION)
+            return self.idea_queue.next_repair() or self._draft(TRANSLATE, idea=_TRANSLATION)
         under_way = [plan for plan in self._under_way.values() if by_hand or plan.id not in self._by_hand]
         now = IslandActivity(
             bool(under_way), bool(self.idea_queue.branches), self.idea_queue.next_repair() is not None
         )
-        names = [name for name in self._turns.order() if self.strategy.permits(name, now)]
-        if now.ideas_wait or any(plan.mutator == "ideate" for plan in under_way):
-            names = [name for name in names if name != "ideate"]
+        names = [name for name in self._turns.order() if self.strategy.permits(role_of(name), now)]
+        if now.ideas_wait or any(plan.role is Role.IDEATE for plan in under_way):
+            names = [name for name in names if role_of(name) is not Role.IDEATE]
         if now.ideas_wait:  # they go before a crossover, which uses none
-            names.sort(key=lambda name: name == "crossover")
+            names.sort(key=lambda name: role_of(name) is Role.CROSSOVER)
         elif self.is_stalled or _LEAP * self.members.best.time_us < self._ideated_us:
-            names.sort(key=lambda name: name != "ideate")
+            names.sort(key=lambda name: role_of(name) is not Role.IDEATE)
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
     def next_idea(self, rng: random.Random) -> Idea:
@@ -102,7 +108,7 @@ class Island:
         return branch.idea if branch else self._from_playbook(rng)
 
     def started(self, plan: Plan, parent: Member | None) -> None:
-        if plan.idea and (plan.mutator != "tune" or self.latest_idea is None or not self._children):
+        if plan.idea and (plan.role is not Role.TUNE or self.latest_idea is None or not self._children):
             self.latest_idea = plan.idea
         if plan.added:
             return
@@ -112,7 +118,7 @@ class Island:
             self._under_way[plan.id] = plan
             self._turns.took(plan.mutator)
             self.idea_queue.started(plan)
-            if plan.mutator == "ideate" and self.members:
+            if plan.role is Role.IDEATE and self.members:
                 self._ideated_us = self.members.best.time_us
             if parent and plan.idea and not plan.repairs:
                 self._children[parent.structure] += 1
@@ -124,14 +130,14 @@ class Island:
         self._by_hand.add(attempt)
 
     def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, mendable: bool) -> None:
-        if attempt.ideas and (plan.added or (parent and "ideate" in self.mutators)):
-            count = self.mutators.get("ideate", MutatorSettings()).branches
+        if attempt.ideas and (plan.added or (parent and Role.IDEATE in self._by_role)):
+            count = self.settings_of(Role.IDEATE).branches
             self.idea_queue.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
         prompted = self._under_way.pop(plan.id, None)
         self._by_hand.discard(plan.id)
         if prompted:
             self.tuning_quota.earn()
-        if plan.mutator == "ideate" or not (prompted or plan.added):
+        if plan.role is Role.IDEATE or not (prompted or plan.added):
             return
         if prompted and not plan.repairs and attempt.outcome is not Outcome.IMPROVED:
             self.stall += 1
@@ -142,23 +148,25 @@ class Island:
 
     def _queue_repair(self, plan: Plan, attempt: Attempt) -> None:
         """A rejected kernel is mended itself. A reply that gave none is tried again on its parent."""
-        if "repair" in self.mutators and plan.repair_depth < self.mutators["repair"].tries:
+        if Role.REPAIR in self._by_role and plan.repair_depth < self.settings_of(Role.REPAIR).tries:
             parents = [attempt.candidate] if attempt.candidate else plan.parents[:1]
-            draft = self._draft("repair", *parents, idea=plan.idea)
+            draft = self._draft(self._by_role[Role.REPAIR], *parents, idea=plan.idea)
             self.idea_queue.add_repair(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
 
     def _plan_with(self, mutator: str, rng: random.Random) -> Plan | None:
-        match mutator:
-            case "repair":
+        match role := role_of(mutator):
+            case Role.REPAIR:
                 return self.idea_queue.next_repair()
-            case "crossover":
-                return self._plan_crossover(rng)
-            case "ideate":
+            case Role.CROSSOVER:
+                return self._plan_crossover(mutator, rng)
+            case Role.IDEATE:
                 return self._draft(mutator, self._parent(rng).id)
         branch = self.idea_queue.next_branch(rng)
         if branch and branch.parent is None:
             return self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
-        if self.settings.strategy == "evolve" and (mutator != "rewrite" or "edit" not in self.mutators):
+        if self.settings.strategy == "evolve" and (
+            role is not Role.REWRITE or Role.EDIT not in self._by_role
+        ):
             if trial := self.idea_queue.next_follow_up(rng):
                 return self._plan_follow_up(mutator, trial)
             if idea := self.idea_queue.next_carry_over(self.members.best):
@@ -182,7 +190,7 @@ class Island:
         idea = Idea(_FOLLOW_UP + trial.idea.text, trial.idea.tags)
         return replace(self._draft(mutator, trial.best, idea=idea), follows=trial.plan.id)
 
-    def _plan_crossover(self, rng: random.Random) -> Plan | None:
+    def _plan_crossover(self, mutator: str, rng: random.Random) -> Plan | None:
         parent = self._parent(rng)
         # A seed has no idea to give.
         mates = [one for one in self.members.leaders() if one.structure != parent.structure and one.tags]
@@ -193,7 +201,7 @@ class Island:
             f"Combine the strengths of {parent.id} and {mate.id}.",
             tuple(dict.fromkeys(parent.tags + mate.tags))[:4],
         )
-        return self._draft("crossover", parent.id, mate.id, idea=idea)
+        return self._draft(mutator, parent.id, mate.id, idea=idea)
 
     def _parent(self, rng: random.Random, proposed: Member | None = None) -> Member:
         return self.strategy.parent(proposed) or self._select(

@@ -1,10 +1,12 @@
 """The kernels that live on one island, and which of them make way for a newcomer."""
 
+import math
 from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from evolve.core.records import SEED, Candidate
+from evolve.core.records import Candidate
+from evolve.core.roles import Role
 
 _SETTINGS_OF_A_STRUCTURE = 3
 _TIME = attrgetter("time_us")
@@ -40,6 +42,11 @@ class Members:
         return len(self._members)
 
     @property
+    def elite_us(self) -> float:
+        """The time to beat; infinite while there is no elite."""
+        return self.elite.time_us if self.elite else math.inf
+
+    @property
     def best(self) -> Member:
         return self.elite or self._members[0]
 
@@ -56,7 +63,7 @@ class Members:
 
     def admit(self, newcomer: Member) -> None:
         """The elite stays, then the best of each shape and of each tag niche, then the fastest others."""
-        is_seed = newcomer.candidate.plan.mutator == SEED
+        is_seed = newcomer.candidate.plan.role is Role.SEED
         if not self._members or (is_seed and newcomer.time_us < self.founder.time_us):
             self.founder = newcomer
         if self._has_no_place_for(newcomer):

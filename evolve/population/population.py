@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from evolve.backends import DEVICE_BACKENDS
 from evolve.config import Settings
+from evolve.core.events import Handlers
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     CUT_OFF,
@@ -72,30 +73,44 @@ class Population:
         """The islands, by who is next for a prompt, or for a mutator that needs none."""
         return [self.islands[name] for name in (self._prompting if prompting else self._tuning).order()]
 
-    def on_prompt(self, prompt: Prompt) -> None:
+    def handlers(self) -> Handlers:
+        """Return the method that takes in each kind of record."""
+        return {
+            Prompt: self._on_prompt,
+            Reply: self._on_reply,
+            Candidate: self._on_candidate,
+            Inspection: self._on_inspection,
+            Migration: self._on_migration,
+            Plan: self._on_plan,
+            Attempt: self._on_attempt,
+            Evaluation: self._on_evaluation,
+            Restart: self._on_restart,
+        }
+
+    def _on_prompt(self, prompt: Prompt) -> None:
         if prompt.llm is None:
             self.home_of(self._plans[prompt.attempt]).asked_by_hand(prompt.attempt)
 
-    def on_reply(self, reply: Reply) -> None:
+    def _on_reply(self, reply: Reply) -> None:
         if reply.fault not in (None, CUT_OFF):
             self._blocked.add(reply.attempt)
 
-    def on_candidate(self, candidate: Candidate) -> None:
+    def _on_candidate(self, candidate: Candidate) -> None:
         self._candidates[candidate.id] = candidate
         self._tags.setdefault(candidate.structure, candidate.plan.idea.tags if candidate.plan.idea else ())
 
-    def on_inspection(self, inspection: Inspection) -> None:
+    def _on_inspection(self, inspection: Inspection) -> None:
         if inspection.fault and inspection.bench == self._bench:
             self._timed.pop(inspection.candidate, None)
             for island in self.islands.values():
                 island.members.expel(inspection.candidate)
 
-    def on_migration(self, migration: Migration) -> None:
+    def _on_migration(self, migration: Migration) -> None:
         self._since_migration[migration.origin] = 0
         if migration.destination in self.islands and migration.candidate in self._timed:
             self._admit(self.islands[migration.destination], self._timed[migration.candidate])
 
-    def on_plan(self, plan: Plan) -> None:
+    def _on_plan(self, plan: Plan) -> None:
         if plan.island is not None:
             self._plans[plan.id] = plan
             home = self.home_of(plan)
@@ -103,12 +118,12 @@ class Population:
             if not plan.added:
                 (self._tuning if plan.mutator in home.tuning_quota else self._prompting).took(home.name)
 
-    def on_attempt(self, attempt: Attempt) -> None:
+    def _on_attempt(self, attempt: Attempt) -> None:
         if plan := self._plans.pop(attempt.id, None):
             mendable = attempt.outcome in _FAILURES and attempt.id not in self._blocked
             self.home_of(plan).finished(plan, attempt, self._parent_of(plan), mendable=mendable)
 
-    def on_evaluation(self, evaluation: Evaluation) -> None:
+    def _on_evaluation(self, evaluation: Evaluation) -> None:
         if evaluation.bench != self._bench:
             return
         candidate, verdict = self._candidates[evaluation.candidate], evaluation.verdict
@@ -129,7 +144,7 @@ class Population:
             for island in homes:
                 self._admit(island, member)
 
-    def on_restart(self, restart: Restart) -> None:
+    def _on_restart(self, restart: Restart) -> None:
         island = self.islands.get(restart.island)
         if island is None:
             return

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evolve.config import MutatorSettings
+from evolve.core.roles import Role
 from evolve.population.members import Member, Members
 
 _ROUND = MutatorSettings().ideas * MutatorSettings().branches  # attempts, where the playbook gives the ideas
@@ -24,7 +25,7 @@ class Strategy:
         self._members = members
         self._ideates = ideates
 
-    def permits(self, mutator: str, now: IslandActivity) -> bool:
+    def permits(self, role: Role, now: IslandActivity) -> bool:
         return True
 
     def parent(self, proposed: Member | None) -> Member | None:
@@ -38,8 +39,8 @@ class Strategy:
 class Climb(Strategy):
     """One change at a time, always to the elite, which it replaces only if it is confirmed as faster."""
 
-    def permits(self, mutator: str, now: IslandActivity) -> bool:
-        return mutator != "crossover" and not now.busy
+    def permits(self, role: Role, now: IslandActivity) -> bool:
+        return role is not Role.CROSSOVER and not now.busy
 
     def parent(self, proposed: Member | None) -> Member:
         return self._members.best
@@ -50,8 +51,8 @@ class SampleFromSeed(Strategy):
 
     shares = False
 
-    def permits(self, mutator: str, now: IslandActivity) -> bool:
-        return mutator != "crossover"
+    def permits(self, role: Role, now: IslandActivity) -> bool:
+        return role is not Role.CROSSOVER
 
     def parent(self, proposed: Member | None) -> Member:
         return self._members.founder
@@ -63,14 +64,14 @@ class Rounds(Strategy):
     _left = 0
     _parent: Member
 
-    def permits(self, mutator: str, now: IslandActivity) -> bool:
+    def permits(self, role: Role, now: IslandActivity) -> bool:
         between_rounds = not now.busy and not now.repairs_wait
-        match mutator:
-            case "crossover":
+        match role:
+            case Role.CROSSOVER:
                 return False
-            case "repair":
+            case Role.REPAIR:
                 return True
-            case "ideate":
+            case Role.IDEATE:
                 return between_rounds
         return now.ideas_wait or (not self._ideates and (self._left > 0 or between_rounds))
 

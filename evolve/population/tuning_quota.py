@@ -5,6 +5,7 @@ from collections import Counter
 
 from evolve.config import MutatorSettings, needs_llm
 from evolve.core.records import Plan
+from evolve.core.roles import Role, role_of
 from evolve.population.members import Member, Members
 from evolve.population.round_robin import WeightedRoundRobin
 from evolve.population.selection import Selector
@@ -32,7 +33,8 @@ class TuningQuota:
         self._exhausted: set[tuple[str, str]] = set()
 
     def __contains__(self, mutator: str) -> bool:
-        return mutator == "tune" or mutator in self._turns  # the settings may have dropped it since
+        is_built_in = not needs_llm(mutator, MutatorSettings())  # the settings may have dropped it since
+        return is_built_in or mutator in self._turns
 
     @property
     def has_turns(self) -> bool:
@@ -61,7 +63,7 @@ class TuningQuota:
         leaders = self._members.leaders()
         usable = [one for one in leaders if (mutator, one.structure) not in self._exhausted]
         new: list[Member] = []
-        if mutator == "tune":
+        if role_of(mutator) is Role.TUNE:
             usable = [one for one in usable if one.candidate.tunable]
             near = (one for one in usable if one.time_us <= _GRACE_SLOWDOWN * leaders[0].time_us)
             new = [one for one in near if tries(one) < _GRACE_TUNES]

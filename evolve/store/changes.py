@@ -1,13 +1,13 @@
 """An ancestry, cut into the changes that a person would count."""
 
-import re
 from dataclasses import dataclass
 
+from evolve.core.knobs import Knobs
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate, Idea
+from evolve.core.roles import Role
+from evolve.store.database import Store
 from evolve.store.history import History
-
-_TURN = re.compile(r"(\w+) ([^→]+?) → (.+?)(?=, \w+ [^→]+ → |$)")
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,20 @@ class Change:
         return self.steps[0].plan.mutator
 
     @property
-    def idea(self) -> Idea:
-        """Of a run of tuning, where each knob started and ended."""
-        ideas = [step.plan.idea or Idea("") for step in self.steps]
-        if self.mutator != "tune" or len(ideas) == 1:
-            return ideas[0]
-        turns: dict[str, tuple[str, str]] = {}
-        for name, old, new in (turn for one in ideas for turn in _TURN.findall(one.text)):
-            turns[name] = turns.get(name, (old,))[0], new
-        text = ", ".join(f"{name} {old} → {new}" for name, (old, new) in turns.items() if old != new)
-        return Idea(text, ideas[0].tags)
+    def role(self) -> Role:
+        return self.steps[0].plan.role
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return idea.tags if (idea := self.steps[0].plan.idea) else ()
+
+    def idea(self, store: Store, history: History) -> Idea:
+        """Return its first step's idea; or for a run of tuning, where each knob started and ended."""
+        first = self.steps[0].plan.idea or Idea("")
+        if self.role is not Role.TUNE or len(self.steps) == 1 or not self.before:
+            return first
+        start, end = (Knobs(store.text(history.candidates[id].source)) for id in (self.before, self.after))
+        return Idea(start.describe(end.setting), first.tags)
 
 
 def changes(history: History, candidate: str) -> list[Change]:
@@ -55,4 +59,4 @@ def changes(history: History, candidate: str) -> list[Change]:
 
 def _continues(history: History, parent: Candidate, child: Candidate) -> bool:
     mends = child.plan.repairs and history.outcome(parent.plan.id).outcome is Outcome.REJECTED
-    return bool(mends) or parent.plan.mutator == child.plan.mutator == "tune"
+    return bool(mends) or parent.plan.role is child.plan.role is Role.TUNE

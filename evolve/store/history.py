@@ -1,17 +1,17 @@
 """The log, indexed in memory."""
 
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Self
 
 from evolve.core.errors import UsageError
-from evolve.core.events import EventBus
+from evolve.core.events import EventBus, Handlers
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     COMPILED,
     MAX_SLOWDOWN,
     RULES,
-    SEED,
     Ablation,
     Attempt,
     Baseline,
@@ -36,7 +36,8 @@ from evolve.core.records import (
     Stop,
     Verdict,
 )
-from evolve.core.speedup import Gain, can_win, gain_over, why_unsettled
+from evolve.core.roles import Role
+from evolve.core.speedup import Gain, can_win, gain_over, takes_lead, why_unsettled
 from evolve.store.database import Store
 
 _ELITES_OF_AN_ISLAND = 3
@@ -96,97 +97,130 @@ class History:
         with Store.open(folder) as store:
             return cls.of(store)
 
-    def on_problem(self, problem: Problem) -> None:
+    def handlers(self) -> Handlers:
+        """Return the method that takes in each kind of record."""
+        return {
+            Problem: self._on_problem,
+            Setup: self._on_setup,
+            Bench: self._on_bench,
+            Baseline: self._on_baseline,
+            Recheck: self.on_recheck,
+            Ablation: self._on_ablation,
+            Disassembly: self._on_disassembly,
+            Migration: self._on_migration,
+            Restart: self._on_restart,
+            Inheritance: self._on_inheritance,
+            Elapsed: self._on_elapsed,
+            Start: self._on_start,
+            Stop: self._on_stop,
+            Plan: self._on_plan,
+            Prompt: self._on_prompt,
+            Reply: self._on_reply,
+            LostRequest: self._on_lost_request,
+            Attempt: self._on_attempt,
+            Candidate: self._on_candidate,
+            Evaluation: self._on_evaluation,
+            Inspection: self._on_inspection,
+        }
+
+    def _on_problem(self, problem: Problem) -> None:
         self.problem = problem
 
-    def on_setup(self, setup: Setup) -> None:
+    def _on_setup(self, setup: Setup) -> None:
         self.setup = setup
         self.max_slowdown = setup.settings.get("fitness", {}).get("max_slowdown", MAX_SLOWDOWN)
-        for bench, verdicts in self.verdicts.items():
-            able = {one: verdict for one, verdict in verdicts.items() if can_win(verdict, self.max_slowdown)}
-            elites = self._elites[bench] = {one: verdict.time_us or 0 for one, verdict in able.items()}
-            self._best[bench] = min(elites, key=elites.__getitem__, default=None)
+        for bench, verdicts in self.verdicts.items():  # the limit decides who can win
+            self._elites[bench], self._best[bench] = {}, None
+            for candidate, verdict in verdicts.items():
+                self._rank(bench, candidate, verdict)
 
-    def on_bench(self, bench: Bench) -> None:
+    def _on_bench(self, bench: Bench) -> None:
         self.bench = self.benches[bench.key] = bench
         self.verdicts.setdefault(bench.key, {})
 
-    def on_baseline(self, baseline: Baseline) -> None:
+    def _on_baseline(self, baseline: Baseline) -> None:
         self.baselines[baseline.bench, baseline.name] = baseline
 
     def on_recheck(self, recheck: Recheck) -> None:
         self.rechecks[recheck.candidate] = recheck
 
-    def on_ablation(self, ablation: Ablation) -> None:
+    def _on_ablation(self, ablation: Ablation) -> None:
         self.ablations[ablation.candidate, ablation.change] = ablation
 
-    def on_disassembly(self, disassembly: Disassembly) -> None:
+    def _on_disassembly(self, disassembly: Disassembly) -> None:
         self.disassemblies[disassembly.candidate] = disassembly
 
-    def on_migration(self, migration: Migration) -> None:
+    def _on_migration(self, migration: Migration) -> None:
         self.migrations.append(migration)
 
-    def on_restart(self, restart: Restart) -> None:
+    def _on_restart(self, restart: Restart) -> None:
         self.restarts.append(restart)
 
-    def on_inheritance(self, inheritance: Inheritance) -> None:
+    def _on_inheritance(self, inheritance: Inheritance) -> None:
         self.inherited_from.add(inheritance.origin)
 
-    def on_elapsed(self, elapsed: Elapsed) -> None:
+    def _on_elapsed(self, elapsed: Elapsed) -> None:
         self.seconds = elapsed.seconds
 
-    def on_start(self, start: Start) -> None:
+    def _on_start(self, start: Start) -> None:
         self.phase = start
         self.lost_usd += start.lost_usd
         self.lost_tokens += start.lost_tokens
 
-    def on_stop(self, stop: Stop) -> None:
+    def _on_stop(self, stop: Stop) -> None:
         self.phase = stop
 
-    def on_plan(self, plan: Plan) -> None:
+    def _on_plan(self, plan: Plan) -> None:
         self.plans[plan.id] = self.unfinished[plan.id] = plan
 
-    def on_prompt(self, prompt: Prompt) -> None:
+    def _on_prompt(self, prompt: Prompt) -> None:
         self.prompts[prompt.attempt] = prompt
 
-    def on_reply(self, reply: Reply) -> None:
+    def _on_reply(self, reply: Reply) -> None:
         self.replies[reply.attempt] = reply
         self.usd += reply.usd or 0
         self.tokens += reply.input_tokens + reply.output_tokens
 
-    def on_lostrequest(self, lost: LostRequest) -> None:
+    def _on_lost_request(self, lost: LostRequest) -> None:
         self.lost_requests.setdefault(lost.attempt, []).append(lost)
         self.lost_count += 1
         self.lost_usd += lost.usd
         self.lost_tokens += lost.tokens
 
-    def on_attempt(self, attempt: Attempt) -> None:
+    def _on_attempt(self, attempt: Attempt) -> None:
         self.attempts[attempt.id] = attempt
         del self.unfinished[attempt.id]
 
-    def on_candidate(self, record: Candidate) -> None:
+    def _on_candidate(self, record: Candidate) -> None:
         self.candidates[record.id] = self.products[record.plan.id] = record
         self.plans[record.plan.id] = record.plan  # an equal one, so that only one stays in memory
-        if record.plan.mutator == SEED:
+        if record.plan.role is Role.SEED:
             self.seeds.append(record)
         if record.tunable:
             self.by_structure.setdefault(record.structure, []).append(record.id)
         if record.essence:
             self.by_essence.setdefault(record.essence, record.id)
 
-    def on_evaluation(self, record: Evaluation) -> None:
+    def _on_evaluation(self, record: Evaluation) -> None:
         self.evaluations += 1
         if record.candidate in self._elites.get(record.bench, {}):  # it has been measured again
             self._depose(record.bench, record.candidate)
         self.verdicts[record.bench][record.candidate] = record.verdict
-        self.stall += not self.replies or self.candidates[record.candidate].plan.mutator != "tune"
-        if record.verdict.time_us and can_win(record.verdict, self.max_slowdown):
-            elites, best = self._elites.setdefault(record.bench, {}), self._best.get(record.bench)
-            elites[record.candidate] = record.verdict.time_us
-            if best is None or record.verdict.time_us < elites[best]:
-                self._best[record.bench], self.stall = record.candidate, 0
+        self.stall += not self.replies or self.candidates[record.candidate].plan.role is not Role.TUNE
+        if self._rank(record.bench, record.candidate, record.verdict):
+            self.stall = 0
 
-    def on_inspection(self, record: Inspection) -> None:
+    def _rank(self, bench: str, candidate: str, verdict: Verdict) -> bool:
+        """Enter a kernel among a bench's elites if it can win, and return whether it is the new best."""
+        if not (verdict.time_us and can_win(verdict, self.max_slowdown)):
+            return False
+        elites, best = self._elites.setdefault(bench, {}), self._best.get(bench)
+        if leads := takes_lead(verdict, elites[best] if best else math.inf, self.max_slowdown):
+            self._best[bench] = candidate
+        elites[candidate] = verdict.time_us
+        return leads
+
+    def _on_inspection(self, record: Inspection) -> None:
         self.inspections[record.bench, record.candidate] = record
         if record.fault:
             self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)

@@ -1,7 +1,6 @@
 """The ids under which each record is indexed."""
 
 from evolve.core.records import (
-    SEED,
     Ablation,
     Attempt,
     Bench,
@@ -18,6 +17,7 @@ from evolve.core.records import (
     Reply,
     Setup,
 )
+from evolve.core.roles import Role
 
 LANDMARK = ""  # the subject of all that decides which candidate is the best
 
@@ -29,7 +29,7 @@ def subjects(record: Record) -> tuple[str, ...]:
         case Prompt() | Reply():
             return (record.attempt,)
         case Candidate():
-            return (record.id, record.plan.id, *([LANDMARK] if record.plan.mutator == SEED else []))
+            return (record.id, record.plan.id, *([LANDMARK] if record.plan.role is Role.SEED else []))
         case Evaluation():
             return (record.candidate, *([LANDMARK] if record.verdict.confirmed else []))
         case Migration() | Inspection() | Recheck() | Ablation() | Disassembly():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from evolve import Campaign
 from evolve.backends import backend_of
+from evolve.core.knobs import Knobs
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     RULES,
@@ -23,7 +24,6 @@ from evolve.core.records import (
     Verdict,
 )
 from evolve.core.source import digest, fingerprint
-from evolve.mutators import Knobs
 from evolve.store import Store
 
 # Markup for a browser, a terminal, rich, a Python comment or string, and a spreadsheet.

@@ -172,7 +172,9 @@ class _Launch:
                 state.record(inheritance)
             recorder = AttemptRecorder(state)
             for seed, verdict in planted:
-                recorder.plant(f"The seed, {seed.name}.", seed.source, verdict, inherited=seed.inherited)
+                recorder.record_seed(
+                    f"The seed, {seed.name}.", seed.source, verdict, inherited=seed.inherited
+                )
 
     def _state(self, bench: Bench) -> CampaignState:
         store = self._stack.enter_context(Store.open(self._spec.folder, write=True))

@@ -8,7 +8,8 @@ from pathlib import Path
 from evolve.backends import backend_of
 from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
-from evolve.core.records import SEED, UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
+from evolve.core.records import UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
+from evolve.core.roles import Role
 from evolve.core.source import digest, fingerprint
 from evolve.fitness import Pool, SeedBaseline
 from evolve.problems import library
@@ -67,7 +68,7 @@ def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
                 f"{folder} is for another problem, so its statistics are taken over, but no kernels."
             )
             return inheritance, []
-        elites = [one for one in history.elites(history.bench.key) if one.plan.mutator != SEED]
+        elites = [one for one in history.elites(history.bench.key) if one.plan.role is not Role.SEED]
         name = folder.resolve().name
         return inheritance, [
             Seed(f"{one.id} of the campaign {name}", old.source_of(one.id), False, True) for one in elites

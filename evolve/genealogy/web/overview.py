@@ -68,7 +68,7 @@ def _story(store: Store, history: History, best: Candidate) -> list[dict[str, An
                 "mutator": change.mutator,
                 "island": change.steps[-1].plan.island,
                 "model": reply and reply.model,
-                "idea": change.idea,
+                "idea": change.idea(store, history),
                 "mates": mates(history, change.steps[0]),
                 "time_us": history.shown_time_us(change.after),
                 "caveat": history.caveat(change.after),

@@ -5,9 +5,9 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
+from evolve.core import blocks
 from evolve.core.limits import SOURCE_BYTES, excess
 from evolve.core.source import bound_names, missing_names, parse
-from evolve.mutators import blocks
 from evolve.mutators.llm.matching import EditedFile
 from evolve.mutators.llm.reply import Edit, UnusableReply, answer_of, edits_in, fenced_blocks
 

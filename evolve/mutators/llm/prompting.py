@@ -13,6 +13,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from evolve.config import MutatorSettings
 from evolve.core.errors import UsageError, suggest
 from evolve.core.records import Bench, Idea, KernelUse, Problem, Shape, Timing
+from evolve.core.roles import Role, role_of
 from evolve.core.source import digest
 
 _BUILT_IN = Path(__file__).parents[1] / "prompts"
@@ -100,7 +101,7 @@ class PromptRenderer:
     """The built-in templates and a user's, the latter by the path that the settings give."""
 
     def __init__(self, templates: Mapping[str, str]) -> None:
-        self._own = templates
+        self.own_templates = templates
         self._compiled: dict[str, tuple[jinja2.Template, str]] = {}  # with its hash
         self._shows_idea: dict[str, bool] = {}
         # A campaign folder carries its templates, and may come from someone else.
@@ -118,7 +119,7 @@ class PromptRenderer:
         try:
             if name not in self._compiled:
                 self._compiled[name] = self._compile(
-                    name, self._own[name] if settings.prompt else built_in_prompt(mutator)
+                    name, self.own_templates[name] if settings.prompt else built_in_prompt(mutator)
                 )
             template, version = self._compiled[name]
             text = template.render(vars(brief)).strip() + "\n"
@@ -136,7 +137,7 @@ class PromptRenderer:
         """Whether a user's template passes the plan's idea on to the model."""
         if path not in self._shows_idea:
             self._shows_idea[path] = "idea" in meta.find_undeclared_variables(
-                self._jinja.parse(self._own[path])
+                self._jinja.parse(self.own_templates[path])
             )
         return self._shows_idea[path]
 
@@ -200,9 +201,9 @@ def _sample_brief(mutator: str) -> PromptContext:
         3,
         idea,
         parent=timed,
-        mate=timed if mutator == "crossover" else None,
+        mate=timed if role_of(mutator) is Role.CROSSOVER else None,
         tried=(Sibling(idea, "slower"),),
-        failure=FailedAttempt("A reason.", "A reply.") if mutator == "repair" else None,
+        failure=FailedAttempt("A reason.", "A reply.") if role_of(mutator) is Role.REPAIR else None,
         notes=("A note.",),
         wins=(Win(idea, 1.1, "+a line"),),
         promising=idea.tags,

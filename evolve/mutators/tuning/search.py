@@ -5,8 +5,8 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from evolve.core.knobs import Knobs, Setting
 from evolve.core.records import Idea
-from evolve.mutators.tuning.knobs import Knobs, Setting
 from evolve.mutators.tuning.surrogate import Genes, most_promising
 from evolve.utils.rng import deap_tools
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import islice
 
 from evolve.backends import DEVICE_BACKENDS
-from evolve.campaign.state import CampaignState
-from evolve.config import MutatorSettings
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Idea, Plan, Verdict
+from evolve.core.roles import Role
 from evolve.core.speedup import why_barred, why_unsettled
-from evolve.mutators import FailedAttempt, KernelSummary, PromptContext, Sibling, Win
+from evolve.mutators.base import CampaignView, MutationContext
+from evolve.mutators.llm.prompting import FailedAttempt, KernelSummary, PromptContext, Sibling, Win
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
 from evolve.store import History
 from evolve.utils.text import gist
@@ -23,26 +23,28 @@ _LONGEST_DIFF = 4000
 _LONGEST_REPLY_SHOWN = 20_000
 
 
-def brief(state: CampaignState, island: Island, plan: Plan, rng: random.Random) -> PromptContext:
-    kernels = [_kernel(state, parent) for parent in plan.parents]
-    backend = _backend(state.history, island, plan)
+def build_prompt_context(context: MutationContext) -> PromptContext:
+    """Return the variables that a template, or a Python mutator, gets for an attempt."""
+    campaign, island, plan, rng = context.campaign, context.island, context.plan, context.rng
+    kernels = [_kernel(campaign, parent) for parent in plan.parents]
+    backend = _backend(campaign.history, island, plan)
     return PromptContext(
-        problem=state.history.problem,
-        bench=state.history.bench,
+        problem=campaign.history.problem,
+        bench=campaign.history.bench,
         backend=backend,
         tags=island.tags,
         known_tags=tuple(dict.fromkeys(TAGS + island.tags)),
-        count=island.mutators.get("ideate", MutatorSettings()).ideas,
+        count=island.settings_of(Role.IDEATE).ideas,
         idea=plan.idea or Idea(""),
         parent=kernels[0] if kernels else None,
         mate=kernels[1] if len(kernels) > 1 else None,
-        tried=_tried(state, plan.parents[0]) if plan.parents else (),
-        failure=_failure(state, plan.repairs) if plan.repairs else None,
-        notes=state.history.setup.notes,
-        wins=_wins(state, island, plan) if plan.parents and island.strategy.shares else (),
-        promising=_promising(state, island, backend, rng) if plan.mutator == "ideate" else (),
+        tried=_tried(campaign, plan.parents[0]) if plan.parents else (),
+        failure=_failure(campaign, plan.repairs) if plan.repairs else None,
+        notes=campaign.history.setup.notes,
+        wins=_wins(campaign, island, plan) if plan.parents and island.strategy.shares else (),
+        promising=_promising(campaign, island, backend, rng) if plan.role is Role.IDEATE else (),
         stalled=island.is_stalled,
-        max_slowdown=state.history.max_slowdown if state.history.seed() else None,
+        max_slowdown=campaign.history.max_slowdown if campaign.history.seed() else None,
     )
 
 
@@ -53,13 +55,13 @@ def _backend(history: History, island: Island, plan: Plan) -> str:
     return written_in if written_in and follows else island.backend
 
 
-def _kernel(state: CampaignState, candidate: str) -> KernelSummary:
-    history = state.history
+def _kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
+    history = campaign.history
     verdict = history.verdict(candidate) or Verdict(ok=False)
-    ideas = state.population.idea_stats.ancestry(candidate).ideas
+    ideas = campaign.population.idea_stats.ancestry(candidate).ideas
     return KernelSummary(
         id=candidate,
-        source=state.source_of(candidate),
+        source=campaign.source_of(candidate),
         time_us=verdict.time_us,
         timings=verdict.timings,
         ideas=tuple(reversed(ideas[:_IDEAS_SHOWN])),
@@ -72,10 +74,10 @@ def _kernel(state: CampaignState, candidate: str) -> KernelSummary:
     )
 
 
-def _tried(state: CampaignState, parent: str) -> tuple[Sibling, ...]:
+def _tried(campaign: CampaignView, parent: str) -> tuple[Sibling, ...]:
     """The latest ideas that were tried on the parent, at any setting of its knobs."""
-    trials = state.population.idea_stats.latest_on.get(state.history.candidates[parent].structure, [])
-    return tuple(dict.fromkeys(Sibling(one.idea, _result(state.history, one)) for one in trials))
+    trials = campaign.population.idea_stats.latest_on.get(campaign.history.candidates[parent].structure, [])
+    return tuple(dict.fromkeys(Sibling(one.idea, _result(campaign.history, one)) for one in trials))
 
 
 def _result(history: History, trial: Trial) -> str:
@@ -91,9 +93,9 @@ def _result(history: History, trial: Trial) -> str:
     return "not known yet."
 
 
-def _wins(state: CampaignState, island: Island, plan: Plan) -> tuple[Win, ...]:
+def _wins(campaign: CampaignView, island: Island, plan: Plan) -> tuple[Win, ...]:
     """Of the latest wins that the parent lacks: that of the plan's own idea, then the largest."""
-    history, population, parent = state.history, state.population, plan.parents[0]
+    history, population, parent = campaign.history, campaign.population, plan.parents[0]
     held = population.idea_stats.ancestry(parent).structures
     wins: dict[Idea, Win] = {}
     for trial in sorted(population.idea_stats.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
@@ -108,7 +110,9 @@ def _wins(state: CampaignState, island: Island, plan: Plan) -> tuple[Win, ...]:
             and history.time_us(child.id)
         ):
             wins[idea] = Win(
-                idea, trial.gain, _diff(state.source_of(trial.plan.parents[0]), state.source_of(child.id))
+                idea,
+                trial.gain,
+                _diff(campaign.source_of(trial.plan.parents[0]), campaign.source_of(child.id)),
             )
             if len(wins) == _WINS_SHOWN:
                 break
@@ -126,8 +130,8 @@ def _diff(before: str, after: str) -> str:
     )
 
 
-def _promising(state: CampaignState, island: Island, backend: str, rng: random.Random) -> tuple[str, ...]:
-    idea_stats = state.population.idea_stats
+def _promising(campaign: CampaignView, island: Island, backend: str, rng: random.Random) -> tuple[str, ...]:
+    idea_stats = campaign.population.idea_stats
     if not (idea_stats.wins or idea_stats.inherited or island.is_stalled):
         return ()  # with no record to go by, a draw would only pass chance off as advice
     tags = [tag for idea in ideas_for(backend) for tag in idea.tags] + list(island.tags)
@@ -135,10 +139,11 @@ def _promising(state: CampaignState, island: Island, backend: str, rng: random.R
     return tuple(draw_tags(idea_stats, tags, rng))[:_TAGS_SHOWN]
 
 
-def _failure(state: CampaignState, failed: str) -> FailedAttempt:
-    attempt = state.history.attempts[failed]
+def _failure(campaign: CampaignView, failed: str) -> FailedAttempt:
+    attempt = campaign.history.attempts[failed]
     if attempt.outcome is Outcome.REJECTED:
         return FailedAttempt(attempt.reason or "", None)
     return FailedAttempt(
-        attempt.reason or "", state.store.text(state.history.replies[failed].text)[-_LONGEST_REPLY_SHOWN:]
+        attempt.reason or "",
+        campaign.store.text(campaign.history.replies[failed].text)[-_LONGEST_REPLY_SHOWN:],
     )

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from evolve.core.blocks import editable
 from evolve.core.source import digest
-from evolve.mutators.blocks import editable
 
 Setting = tuple[str, ...]  # a value for each knob
 _KNOB = re.compile(r"\s*(?P<name>\w+)\s*(?::[\w. ]+)?=\s*(?P<value>[^#]*?),?\s*#\s*tune:(?P<choices>.*)")
@@ -52,7 +52,7 @@ class Knobs:
         return "\n".join(lines)
 
     def describe(self, setting: Setting) -> str:
-        """`store/changes.py` reads this back from stored ideas, so it must keep its form."""
+        """Return the knobs that another setting would change, as in `BLOCK 64 → 128`."""
         pairs = zip(self.knobs, setting, strict=True)
         return ", ".join(
             f"{knob.name} {knob.value} → {value}" for knob, value in pairs if value != knob.value
