@@ -29,7 +29,7 @@ from evolve.experiments import comparison
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 PROGRAM = typer.main.get_command(app)
-# A synopsis, or what needs a download or a real model; tests/models and test_kernelbench.py run those.
+# A synopsis, or what needs a download or a real model; tests/models runs those.
 ONLY_PARSED = re.compile(r"\b(PROBLEM|DIR|NAME|optimize|kernelbench)\b")
 DEAR = {**MODEL, "price": {"input": 100, "output": 100}}
 OPS = """

@@ -176,7 +176,7 @@ def _plain(error: Exception) -> str:
         message += "; only crossover has a mate, only repair a failure, and a first translation has no parent"
     elif isinstance(error, jinja2.TemplateSyntaxError) and "'}'" in message:
         message += "; put code with double braces between {% raw %} and {% endraw %}"
-    return message.replace("evolve.mutators.llm.prompting.", "").replace("evolve.core.records.", "")
+    return re.sub(r"evolve\.[\w.]+\.(?=\w+ object)", "", message)
 
 
 def _sample_brief(mutator: str) -> PromptContext:

@@ -12,9 +12,9 @@ from support.command import evolve, evolve_json, snapshot
 from evolve import UsageError
 from evolve.cli import tables
 from evolve.config import MutatorSettings
-from evolve.experiments import intervals, preview
+from evolve.experiments import intervals
 from evolve.experiments.comparison import ComparisonRequest, hold
-from evolve.experiments.preview import preview as render
+from evolve.experiments.preview import preview
 from evolve.mutators import PromptRenderer
 
 GOOD = '{% include "parts/parent.md" %}\n> Try <loops> or <occupancy>.'
@@ -142,7 +142,7 @@ def test_a_mistake_in_a_template_comes_with_its_cure(template, hint):
 def test_an_edited_template_that_is_not_loaded_yet_and_one_with_no_kernel_are_pointed_out(simulation, caplog):
     Path("mine.md").write_text("Make {parent.source} faster.")
     simulation.run({"llm": {"me": {"provider": "external"}}, "mutators": {"mine": {"prompt": "mine.md"}}})
-    render(simulation.campaign.folder, "mine")
+    preview(simulation.campaign.folder, "mine")
     assert "never shows the kernel" in caplog.text and "differs" not in caplog.text
     Path("mine.md").write_text("Make {{ parent.source }} faster.")
     simulation.campaign.ask(1)

@@ -21,7 +21,7 @@ from evolve import Campaign
 from evolve.core.records import KernelUse, Migration
 from evolve.genealogy.web import report
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MARKUP = '</script><img src=x onerror="window.hacked=1">'
 expect.set_options(timeout=30_000)

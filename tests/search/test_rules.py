@@ -13,7 +13,7 @@ from evolve import Campaign, UsageError
 from evolve.core.records import RULES, Range, UnlistedShape
 from evolve.experiments import preview
 
-FORMAT_3 = Path(__file__).with_name("campaigns") / "format-3"
+FORMAT_3 = Path(__file__).parents[1] / "campaigns" / "format-3"
 RELU = problem("return x.relu()", "torch.randn(64)")
 THIS_CPU = {"vector instructions": torch.backends.cpu.get_cpu_capability()}
 

@@ -32,7 +32,7 @@ def test_a_head_that_sees_no_gpu_has_its_kernels_judged_on_a_nodes(workspace):
 def campaign_of(story):
     if not can_isolate():
         pytest.skip("needs network namespaces and iproute2")
-    path = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         isolated([sys.executable, __file__, story.__name__]),
         env={**os.environ, "PYTHONPATH": os.pathsep.join(path)},

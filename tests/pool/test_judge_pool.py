@@ -1,4 +1,4 @@
-"""Several judges behind one pool, with made-up stations on a virtual clock."""
+"""Several judges behind one pool, with made-up nodes on a virtual clock."""
 
 import asyncio
 import threading
@@ -30,8 +30,8 @@ class Card:
         self.name, self.slowness, self.busy, self.fault = name, slowness, busy, fault
         self.offer = NodeInfo(replace(bench, eager_us=100 * slowness), workers)
         self.done, self.is_closed = [], False
-        self.node, self.host = (
-            (beside.node, beside.host) if beside else (name, SimpleNamespace(is_dead=False))
+        self.host, self.machine = (
+            (beside.host, beside.machine) if beside else (name, SimpleNamespace(is_dead=False))
         )
 
     async def open(self):
@@ -39,12 +39,12 @@ class Card:
         return self.offer
 
     async def call(self, task, source, rival, seed):
-        if self.host.is_dead:
+        if self.machine.is_dead:
             raise NodeAbsent("it is gone")
         if source == "13":
             raise JudgeFailed("the judge failed")
         await asyncio.sleep(0.5)
-        self.host.is_dead |= source == "666"
+        self.machine.is_dead |= source == "666"
         await asyncio.sleep(0.5)
         self._require_fit()
         time_us = float(source) * self.slowness
@@ -60,7 +60,7 @@ class Card:
         self.is_closed = True
 
     def _require_fit(self):
-        if self.host.is_dead:
+        if self.machine.is_dead:
             raise NodeLost("it died")
         if self.fault:
             raise self.fault
@@ -72,98 +72,98 @@ def now():
     return asyncio.get_running_loop().time()
 
 
-def with_fleet(cards, work, stop=None):
+def with_pool(cards, work, stop=None):
     async def main():
-        roll = NodeRegistry(stop or threading.Event(), patience=100)
+        registry = NodeRegistry(stop or threading.Event(), patience=100)
         for card in cards:
-            roll.enlist(card)
+            registry.enlist(card)
         try:
-            await roll.ready()
+            await registry.ready()
             await asyncio.sleep(0.1)
-            return await work(JudgePool(roll), roll)
+            return await work(JudgePool(registry), registry)
         finally:
-            await roll.aclose()
+            await registry.aclose()
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(main())
 
 
 def judging(*times):
-    return lambda fleet, _: asyncio.gather(*(fleet.evaluate(str(one), ELITE) for one in times))
+    return lambda pool, _: asyncio.gather(*(pool.evaluate(str(one), ELITE) for one in times))
 
 
 def test_every_card_screens_and_one_confirms_so_a_fast_card_makes_no_elite():
     cards = [Card("referee"), Card("fast", slowness=0.9), Card("slow", slowness=1.1)]
     times = [52, 48] * 6
-    verdicts = with_fleet(cards, judging(*times))
+    verdicts = with_pool(cards, judging(*times))
     assert all(card.done and card.is_closed for card in cards)
     assert [one.confirmed for one in verdicts] == [one < 50 for one in times]
     assert {(one.notes, one.time_us) for one in verdicts if one.confirmed} == {(("referee",), 48)}
 
 
 def test_three_cards_do_three_times_the_work():
-    async def seconds(fleet, roll):
+    async def seconds(pool, registry):
         began = now()
-        await judging(*range(100, 160))(fleet, roll)
-        return fleet.workers, round(now() - began)
+        await judging(*range(100, 160))(pool, registry)
+        return pool.workers, round(now() - began)
 
-    assert with_fleet([Card("a")], seconds) == (2, 30)
-    assert with_fleet([Card(name) for name in "abc"], seconds) == (6, 10)
+    assert with_pool([Card("a")], seconds) == (2, 30)
+    assert with_pool([Card(name) for name in "abc"], seconds) == (6, 10)
 
 
-def test_a_kernel_that_keeps_killing_its_node_is_given_up_and_its_neighbours_are_not():
+def test_a_kernel_that_keeps_killing_its_host_is_given_up_and_its_neighbours_are_not():
     cards = [Card(name) for name in "abcde"]
     cards = [one for card in cards for one in (card, *(Card(card.name * n, beside=card) for n in (2, 3, 4)))]
-    killer, *others = with_fleet(cards, judging(666, *range(100, 140)))
+    killer, *others = with_pool(cards, judging(666, *range(100, 140)))
     assert killer.reason == "given up: its node or its judge died each of the 3 times that it ran"
-    assert len({card.node for card in cards if card.host.is_dead}) == 3
+    assert len({card.host for card in cards if card.machine.is_dead}) == 3
     assert all(one.ok for one in others)
     assert sorted(one for card in cards for one in card.done) == [str(one) for one in range(100, 140)]
 
 
-def test_work_waits_for_a_new_node_but_not_for_ever():
-    async def outage(fleet, roll, seconds):
-        roll.members[0].station.host.is_dead = True
-        asyncio.get_running_loop().call_later(seconds, roll.enlist, Card("new"))
-        return await fleet.evaluate("40", ELITE)
+def test_work_waits_for_a_new_host_but_not_for_ever():
+    async def outage(pool, registry, seconds):
+        registry.members[0].node.machine.is_dead = True
+        asyncio.get_running_loop().call_later(seconds, registry.enlist, Card("new"))
+        return await pool.evaluate("40", ELITE)
 
-    assert with_fleet([Card("a")], lambda *both: outage(*both, 90)).notes == ("new",)
+    assert with_pool([Card("a")], lambda *both: outage(*both, 90)).notes == ("new",)
     with pytest.raises(UsageError, match="no node of the cluster has been free for 100 s"):
-        with_fleet([Card("a")], lambda *both: outage(*both, 110))
+        with_pool([Card("a")], lambda *both: outage(*both, 110))
 
 
 def test_a_kernel_that_kills_judges_is_given_up_only_where_several_show_that():
-    killer, other = with_fleet([Card(name) for name in "abcd"], judging(13, 40))
+    killer, other = with_pool([Card(name) for name in "abcd"], judging(13, 40))
     assert killer.reason.startswith("given up") and other.confirmed
     with pytest.raises(JudgeFailed):
-        with_fleet([Card("a")], judging(13))
+        with_pool([Card("a")], judging(13))
 
 
 @pytest.mark.parametrize("cards", [[], [Card("a", busy=(0, 90))], [Card("a", busy=(1, 90))]])
 def test_an_interrupt_ends_the_wait_for_a_device(cards):
     (stop := threading.Event()).set()
     with pytest.raises(UsageError, match=r"interrupted|busy"):
-        with_fleet(cards, judging(40), stop)
+        with_pool(cards, judging(40), stop)
 
 
 def test_times_taken_under_another_programs_load_are_taken_again():
     for end, referee in ((50, "a"), (90, "b")):
-        assert with_fleet([Card("a", busy=(1, end)), Card("b")], judging(40))[0].notes == (referee,)
-    assert with_fleet([Card("a", busy=(1, 50))], judging(40))[0].confirmed
-    assert with_fleet([Card("a", busy=(0, 50))], judging(40))[0].confirmed
+        assert with_pool([Card("a", busy=(1, end)), Card("b")], judging(40))[0].notes == (referee,)
+    assert with_pool([Card("a", busy=(1, 50))], judging(40))[0].confirmed
+    assert with_pool([Card("a", busy=(0, 50))], judging(40))[0].confirmed
     for start in (0, 1):
         with pytest.raises(Busy):
-            with_fleet([Card("a", busy=(start, 1e9))], judging(40))
+            with_pool([Card("a", busy=(start, 1e9))], judging(40))
 
 
-def test_a_station_that_is_unlike_the_first_or_broken_is_left_out_with_the_reason(caplog):
+def test_a_node_that_is_unlike_the_first_or_broken_is_left_out_with_the_reason(caplog):
     other = Card("b", bench=replace(BENCH, key="other", hardware="A100"))
     cards = [Card("a"), other, Card("c", fault=UsageError("its disk is full"))]
-    assert {one.notes for one in with_fleet(cards, judging(*range(60, 70)))} == {("a",)}
+    assert {one.notes for one in with_pool(cards, judging(*range(60, 70)))} == {("a",)}
     assert "without b: times from A100 with PyTorch 2.11 do not compare with those from H100" in caplog.text
     assert "without c: its disk is full" in caplog.text
     with pytest.raises(NoStart, match="void"):
-        with_fleet([Card(name, fault=NoStart("void")) for name in "ab"], judging())
+        with_pool([Card(name, fault=NoStart("void")) for name in "ab"], judging())
 
 
 @pytest.mark.parametrize(
@@ -188,8 +188,8 @@ def test_a_machines_gpus_are_all_used_unless_their_models_differ(monkeypatch, de
             local.devices(device)
 
 
-def test_a_cluster_gives_a_station_for_each_gpu_of_one_model(monkeypatch):
-    def node(name, **resources):
+def test_a_cluster_gives_a_node_for_each_gpu_of_one_model(monkeypatch):
+    def host(name, **resources):
         return {
             "Alive": name != "dead",
             "NodeID": name,
@@ -198,17 +198,19 @@ def test_a_cluster_gives_a_station_for_each_gpu_of_one_model(monkeypatch):
         }
 
     def enlisted(gpu):
-        stations = []
-        roll = SimpleNamespace(knows=lambda name: False, enlist=stations.append)
+        nodes = []
+        registry = SimpleNamespace(knows=lambda name: False, enlist=nodes.append)
         brief = JudgeSpec(Problem("", ""), FitnessSettings())
-        asyncio.run(cluster._Recruiter(ray, RaySettings(address="auto", gpu=gpu), brief, None)._enlist(roll))
-        return stations
+        asyncio.run(
+            cluster._Recruiter(ray, RaySettings(address="auto", gpu=gpu), brief, None)._enlist(registry)
+        )
+        return nodes
 
     h100, a100 = ({"GPU": 2, "CPU": 16, f"accelerator_type:{name}": 1} for name in ("H100", "A100"))
     ray = SimpleNamespace(
-        nodes=lambda: [node("head", CPU=4), node("h", **h100), node("dead", **h100), node("a", **a100)]
+        nodes=lambda: [host("head", CPU=4), host("h", **h100), host("dead", **h100), host("a", **a100)]
     )
-    monkeypatch.setattr(cluster, "_RayStation", lambda _, name, node, resources, opening: (name, opening[1:]))
+    monkeypatch.setattr(cluster, "_RayNode", lambda _, name, host, resources, opening: (name, opening[1:]))
     assert enlisted("h100") == [(f"GPU {number} of host (h)", ("cuda", 7)) for number in (0, 1)]
     with pytest.raises(UsageError, match=r"set ray\.gpu to one of A100, H100"):
         enlisted(None)

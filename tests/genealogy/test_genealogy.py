@@ -18,9 +18,10 @@ from evolve.store import History, Store, database, excerpt
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):
     made = Stored(tmp_path_factory.mktemp("genealogy") / "run")
-    made.seed = made.grow("A = 0\n", 100, idea="The seed.")
-    tuned = made.grow("A = 1\n", 90, made.seed, mutator="tune", idea="A 0 → 1, B (1, 2) → (3, 4)")
-    made.tuned = made.grow("A = 2\n", 80, tuned, mutator="tune", idea="A 1 → 2")
+    knobs = "A = {}  # tune: 0, 1, 2\nB = {}  # tune: (1, 2), (3, 4)\n".format
+    made.seed = made.grow(knobs(0, (1, 2)), 100, idea="The seed.")
+    tuned = made.grow(knobs(1, (3, 4)), 90, made.seed, mutator="tune", idea="A 0 → 1, B (1, 2) → (3, 4)")
+    made.tuned = made.grow(knobs(2, (3, 4)), 80, tuned, mutator="tune", idea="A 1 → 2")
     made.append(Migration(made.tuned, "a", "b"))
     made.broken = made.grow(
         "A = 3\n", None, made.tuned, island="b", idea=HOSTILE, tags=["loops"], reason=HOSTILE
@@ -67,7 +68,8 @@ def test_lineage_draws_tuning_migration_noise_repair_and_crossover(campaign):
 
 
 def test_diff_takes_two_one_or_no_ids(campaign):
-    assert campaign.diff(campaign.mate[:5], campaign.tuned).diff.endswith("@@\n-A = 5\n+A = 2\n")
+    added = "+A = 2  # tune: 0, 1, 2\n+B = (3, 4)  # tune: (1, 2), (3, 4)\n"
+    assert campaign.diff(campaign.mate[:5], campaign.tuned).diff.endswith("@@\n-A = 5\n" + added)
     assert campaign.diff(campaign.broken).a == campaign.tuned
     assert (campaign.diff().a, campaign.diff().b_us) == (campaign.seed, 40)
     assert evolve("diff", campaign.folder).stdout == campaign.diff().diff
@@ -108,7 +110,7 @@ def test_the_records_are_plain_and_hold_their_texts(campaign):
     assert json.loads(json.dumps(records)) == records
     assert [one["seq"] for one in records] == list(range(1, len(records) + 1))
     assert HOSTILE in [one["text"] for one in records if one["kind"] == "Reply"]
-    assert next(one for one in records if one["kind"] == "Candidate")["source"] == "A = 0\n"
+    assert next(one for one in records if one["kind"] == "Candidate")["source"] == campaign.show("seed") != ""
 
 
 @pytest.mark.parametrize("batch", [37, 10**6])

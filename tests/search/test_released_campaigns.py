@@ -18,7 +18,7 @@ from evolve.problems.library import SHIPPED
 from evolve.problems.samples import decode_samples
 from evolve.store.database import FORMAT_VERSION
 
-STORED = Path(__file__).with_name("campaigns")
+STORED = Path(__file__).parents[1] / "campaigns"
 
 
 def copy_of(version, folder):

@@ -129,7 +129,7 @@ def test_an_interrupt_does_not_sit_out_the_retries(simulation):
 def test_a_second_interrupt_is_recorded_as_one_and_its_requests_as_lost(simulation):
     def cancel_the_run(name):  # as `run_interruptibly` does
         if len(simulation.calls) == 3:
-            next(task for task in asyncio.all_tasks() if task.get_coro().__name__ == "conduct").cancel()
+            next(task for task in asyncio.all_tasks() if task.get_coro().__name__ == "run_campaign").cancel()
 
     simulation.before_call = cancel_the_run
     with pytest.raises(asyncio.CancelledError):

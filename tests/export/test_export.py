@@ -24,7 +24,7 @@ from evolve.export.inlining import as_literal
 from evolve.export.inlining import without_evolve as inlined
 from evolve.problems.loading import LoadedProblem
 
-SHOWCASE = Path(__file__).parents[1] / "showcase"
+SHOWCASE = Path(__file__).parents[2] / "showcase"
 THIS_CPU = {"vector instructions": torch.backends.cpu.get_cpu_capability()}
 SCALING = """
 import torch

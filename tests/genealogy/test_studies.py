@@ -14,7 +14,7 @@ from evolve.experiments.reversal import revert
 from evolve.mutators import UnusableReply
 from evolve.native import _cubin
 
-SHOWCASE = Path(__file__).parents[1] / "showcase"
+SHOWCASE = Path(__file__).parents[2] / "showcase"
 
 
 @pytest.mark.parametrize(

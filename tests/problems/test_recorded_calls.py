@@ -266,6 +266,6 @@ def test_a_damaged_sample_or_an_edited_problem_is_named():
 
 def test_a_recording_of_the_first_format_still_makes_a_problem():
     Path("ops.py").write_text("def loss(logits, labels):\n    return logits.sum(1) * (labels != -100)\n")
-    stored = Path(__file__).with_name("campaigns") / "calls-1.pt"
+    stored = Path(__file__).parents[1] / "campaigns" / "calls-1.pt"
     made = project.init(Path("op"), "ops.py:loss", "ops.py:loss", stored, None)
     assert (made.calls, made.samples, made.ranges["logits_dim0"].high) == (3, 0, 40)

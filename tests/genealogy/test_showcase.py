@@ -9,7 +9,7 @@ from evolve import Campaign
 from evolve.problems import library
 from evolve.store import History, Store
 
-SHOWCASE = Path(__file__).parents[1] / "showcase"
+SHOWCASE = Path(__file__).parents[2] / "showcase"
 MENDED_SEEDS = ("conv2d_relu_maxpool", "cross_entropy")
 
 
