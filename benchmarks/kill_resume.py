@@ -28,16 +28,16 @@ from evolve.store import Store
 # Notes each verdict as it reaches the loop, before the store has it, so that a loss can show.
 WITNESSED = """
 from evolve.cli import main
-from evolve.fitness.pool.judge_pool import Fleet
+from evolve.fitness.pool.judge_pool import JudgePool
 from evolve.core.source import fingerprint
 
-async def evaluate(pool, source, *others, judge=Fleet.evaluate):
+async def evaluate(pool, source, *others, judge=JudgePool.evaluate):
     verdict = await judge(pool, source, *others)
     with open("verdicts", "a") as file:
         print(fingerprint(source), verdict.time_us, file=file)
     return verdict
 
-Fleet.evaluate = evaluate
+JudgePool.evaluate = evaluate
 main()
 """
 

@@ -147,7 +147,7 @@ def _layout(dtype: torch.dtype, shape: Sequence[object], strides: Sequence[objec
 def _written(ranges: dict[str, range], code: dict[str, str], building: str) -> str:
     entries = "".join(f"        {path!r}: {one},\n" for path, one in code.items())
     call = f"lambda{' ' * bool(ranges)}{', '.join(ranges)}: {{\n{entries}    }}"
-    return f"Form(\n    {list(ranges.values())},\n    {call},\n    {building},\n)"
+    return f"CallPattern(\n    {list(ranges.values())},\n    {call},\n    {building},\n)"
 
 
 def _evaluated(text: str) -> CallPattern:

@@ -8,17 +8,20 @@ from typing import Self
 
 from evolve.core.source import parse
 
-_TAKEN = {"calls", "fallbacks", "cpp", "cuda", *vars(builtins)}
+_TAKEN = {"calls", "fallbacks", "call_unjudged", "differing", "cpp", "cuda", *vars(builtins)}
 _TEMPLATE = '''
 def {name}({parameters}){returns}:
     """As the function that the campaign started from. A call that needs gradients goes to the reference."""
 {detour}    return _model.forward({passed})
 '''
 _DETOUR = """\
-    if not ({judged}):
-        _kit.count("seed", "these arguments were not judged")
-        results = _kit.seed.module.{callee}({everything})
-        return {picked}
+    _extras = differing({defaults})
+    if {unjudged}:
+        def _seed():
+            results = _kit.seed.module.{callee}({everything})
+            return {picked}
+
+        return call_unjudged(_model, [{passed}], _extras, _seed, {reference})
 """
 
 
@@ -56,14 +59,19 @@ class PlainFunction:
         name = self.callee.replace(".", "_")
         return f"{name}_" if name in _TAKEN else name
 
-    def code(self) -> str:
+    def code(self, problem: str) -> str:
+        """Return the function's definition. `problem` is the source that holds the reference."""
         if self.definition is None:
             names = ", ".join(self.recorded)
             return _TEMPLATE.format(name=self.name, parameters=names, returns="", detour="", passed=names)
         given = _portable(self.definition.args)
-        passed, tests = self._forwarding(given)
+        passed, defaults, tests = self._forwarding(given)
+        reference = self._bound_reference(problem, passed)
         detour = _DETOUR.format(
-            judged=" and ".join(tests),
+            defaults=", ".join(f"{name}=({name}, {default})" for name, default in defaults.items()),
+            unjudged=" or ".join(["_extras", *tests]),
+            passed=", ".join(passed),
+            reference=f"None if {' or '.join(tests)} else {reference}" if tests else reference,
             callee=self.callee,
             everything=", ".join(_all_arguments(given)),
             picked=", ".join(f"results[{at}]" for at in self.picked) or "results",
@@ -73,12 +81,12 @@ class PlainFunction:
             name=self.name,
             parameters=ast.unparse(given),
             returns=f" -> {ast.unparse(_annotation(annotation))}" if annotation else "",
-            detour=detour if tests else "",
+            detour=detour if defaults or tests else "",
             passed=", ".join(passed),
         )
 
-    def _forwarding(self, given: ast.arguments) -> tuple[list[str], list[str]]:
-        """The recorded arguments, and the tests that no others differ from what the judge left them at."""
+    def _forwarding(self, given: ast.arguments) -> tuple[list[str], dict[str, str], list[str]]:
+        """Return the recorded arguments, the defaults of the others, and tests for unjudged * and ** ones."""
         positional = given.posonlyargs + given.args
         defaults = dict(
             zip((one.arg for one in reversed(positional)), reversed(given.defaults), strict=False)
@@ -96,10 +104,28 @@ class PlainFunction:
                 passed.append(f"{given.kwarg.arg}[{name!r}]")
                 keyed.append(name)
         left = {name: ast.unparse(to) for name, to in defaults.items() if name not in self.recorded}
-        tests = [f"_is({name}, {default})" for name, default in left.items()]
-        tests += [f"len({given.vararg.arg}) == {starred}"] if given.vararg else []
-        tests += [f"sorted({given.kwarg.arg}) == {sorted(keyed)}"] if given.kwarg else []
-        return passed, tests
+        tests = [f"len({given.vararg.arg}) != {starred}"] if given.vararg else []
+        tests += [f"sorted({given.kwarg.arg}) != {sorted(keyed)}"] if given.kwarg else []
+        return passed, left, tests
+
+    def _bound_reference(self, problem: str, passed: list[str]) -> str:
+        """Return code for the reference function with the recorded arguments bound, or "None"."""
+        models = [
+            node for node in parse(problem).body if isinstance(node, ast.ClassDef) and node.name == "Model"
+        ]
+        for method in (node for model in models[-1:] for node in model.body):
+            match method:
+                case ast.FunctionDef(
+                    "forward", body=[ast.Return(ast.Call(ast.Name(callee), args, keywords))]
+                ):
+                    names = [argument.arg for argument in method.args.args[1:]]
+                    used = {ast.unparse(node) for node in (*args, *(keyword.value for keyword in keywords))}
+                    if names == self.recorded and used <= set(names):
+                        bound = ", ".join(
+                            [f"_kit.problem.module.{callee}", *map(ast.unparse, [*args, *keywords])]
+                        )
+                        return f"(lambda {', '.join(names)}: _partial({bound}))({', '.join(passed)})"
+        return "None"
 
 
 def _all_arguments(given: ast.arguments) -> list[str]:

@@ -12,6 +12,9 @@ from evolve.export.subject import ExportedKernel
 from evolve.utils.text import one_line
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_FUNCTION_IMPORTS = (
+    "from functools import partial as _partial\nfrom evolve.runtime.unjudged import call_unjudged, differing"
+)
 
 
 def module(subject: ExportedKernel) -> str:
@@ -60,7 +63,7 @@ def _main(subject: ExportedKernel) -> str:
     seed = f"Embedded(f'{{__name__}}_seed', _SEED, {STAND_IN}={STAND_IN})"
     return _filled(
         "module",
-        imports=imports,
+        imports=f"{imports}\n{_FUNCTION_IMPORTS}" if function else imports,
         builders=builders,
         public=repr(["ModelNew", "calls", "fallbacks", *([function.name] if function else [])]),
         seed=seed if subject.seed else "None",
@@ -70,7 +73,7 @@ def _main(subject: ExportedKernel) -> str:
         overwrites=str(subject.overwrites),
         op_name=repr(f"{subject.name}_{subject.candidate.id}"),
         result=subject.result or "...",
-        function=_filled("function", code=function.code()) if function else "",
+        function=_filled("function", code=function.code(subject.history.problem.source)) if function else "",
     )
 
 

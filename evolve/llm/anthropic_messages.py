@@ -53,7 +53,7 @@ class AnthropicMessages:
             stream = await self._client.messages.create(
                 messages=[{"role": "user", "content": _blocks(prompt, stable)}], stream=True, **self._options
             )
-            async for event in events(stream, reply):
+            async for event in events(stream, reply, self._settings.timeout):
                 message = lookup(event, "message") or event
                 for block in lookup(message, "content") or [lookup(event, "delta")]:
                     reply.parts.append(lookup(block, "text") or "")

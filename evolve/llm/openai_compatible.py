@@ -61,7 +61,7 @@ class OpenAICompatible:
         stream = await self._client.chat.completions.create(
             model=self._model, messages=[{"role": "user", "content": prompt}], stream=True, **_given(options)
         )
-        async for chunk in events(stream, reply):
+        async for chunk in events(stream, reply, self._settings.timeout):
             choice = lookup(chunk, "choices", 0)
             message = lookup(choice, "delta") or lookup(choice, "message")
             reply.parts.append(_text(lookup(message, "content")))
@@ -83,7 +83,7 @@ class OpenAICompatible:
         stream = await self._client.responses.create(
             model=self._model, input=prompt, stream=True, store=False, **_given(options)
         )
-        async for event in events(stream, reply):
+        async for event in events(stream, reply, self._settings.timeout):
             if usage := lookup(event, "response", "usage"):
                 _count(usage, "input", "output", reply)
             match lookup(event, "type"):

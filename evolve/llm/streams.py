@@ -1,6 +1,7 @@
 """Reads the streams and errors of OpenAI's and Anthropic's SDKs, which are built alike."""
 
 import json
+from asyncio import wait_for
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -11,14 +12,17 @@ import httpx2
 from evolve.llm.provider import ProviderError, ReplyBuffer, Unreachable, lookup, server_error
 
 
-async def events(stream: Any, reply: ReplyBuffer) -> AsyncIterator[Any]:
-    """Yield each event as JSON. A proxy that does not stream sends the whole reply as one."""
+async def events(stream: Any, reply: ReplyBuffer, timeout: float) -> AsyncIterator[Any]:
+    """Yield each event as JSON. A proxy that does not stream sends the whole reply as one.
+
+    Raises TimeoutError if no event comes in time. Keep-alives do not count: a gateway may send them for ever.
+    """
     async with stream:
         if "event-stream" in stream.response.headers.get("content-type", ""):
-            async for event in stream:
+            while (event := await wait_for(anext(stream, None), timeout)) is not None:
                 yield event.to_dict(warnings=False)
             return
-        body = await stream.response.aread()
+        body = await wait_for(stream.response.aread(), timeout)
     try:
         whole = json.loads(body)
     except ValueError:

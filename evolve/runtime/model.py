@@ -71,10 +71,6 @@ class Guarded(nn.Module):
         """Make the kernel take a frozen model's tensors anew."""
         self._router.refresh()
 
-    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
-        super()._load_from_state_dict(*arguments, **keywords)
-        self.refresh()  # weights that were made in inference mode show no sign of a write
-
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         for name in self._input_names[len(inputs) :] if keywords else ():
             if name not in keywords:
@@ -93,7 +89,7 @@ class Guarded(nn.Module):
             reason = "these keyword arguments were not judged"
         elif self._needs_gradients(inputs):
             reason = "gradients are needed, and the kernel has no backward pass; use torch.no_grad()"
-        elif _is_transformed():
+        elif is_transformed():
             reason = "the call is being traced or transformed, as by torch.func"
         else:
             return self._call_router(inputs)
@@ -129,7 +125,7 @@ class Guarded(nn.Module):
         self._number = _numbers.setdefault(likeness, len(_numbers))
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     """Return whether forward-mode gradients, `torch.func` or `torch.jit.trace` need to see the operators."""
     return bool(
         torch.autograd.forward_ad._current_level >= 0

@@ -17,6 +17,7 @@ _MOST_ROUTES = 16_384
 _FREEZE = "if the model's tensors no longer change, call its freeze()"
 _CAPTURING = f"nothing can be checked while a CUDA graph is captured; {_FREEZE}, and warm it up"
 _OVERLAPPING = "an argument that is overwritten overlaps another"
+_HOOKED = "a hook is registered for all modules"
 
 
 class RoutingDecision(NamedTuple):
@@ -49,6 +50,8 @@ class Router:
         self.refresh()
 
     def refresh(self) -> None:
+        if self._frozen:
+            state.count_loads(self._model)
         self._stamp: list[Any] | None = None
         self._routes: dict[CallKey, tuple[RoutingDecision, Callable[..., Any]]] = {}
         self._instances: dict[tuple[RoutingDecision, torch.device], nn.Module] = {}
@@ -106,7 +109,7 @@ class Router:
             return [
                 RoutingDecision("reference", "the model is not in the mode (train or eval) that was judged")
             ]
-        if obstacle == _OVERLAPPING:  # the user's own kernel may be no more right there than ours
+        if obstacle in (_OVERLAPPING, _HOOKED):  # the user's own kernel may be no more right there than ours
             return [RoutingDecision("reference", obstacle)]
         if reason := side_effects.of_layers(self._model, frozen=self._frozen) or self._alteration:
             return [RoutingDecision("reference", reason)]
@@ -203,6 +206,8 @@ class Router:
             own = list(self._model.parameters()) if self._model._parameters or self._model._modules else []
             if any_overlap(self._kit.written(inputs), plain_tensors(read) + own):
                 return _OVERLAPPING
+        if state.has_global_hooks(self._model):
+            return _HOOKED
         return "autocast is on" if torch.is_autocast_enabled(self._kit.machine.device) else None
 
     def _is_capturing(self) -> bool:

@@ -8,7 +8,15 @@ from torch import nn
 
 from evolve.tensors import weights
 
-_NO_SETTINGS = {*vars(nn.Module()), "_compiled_call_impl", "_origin", "_router", "_number", "_frozen"}
+_NO_SETTINGS = {
+    *vars(nn.Module()),
+    "_compiled_call_impl",
+    "_origin",
+    "_router",
+    "_number",
+    "_frozen",
+    "_loads",
+}
 _SCALARS = {bool, int, float, str, type(None)}
 _DEEPEST = 5
 
@@ -20,7 +28,12 @@ def stamp(module: nn.Module, modes: list[bool], *, count_writes: bool) -> list[A
     """
     modes.append(module.training)
     tensors = {**module._parameters, **module._buffers}
-    found = [id(module), len(module._forward_hooks), len(module._forward_pre_hooks)]
+    found = [
+        id(module),
+        len(module._forward_hooks),
+        len(module._forward_pre_hooks),
+        vars(module).get("_loads"),
+    ]
     described: list[Any] = [*found, _attributes(module, tensors)]
     for tensor in tensors.values():
         if tensor is not None:
@@ -29,6 +42,24 @@ def stamp(module: nn.Module, modes: list[bool], *, count_writes: bool) -> list[A
     for child in module._modules.values():
         described += stamp(child, modes, count_writes=count_writes) if child is not None else []
     return described
+
+
+def count_loads(model: nn.Module) -> None:
+    """Make `load_state_dict` on any layer change the stamp. Weights from inference mode count no writes."""
+    for layer in model.modules():
+        if "_loads" not in vars(layer):
+            vars(layer)["_loads"] = 0
+            layer.register_load_state_dict_post_hook(_count_load)
+
+
+def _count_load(layer: nn.Module, _keys: object) -> None:
+    vars(layer)["_loads"] += 1
+
+
+def has_global_hooks(model: nn.Module) -> bool:
+    """Return whether hooks for all modules would run inside the reference, where a kernel has no layers."""
+    registry = nn.modules.module
+    return bool((registry._global_forward_hooks or registry._global_forward_pre_hooks) and model._modules)
 
 
 def structure(model: nn.Module) -> list[Any]:

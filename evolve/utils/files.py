@@ -15,10 +15,15 @@ def is_stream(path: Path) -> bool:
     return path.parent == Path("/dev") or (path.exists() and not path.is_file())
 
 
-def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """A pipe or a device, such as /dev/stdout, is written to directly."""
+def refuse_campaign_file(path: Path) -> None:
+    """Raise UsageError if an output would take the place of a campaign's database."""
     if path.resolve().name.startswith("campaign.db"):
         raise UsageError(f"{path} is the name of a campaign's own file; choose another")
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    """A pipe or a device, such as /dev/stdout, is written to directly."""
+    refuse_campaign_file(path)
     is_special = is_stream(path)
     draft = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evolve.core.errors import UsageError
-from evolve.utils.files import is_stream, write_whole
+from evolve.utils.files import is_stream, refuse_campaign_file, write_whole
 
 _NOTICE = "Written by evolve, which replaces this file only while it is unchanged: {}"
 _COMMENTS = {".py": "# {}\n", ".html": "<!-- {} -->\n", ".md": "<!-- {} -->\n"}
@@ -43,6 +43,7 @@ def is_replaceable(path: Path) -> bool:
 
 def require_replaceable(*paths: Path) -> None:
     for path in paths:
+        refuse_campaign_file(path)
         if not is_replaceable(path):
             raise UsageError(
                 f"{path} exists, and is not as evolve wrote it, so it is not overwritten; "

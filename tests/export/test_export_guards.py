@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.judging import kernel, problem
-from support.stored import Stored
+from support.stored import SHAPE, Stored
 from torch.testing import assert_close
 
 from evolve.export import module
@@ -33,9 +34,11 @@ X = torch.linspace(-1, 1, 32).view(8, 4)
 def export_sources(tmp_path, monkeypatch):
     """Exports a kernel, and imports it here. Reading a problem switches dropout off, which is undone."""
 
-    def write_and_import(problem_source, kernel_source):
+    def write_and_import(problem_source, kernel_source, overwrites=()):
         facts = {"vector instructions": torch.backends.cpu.get_cpu_capability()}
-        campaign = Stored(tmp_path / "run", problem_source, facts=facts)
+        campaign = Stored(
+            tmp_path / "run", problem_source, replace(SHAPE, overwrites=overwrites), facts=facts
+        )
         campaign.grow(kernel_source, 50)
         campaign.export(tmp_path / "fast.py")
         for name, function in DROPOUTS.items():
@@ -124,6 +127,62 @@ def test_a_kernel_that_keeps_weights_runs_only_once_they_are_frozen(export, keep
     model.a.bias.data.add_(1)
     model.refresh()
     assert target_of(fast, model) == "kernel"
+
+
+def test_a_frozen_model_follows_a_load_into_one_layer_and_any_model_a_global_hook(export):
+    init = "self.a = nn.Linear(4, 4)"
+    keeping = "if not hasattr(self, 'kept'): self.kept = self.a.bias.clone()"
+    fast = export("return self.a(x)", init, f"{keeping}\nreturn x @ self.a.weight.t() + self.kept")
+    with torch.inference_mode():
+        for model in (frozen := fast.ModelNew().freeze(), copy.deepcopy(frozen)):
+            for source, part in [(torch.nn.Linear(4, 4), model.a), (fast.ModelNew(), model)]:
+                assert target_of(fast, model) == "kernel"
+                part.load_state_dict(source.state_dict())
+            assert target_of(fast, model) == "kernel"
+        with torch.nn.modules.module.register_module_forward_hook(
+            lambda layer, _, out: out if layer is model else -out
+        ):
+            assert target_of(fast, model) == "reference"
+        assert target_of(fast, model) == "kernel"
+
+
+OPS = """
+def raw(x, total, w, alpha=0.5, beta=1):
+    x, sums, w = (tensor.detach().numpy() for tensor in (x, total, w))
+    scale = w.copy()
+    sums += alpha * x
+    return torch.from_numpy(beta * sums * scale)
+
+def plain(x, total, w, alpha=0.5):
+    return total.add_(alpha * x) * w
+"""
+
+
+def test_a_function_keeps_its_guards_for_arguments_that_were_not_judged(
+    export_sources, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("ops.py").write_text(f"import torch\n{OPS}")
+    torch.save([(X, X + 1, X[0].clone())], "calls.pt")
+    project.init(Path("out"), "ops.py:raw", "ops.py:plain", Path("calls.pt"), None)
+    sources = (Path("out", name).read_text() for name in ("problem.py", "seed.py"))
+    fast = export_sources(*sources, overwrites=("input[1]",))
+    x, w = X.clone().requires_grad_(), torch.ones(4)
+
+    assert_close(fast.raw(X, X + 1, w, alpha=2), 3 * X + 1)
+    assert fast.calls == {"seed": 1}
+    assert_close(torch.autograd.grad(fast.raw(x, X + 1, w, alpha=2).sum(), x)[0], torch.full_like(X, 2))
+    for call in (fast.raw, torch.compile(fast.raw, backend="eager")):
+        total = X + 1
+        assert_close(call(X, total, total[5], alpha=2), (3 * X + 1) * (3 * X + 1)[5])
+
+    loss = (x * total).sum()
+    fast.raw(X, total, w, alpha=2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    for arguments in [(x, total, w), (X, total, total[5])]:
+        with pytest.raises(RuntimeError, match="the reference does not take these arguments"):
+            fast.raw(*arguments, beta=2)
 
 
 def test_a_call_that_needs_gradients_gets_the_references(export):

@@ -144,6 +144,13 @@ def test_silence_loses_the_request_and_its_cost_is_estimated(provider, has_begun
 
 
 @every_sdk
+def test_keep_alives_do_not_keep_a_request_waiting_for_ever(provider):
+    stream = REPLIES[provider]("Hi").cut("keep-alives")
+    with LLMServer(lambda prompt: stream) as server, pytest.raises(RequestLost):
+        complete(server.settings(provider, timeout=600), skipped_seconds=lambda: 10 * server.silences)
+
+
+@every_sdk
 @pytest.mark.parametrize("ending", ["broken", "closed"])
 def test_half_a_reply_is_lost_and_not_asked_for_again_unrecorded(provider, ending):
     with pytest.raises(RequestLost) as lost:

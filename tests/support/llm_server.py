@@ -133,6 +133,10 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(stream.gap)
         if stream.ending == "closed":
             self.wfile.write(b"0\r\n\r\n")
+        elif stream.ending == "keep-alives":
+            while not self.server.closing.wait(0.01):
+                self.wfile.write(b"8\r\n: ping\n\n\r\n")
+                self.server.silences += 1
         elif stream.ending == "silent":
             self.server.silences += 1
             self.server.closing.wait()

@@ -16,7 +16,7 @@ _MOST_LINES_QUOTED = 12
 
 
 def apply_reply(reply: str, parent: str | None) -> str:
-    """Whatever the prompt asked for, a reply may hold edits or a whole file. Raises Unusable."""
+    """Whatever the prompt asked for, a reply may hold edits or a whole file. Raises UnusableReply."""
     text = answer_of(reply)
     if edits := edits_in(text):
         if parent is None:
@@ -34,7 +34,7 @@ def apply_reply(reply: str, parent: str | None) -> str:
 
 
 def check_blocks(parent: str, child: str) -> None:
-    """Raises Unusable if the child differs outside the parent's evolve blocks."""
+    """Raises UnusableReply if the child differs outside the parent's evolve blocks."""
     fixed = blocks.fixed_lines(parent)
     for old, new in zip_longest(fixed, blocks.fixed_lines(child) if fixed else []):
         if old != new:

@@ -1,0 +1,66 @@
+"""Handles a call of an exported function whose arguments the problem never had, such as another `eps`."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from evolve.runtime.layouts import plain_tensors
+from evolve.runtime.model import Guarded, is_transformed
+from evolve.runtime.overlap import any_overlap
+from evolve.tensors import trees
+
+_REASON = "these arguments were not judged"
+
+
+def differing(**values: tuple[Any, Any]) -> dict[str, Any]:
+    """Return the arguments that are not at their defaults. Each is given as its value and its default."""
+    return {
+        name: value
+        for name, (value, default) in values.items()
+        if not (value is default or (type(value) is type(default) and value == default))
+    }
+
+
+def call_unjudged(
+    model: Guarded,
+    inputs: Sequence[Any],
+    extras: dict[str, Any],
+    seed: Callable[[], Any],
+    reference: Callable[..., Any] | None,
+) -> Any:
+    """Call the user's own function; or the reference, if gradients are needed or arguments overlap.
+
+    `inputs` are the arguments that the problem has, and `extras` the others. `reference` is bound to the
+    inputs. If it is needed but does not take the extras, this raises rather than return a wrong result.
+    """
+    bundle = model._kit
+    if bundle.overwrites and torch.compiler.is_compiling():  # a traced tensor has no address to compare
+        return torch.compiler.disable(call_unjudged)(model, inputs, extras, seed, reference)
+    written = bundle.written(inputs)
+    read = [value for at, value in enumerate(inputs) if at not in bundle.overwrites]
+    needs_gradients = model._needs_gradients([inputs, extras])
+    obstacle = "the call is traced or transformed" if is_transformed() else None
+    if written and any_overlap(written, plain_tensors([read, extras])):
+        obstacle = "an argument that is overwritten overlaps another"
+    if obstacle or needs_gradients:
+        if reference and extras.keys() <= inspect.signature(reference).parameters.keys():
+            bundle.count("reference", _REASON)
+            return reference(**extras)
+        if obstacle:
+            raise RuntimeError(f"{obstacle}, and the reference does not take these arguments")
+    bundle.count("seed", _REASON)
+    result = seed()
+    torch.autograd.graph.increment_version(written)  # or autograd would trust values that it has saved
+    floats = [tensor for tensor in _tensors([result, written]) if tensor.is_floating_point()]
+    if needs_gradients and floats and not any(tensor.requires_grad for tensor in floats):
+        raise RuntimeError(
+            "gradients are needed, but your function has no backward pass, and the reference does not take "
+            "these arguments; use torch.no_grad()"
+        )
+    return result
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return list(trees.tensors(tree, "").values())
