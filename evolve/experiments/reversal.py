@@ -8,7 +8,7 @@ from evolve.mutators.llm.reply import UnusableReply
 
 
 def revert(before: str, after: str, final: str) -> str:
-    """`final`, without what turned `before` into `after`. Raises UnusableReply if later changes build on that."""
+    """Return `final` without what turned `before` into `after`. Raises UnusableReply if that is built on."""
     then, now = _values(after), _values(final)
     retuned = {key: value for key, value in now.items() if then.get(key, value) != value}
     old, new, last = (_lines(one) for one in (_tuned(before, retuned), _tuned(after, retuned), final))
