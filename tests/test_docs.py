@@ -4,6 +4,7 @@ Commands run in this process. A campaign's judge and LLM are simulated, and a ru
 """
 
 import importlib
+import inspect
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import torch
@@ -21,17 +23,20 @@ from simulation import MODEL
 from support.toy import SEED
 
 import evolve
-from evolve import config, fitness
+from evolve import config, fitness, native
 from evolve.cli.commands import app
+from evolve.config.values import Section
+from evolve.core.roles import BUILT_IN_MUTATORS
 from evolve.core.source import digest
 from evolve.experiments import comparison
+from evolve.models.applying import Applied
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 PROGRAM = typer.main.get_command(app)
 # A synopsis, or what needs a download or a real model; tests/models runs those.
 ONLY_PARSED = re.compile(r"\b(PROBLEM|DIR|NAME|optimize|kernelbench)\b")
-DEAR = {**MODEL, "price": {"input": 100, "output": 100}}
+EXPENSIVE = {**MODEL, "price": {"input": 100, "output": 100}}
 OPS = """
 import torch
 
@@ -44,16 +49,26 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
 
 
-def steps(page):
-    """Its shell lines, each as words, but for those that belong to other programs."""
-    text = "".join(blocks(page, "(?:sh|console)")).replace("\n  ", " ").replace(" && ", "\n")
+def commands(script):
+    """Return the words of each line that runs evolve, cd or echo."""
+    text = re.sub(r"\\?\n  ", " ", script).replace(" && ", "\n")
     lines = re.findall(r"^(?:\$ )?((?:evolve|cd|echo) .*)", text, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
 
 
+def steps(page):
+    return commands("".join(blocks(page, "(?:sh|console)")))
+
+
+def sections(page):
+    """Return the text under each second-level heading, by that heading."""
+    _, *parts = re.split(r"^## (.*)", PAGES[page].read_text(), flags=re.MULTILINE)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -71,12 +86,75 @@ def test_links_lead_somewhere_and_settings_and_code_are_valid(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_command_and_flag_that_is_named_exists(page):
     inline = re.findall(r"`(evolve [a-z][^`]*)`", PAGES[page].read_text())
-    for words in [*(one for one in steps(page) if one[0] == "evolve"), *map(str.split, inline)]:
+    for words in [*(step for step in steps(page) if step[0] == "evolve"), *map(str.split, inline)]:
         command = PROGRAM
         for word in words[1:]:
             command = command.commands[word] if hasattr(command, "commands") else command
         flags = set(re.findall(r"(?:^| |\[)(--?[a-z][\w-]*)", " ".join(words)))
-        assert flags <= {flag for one in command.params for flag in one.opts + one.secondary_opts}, words
+        known = {flag for option in command.params for flag in option.opts + option.secondary_opts}
+        assert flags <= known, words
+
+
+def section_within(annotation):
+    """Return the class of settings that a field holds, also within a list, a dict or a union."""
+    if inspect.isclass(annotation) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(section_within, get_args(annotation))), None)
+
+
+def keys_of(section):
+    """Return a section's keys, with nested ones as `price.input`. An island's mutators are one key."""
+    keys = set()
+    for name, field in section.model_fields.items():
+        nested = name != "mutators" and section_within(field.annotation)
+        keys |= {f"{name}.{key}" for key in keys_of(nested)} if nested else {name}
+    return keys
+
+
+def names_in_table(text, title):
+    """Return the names in the first column of the table whose first column has this title."""
+    table = re.search(rf"^\| {title} \|.*?(?=^$|\Z)", text, re.MULTILINE | re.DOTALL)[0]
+    return {name for row in table.splitlines() for name in re.findall(r"`(.*?)`", row.split("|")[1])}
+
+
+def test_the_settings_page_has_a_row_for_every_setting_and_no_other():
+    expected = {"Top level": set()}
+    for name, field in config.Settings.model_fields.items():
+        if section := section_within(field.annotation):
+            expected[name] = keys_of(section)
+        else:
+            expected["Top level"].add(name)
+    page = sections("settings")
+    assert {heading: names_in_table(text, "Key") for heading, text in page.items()} == expected
+    assert names_in_table(page["mutators"], "Mutator") == set(BUILT_IN_MUTATORS)
+
+
+def signature(name, function):
+    """Return a call as the reference writes it: with its defaults, and without types or `self`."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return f"{name}{inspect.Signature(parameters)}".replace("'", '"')
+
+
+def test_the_python_reference_has_every_public_name_with_its_parameters():
+    def public(cls):
+        return {name: member for name, member in vars(cls).items() if not name.startswith("_")}
+
+    members = {name: {name: getattr(evolve, name)} for name in evolve.__all__}
+    members["Campaign"] |= public(evolve.Campaign)
+    members["apply"] |= public(Applied)
+    members["record"] |= public(evolve.record(print))
+    members["native"] = {name: getattr(native, name) for name in native.__all__}
+    page = sections("python")
+    assert page.keys() == {f"`evolve.{owner}`" for owner in members}
+    for owner, named in members.items():
+        text = " ".join(f"`{owner}` {page[f'`evolve.{owner}`']}".split())
+        for name, member in named.items():
+            is_call = inspect.isroutine(member) or member is evolve.Campaign
+            assert (signature(name, member) if is_call else f"`{name}`") in text
 
 
 @pytest.fixture
@@ -130,6 +208,40 @@ def test_the_readme_can_be_followed(reader):
     assert Path("runs/rms/best.py").exists() and Path("../fast.py").exists()
 
 
+def test_the_tutorial_can_be_followed(reader, simulation, capsys):
+    """A block is a file if the sentence before it ends with the file's name."""
+    simulation.bench = replace(simulation.bench, device="cpu")
+    simulation.world.true_us = lambda source: 100 - 50 * ("fast_exp" in source) - 20 * ("inverse" in source)
+    pattern = r"(?:`(\S+)`:\n\n)?^```\w+\n(.*?)^```"
+    printed = ""
+    for name, block in re.findall(pattern, PAGES["tutorial"].read_text(), re.MULTILINE | re.DOTALL):
+        if name:
+            Path(name).parent.mkdir(exist_ok=True)
+            Path(name).write_text(block)
+        for words in commands(block):
+            if words[0] != "evolve" or words[1] == "doctor":
+                continue
+            if words[1] == "tell":
+                words[3] = re.search(r"answer with: evolve tell \S+ (\w+)", printed)[1]
+            assert not PROGRAM.main(words[1:], standalone_mode=False), words
+            printed = capsys.readouterr().out
+    campaign = evolve.Campaign("runs/softmax")
+    first, second = (step for step in campaign.lineage() if step.mutator == "edit")
+    assert "polynomial" in first.idea and "reciprocal" in second.idea
+    assert "build on ARM" in campaign.attempt(second.id).prompt
+    assert Path("runs/softmax/report.html").exists() and "fast_exp" in Path("fast.py").read_text()
+
+
+def test_the_python_examples_run(reader):
+    example("python", 0)
+    example("python", 1, evolve=evolve)
+    assert Path("fast.py").exists()
+    shutil.rmtree("runs")
+    reply = Path("reply.txt").read_text()
+    campaign = example("python", 2, evolve=evolve, my_model=lambda prompt: reply)["campaign"]
+    assert campaign.status().replies == 4
+
+
 def test_a_kernel_of_ones_own_can_be_recorded_and_evolved(reader):
     Path("calls.pt").unlink()
     ops = importlib.import_module("mylib.ops")
@@ -138,7 +250,7 @@ def test_a_kernel_of_ones_own_can_be_recorded_and_evolved(reader):
     assert "def rms_norm(x, weight)" in Path("fast.py").read_text()
 
 
-def test_an_agent_can_answer_by_commands_and_from_python(reader):
+def test_an_agent_can_answer_by_commands(reader):
     Path("islands.yaml").write_text(blocks("agents", "yaml")[1])
     assert follow("agents") == 4
     assert evolve.Campaign("runs/softmax").status().replies == 1
@@ -148,7 +260,9 @@ def test_a_prompt_can_be_plugged_in_and_compared(reader):
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text(blocks("prompts", "jinja")[0])
     campaign = evolve.run(
-        "softmax", config={"llm": {"main": DEAR}, **yaml.safe_load(blocks("prompts", "yaml")[0])}, evals=9
+        "softmax",
+        config={"llm": {"main": EXPENSIVE}, **yaml.safe_load(blocks("prompts", "yaml")[0])},
+        evals=9,
     )
     assert "beside a decoder" in campaign.attempt(campaign.log(mutator="mine")[0].id).prompt
     assert follow("prompts") == 3
@@ -174,9 +288,7 @@ def test_the_commands_of_the_other_pages_run(reader, page, count):
 
 
 def test_the_genealogy_prints_what_its_page_shows(reader, capsys):
-    shutil.copytree("showcase/softmax", "runs/softmax")
     assert follow("genealogy") == 1
-    example("genealogy", 0, evolve=evolve)
     printed = " ".join(capsys.readouterr().out.split())
     for line in blocks("genealogy", "console")[0].splitlines()[1:]:
         assert " ".join(line.split())[:60] in printed
