@@ -1,4 +1,4 @@
-"""`lineage` at 100,000 candidates and the report at 10,000, on the simulated campaigns of loop_cost.py.
+"""Times `lineage` at 100,000 candidates and the report at 10,000, on loop_cost.py's simulated campaigns.
 
     python genealogy_scale.py DIR
 
@@ -18,20 +18,20 @@ from playwright.sync_api import sync_playwright
 TRIES = 5
 
 
-def grown(candidates):
+def grow_campaign(candidates):
     folder = Path(sys.argv[1], str(candidates))
     if not folder.exists():
         simulation_in(folder).run(evals=candidates)
     return folder / "campaign"
 
 
-def seconds(work, tries=TRIES):
-    found = []
+def median_time(work, tries=TRIES):
+    times = []
     for _ in range(tries):
         began = time.monotonic()
         work()
-        found.append(time.monotonic() - began)
-    return f"{median(found):.2f} s (at most {max(found):.2f} s)"
+        times.append(time.monotonic() - began)
+    return f"{median(times):.2f} s (at most {max(times):.2f} s)"
 
 
 def evolve(*arguments):
@@ -46,11 +46,11 @@ def open_a_diff(browser, report):
     page.close()
 
 
-large, medium = grown(100_000), grown(10_000)
-print("lineage at 100,000:", seconds(lambda: evolve("lineage", large)))
-print("writing the report at 10,000:", seconds(lambda: evolve("report", medium), tries=1))
+large, medium = grow_campaign(100_000), grow_campaign(10_000)
+print("lineage at 100,000:", median_time(lambda: evolve("lineage", large)))
+print("writing the report at 10,000:", median_time(lambda: evolve("report", medium), tries=1))
 report = medium / "report.html"
 print(f"its size: {report.stat().st_size / 1e6:.1f} MB")
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-    print("from a new tab to the winner's diff:", seconds(lambda: open_a_diff(browser, report)))
+    print("from a new tab to the winner's diff:", median_time(lambda: open_a_diff(browser, report)))

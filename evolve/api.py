@@ -1,6 +1,6 @@
 """The Python interface. Each call mirrors a command, and returns what its `--json` prints, as objects.
 
-What only reads a campaign must start at once, so the rest is imported by the calls that need it.
+Calls that only read a campaign must start quickly, so heavier modules are imported where they are used.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ StrPath = str | PathLike[str]
 
 
 class Campaign:
-    """A campaign's folder. Each call reads it afresh, so this works beside a running campaign."""
+    """A campaign's folder. Each call reads it again, so this works while the campaign runs."""
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
@@ -32,6 +32,7 @@ class Campaign:
         return f"Campaign({str(self.folder)!r})"
 
     def status(self) -> genealogy.Status:
+        """Return the campaign's counts, cost and best kernel."""
         return genealogy.status(self._history())
 
     def log(
@@ -41,39 +42,42 @@ class Campaign:
         tag: str | None = None,
         mutator: str | None = None,
         outcome: str | None = None,
-    ) -> list[genealogy.Entry]:
-        """Every attempt that passes the filters, with its outcome and the reason for it."""
+    ) -> list[genealogy.LogEntry]:
+        """Return every attempt that passes the filters, with its outcome and the reason for it."""
         return genealogy.attempts(self._history(), island=island, tag=tag, mutator=mutator, outcome=outcome)
 
     def attempt(self, id: str) -> genealogy.Transcript:
-        """The exact prompt, reply, source and verdict of an attempt, by its id or its candidate's."""
+        """Return the exact prompt, reply, source and verdict of an attempt, by its id or its candidate's."""
         with Store.open(self.folder) as store:
             history = excerpt(store, id)
             return genealogy.transcript(store, history, history.find_attempt(id))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """The whole log in order, as plain dicts, with sources, prompts and replies in place."""
+        """Yield the whole log in order, as plain dicts, with sources, prompts and replies in place."""
         with Store.open(self.folder) as store:
             yield from genealogy.records(store)
 
     def lineage(self, id: str | None = None) -> list[genealogy.LineageStep]:
-        """The chain from a seed to a candidate; to the best if no id is given."""
+        """Return the chain of steps from a seed to a candidate, by default the best."""
         with Store.open(self.folder) as store:
             history = excerpt(store, id)
             return genealogy.lineage(store, history, history.find_candidate(id))
 
     def diff(self, a: str | None = None, b: str | None = None) -> genealogy.Diff:
-        """Between two candidates, from one's parent to it, or from the seed to the best."""
+        """Return the diff between two candidates.
+
+        With one id it runs from that candidate's parent, and with none from the seed to the best.
+        """
         with Store.open(self.folder) as store:
             return genealogy.diff(store, excerpt(store, a, b), a, b)
 
     def show(self, id: str | None = None) -> str:
-        """The source of a candidate; of the best if no id is given."""
+        """Return the source of a candidate, by default the best."""
         with Store.open(self.folder) as store:
             return store.text(excerpt(store, id).find_candidate(id).source)
 
     def ideas(self) -> IdeaScores:
-        """Tags, ideas and models, each with its trials, wins, gain and cost."""
+        """Return the trials, wins, gain and cost of each tag, idea and model."""
         from evolve.genealogy.ideas import ideas
 
         with Store.open(self.folder) as store:
@@ -82,17 +86,20 @@ class Campaign:
     def ablate(
         self, id: str | None = None, *, device: str | None = None, again: bool = False
     ) -> list[genealogy.StepValue]:
-        """What each step is worth in a kernel. Results are stored, and measured anew only with `again`."""
+        """Measure how much speed each step contributes to a kernel, by default the best.
+
+        The results are stored, and are measured again only with `again`.
+        """
         from evolve.experiments import studies
 
         id = studies.ablate(self.folder, id, device, again=again)
         with Store.open(self.folder) as store:
-            return genealogy.worths(store, excerpt(store, id), id)
+            return genealogy.step_values(store, excerpt(store, id), id)
 
     def explain(
         self, id: str | None = None, *, device: str | None = None, again: bool = False
     ) -> genealogy.Explanation:
-        """The seed and a kernel on measured facts. Their instructions are counted once, and stored."""
+        """Compare the seed's measurements with a kernel's. Instructions are counted once, and stored."""
         from evolve.experiments import studies
 
         id, note = studies.disassemble(self.folder, id, device, again=again)
@@ -100,7 +107,7 @@ class Campaign:
             return genealogy.explain(excerpt(store, id), id, note)
 
     def report(self, out: StrPath | None = None) -> Path:
-        """Write the HTML report, as a file or into a folder; by default into the campaign's."""
+        """Write the HTML report, and return its path. `out` is a file or a folder, by default this one."""
         from evolve.genealogy.web import write_report
 
         path = self.folder if out is None else Path(out)
@@ -109,7 +116,7 @@ class Campaign:
     def export(
         self, out: StrPath, id: str | None = None, *, format: str = "file", upload: str | None = None
     ) -> list[Path]:
-        """Write a kernel as `file` or `hf`, or the attempts as `tsv` or `jsonl`. Returns the files."""
+        """Write a kernel as `file` or `hf`, or the attempts as `tsv` or `jsonl`, and return the files."""
         from evolve.export.formats import export
 
         return export(self.folder, Path(out), id, format, upload)
@@ -132,7 +139,7 @@ class Campaign:
         )
 
     def ask(self, n: int = 4) -> list[Question]:
-        """Up to `n` unanswered prompts."""
+        """Return up to `n` unanswered prompts."""
         from evolve import campaign
 
         return campaign.ask(self.folder, n)
@@ -196,9 +203,9 @@ def check(
     from evolve.problems import library
 
     path = library.locate(problem if isinstance(problem, str) else Path(problem))
-    subject, samples = library.read_problem(path), library.samples_beside(path)
+    reference, samples = library.read_problem(path), library.samples_beside(path)
     source = read_text(Path(candidate), "candidate file")
     settings = config.validate({"fitness": {"precision": precision, "timeout": timeout, "workers": 1}}, "")
     return check(
-        subject, source, settings.fitness, device, compile=compile, sanitize=sanitize, samples=samples
+        reference, source, settings.fitness, device, compile=compile, sanitize=sanitize, samples=samples
     )

@@ -1,3 +1,5 @@
+"""`evolve.native` builds C++ and CUDA, and passes arguments by their declared types."""
+
 import runpy
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Makes one stand-alone file of code that lies in several. Nothing that it reads is run."""
+"""Bundles code from several files into one stand-alone file, without running any of it."""
 
 from evolve.bundling.functions import Function
 from evolve.bundling.linker import carry, merge

@@ -1,4 +1,4 @@
-"""Finds the file behind an import, and says whether it is the user's own, to be brought along."""
+"""Finds the file behind an import, if it is the user's own code and so belongs in the bundle."""
 
 import importlib.util
 import sys
@@ -8,19 +8,22 @@ from pathlib import Path
 
 from evolve.core.errors import UsageError
 
-_ALWAYS_THERE = {"evolve", "numpy", "torch", "triton", *sys.stdlib_module_names}
+_NEVER_BUNDLED = {"evolve", "numpy", "torch", "triton", *sys.stdlib_module_names}
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Finder:
-    """A module is its file, and a package its folder. `home` is an installed package that counts as own."""
+    """Locates the user's modules: a module as its file, and a package as its folder.
+
+    `home` names an installed package that counts as the user's.
+    """
 
     def __init__(self, roots: Sequence[Path], home: str | None = None) -> None:
         self._roots = roots
         self._home = home
 
     def find(self, name: str, level: int = 0, importer: Path | None = None) -> Path | None:
-        """None for a module that stays an import. `level` counts the dots of a relative import."""
+        """Return a module's path, or None if it stays an import. `level` counts a relative import's dots."""
         parts = name.split(".") if name else []
         if level and importer:
             found: Path | None = [importer, *importer.parents][level - importer.is_dir()]
@@ -34,18 +37,20 @@ class Finder:
         return found
 
     def _top_level(self, name: str) -> Path | None:
-        if name in _ALWAYS_THERE:
+        if name in _NEVER_BUNDLED:
             return None
-        near = [found for root in self._roots if (found := child(root, name))]
+        local = [found for root in self._roots if (found := child(root, name))]
         # As in Python, a folder with no __init__.py counts only if nothing else has its name.
-        if regular := next((one for one in near if file_of(one).is_file()), None):
+        if regular := next((path for path in local if file_of(path).is_file()), None):
             return regular
-        if far := installed(name):
-            return far if name == self._home or _INSTALLED.isdisjoint(far.parts) else None
-        return near[0] if near else None
+        if installed_path := installed(name):
+            return (
+                installed_path if name == self._home or _INSTALLED.isdisjoint(installed_path.parts) else None
+            )
+        return local[0] if local else None
 
 
-class OwnFinder(Finder):
+class EvolveFinder(Finder):
     """Finds evolve's modules, and leaves every other an import."""
 
     def __init__(self) -> None:
@@ -56,7 +61,7 @@ class OwnFinder(Finder):
 
 
 def installed(name: str) -> Path | None:
-    """Where Python would find a top-level module. Looking it up imports nothing."""
+    """Return where Python would find a top-level module, without importing it."""
     with suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec(name):
             return Path(next(iter(spec.submodule_search_locations or []), spec.origin or "")).resolve()
@@ -64,6 +69,7 @@ def installed(name: str) -> Path | None:
 
 
 def child(package: Path, name: str) -> Path | None:
+    """Return the path of a package's submodule, or None if it has none of that name."""
     folder, file = package / name, package / f"{name}.py"
     if file.is_file() and not (folder / "__init__.py").is_file():
         return file
@@ -71,13 +77,15 @@ def child(package: Path, name: str) -> Path | None:
 
 
 def file_of(module: Path) -> Path:
+    """Return the file that holds a module's or a package's code."""
     return module / "__init__.py" if module.is_dir() else module
 
 
 def top_folder(module: Path) -> Path:
-    """The folder that holds its outermost package."""
+    """Return the folder that holds a module's outermost package."""
     return next(folder for folder in module.parents if not (folder / "__init__.py").is_file())
 
 
 def dotted_name(module: Path) -> str:
+    """Return the name by which a module is imported."""
     return ".".join(module.relative_to(top_folder(module)).with_suffix("").parts)

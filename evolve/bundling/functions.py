@@ -1,4 +1,4 @@
-"""A user's function, named as FILE:FUNC or package.module:FUNC."""
+"""Finds a user's function, named as FILE:FUNC or package.module:FUNC, and wraps it as a model."""
 
 import ast
 import inspect
@@ -9,7 +9,7 @@ from pathlib import Path
 from evolve.bundling.finder import Finder, installed, top_folder
 from evolve.bundling.linker import link
 from evolve.bundling.resolver import Resolver, Symbol
-from evolve.bundling.unit import Import, Unit
+from evolve.bundling.source_file import Import, SourceFile
 from evolve.core.errors import UsageError
 
 _REFERENCE = re.compile(r"(?P<where>.+):(?P<name>(?!\d)\w+)(?P<rest>(\.\w+)*)")
@@ -30,7 +30,11 @@ _Parameter = inspect.Parameter
 
 
 class Function:
-    """With `bring`, an installed package that holds it is brought along like the user's own code."""
+    """A user's function, known from its source alone.
+
+    `what` names it in errors. With `bring`, an installed package that holds it is bundled like the user's
+    code.
+    """
 
     def __init__(self, reference: str, what: str, base: Path = Path(), *, bring: bool = True) -> None:
         if not (match := _REFERENCE.fullmatch(reference)):
@@ -42,55 +46,66 @@ class Function:
         finder, path = _locate(where, what, base, bring)
         self._module = _PLACEHOLDER if path else where
         self._resolver = Resolver(finder, {_PLACEHOLDER: path} if path else {})
-        found = self._resolver.follow(Unit("", ""), Import(self._module, 0, self._root, None))
-        if isinstance(found, Unit):
+        found = self._resolver.follow(SourceFile("", ""), Import(self._module, 0, self._root, None))
+        if isinstance(found, SourceFile):
             raise UsageError(f"the {what} {reference} is a module, not a function")
         binder = _last_binder(found) if found else None
-        if fault := _uncallable(binder, self._rest):
+        if fault := _why_uncallable(binder, self._rest):
             raise UsageError(f"the {what} {reference} {fault}")
         self._definition = binder if isinstance(binder, ast.FunctionDef) and not self._rest else None
 
     @property
     def decorators(self) -> list[str]:
-        return [ast.unparse(one) for one in self._definition.decorator_list] if self._definition else []
+        """The source of each of its decorators."""
+        return (
+            [ast.unparse(decorator) for decorator in self._definition.decorator_list]
+            if self._definition
+            else []
+        )
 
     @property
     def signature(self) -> inspect.Signature | None:
-        """None if only running the code could tell. A default is given as its source."""
+        """Its signature, with defaults as source text, or None if only running the code could tell."""
         if self._definition is None:
             return None
-        given = self._definition.args
+        arguments = self._definition.args
         positional = [
-            *((one, _Parameter.POSITIONAL_ONLY) for one in given.posonlyargs),
-            *((one, _Parameter.POSITIONAL_OR_KEYWORD) for one in given.args),
+            *((argument, _Parameter.POSITIONAL_ONLY) for argument in arguments.posonlyargs),
+            *((argument, _Parameter.POSITIONAL_OR_KEYWORD) for argument in arguments.args),
         ]
-        defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
+        defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
         entries = [
-            *((one, kind, default) for (one, kind), default in zip(positional, defaults, strict=True)),
-            (given.vararg, _Parameter.VAR_POSITIONAL, None),
             *(
-                (one, _Parameter.KEYWORD_ONLY, to)
-                for one, to in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+                (argument, kind, default)
+                for (argument, kind), default in zip(positional, defaults, strict=True)
             ),
-            (given.kwarg, _Parameter.VAR_KEYWORD, None),
+            (arguments.vararg, _Parameter.VAR_POSITIONAL, None),
+            *(
+                (argument, _Parameter.KEYWORD_ONLY, default)
+                for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+            ),
+            (arguments.kwarg, _Parameter.VAR_KEYWORD, None),
         ]
         return inspect.Signature(
             [
-                _Parameter(one.arg, kind, default=ast.unparse(default) if default else _Parameter.empty)
-                for one, kind, default in entries
-                if one
+                _Parameter(argument.arg, kind, default=ast.unparse(default) if default else _Parameter.empty)
+                for argument, kind, default in entries
+                if argument
             ]
         )
 
     def as_model(
         self, name: str, parameters: str, passed: str, *, results: Sequence[int] = (), rest: str = ""
     ) -> str:
-        """A stand-alone file with a class that calls it, and then `rest`. `results` picks from its tuple."""
+        """Return a stand-alone file with a class that calls the function, followed by `rest`.
+
+        `results` picks items from the tuple that the function returns.
+        """
         call = f"users_function{self._rest}({passed})"
         if len(results) > 1:
-            body = f"results = {call}\n        return {', '.join(f'results[{at}]' for at in results)}"
+            body = f"results = {call}\n        return {', '.join(f'results[{index}]' for index in results)}"
         else:
-            body = f"return {call}" + "".join(f"[{at}]" for at in results)
+            body = f"return {call}" + "".join(f"[{index}]" for index in results)
         main = _MODEL.format(
             module=self._module, root=self._root, name=name, parameters=parameters, body=body
         )
@@ -98,15 +113,15 @@ class Function:
 
 
 def _locate(where: str, what: str, base: Path, bring: bool) -> tuple[Finder, Path | None]:
-    """The module's path is None if it stays an import."""
-    near = [base.resolve(), base.resolve() / "src"]
+    """Return a finder for the function's imports, and its module's path, or None if that stays an import."""
+    roots = [base.resolve(), base.resolve() / "src"]
     path = (base / Path(where).expanduser()).resolve()
     if path.is_file():
-        return Finder([top_folder(path), path.parent, *near]), path
+        return Finder([top_folder(path), path.parent, *roots]), path
     if where.endswith(".py") or not all(map(str.isidentifier, where.split("."))):
         raise UsageError(f"the {what}'s file {where} does not exist")
     package = where.partition(".")[0]
-    finder = Finder(near, package if bring else None)
+    finder = Finder(roots, package if bring else None)
     found = finder.find(where)
     if found is None and not installed(package):
         raise UsageError(f"the {what}'s module {where} is neither here nor installed")
@@ -114,13 +129,16 @@ def _locate(where: str, what: str, base: Path, bring: bool) -> tuple[Finder, Pat
 
 
 def _last_binder(symbol: Symbol) -> ast.stmt:
+    """Return the last `def` of a symbol, or else the last statement that binds it."""
     home = symbol.home
-    binders = [ast.parse(home.module.code_for_node(one)).body[-1] for one in home.binders[symbol.name]]
-    return [*binders, *(one for one in binders if isinstance(one, ast.FunctionDef))][-1]
+    binders = [
+        ast.parse(home.module.code_for_node(statement)).body[-1] for statement in home.binders[symbol.name]
+    ]
+    return [*binders, *(binder for binder in binders if isinstance(binder, ast.FunctionDef))][-1]
 
 
-def _uncallable(binder: ast.stmt | None, attribute: str) -> str | None:
-    """Why it cannot be called with the recorded arguments alone, where its source shows that."""
+def _why_uncallable(binder: ast.stmt | None, attribute: str) -> str | None:
+    """Return why its source shows that it cannot be called with the recorded arguments alone, or None."""
     match binder:
         case ast.Assign(value=ast.Constant() | ast.Tuple() | ast.List() | ast.Dict()):
             return "is not a function"
@@ -128,9 +146,11 @@ def _uncallable(binder: ast.stmt | None, attribute: str) -> str | None:
             return "is a class; name a function that uses it"
         case ast.ClassDef(name=name, body=body):
             methods = (
-                one for one in body if isinstance(one, ast.FunctionDef) and f".{one.name}" == attribute
+                statement
+                for statement in body
+                if isinstance(statement, ast.FunctionDef) and f".{statement.name}" == attribute
             )
-            first = next((argument.arg for one in methods for argument in one.args.args), None)
+            first = next((argument.arg for method in methods for argument in method.args.args), None)
             return {
                 "self": "is a method; name a plain function",
                 "ctx": f"takes a ctx; name {name}.apply",

@@ -1,4 +1,4 @@
-"""Takes `evolve.record` back out of a user's file, for a kernel may not import evolve."""
+"""Removes `evolve.record` from a user's file, because a kernel may not import evolve."""
 
 import re
 
@@ -7,12 +7,15 @@ from libcst.metadata import MetadataWrapper, QualifiedNameProvider
 
 
 def without_recorders(module: cst.Module) -> cst.Module:
+    """Return a module without its uses of `evolve.record`, as a decorator or as a call."""
     if "evolve" not in (code := module.code) or not re.search(r"\brecord\b", code):
         return module
     return MetadataWrapper(module).visit(_Unwrapper())
 
 
 class _Unwrapper(cst.CSTTransformer):
+    """Replaces each recorded function with the function itself."""
+
     METADATA_DEPENDENCIES = (QualifiedNameProvider,)
 
     def leave_Decorator(
@@ -26,5 +29,6 @@ class _Unwrapper(cst.CSTTransformer):
 
     def _is_record(self, node: cst.BaseExpression) -> bool:
         return any(
-            one.name == "evolve.record" for one in self.get_metadata(QualifiedNameProvider, node, set())
+            qualified.name == "evolve.record"
+            for qualified in self.get_metadata(QualifiedNameProvider, node, set())
         )

@@ -7,87 +7,96 @@ from pathlib import Path
 import libcst as cst
 
 from evolve.bundling.finder import Finder, child, dotted_name, file_of
-from evolve.bundling.unit import Import, Unit
+from evolve.bundling.source_file import Import, SourceFile
 from evolve.core.errors import UsageError, read_text, suggest
 from evolve.core.limits import FILE_BYTES
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A name of the bundle. Imports of the same outside thing under the same name are one symbol."""
+    """A global name in the bundle. Equal imports from outside the bundle are one symbol."""
 
     name: str
-    owner: Unit | str  # the module that defines it, or the outside thing that it stands for
-    home: Unit = field(compare=False)  # where it was met
+    owner: SourceFile | str  # the file that defines it, or the dotted name of what it imports
+    home: SourceFile = field(compare=False)  # the file in which it was found
 
 
-Meaning = Symbol | Unit
+Resolved = Symbol | SourceFile
 
 
 class Resolver:
-    """`given` are modules that have no file, or are known by another name."""
+    """Resolves names to symbols or files. `given` are modules that have no file, or go by another name."""
 
     def __init__(self, finder: Finder | None, given: Mapping[str, str | Path]) -> None:
         self._finder = finder
-        self._units: dict[Path, Unit] = {}
+        self._files: dict[Path, SourceFile] = {}
         self._given = {
-            name: Unit(name, one) if isinstance(one, str) else self._unit(one) for name, one in given.items()
+            name: SourceFile(name, source) if isinstance(source, str) else self._load(source)
+            for name, source in given.items()
         }
 
-    def meaning(self, unit: Unit, node: cst.CSTNode) -> Meaning | None:
-        """Of a variable, or of an attribute of one of the user's modules."""
+    def resolve(self, file: SourceFile, node: cst.CSTNode) -> Resolved | None:
+        """Return what a variable refers to, or an attribute of one of the user's modules."""
         if isinstance(node, cst.Attribute):
-            module = self.meaning(unit, node.value)
-            return self.member(module, node.attr.value) if isinstance(module, Unit) else None
+            module = self.resolve(file, node.value)
+            return self.member(module, node.attr.value) if isinstance(module, SourceFile) else None
         if not isinstance(node, cst.Name):
             return None
-        if unit.is_global(node):
-            return self.lookup(unit, node.value)
-        inner = unit.inner_import(node)
-        return self.follow(unit, inner) if inner else None
+        if file.is_global(node):
+            return self.lookup(file, node.value)
+        inner = file.inner_import(node)
+        return self.follow(file, inner) if inner else None
 
-    def lookup(self, unit: Unit, name: str, visiting: tuple[Unit, ...] = ()) -> Meaning | None:
-        """None if the module does not bind it."""
-        imports = unit.imports.get(name, [])
-        if name not in unit.defined and len({(one.level, one.target) for one in imports}) == 1:
-            return self.follow(unit, imports[0], visiting) or Symbol(name, imports[0].target, unit)
-        if name in unit.defined or imports:
-            return Symbol(name, unit, unit)
-        starred = (self.module_of(unit, star) for star in reversed(unit.imports.get("*", [])))
-        found = (self.lookup(one, name, (*visiting, unit)) for one in starred if one and one not in visiting)
+    def lookup(self, file: SourceFile, name: str, visiting: tuple[SourceFile, ...] = ()) -> Resolved | None:
+        """Return what a global name of a file refers to, or None if the file does not bind it."""
+        imports = file.imports.get(name, [])
+        if name not in file.defined and len({(imported.level, imported.target) for imported in imports}) == 1:
+            return self.follow(file, imports[0], visiting) or Symbol(name, imports[0].target, file)
+        if name in file.defined or imports:
+            return Symbol(name, file, file)
+        starred = (self.module_of(file, star) for star in reversed(file.imports.get("*", [])))
+        found = (
+            self.lookup(module, name, (*visiting, file))
+            for module in starred
+            if module and module not in visiting
+        )
         return next(filter(None, found), None)
 
-    def follow(self, unit: Unit, one: Import, visiting: tuple[Unit, ...] = ()) -> Meaning | None:
-        """None if it comes from outside."""
-        if one.attribute is None:
-            return self.module_of(unit, Import(one.target, 0, None, None))
-        module = self.module_of(unit, one)
-        return module and self.member(module, one.attribute, (*visiting, unit))
+    def follow(
+        self, file: SourceFile, imported: Import, visiting: tuple[SourceFile, ...] = ()
+    ) -> Resolved | None:
+        """Return what an import refers to, or None if that is outside the bundle."""
+        if imported.attribute is None:
+            return self.module_of(file, Import(imported.target, 0, None, None))
+        module = self.module_of(file, imported)
+        return module and self.member(module, imported.attribute, (*visiting, file))
 
-    def member(self, module: Unit, name: str, visiting: tuple[Unit, ...] = ()) -> Meaning:
+    def member(self, module: SourceFile, name: str, visiting: tuple[SourceFile, ...] = ()) -> Resolved:
+        """Return a module's attribute or submodule. Raises UsageError if it has neither."""
         inner = child(module.path, name) if module.path else None
         # A package's `from . import part` would lead back to itself.
         is_circular = visiting.count(module) > (inner is None)
         if found := None if is_circular else self.lookup(module, name, visiting):
             return found
         if inner:
-            return self._unit(inner)
+            return self._load(inner)
         hint = f"; {suggest(name, module.defined)}" if module.defined else ""
         raise UsageError(f"{module.name} has no Python definition of '{name}'{hint}")
 
-    def module_of(self, unit: Unit, one: Import) -> Unit | None:
-        if not one.level and one.module in self._given:
-            return self._given[one.module]
-        path = self._finder.find(one.module, one.level, unit.path) if self._finder else None
-        return self._unit(path) if path else None
+    def module_of(self, file: SourceFile, imported: Import) -> SourceFile | None:
+        """Return the file that an import reads from, or None if that is outside the bundle."""
+        if not imported.level and imported.module in self._given:
+            return self._given[imported.module]
+        path = self._finder.find(imported.module, imported.level, file.path) if self._finder else None
+        return self._load(path) if path else None
 
-    def _unit(self, path: Path) -> Unit:
+    def _load(self, path: Path) -> SourceFile:
         path = path.parent if path.name == "__init__.py" else path
-        if path not in self._units:
+        if path not in self._files:
             text = (
                 ""
                 if path.is_dir() and not file_of(path).exists()
                 else read_text(file_of(path), "module", FILE_BYTES)
             )
-            self._units[path] = Unit(dotted_name(path), text, path)
-        return self._units[path]
+            self._files[path] = SourceFile(dotted_name(path), text, path)
+        return self._files[path]

@@ -1,4 +1,4 @@
-"""The command line: parse, call, print."""
+"""The command line. Each command parses its arguments, makes one call, and prints the result."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ from evolve.utils.text import printable
 
 
 def main() -> None:
+    """Run the `evolve` command. A UsageError becomes one line of text and exit status 2."""
     from evolve.cli.commands import app
 
     signals.install_handlers()

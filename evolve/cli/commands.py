@@ -1,6 +1,6 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+"""The top-level commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,8 +33,8 @@ app.add_typer(kernelbench.app)
 app.add_typer(prompt_commands.app, name="prompt")
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib import metadata
 
         print(f"evolve {metadata.version('kernel-evolve')}")
@@ -52,7 +52,7 @@ def _options(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write the files to.")],
     kernel: Annotated[
         str | None, typer.Option(metavar="FILE:FUNC", help="Your kernel; package.module:FUNC works too.")
     ] = None,
@@ -65,18 +65,20 @@ def init(
     ] = None,
     returns: Annotated[
         str | None,
-        typer.Option(metavar="N[,N]", help="Which of the kernel's results the reference gives, if not all."),
+        typer.Option(
+            metavar="N[,N]", help="Which of the kernel's results the reference returns, if not all."
+        ),
     ] = None,
     samples: Annotated[
-        bool, typer.Option(help="Keep the real values of a few calls, for kernels to be judged on.")
+        bool, typer.Option(help="Keep the real values of a few calls, and judge kernels on them.")
     ] = True,
     as_json: Json = False,
 ) -> None:
-    """Write a problem, a seed and settings: for your own kernel, or else as an example."""
+    """Write a problem, a seed and settings for your own kernel, or an example if you name none."""
     from evolve.intake import project
 
-    made = project.init(folder, kernel, reference, inputs, returns, samples=samples)
-    (output.as_json if as_json else summary.project)(made)
+    written = project.init(folder, kernel, reference, inputs, returns, samples=samples)
+    output.show(written, summary.project, as_json)
 
 
 @app.command()
@@ -93,34 +95,38 @@ def run(
     evals: Annotated[
         int | None, typer.Option(help="Stop at this many evaluations, earlier runs included.")
     ] = None,
-    minutes: Annotated[float | None, typer.Option(help="Stop at this much running time, likewise.")] = None,
-    usd: Annotated[float | None, typer.Option(help="Stop at this much LLM spend, likewise.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Stop at this many minutes, earlier runs included.")
+    ] = None,
+    usd: Annotated[
+        float | None, typer.Option(help="Stop at this LLM cost in dollars, earlier runs included.")
+    ] = None,
     start_from: Annotated[
         Path | None,
-        typer.Option("--from", help="An older campaign, whose statistics and elites to start from."),
+        typer.Option("--from", help="Start from this older campaign's statistics and elites."),
     ] = None,
     pilot: Annotated[
-        bool, typer.Option("--pilot", help="Make a few attempts, and project the cost and the duration.")
+        bool, typer.Option("--pilot", help="Make a few attempts, and estimate the cost and the duration.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Start a campaign, or resume the one in the folder."""
     from evolve import campaign, genealogy
-    from evolve.cli.live import watching
+    from evolve.cli.live import live_progress
 
     limits = {"evals": evals, "minutes": minutes, "usd": usd}
     request = campaign.RunRequest(problem, out, config, seed_kernel or (), device, limits, start_from, pilot)
-    with watching(sys.stderr if as_json else sys.stdout) as watch:
-        ending = campaign.run(request, watch)
-    figures = genealogy.status(ending.history)
+    with live_progress(as_json) as on_progress:
+        result = campaign.run(request, on_progress)
+    status = genealogy.status(result.history)
     if as_json:
-        more = {"projection": ending.projection} if pilot else {}
-        output.as_json(figures, winner=ending.winner and str(ending.winner), **more)
+        more = {"projection": result.projection} if pilot else {}
+        output.as_json(status, winner=result.winner and str(result.winner), **more)
     elif pilot:
-        summary.status(figures)
-        tables.projection(ending.projection)
+        summary.status(status)
+        tables.projection(result.projection)
     else:
-        summary.ending(ending, figures, [problem, *(["-c", str(config)] if config else [])])
+        summary.run_result(result, status, [problem, *(["-c", str(config)] if config else [])])
 
 
 @app.command("list")
@@ -128,7 +134,7 @@ def list_problems(as_json: Json = False) -> None:
     """List the library's problems."""
     from evolve.problems import library
 
-    (output.as_json if as_json else tables.library)(library.listing())
+    output.show(library.listing(), tables.library, as_json)
 
 
 @app.command()
@@ -156,14 +162,14 @@ def check(
         compile=compile,
         sanitize=sanitize,
     )
-    (output.as_json if as_json else output.verdict)(verdict)
+    output.show(verdict, output.verdict, as_json)
     raise typer.Exit(0 if verdict.ok else 1)
 
 
 @app.command()
 def status(folder: Folder, as_json: Json = False) -> None:
-    """Show a campaign's figures and its best kernel."""
-    (output.as_json if as_json else summary.status)(evolve.Campaign(folder).status())
+    """Show a campaign's progress, cost and best kernel."""
+    output.show(evolve.Campaign(folder).status(), summary.status, as_json)
 
 
 @app.command()
@@ -174,10 +180,7 @@ def ask(
 ) -> None:
     """Print unanswered prompts, for a coding agent or a person to answer."""
     questions = evolve.Campaign(folder).ask(count)
-    if as_json:
-        output.as_json(questions)
-    else:
-        output.questions(questions, folder)
+    output.show(questions, partial(output.questions, folder=folder), as_json)
 
 
 @app.command()
@@ -187,10 +190,10 @@ def tell(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The reply; - for standard input.")],
     as_json: Json = False,
 ) -> None:
-    """Answer a prompt. Exits with 1 if the reply is of no use."""
+    """Answer a prompt. Exits with 1 if the reply is unusable."""
     reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file", REPLY_BYTES)
     receipt = evolve.Campaign(folder).tell(id, reply)
-    (output.as_json if as_json else output.receipt)(receipt)
+    output.show(receipt, output.receipt, as_json)
     raise typer.Exit(1 if receipt.reason else 0)
 
 
@@ -203,12 +206,12 @@ def add(
     idea: Annotated[str | None, typer.Option(help="An idea to implement, or the one in KERNEL.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="A tag for the idea; may be repeated.")] = None,
     parent: Annotated[str | None, typer.Option(help="The candidate that KERNEL was made from.")] = None,
-    island: Annotated[str | None, typer.Option(help="The island; one that suits if left out.")] = None,
+    island: Annotated[str | None, typer.Option(help="The island; a suitable one if left out.")] = None,
     as_json: Json = False,
 ) -> None:
     """Add a kernel or an idea of your own, even while the campaign runs. Exits with 1 on a duplicate."""
     receipt = evolve.Campaign(folder).add(kernel, idea=idea, tags=tag or (), parent=parent, island=island)
-    (output.as_json if as_json else output.receipt)(receipt)
+    output.show(receipt, output.receipt, as_json)
     raise typer.Exit(1 if receipt.reason else 0)
 
 
@@ -219,4 +222,4 @@ def doctor(as_json: Json = False) -> None:
     from evolve.llm import keys_found
 
     findings = examine() | {"keys": keys_found()}
-    (output.as_json if as_json else output.findings)(findings)
+    output.show(findings, output.doctor_report, as_json)

@@ -1,52 +1,53 @@
-"""The commands that read a campaign, study its winner, and take that home."""
+"""The commands that read a campaign, analyse its winner, and export it."""
 
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import evolve
-from evolve.cli import output, stories, tables
+from evolve.cli import genealogy_reports, output, tables
 from evolve.cli.parameters import CandidateId, Folder, Json
 from evolve.core.outcomes import Outcome
 
 app = typer.Typer()
 
-_Again = Annotated[bool, typer.Option("--again", help="Measure anew what is already stored.")]
+_Again = Annotated[bool, typer.Option("--again", help="Measure again, even if results are stored.")]
 _STDOUT = Path("/dev/stdout")
-_Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; of the campaign's kind.")]
+_Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; the same kind as the campaign used.")]
 
 
 @app.command()
 def lineage(folder: Folder, id: CandidateId = None, as_json: Json = False) -> None:
     """Draw the chain of ideas from the seed to a kernel."""
-    (output.as_json if as_json else stories.lineage)(evolve.Campaign(folder).lineage(id))
+    output.show(evolve.Campaign(folder).lineage(id), genealogy_reports.lineage, as_json)
 
 
 @app.command()
 def diff(
     folder: Folder,
     a: Annotated[str | None, typer.Argument(metavar="A", help="A candidate.")] = None,
-    b: Annotated[str | None, typer.Argument(metavar="B", help="Another.")] = None,
+    b: Annotated[str | None, typer.Argument(metavar="B", help="A second candidate.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two kernels. One alone is compared with its parent, and with none the seed meets the best."""
-    (output.as_json if as_json else stories.diff)(evolve.Campaign(folder).diff(a, b))
+    """Compare two kernels. With one ID, compare it with its parent; with none, the best with its seed."""
+    output.show(evolve.Campaign(folder).diff(a, b), genealogy_reports.diff, as_json)
 
 
 @app.command()
 def log(
     folder: Folder,
     id: Annotated[str | None, typer.Argument(metavar="ID", help="An attempt, or its candidate.")] = None,
-    island: Annotated[str | None, typer.Option(help="Only this island's.")] = None,
-    tag: Annotated[str | None, typer.Option(help="Only those whose idea has this tag.")] = None,
-    mutator: Annotated[str | None, typer.Option(help="Only this mutator's.")] = None,
+    island: Annotated[str | None, typer.Option(help="Only attempts on this island.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only attempts whose idea has this tag.")] = None,
+    mutator: Annotated[str | None, typer.Option(help="Only attempts by this mutator.")] = None,
     outcome: Annotated[
         str | None,
         typer.Option(
-            help="Only those that ended so, such as rejected.", autocompletion=lambda: list(Outcome)
+            help="Only attempts with this outcome, such as rejected.", autocompletion=lambda: list(Outcome)
         ),
     ] = None,
     as_json: Json = False,
@@ -55,11 +56,11 @@ def log(
     campaign = evolve.Campaign(folder)
     if id is None:
         entries = campaign.log(island=island, tag=tag, mutator=mutator, outcome=outcome)
-        (output.as_json if as_json else stories.log)(entries)
+        output.show(entries, genealogy_reports.log, as_json)
     elif island or tag or mutator or outcome:
         raise evolve.UsageError("give either an ID or filters, not both")
     else:
-        (output.as_json if as_json else stories.transcript)(campaign.attempt(id))
+        output.show(campaign.attempt(id), genealogy_reports.transcript, as_json)
 
 
 @app.command()
@@ -81,10 +82,7 @@ def ideas(
 ) -> None:
     """List tags, models and ideas, with their trials, wins, gain and cost."""
     scores = evolve.Campaign(folder).ideas()
-    if as_json:
-        output.as_json(scores)
-    else:
-        tables.ideas(scores, count)
+    output.show(scores, partial(tables.ideas, max_rows=count), as_json)
 
 
 @app.command()
@@ -95,12 +93,12 @@ def ablate(
     again: _Again = False,
     as_json: Json = False,
 ) -> None:
-    """Take each step back out of a kernel, and measure what it is worth there."""
+    """Remove each step from a kernel, one at a time, and measure how much speed it contributes."""
     from evolve.cli.live import logging_to
 
     with logging_to(sys.stderr):
-        worths = evolve.Campaign(folder).ablate(id, device=device, again=again)
-    (output.as_json if as_json else stories.ablation)(worths)
+        step_values = evolve.Campaign(folder).ablate(id, device=device, again=again)
+    output.show(step_values, genealogy_reports.ablation, as_json)
 
 
 @app.command()
@@ -111,9 +109,9 @@ def explain(
     again: _Again = False,
     as_json: Json = False,
 ) -> None:
-    """Set the seed and a kernel side by side, down to their instructions, and check the ideas' tags."""
+    """Compare the seed with a kernel, down to their instructions, and check the ideas' tags."""
     explanation = evolve.Campaign(folder).explain(id, device=device, again=again)
-    (output.as_json if as_json else stories.explanation)(explanation)
+    output.show(explanation, genealogy_reports.explanation, as_json)
 
 
 @app.command()
@@ -125,7 +123,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML file that shows the whole campaign, and works offline."""
-    _written([evolve.Campaign(folder).report(out and _or_stdout(out))], as_json)
+    _print_written([evolve.Campaign(folder).report(out and _or_stdout(out))], as_json)
 
 
 @app.command()
@@ -136,7 +134,7 @@ def dashboard(
         int | None, typer.Option(min=0, max=65535, help="8765 if left out, or any free one if that is taken.")
     ] = None,
 ) -> None:
-    """Serve the report live, beside a running campaign. It only reads."""
+    """Serve a live report, even while the campaign runs. It never changes the campaign."""
     from evolve.genealogy.web import Dashboard
 
     with Dashboard.open(folder, host, port) as server, suppress(KeyboardInterrupt):
@@ -169,17 +167,17 @@ def export(
 
     with logging_to(sys.stderr):
         files = evolve.Campaign(folder).export(_or_stdout(out), id, format=format, upload=upload)
-    _written(files, as_json)
+    _print_written(files, as_json)
 
 
 def _or_stdout(out: Path) -> Path:
     return _STDOUT if str(out) == "-" else out
 
 
-def _written(files: list[Path], in_json: bool) -> None:
+def _print_written(files: list[Path], as_json: bool) -> None:
     if files == [_STDOUT]:
         return
-    if in_json:
+    if as_json:
         output.as_json({"files": list(map(str, files))})
     else:
         output.say(f"Wrote {', '.join(map(str, files))}.")

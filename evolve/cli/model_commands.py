@@ -1,6 +1,5 @@
 """The commands for whole models."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -45,13 +44,13 @@ def profile(
     trace: Annotated[Path | None, typer.Option(help="Write a Chrome trace to this file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Rank where a model's time goes, by operator and by fusable module."""
+    """Rank a model's operators and fusable modules by the time that they take."""
     from evolve.models import session, subjects
 
-    found = session.profile(
+    result = session.profile(
         subjects.read(model, inputs or (), dtype, generate, random_weights), device, trace
     )
-    (output.as_json if as_json else model_reports.profile)(found)
+    output.show(result, model_reports.profile, as_json)
 
 
 @app.command()
@@ -72,7 +71,7 @@ def extract(
     subject = subjects.read(model, inputs or (), dtype, generate, random_weights)
     folder = out or Path("runs", subject.name)
     written = reports.Extraction.of(session.extract(subject, folder, device, top), folder)
-    (output.as_json if as_json else model_reports.extraction)(written)
+    output.show(written, model_reports.extraction, as_json)
 
 
 @app.command()
@@ -89,40 +88,44 @@ def optimize(
     evals: Annotated[
         int | None, typer.Option(help="Stop at this many evaluations, over all problems and runs.")
     ] = None,
-    minutes: Annotated[float | None, typer.Option(help="Stop at this much search time, likewise.")] = None,
-    usd: Annotated[float | None, typer.Option(help="Stop at this much LLM spend, likewise.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Stop at this many minutes of search, over all runs.")
+    ] = None,
+    usd: Annotated[
+        float | None, typer.Option(help="Stop at this LLM cost in dollars, over all runs.")
+    ] = None,
     verify: Annotated[bool, typer.Option("--verify/--no-verify", help="End with `evolve verify`.")] = True,
     compile: Compile = True,
     as_json: Json = False,
 ) -> None:
     """Extract a model's bottlenecks, evolve kernels for them under one budget, and verify the model.
 
-    Run it again, or give the model's folder as MODEL, to go on.
+    Run it again, or give the model's folder as MODEL, to resume.
     """
     from evolve.campaign import INTERRUPTED
-    from evolve.cli.live import watching
+    from evolve.cli.live import live_progress
     from evolve.models import optimize as optimizer
     from evolve.models import session, subjects
 
-    terms = optimizer.OptimizeOptions(config, device, {"evals": evals, "minutes": minutes, "usd": usd})
+    options = optimizer.OptimizeOptions(config, device, {"evals": evals, "minutes": minutes, "usd": usd})
     if not (folder := Path(model)).joinpath(MODEL_FILE).is_file():
         subject = subjects.read(model, inputs or (), dtype, generate, random_weights)
-        folder = optimizer.prepare(subject, out, terms, top)
+        folder = optimizer.prepare(subject, out, options, top)
     elif out or inputs or dtype or generate or random_weights or top:
         raise UsageError(
             f"{folder} holds the model's options already; for others, name the model and another folder"
         )
-    with watching(sys.stderr if as_json else sys.stdout) as watch:
-        result = optimizer.optimize(folder, terms, watch)
+    with live_progress(as_json) as on_progress:
+        result = optimizer.optimize(folder, options, on_progress)
     if not as_json:
         model_reports.optimization(result)
     verified = None
-    if verify and result.stopped != INTERRUPTED and any(one.speedup for one in result.problems):
+    if verify and result.stopped != INTERRUPTED and any(problem.speedup for problem in result.problems):
         verified = session.verify(folder, device, compile=compile)
     if as_json:
         output.as_json(result, verification=verified)
     else:
-        model_reports.ending(folder, result, verified)
+        model_reports.conclusion(folder, result, verified)
 
 
 @app.command()
@@ -139,4 +142,4 @@ def verify(
     if as_json:
         output.as_json(verified)
     else:
-        model_reports.ending(folder, None, verified)
+        model_reports.conclusion(folder, None, verified)

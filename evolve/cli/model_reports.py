@@ -1,4 +1,4 @@
-"""What is found out about a model, as text for people."""
+"""Prints the results of the commands for whole models."""
 
 from __future__ import annotations
 
@@ -7,91 +7,104 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evolve.cli.output import columns, next_steps, say
+from evolve.cli.output import columns, format_ratio, next_steps, say
 from evolve.core.units import format_gain, format_time
 
 if TYPE_CHECKING:
-    from evolve.models.reports import Cost, Extraction, KernelTrial, Optimization, Profile, Race, Verification
+    from evolve.models.reports import (
+        Cost,
+        Extraction,
+        KernelTrial,
+        ModelTiming,
+        Optimization,
+        Profile,
+        Verification,
+    )
 
-_MOST_ROWS = 12
+_MAX_ROWS = 12
 
 
-def profile(found: Profile) -> None:
-    say(f"{found.model} on {found.hardware}")
-    busy, wall = format_time(found.time_us), format_time(found.wall_us)
+def profile(result: Profile) -> None:
+    """Print where a model's time goes, by operator and by fusable module."""
+    say(f"{result.model} on {result.hardware}")
+    busy, wall = format_time(result.time_us), format_time(result.wall_us)
     say(f"A pass takes {wall}. Timed one by one, its operators take {busy}.")
-    _costs("operator", found.ops)
-    _costs("fusable module", found.modules)
-    say("\nThe time to win is that above the roofline. A module's time includes its parts'.")
+    _print_costs("operator", result.ops)
+    _print_costs("fusable module", result.modules)
+    say("\nHeadroom is the time above the roofline. A module's time includes that of its submodules.")
 
 
-def extraction(written: Extraction) -> None:
-    say(f"Wrote the bottlenecks of {written.model} to {written.folder}.\n")
+def extraction(result: Extraction) -> None:
+    """Print the problems that were extracted from a model."""
+    say(f"Wrote the bottlenecks of {result.model} to {result.folder}.\n")
     rows = [
         (
-            one.name,
-            f"{one.share:.0%}",
-            f"{one.calls:g}",
-            one.operator or "-",
-            str(len(one.seeds)),
-            one.shapes[0],
+            problem.name,
+            f"{problem.share:.0%}",
+            f"{problem.calls:g}",
+            problem.operator or "-",
+            str(len(problem.seeds)),
+            problem.shapes[0],
         )
-        for one in written.problems
+        for problem in result.problems
     ]
-    columns([("problem", "share", "calls", "in the library", "seeds", "costliest shape"), *rows])
-    next_steps({f"evolve optimize {shlex.quote(written.folder)} --minutes 30": "evolve and verify"})
+    columns([("problem", "share", "calls", "in the library", "seeds", "most expensive shape"), *rows])
+    next_steps({f"evolve optimize {shlex.quote(result.folder)} --minutes 30": "evolve and verify"})
 
 
 def optimization(result: Optimization) -> None:
+    """Print each problem's speed-up and cost."""
     say(f"\nStopped: {result.stopped}.")
     rows = [
         (
-            one.problem,
-            f"{one.share:.0%}",
-            _times(one.speedup),
-            str(one.evaluations),
-            f"${one.usd:.2f}",
-            one.done or "",
+            problem.problem,
+            f"{problem.share:.0%}",
+            format_ratio(problem.speedup),
+            str(problem.evaluations),
+            f"${problem.usd:.2f}",
+            problem.done or "",
         )
-        for one in result.problems
+        for problem in result.problems
     ]
     columns([("problem", "share", "over eager", "evals", "spent", ""), *rows])
 
 
-def ending(folder: Path, result: Optimization | None, verified: Verification | None) -> None:
+def conclusion(folder: Path, result: Optimization | None, verified: Verification | None) -> None:
+    """Print the verification, if there is one, and the commands to run next."""
     from evolve.models.reports import EXHAUSTED, NEEDS_LLM
 
-    steps, parts = {}, result.problems if result else ()
+    steps, problems = {}, result.problems if result else ()
     if verified:
-        _verification(verified)
-    for part in parts:
-        if part.wants_replies:
-            steps[f"evolve ask {shlex.quote(str(folder / part.problem))}"] = "prompts to answer; then tell"
-    if verified and (kept := [one for one in verified.kernels if not one.left_out]):
+        _print_verification(verified)
+    for problem in problems:
+        if problem.wants_replies:
+            steps[f"evolve ask {shlex.quote(str(folder / problem.problem))}"] = "prompts to answer; then tell"
+    if verified and (kept := [trial for trial in verified.kernels if not trial.left_out]):
         steps[f"evolve.apply(model, {str(folder)!r})"] = "in Python, to use the kernels"
-        steps[f"evolve report {shlex.quote(str(folder / kept[0].problem))}"] = "how a kernel came to be"
-    elif not verified and any(one.speedup for one in parts):
+        steps[f"evolve report {shlex.quote(str(folder / kept[0].problem))}"] = "how a kernel evolved"
+    elif not verified and any(problem.speedup for problem in problems):
         steps[f"evolve verify {shlex.quote(str(folder))}"] = "try the winners in the model"
-    again = (
-        f"evolve optimize {shlex.quote(str(folder))} --evals {100 + sum(one.evaluations for one in parts)}"
-    )
-    if any(one.done == NEEDS_LLM for one in parts):
-        steps[again] = "go on, once GEMINI_API_KEY is set or islands.yaml names an llm"
-    elif result and (result.stopped != EXHAUSTED or any(one.wants_replies for one in parts)):
-        steps[again] = "go on"
+    evaluations = sum(problem.evaluations for problem in problems)
+    resume = f"evolve optimize {shlex.quote(str(folder))} --evals {evaluations + 100}"
+    if any(problem.done == NEEDS_LLM for problem in problems):
+        steps[resume] = "resume, once GEMINI_API_KEY is set or islands.yaml names an llm"
+    elif result and (result.stopped != EXHAUSTED or any(problem.wants_replies for problem in problems)):
+        steps[resume] = "resume"
     if steps:
         next_steps(steps)
 
 
-def _verification(verified: Verification) -> None:
+def _print_verification(verified: Verification) -> None:
     say(f"\n{verified.model} on {verified.hardware}\n")
     if verified.kernels:
-        columns([("kernel", "predicted", "measured", "calls reached", ""), *map(_trial, verified.kernels)])
+        columns(
+            [("kernel", "predicted", "measured", "calls reached", ""), *map(_trial_row, verified.kernels)]
+        )
     else:
         say("No problem has a kernel yet.")
     say("")
-    rows = [_race(one, verified.tokens) for one in verified.races]
-    columns([("", "as it was", "with our kernels", ""), *rows])
+    rows = [_timing_row(timing, verified.tokens) for timing in verified.races]
+    columns([("", "original", "with evolved kernels", ""), *rows])
     if drift := verified.drift:
         say(f"\nThe judge's times predicted {verified.predicted:.2f}× in eager mode.")
         say(
@@ -100,44 +113,46 @@ def _verification(verified: Verification) -> None:
         )
 
 
-def _trial(trial: KernelTrial) -> tuple[str, ...]:
-    fate = f"left out: {trial.left_out}" if trial.left_out else "kept"
+def _trial_row(trial: KernelTrial) -> tuple[str, ...]:
+    decision = f"left out: {trial.left_out}" if trial.left_out else "kept"
     if trial.left_out_of_compile and not trial.left_out:
-        fate += f", but not inside torch.compile: {trial.left_out_of_compile}"
+        decision += f", but not inside torch.compile: {trial.left_out_of_compile}"
     reached = "-" if trial.reached is None else f"{trial.reached:.0%}"
-    return trial.problem, _times(trial.predicted), _times(trial.measured), reached, fate
+    return trial.problem, format_ratio(trial.predicted), format_ratio(trial.measured), reached, decision
 
 
-def _race(race: Race, tokens: int | None) -> tuple[str, ...]:
-    def shown(time_us: float | None) -> str:
+def _timing_row(timing: ModelTiming, tokens: int | None) -> tuple[str, ...]:
+    def time_cell(time_us: float | None) -> str:
         return format_time(time_us) + (
             f", {1e6 * tokens / time_us:,.0f} tokens/s" if tokens and time_us else ""
         )
 
-    gain = format_gain(race.speedup, race.interval) if race.speedup and race.interval else "no kernel is kept"
-    return race.mode, shown(race.plain_us), shown(race.evolved_us), race.skipped or gain
+    gain = (
+        format_gain(timing.speedup, timing.interval)
+        if timing.speedup and timing.interval
+        else "no kernel is kept"
+    )
+    return timing.mode, time_cell(timing.plain_us), time_cell(timing.evolved_us), timing.skipped or gain
 
 
-def _costs(title: str, costs: Sequence[Cost]) -> None:
+def _print_costs(title: str, costs: Sequence[Cost]) -> None:
     rows = [
         (
-            one.name,
-            one.operator or "-",
-            f"{one.share:.1%}",
-            format_time(one.time_us),
-            f"{one.calls:g}",
-            one.bound,
-            format_time(one.winnable_us),
-            " ".join([*one.shapes[:1], *["and others"] * (len(one.shapes) > 1)]),
+            cost.name,
+            cost.operator or "-",
+            f"{cost.share:.1%}",
+            format_time(cost.time_us),
+            f"{cost.calls:g}",
+            cost.bound,
+            format_time(cost.winnable_us),
+            " ".join([*cost.shapes[:1], *["and others"] * (len(cost.shapes) > 1)]),
         )
-        for one in costs[:_MOST_ROWS]
+        for cost in costs[:_MAX_ROWS]
     ]
     if rows:
         say("")
-        columns([(title, "in the library", "share", "time", "calls", "bound by", "to win", "inputs"), *rows])
-    if rest := costs[_MOST_ROWS:]:
-        say(f"and {len(rest)} more, with {sum(one.share for one in rest):.1%}")
-
-
-def _times(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.2f}×"
+        columns(
+            [(title, "in the library", "share", "time", "calls", "bound by", "headroom", "inputs"), *rows]
+        )
+    if rest := costs[_MAX_ROWS:]:
+        say(f"and {len(rest)} more, with {sum(cost.share for cost in rest):.1%}")

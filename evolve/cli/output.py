@@ -1,29 +1,39 @@
-"""Results as text for people, or as JSON."""
+"""The basic ways to print a result, as text or as JSON, and the text for verdicts and receipts."""
 
 from __future__ import annotations
 
 import json
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.core.outcomes import Outcome
 from evolve.core.units import format_time
+from evolve.utils.plurals import counted
 from evolve.utils.text import one_line, printable
 
 if TYPE_CHECKING:
     from evolve.campaign import Question, Receipt
     from evolve.core.records import Verdict
 
+Result = TypeVar("Result")
+
+
+def show(result: Result, print_text: Callable[[Result], None], in_json: bool) -> None:
+    """Print a command's result, as JSON or with `print_text`."""
+    (as_json if in_json else print_text)(result)
+
 
 def as_json(result: Any, **more: object) -> None:
+    """Print a result as one JSON document, with `more` as extra fields."""
     print(json.dumps(asdict(result) | more if more else result, default=asdict, indent=2))
 
 
 def verdict(result: Verdict) -> None:
+    """Print the judge's verdict on a kernel."""
     from evolve.core.speedup import why_unsettled
 
     if not result.ok:
@@ -32,15 +42,20 @@ def verdict(result: Verdict) -> None:
         say("correct, not timed")
     else:
         say(f"correct: {format_time(result.time_us)}, {result.speedup:.2f}× the speed of eager PyTorch")
-    for one in result.timings:
-        interval = f"{format_time(one.low_us)} to {format_time(one.high_us)}"
-        say(f"  {one.shape}: {format_time(one.time_us)} (95% interval {interval}, {one.calls} calls)")
-        if one.bound:  # format 1 has none of these
-            rate = f"{one.tflop_per_s:.3g} TFLOP/s" if one.bound == "compute" else f"{one.gb_per_s:,.1f} GB/s"
-            launch = f"; launching takes the host {format_time(one.launch_us)}" if one.launch_us else ""
-            say(f"    {rate}, {one.roofline_share:.0%} of the roofline, bound by {one.bound}{launch}")
-    for one in result.unlisted_timings:
-        say(f"  an unlisted size within {one.shape}: {format_time(one.time_us)}")
+    for timing in result.timings:
+        interval = f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
+        calls = counted(timing.calls, "call")
+        say(f"  {timing.shape}: {format_time(timing.time_us)} (95% interval {interval}, {calls})")
+        if timing.bound:  # campaigns of format 1 do not store these
+            rate = (
+                f"{timing.tflop_per_s:.3g} TFLOP/s"
+                if timing.bound == "compute"
+                else f"{timing.gb_per_s:,.1f} GB/s"
+            )
+            launch = f"; launching takes the host {format_time(timing.launch_us)}" if timing.launch_us else ""
+            say(f"    {rate}, {timing.roofline_share:.0%} of the roofline, bound by {timing.bound}{launch}")
+    for timing in result.unlisted_timings:
+        say(f"  an unlisted size within {timing.shape}: {format_time(timing.time_us)}")
     for baseline in result.baselines:
         speedup = f", {baseline.speedup:.2f}× the speed of eager PyTorch" if baseline.speedup else ""
         say(f"  {baseline.name}: {baseline.reason or format_time(baseline.time_us)}{speedup}")
@@ -58,7 +73,7 @@ def verdict(result: Verdict) -> None:
         if kernel.warning:
             say(f"{'':15}the assembler warns: {kernel.warning}")
     if result.probes:
-        say(f"  right at {result.probes} more shapes within the problem's ranges")
+        say(f"  right at {counted(result.probes, 'more shape')} within the problem's ranges")
     if result.ok and result.tolerance_used is not None:
         say(f"  its worst error is {result.tolerance_used:.0%} of the limit")
     if result.gaps:
@@ -71,23 +86,26 @@ def verdict(result: Verdict) -> None:
         say(f"  note: {note}")
 
 
-def findings(sections: dict[str, dict[str, Any]]) -> None:
-    for title, found in sections.items():
+def doctor_report(sections: dict[str, dict[str, Any]]) -> None:
+    """Print what `evolve doctor` found, section by section."""
+    for title, findings in sections.items():
         say(title)
-        for name, value in found.items():
+        for name, value in findings.items():
             say(f"  {name:<40} {'yes' if value is True else value or 'no'}")
 
 
-def questions(asked: list[Question], folder: Path) -> None:
+def questions(unanswered: list[Question], folder: Path) -> None:
+    """Print unanswered prompts, each with the command that answers it."""
     tell = f"evolve tell {shlex.quote(str(folder))}"
-    for question in asked:
+    for question in unanswered:
         say(f"===== {question.mutator}; answer with: {tell} {question.id} FILE =====\n")
         say(question.prompt)
-    if not asked:
+    if not unanswered:
         say("There is nothing to ask: no mutator of this campaign has a prompt to write now.")
 
 
 def receipt(result: Receipt) -> None:
+    """Print what became of a reply, a kernel or an idea that the user gave."""
     if result.outcome is Outcome.PENDING:
         say(f"pending: `evolve run` judges the candidate {result.candidate}, at once if it is running")
     elif result.outcome is Outcome.IDEAS:
@@ -97,21 +115,35 @@ def receipt(result: Receipt) -> None:
 
 
 def next_steps(steps: dict[str, str]) -> None:
+    """Print commands to run next, each with its purpose."""
     say("\nNext:")
     for command, purpose in steps.items():
         say(f"  {command:<{max(map(len, steps))}}  # {purpose}")
 
 
-def columns(rows: Sequence[Sequence[str]]) -> None:
+def columns(rows: Sequence[Sequence[str]], *, align_right: bool = False) -> None:
+    """Print rows as a table. The first column is always aligned left."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    pad = str.rjust if align_right else str.ljust
+    for first, *cells in rows:
+        say("   ".join([first.ljust(widths[0]), *map(pad, cells, widths[1:])]).rstrip())
+
+
+def format_ratio(ratio: float | None) -> str:
+    """Return a ratio in the form 1.25×, or a dash if there is none."""
+    return "-" if ratio is None else f"{ratio:.2f}×"
+
+
+def format_tags(tags: Sequence[str]) -> str:
+    """Return an idea's tags in brackets, to append to a line."""
+    return f"  [{', '.join(tags)}]" if tags else ""
 
 
 def verbatim(text: str) -> None:
-    """Byte for byte, unless a terminal would obey what it holds."""
+    """Print text byte for byte, except that a terminal gets no control characters."""
     sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
 
 
 def say(text: str) -> None:
+    """Print a line without its control characters, because an LLM or a kernel may have written it."""
     print(printable(text))

@@ -7,7 +7,7 @@ import typer
 
 
 def _library_names(incomplete: str) -> list[str]:
-    """With no match, the shell offers files."""
+    """Return the library's problems that complete a word. If there are none, the shell offers files."""
     from evolve.problems import library
 
     return [name for name in library.problems() if name.startswith(incomplete)]

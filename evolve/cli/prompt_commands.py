@@ -1,4 +1,4 @@
-"""`evolve prompt`: the commands for writing a prompt of one's own."""
+"""The `evolve prompt` commands, which help a user to write a prompt."""
 
 import json
 import shlex
@@ -17,9 +17,9 @@ from evolve.utils.text import printable
 
 app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
 
-StandsInFor = Annotated[
+MutatorName = Annotated[
     str | None,
-    typer.Option("--as", help="The mutator that a file is for; by the file's name, or else edit."),
+    typer.Option("--as", help="The mutator that a file is for; if left out, the file's name or edit."),
 ]
 
 
@@ -33,7 +33,9 @@ def copy(
             autocompletion=lambda: list(PROMPTED_MUTATORS),
         ),
     ],
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="prompts/NAME.md if left out.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The file; prompts/NAME.md if left out.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Copy a built-in prompt, to start from."""
@@ -46,7 +48,7 @@ def copy(
     if as_json:
         output.as_json({"path": str(path)})
     elif (name := name.removesuffix(".md")) in PROMPTED_MUTATORS:
-        _copied(name, path)
+        _print_how_to_use(name, path)
     else:
         output.say(
             f"Wrote {path}. No setting replaces it, so paste what you want of it into a prompt of yours."
@@ -57,21 +59,23 @@ def copy(
 def preview(
     folder: Folder,
     prompt: Annotated[str, typer.Argument(metavar="[PROMPT]", help="A mutator's name, or a file.")] = "edit",
-    role: StandsInFor = None,
+    role: MutatorName = None,
     parent: Annotated[str | None, typer.Option(help="A candidate; the best if left out.")] = None,
     idea: Annotated[str | None, typer.Option(help="An idea; the island's next if left out.")] = None,
-    island: Annotated[str | None, typer.Option(help="The first that has the mutator if left out.")] = None,
+    island: Annotated[
+        str | None, typer.Option(help="An island; the first with the mutator if left out.")
+    ] = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
-    """Print a prompt as a model would get it. Nothing is sent or stored."""
+    """Print a prompt as the LLM would get it. Nothing is sent or stored."""
     from evolve.experiments.preview import preview as render
 
-    shown = render(folder, prompt, role=role, parent=parent, idea=idea, island=island, settings=config)
+    rendered = render(folder, prompt, role=role, parent=parent, idea=idea, island=island, settings=config)
     if as_json:
-        output.as_json({"prompt": shown.text, "template": shown.template})
+        output.as_json({"prompt": rendered.text, "template": rendered.template})
     else:
-        print(printable(shown.text), end="")
+        print(printable(rendered.text), end="")
 
 
 @app.command()
@@ -80,20 +84,20 @@ def compare(
     a: Annotated[
         str, typer.Argument(metavar="A", help="A prompt file, a built-in prompt or a settings file.")
     ],
-    b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="A second one.")],
     usd: Annotated[float | None, typer.Option(help="Dollars for each side.")] = None,
     tokens: Annotated[int | None, typer.Option(help="Or tokens for each side.")] = None,
     replies: Annotated[int | None, typer.Option(help="Or replies for each side.")] = None,
-    pairs: Annotated[int, typer.Option(help="Pairs of small campaigns that share the spend.")] = 8,
-    role: StandsInFor = None,
+    pairs: Annotated[int, typer.Option(help="How many pairs of small campaigns share the budget.")] = 8,
+    role: MutatorName = None,
     config: Config = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Their folder; beside DIR if left out.")
+        Path | None, typer.Option("--out", "-o", help="The campaigns' folder; beside DIR if left out.")
     ] = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Run two prompts or settings files from a campaign's elites, at equal spend."""
+    """Compare two prompts or settings files on equal budgets, starting from a campaign's elites."""
     from evolve.cli.live import logging_to
     from evolve.experiments import comparison
 
@@ -102,10 +106,10 @@ def compare(
         result = comparison.compare(
             comparison.ComparisonRequest(folder, (a, b), spend, pairs, role, config, out, device)
         )
-    (output.as_json if as_json else tables.comparison)(result)
+    output.show(result, tables.comparison, as_json)
 
 
-def _copied(name: str, path: Path) -> None:
+def _print_how_to_use(name: str, path: Path) -> None:
     output.say(
         f"Wrote {path}. To use it, name it in islands.yaml, beside the other mutators that are to run:\n"
     )

@@ -4,10 +4,11 @@ import os
 import select
 import signal
 
-_MILLISECONDS_FOR_READERS_TO_DIE = 100
+_READER_EXIT_WAIT_MS = 100
 
 
 def install_handlers() -> None:
+    """Turn SIGTERM and SIGHUP into KeyboardInterrupt."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup it is ignored
         signal.signal(signal.SIGHUP, _on_hangup)
@@ -20,6 +21,6 @@ def _on_hangup(*_: object) -> None:
     for descriptor in (1, 2):
         poller = select.poll()
         poller.register(descriptor, select.POLLHUP)
-        if poller.poll(_MILLISECONDS_FOR_READERS_TO_DIE):
+        if poller.poll(_READER_EXIT_WAIT_MS):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     raise KeyboardInterrupt

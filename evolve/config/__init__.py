@@ -1,6 +1,6 @@
-"""islands.yaml as typed settings."""
+"""Reads islands.yaml into typed settings."""
 
-from evolve.config.models import LLMSettings
+from evolve.config.llm import LLMSettings
 from evolve.config.reading import read_settings, validate
 from evolve.config.schema import (
     BudgetSettings,

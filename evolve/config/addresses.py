@@ -1,4 +1,4 @@
-"""Finds the parts of a server's address that may be a key."""
+"""Finds the parts of a server's URL that may be an API key."""
 
 import re
 from urllib.parse import unquote
@@ -8,7 +8,7 @@ _ORDINARY_PATH_PART = re.compile(r"v\d\w{0,6}|[a-z]{1,11}")
 
 
 def possible_keys(url: str) -> list[str]:
-    """Return its user and password, the values of its query, and whatever in its path is no plain word."""
+    """Return a URL's user, password, query values, and the parts of its path that are not plain words."""
     if not (address := _ADDRESS.match(url)):
         return []
     path, _, query = address["rest"].replace("#", "?").partition("?")

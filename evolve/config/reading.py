@@ -16,10 +16,11 @@ _EXPECTED = {"model_type": "keys with values", "dict_type": "names with settings
 
 
 def read_settings(path: Path) -> Settings:
+    """Return the settings in a YAML file. Raises UsageError, with the line, if they are wrong."""
     text = read_text(path, "settings file", SETTINGS_BYTES)
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
-        if _count(tree := yaml.compose(text, yaml.SafeLoader), {}) > SETTINGS_BYTES:
+        if _expanded_size(tree := yaml.compose(text, yaml.SafeLoader), {}) > SETTINGS_BYTES:
             raise UsageError(f"{path}: its aliases expand to over {SETTINGS_BYTES:,} values")
         data = yaml.safe_load(text)
     except RecursionError:
@@ -36,6 +37,7 @@ def read_settings(path: Path) -> Settings:
 
 
 def validate(data: Mapping[str, Any] | None, origin: str, tree: yaml.Node | None = None) -> Settings:
+    """Return the settings in a dict. An error names `origin`, and the line if the YAML `tree` is given."""
     try:
         return Settings.model_validate(data or {})
     except ValidationError as errors:
@@ -55,7 +57,7 @@ def _cause(error: ErrorDetails) -> str:
 
 
 def _children(node: yaml.Node | None) -> list[tuple[str, yaml.Node, yaml.Node]]:
-    """Each child's name, the node where it starts, and its value."""
+    """Return each child's name, the node where it starts, and its value."""
     if isinstance(node, yaml.MappingNode):
         return [(str(key.value), key, value) for key, value in node.value]
     if isinstance(node, yaml.SequenceNode):
@@ -63,10 +65,11 @@ def _children(node: yaml.Node | None) -> list[tuple[str, yaml.Node, yaml.Node]]:
     return []
 
 
-def _count(node: yaml.Node | None, known: dict[int, int]) -> int:
-    if id(node) not in known:
-        known[id(node)] = 1 + sum(_count(value, known) for _, _, value in _children(node))
-    return known[id(node)]
+def _expanded_size(node: yaml.Node | None, sizes: dict[int, int]) -> int:
+    """Return the number of values in a node once its aliases are expanded."""
+    if id(node) not in sizes:
+        sizes[id(node)] = 1 + sum(_expanded_size(value, sizes) for _, _, value in _children(node))
+    return sizes[id(node)]
 
 
 def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:
@@ -77,7 +80,7 @@ def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:
 
 
 def _repeated_key(node: yaml.Node | None, visited: set[int]) -> yaml.Node | None:
-    """YAML keeps the last of two equal keys without a word, which would drop a setting."""
+    """Return a key that occurs twice in one mapping. YAML would silently drop the first value."""
     if id(node) in visited:
         return None
     visited.add(id(node))

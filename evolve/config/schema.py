@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from evolve.backends import DEVICE_BACKENDS
-from evolve.config.models import Command, LLMSettings
+from evolve.config.llm import Command, LLMSettings
 from evolve.config.values import (
     ANY_CASE,
     NUMBER,
@@ -18,7 +18,7 @@ from evolve.config.values import (
     Section,
     Share,
     choice_or_plug_in,
-    fault_at,
+    error_at,
     is_plug_in,
 )
 from evolve.core.errors import suggest
@@ -28,6 +28,8 @@ from evolve.utils.text import as_tag
 
 
 class MutatorSettings(Section):
+    """One entry under `mutators`."""
+
     weight: Amount = 1
     prompt: str | None = None
     python: str | None = None
@@ -39,21 +41,21 @@ class MutatorSettings(Section):
 def _check_mutator(name: str, mutator: MutatorSettings) -> None:
     built_in = BUILT_IN_MUTATORS.get(name)
     if name in (SEED, TRANSLATE):
-        raise fault_at(name, "this name is reserved")
+        raise error_at(name, "this name is reserved")
     if not (built_in or mutator.prompt or mutator.python):
         hint = suggest(name, BUILT_IN_MUTATORS)
-        raise fault_at(
+        raise error_at(
             name, f"a mutator of your own needs a prompt file or python; for a built-in one, {hint}"
         )
     if built_in and not built_in.needs_llm and mutator.prompt:
-        raise fault_at(name, f"{name} calls no LLM, so it takes no prompt")
+        raise error_at(name, f"{name} calls no LLM, so it takes no prompt")
     if mutator.python and (mutator.prompt or built_in):
-        raise fault_at(name, "a python mutator needs a name of its own, and takes no prompt")
+        raise error_at(name, "a python mutator needs a name of its own, and takes no prompt")
     if mutator.python and not is_plug_in(mutator.python):
-        raise fault_at(name, f"python should have the form module:name, not '{mutator.python}'")
+        raise error_at(name, f"python should have the form module:name, not '{mutator.python}'")
     for owner, other in BUILT_IN_MUTATORS.items():
         if owner != name and (misplaced := mutator.model_fields_set.intersection(other.options)):
-            raise fault_at(name, f"'{min(misplaced)}' is a setting of {owner} alone")
+            raise error_at(name, f"'{min(misplaced)}' is a setting of {owner} alone")
 
 
 def _check_mutators(mutators: dict[str, MutatorSettings]) -> dict[str, MutatorSettings]:
@@ -75,6 +77,8 @@ def _check_backend(name: str) -> str:
 
 
 class IslandSettings(Section):
+    """One entry under `islands`."""
+
     name: str = ""
     tags: tuple[Annotated[str, AfterValidator(as_tag)], ...] = ()
     size: Count = 16
@@ -89,9 +93,9 @@ class IslandSettings(Section):
     restart: CountOrZero = 100
 
     @model_validator(mode="after")
-    def _fits_strategy(self) -> Self:
-        if self.strategy != "evolve" and (idle := self.model_fields_set & {"follow_ups", "restart"}):
-            raise fault_at(min(idle), f"has no effect with strategy: {self.strategy}")
+    def _check_strategy_keys(self) -> Self:
+        if self.strategy != "evolve" and (unused := self.model_fields_set & {"follow_ups", "restart"}):
+            raise error_at(min(unused), f"has no effect with strategy: {self.strategy}")
         return self
 
 
@@ -101,17 +105,23 @@ def _name_islands(islands: tuple[IslandSettings, ...]) -> tuple[IslandSettings, 
     names = [island.name or f"island{number}" for number, island in enumerate(islands, 1)]
     for index, name in enumerate(names):
         if name in names[:index]:
-            raise fault_at(str(index), f"two islands are named '{name}'")
-    return tuple(one.model_copy(update={"name": name}) for one, name in zip(islands, names, strict=True))
+            raise error_at(str(index), f"two islands are named '{name}'")
+    return tuple(
+        island.model_copy(update={"name": name}) for island, name in zip(islands, names, strict=True)
+    )
 
 
 class MigrationSettings(Section):
+    """How often elites move between islands, how many, and where to."""
+
     every: Count = 10
     elites: Count = 1
     topology: Annotated[Literal["ring", "full", "none"], ANY_CASE] = "ring"
 
 
 class FitnessSettings(Section):
+    """How the judge checks and times kernels."""
+
     precision: Annotated[Precision, ANY_CASE] = "strict"
     timeout: Seconds = 60
     workers: Count | None = None
@@ -121,12 +131,16 @@ class FitnessSettings(Section):
 
 
 class RaySettings(Section):
+    """The Ray cluster that judges kernels."""
+
     address: Annotated[str, Field(min_length=1)]
     gpu: str | None = None
     wait: Seconds = 600
 
 
 class BudgetSettings(Section):
+    """The limits at which a run stops."""
+
     evals: Count | None = None
     minutes: Minutes | None = None
     usd: Amount | None = None
@@ -137,11 +151,15 @@ class BudgetSettings(Section):
 
 
 class HookSettings(Section):
+    """The commands to run at a new best kernel, and when a run stops."""
+
     best: Command | None = None
     stop: Command | None = None
 
 
 class Settings(Section):
+    """The whole of islands.yaml."""
+
     seed: Annotated[int, NUMBER] = 0
     llm: dict[str, LLMSettings] = Field(default_factory=dict)
     notes: Names = ()
@@ -161,29 +179,32 @@ class Settings(Section):
     hooks: HookSettings = HookSettings()
 
     @model_validator(mode="after")
-    def _islands_name_usable_models(self) -> Self:
+    def _check_island_llms(self) -> Self:
         for island in self.islands:
             for name in island.llm:
                 if name not in self.llm:
                     hint = suggest(name, self.llm) if self.llm else "define it under llm"
-                    raise fault_at("islands", f"'{island.name}' uses the unknown llm '{name}'; {hint}")
+                    raise error_at("islands", f"'{island.name}' uses the unknown llm '{name}'; {hint}")
                 if len(island.llm) > 1 and not self.llm[name].is_called:
                     kind = self.llm[name].provider
-                    raise fault_at("islands", f"'{name}' has provider: {kind}, so it cannot share an island")
+                    raise error_at("islands", f"'{name}' has provider: {kind}, so it cannot share an island")
         return self
 
     @model_validator(mode="after")
-    def _baselines_have_names_of_their_own(self) -> Self:
+    def _check_baseline_names(self) -> Self:
         if COMPILED in self.baselines:
-            raise fault_at("baselines", f"{COMPILED} is timed anyway; give yours another name")
+            raise error_at("baselines", f"{COMPILED} is timed anyway; give yours another name")
         return self
 
     def mutators_of(self, island: IslandSettings) -> dict[str, MutatorSettings]:
-        return {name: one for name, one in (island.mutators or self.mutators).items() if one.weight}
+        """Return an island's mutators that have a weight above 0, by name."""
+        return {
+            name: mutator for name, mutator in (island.mutators or self.mutators).items() if mutator.weight
+        }
 
     def llms_of(self, island: IslandSettings) -> tuple[str, ...]:
-        """The models that answer an island's prompts. A replay answers none: it brings its own."""
-        answering = [name for name, one in self.llm.items() if one.provider != "replay"]
+        """Return the LLMs that answer an island's prompts. A replay answers none, since it has its own."""
+        answering = [name for name, llm in self.llm.items() if llm.provider != "replay"]
         return tuple(name for name in dict.fromkeys(island.llm) if name in answering) or tuple(answering[:1])
 
 

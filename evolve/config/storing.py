@@ -1,7 +1,7 @@
-"""Settings as a campaign keeps them.
+"""Prepares settings to be stored in a campaign.
 
-A command may hold a key, and must not run for whoever is sent the folder. A path or an address ties
-it to a machine.
+Commands are left out, because one may hold a key and must not run for whoever is sent the folder. Paths and
+addresses are left out, because they tie the campaign to one machine.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ _PLACEHOLDERS = {"command": "withheld", "campaign": "withheld", "base_url": "htt
 
 
 def for_storage(settings: Settings) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """What the user set, and the names of the values that were taken out of it."""
+    """Return what the user set, and the names of the values that were withheld from it."""
     stored = settings.model_dump(mode="json", exclude_unset=True)
     withheld = [name for name in ("hooks", "ray") if stored.pop(name, None)]
     stored.pop("baselines", None)  # their sources are stored, and their paths are of no use elsewhere

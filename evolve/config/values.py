@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can have, read as people write them."""
+"""The types of the settings' values, which accept the forms that people write, such as 1e3 and 8h."""
 
 import re
 from typing import Annotated, Any
@@ -31,10 +31,13 @@ def _duration(unit: str) -> BeforeValidator:
 
 
 def is_plug_in(name: str) -> bool:
+    """Return whether a name has the form module:name."""
     return bool(_PLUG_IN.fullmatch(name))
 
 
 def choice_or_plug_in(*choices: str) -> AfterValidator:
+    """Return a validator that accepts one of the choices, in any case, or a plug-in's name."""
+
     def check(value: str) -> str:
         if is_plug_in(value):
             return value
@@ -45,8 +48,8 @@ def choice_or_plug_in(*choices: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def fault_at(key: str, message: str) -> PydanticCustomError:
-    """An error that points at one key of the mapping being checked."""
+def error_at(key: str, message: str) -> PydanticCustomError:
+    """Return a validation error that points at one key of the mapping being checked."""
     return PydanticCustomError("at_key", "{message}", {"key": key, "message": message})
 
 
@@ -64,6 +67,8 @@ Names = Annotated[
 
 
 class Section(BaseModel):
+    """A mapping of settings. It refuses unknown keys, and takes an empty value for the default."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
@@ -73,5 +78,5 @@ class Section(BaseModel):
             return {} if data is None else data
         for key in data:
             if key not in cls.model_fields:
-                raise fault_at(str(key), f"unknown setting; {suggest(str(key), cls.model_fields)}")
+                raise error_at(str(key), f"unknown setting; {suggest(str(key), cls.model_fields)}")
         return {key: value for key, value in data.items() if value is not None}

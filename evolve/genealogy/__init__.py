@@ -1,21 +1,21 @@
-"""What happened in a campaign, and how its winner came to be. This layer only reads the store.
+"""Reads from the store what happened in a campaign, and how its winner evolved. It never writes.
 
-`ideas` and `web` are slower to import, and are left to those who need them.
+`ideas` and `web` are slower to import, so they are not imported here.
 """
 
-from evolve.genealogy.ablation import StepValue, worths
+from evolve.genealogy.ablation import StepValue, step_values
 from evolve.genealogy.explanation import Explanation, KernelFacts, explain
 from evolve.genealogy.lineage import Diff, LineageStep, diff, lineage
-from evolve.genealogy.log import Entry, Transcript, attempts, records, transcript
-from evolve.genealogy.status import Best, Status, status
+from evolve.genealogy.log import LogEntry, Transcript, attempts, records, transcript
+from evolve.genealogy.status import BestKernel, Status, status
 
 __all__ = [
-    "Best",
+    "BestKernel",
     "Diff",
-    "Entry",
     "Explanation",
     "KernelFacts",
     "LineageStep",
+    "LogEntry",
     "Status",
     "StepValue",
     "Transcript",
@@ -25,6 +25,6 @@ __all__ = [
     "lineage",
     "records",
     "status",
+    "step_values",
     "transcript",
-    "worths",
 ]

@@ -1,4 +1,4 @@
-"""What each change is worth in the final kernel, as far as that has been measured."""
+"""Reads the stored ablations: how much speed each change contributes to the final kernel."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,7 +10,9 @@ from evolve.store import Change, History, Store, changes
 
 @dataclass(frozen=True)
 class StepValue:
-    id: str  # the ancestor that the change ended in
+    """The result of removing one change from a kernel."""
+
+    id: str  # of the last candidate of the change
     steps: tuple[str, ...]  # an idea goes with its repairs, and a run of tuning is one change
     mutator: str
     idea: str
@@ -26,32 +28,33 @@ class StepValue:
     source: str | None = None  # of the kernel without it
 
 
-def worths(store: Store, history: History, candidate: str) -> list[StepValue]:
+def step_values(store: Store, history: History, candidate: str) -> list[StepValue]:
+    """Return a candidate's changes that have been ablated, oldest first."""
     return [
-        _worth(store, history, change, ablation)
+        _step_value(store, history, change, ablation)
         for change in changes(history, candidate)
         if (ablation := history.ablations.get((candidate, change.after)))
     ]
 
 
-def _worth(store: Store, history: History, change: Change, ablation: Ablation) -> StepValue:
+def _step_value(store: Store, history: History, change: Change, ablation: Ablation) -> StepValue:
     steps, verdict = tuple(step.id for step in change.steps), ablation.verdict
     idea = change.idea(store, history)
-    found = StepValue(change.after, steps, change.mutator, idea.text, idea.tags, "inseparable")
+    value = StepValue(change.after, steps, change.mutator, idea.text, idea.tags, "inseparable")
     if not (verdict and ablation.source):
-        return replace(found, reason=ablation.obstacle)
-    found = replace(found, hardware=ablation.hardware, source=store.text(ablation.source))
+        return replace(value, reason=ablation.obstacle)
+    value = replace(value, hardware=ablation.hardware, source=store.text(ablation.source))
     if not verdict.ok:
-        return replace(found, outcome="needed", reason=f"{verdict.stage}: {verdict.reason}")
-    loss = gain_over(ablation.candidate, None, verdict, history.bench)
-    assert loss
-    low, high = loss.with_margin(history.bench).interval
+        return replace(value, outcome="needed", reason=f"{verdict.stage}: {verdict.reason}")
+    slowdown = gain_over(ablation.candidate, None, verdict, history.bench)
+    assert slowdown
+    low, high = slowdown.with_margin(history.bench).interval
     return replace(
-        found,
+        value,
         outcome="measured",
-        worth=1 / loss.ratio,
+        worth=1 / slowdown.ratio,
         interval=(1 / high, 1 / low),
         within_noise=low <= 1 <= high,
-        without_us=loss.seed_us / loss.ratio,
-        with_us=loss.seed_us,
+        without_us=slowdown.seed_us / slowdown.ratio,
+        with_us=slowdown.seed_us,
     )

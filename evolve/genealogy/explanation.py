@@ -1,4 +1,4 @@
-"""The seed and a winner side by side, on measured facts, and the tags that those facts do not bear out."""
+"""Compares the seed's measurements with a winner's, and checks the ideas' tags against them."""
 
 import re
 from collections.abc import Iterable
@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from evolve.core.records import KernelUse, Timing, Verdict
 from evolve.core.roles import Role
 from evolve.core.speedup import costliest_shape
-from evolve.genealogy.lineage import beside_us
+from evolve.genealogy.lineage import paired_time_us
 from evolve.store import Change, History, changes
 
-# Tags are a model's own words. One that matches promises an instruction of one of these kinds.
-_PROMISES = {
+# An LLM chooses the tags freely. A tag that matches a pattern implies an instruction of one of these kinds.
+_INSTRUCTIONS_BY_TAG = {
     r"wgmma": ("warpgroup products",),
     r"tma": ("TMA copies",),
     r"tensor-?cores?|mma|wmma|amx": ("tensor cores",),
@@ -23,12 +23,12 @@ _PROMISES = {
     r"atomics?": ("atomics",),
 }
 _NEGATION = re.compile(r"\b(no|non|not|without|avoid|drop|remove|fewer|less|free)\b")
-_ALL_ITS_OWN = 0.95  # below this share of its time, a library's kernels may keep the promise
+_MIN_OWN_SHARE = 0.95  # below this, the instruction may be in a library's kernel, which is not disassembled
 
 
 @dataclass(frozen=True)
 class KernelFacts:
-    """Beside `timings`, they hold at `shape`, where the kernel spends the most time."""
+    """One kernel's measurements. All but the times are for `shape`, where it spends the most time."""
 
     id: str
     time_us: float
@@ -36,7 +36,7 @@ class KernelFacts:
     shape: str
     launches: int | None
     own_share: float | None
-    registers: int | None  # the most of any of its own kernels, like the next two
+    registers: int | None  # the maximum over its own kernels, as are the next two
     spilled_bytes: int | None
     shared_bytes: int | None
     instructions: dict[str, int] | None  # as compiled, not as executed; None until they have been read
@@ -44,47 +44,48 @@ class KernelFacts:
 
 
 @dataclass(frozen=True)
-class Claim:
+class TagClaim:
+    """Whether the final kernel does what a tag of one step claims."""
+
     step: str
     tag: str
-    borne_out: bool | None  # None: the facts cannot tell
+    borne_out: bool | None  # None if the measurements cannot tell
     evidence: str
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The seed beside a winner, as `evolve explain` shows them."""
+
     hardware: str
     seeds: int
     seed: KernelFacts | None  # the fastest, which need not be the one that the winner came from
     winner: KernelFacts
-    claims: list[Claim]
+    claims: list[TagClaim]
     note: str | None = None  # why instructions are missing
 
 
 def explain(history: History, candidate: str, note: str | None = None) -> Explanation:
-    winner, seed = _facts(history, candidate), history.seed()
-    start = _facts(history, seed.id) if seed else None
-    verdict = history.verdict(candidate)
-    if (
-        start
-        and verdict
-        and verdict.seed == start.id
-        and (time_us := beside_us(history, start.id, candidate))
-    ):  # that leaves out drift
-        start = replace(start, time_us=time_us, timings=verdict.seed_timings)
+    """Return a candidate's measurements beside the fastest seed's, and a check of each tag in its lineage."""
+    winner, seed, verdict = _facts(history, candidate), history.seed(), history.verdict(candidate)
+    seed_facts = _facts(history, seed.id) if seed else None
+    time_us = paired_time_us(history, seed.id, candidate) if seed else None
+    if seed_facts and time_us and verdict and verdict.seed == seed_facts.id:
+        # Times from paired timing are free of drift.
+        seed_facts = replace(seed_facts, time_us=time_us, timings=verdict.seed_timings)
     claims = [
-        Claim(change.after, tag, *_check(tag, change, winner, history))
+        TagClaim(change.after, tag, *_check_tag(tag, change, winner, history))
         for change in changes(history, candidate)
         if change.role is not Role.TUNE
         for tag in change.tags
     ]
-    return Explanation(history.bench.hardware, len(history.seeds), start, winner, claims, note)
+    return Explanation(history.bench.hardware, len(history.seeds), seed_facts, winner, claims, note)
 
 
 def _facts(history: History, candidate: str) -> KernelFacts:
-    verdict, code = history.verdict(candidate), history.disassemblies.get(candidate)
+    verdict, disassembly = history.verdict(candidate), history.disassemblies.get(candidate)
     assert verdict and verdict.time_us
-    own = [one for one in verdict.kernels if one.own]
+    own = [kernel for kernel in verdict.kernels if kernel.own]
     return KernelFacts(
         id=candidate,
         time_us=verdict.time_us,
@@ -92,27 +93,30 @@ def _facts(history: History, candidate: str) -> KernelFacts:
         shape=verdict.timings[costliest_shape(verdict, history.bench)].shape,
         launches=_launches(verdict) if history.bench.device == "cuda" else None,
         own_share=verdict.own_share,
-        registers=_most(own, "registers"),
-        spilled_bytes=_most(own, "spilled_bytes"),
-        shared_bytes=_most(own, "shared_bytes"),
-        instructions=code.instructions if code else None,
-        compiled_for=code.hardware if code else None,
+        registers=_max_of(own, "registers"),
+        spilled_bytes=_max_of(own, "spilled_bytes"),
+        shared_bytes=_max_of(own, "shared_bytes"),
+        instructions=disassembly.instructions if disassembly else None,
+        compiled_for=disassembly.hardware if disassembly else None,
     )
 
 
-def _check(tag: str, change: Change, winner: KernelFacts, history: History) -> tuple[bool | None, str]:
+def _check_tag(tag: str, change: Change, winner: KernelFacts, history: History) -> tuple[bool | None, str]:
+    """Return whether the winner does what a tag claims (None if unknown), and the evidence."""
     if tag == "fusion":
         return _check_fusion(_launches(history.verdict(change.before or "")), winner.launches)
-    promised = next((kinds for words, kinds in _PROMISES.items() if re.search(rf"\b({words})\b", tag)), ())
-    if not promised or _NEGATION.search(tag):
-        return None, "no instruction stands for this tag"
+    expected = next(
+        (kinds for pattern, kinds in _INSTRUCTIONS_BY_TAG.items() if re.search(rf"\b({pattern})\b", tag)), ()
+    )
+    if not expected or _NEGATION.search(tag):
+        return None, "no instruction corresponds to this tag"
     if winner.instructions is None:
         return None, "the machine code has not been read"
-    counts = {kind: winner.instructions[kind] for kind in promised if kind in winner.instructions}
+    counts = {kind: winner.instructions[kind] for kind in expected if kind in winner.instructions}
     if any(counts.values()):
         return True, ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count)
-    is_all_its_own = winner.own_share is None or winner.own_share >= _ALL_ITS_OWN
-    if not (counts and winner.instructions.get("in all") and is_all_its_own):
+    runs_own_code = winner.own_share is None or winner.own_share >= _MIN_OWN_SHARE
+    if not (counts and winner.instructions.get("in all") and runs_own_code):
         return None, "not all of the code that runs could be searched for it"
     return False, f"the machine code has no instruction for {' or '.join(counts)}"
 
@@ -126,9 +130,9 @@ def _check_fusion(before: int | None, now: int | None) -> tuple[bool | None, str
 
 
 def _launches(verdict: Verdict | None) -> int | None:
-    return sum(one.launches for one in verdict.kernels) or None if verdict else None
+    return sum(kernel.launches for kernel in verdict.kernels) or None if verdict else None
 
 
-def _most(kernels: Iterable[KernelUse], resource: str) -> int | None:
-    amounts = (getattr(one, resource) for one in kernels)
+def _max_of(kernels: Iterable[KernelUse], resource: str) -> int | None:
+    amounts = (getattr(kernel, resource) for kernel in kernels)
     return max((amount for amount in amounts if amount is not None), default=None)

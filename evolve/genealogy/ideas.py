@@ -1,4 +1,4 @@
-"""Which tags, ideas, models and mutators paid."""
+"""Ranks tags, ideas, models and mutators by the speed that they gained."""
 
 import math
 from collections import defaultdict
@@ -19,6 +19,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True)
 class IdeaScore:
+    """The record of one tag, idea, model or mutator."""
+
     name: str  # the tag, the idea's text, or the model
     tags: tuple[str, ...]  # of an idea
     trials: int
@@ -29,7 +31,7 @@ class IdeaScore:
 
 @dataclass(frozen=True)
 class IdeaScores:
-    """Each list starts with what gained the most in all."""
+    """The scores of a campaign. Each list is sorted by total gain, largest first."""
 
     tags: list[IdeaScore]  # with what was inherited from an older campaign
     ideas: list[IdeaScore]
@@ -37,51 +39,59 @@ class IdeaScores:
 
 
 def ideas(store: Store) -> IdeaScores:
+    """Return a campaign's scores, from its whole log."""
     idea_stats = IdeaStats()
     EventBus(idea_stats)(store.read())
     return scores(idea_stats)
 
 
 def scores(idea_stats: IdeaStats) -> IdeaScores:
-    by_idea = _tallied(idea_stats.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
+    """Return the scores of the tags, ideas and models in these statistics."""
+    by_idea = _tally_by(idea_stats.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
     return IdeaScores(
-        tags=_ranked((tag, (), found) for tag, found in idea_stats.by_tag().items()),
-        ideas=_ranked((idea.text, idea.tags, found) for idea, found in by_idea.items()),
+        tags=_ranked((tag, (), stats) for tag, stats in idea_stats.by_tag().items()),
+        ideas=_ranked((idea.text, idea.tags, stats) for idea, stats in by_idea.items()),
         models=_ranked(
-            (model, (), found) for model, found in _tallied(idea_stats.trials, lambda one: one.model).items()
+            (model, (), stats)
+            for model, stats in _tally_by(idea_stats.trials, lambda trial: trial.model).items()
         ),
     )
 
 
 def mutators(history: History) -> list[IdeaScore]:
-    """Here every attempt is a trial, and a win is a new elite of its island."""
+    """Return each mutator's score. Every attempt is a trial, and a new elite of its island is a win."""
     tallies: dict[str, TrialStats] = defaultdict(TrialStats)
-    for plan in (one for one in history.plans.values() if one.role is not Role.SEED):
-        end, reply = history.outcome(plan.id), history.replies.get(plan.id)
-        won, gain = end.outcome is Outcome.IMPROVED, None
-        if won and end.candidate:
+    for plan in (plan for plan in history.plans.values() if plan.role is not Role.SEED):
+        attempt, reply = history.outcome(plan.id), history.replies.get(plan.id)
+        won, gain = attempt.outcome is Outcome.IMPROVED, None
+        if won and attempt.candidate:
             gains = (
-                history.gain_between(one.id, end.candidate)
-                for one in islice(history.ancestry(end.candidate), 1, None)
+                history.gain_between(ancestor.id, attempt.candidate)
+                for ancestor in islice(history.ancestry(attempt.candidate), 1, None)
             )
             gain = next(filter(None, gains), None)
-        this = TrialStats(1, won, math.log(gain.ratio) if gain else 0, (reply and reply.usd) or 0)
-        tallies[plan.mutator] = combined(tallies[plan.mutator], this)
-    return _ranked((name, (), found) for name, found in tallies.items())
+        trial = TrialStats(1, won, math.log(gain.ratio) if gain else 0, (reply and reply.usd) or 0)
+        tallies[plan.mutator] = combined(tallies[plan.mutator], trial)
+    return _ranked((name, (), stats) for name, stats in tallies.items())
 
 
-def _tallied(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dict[Key, TrialStats]:
+def _tally_by(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> dict[Key, TrialStats]:
     groups = defaultdict(list)
     for trial in trials:
-        if (found := key(trial)) is not None:
-            groups[found].append(trial)
-    return {found: tally(group) for found, group in groups.items()}
+        if (name := key(trial)) is not None:
+            groups[name].append(trial)
+    return {name: tally(group) for name, group in groups.items()}
 
 
 def _ranked(rows: Iterable[tuple[str, tuple[str, ...], TrialStats]]) -> list[IdeaScore]:
     return [
         IdeaScore(
-            name, tags, one.trials, one.wins, math.exp(one.log_gain / one.wins) if one.wins else None, one.usd
+            name,
+            tags,
+            stats.trials,
+            stats.wins,
+            math.exp(stats.log_gain / stats.wins) if stats.wins else None,
+            stats.usd,
         )
-        for name, tags, one in sorted(rows, key=lambda row: (-row[2].log_gain, -row[2].trials))
+        for name, tags, stats in sorted(rows, key=lambda row: (-row[2].log_gain, -row[2].trials))
     ]

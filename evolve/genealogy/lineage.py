@@ -1,4 +1,4 @@
-"""The unbroken chain from a seed to a candidate, and the difference between two."""
+"""Builds the chain of steps from a seed to a candidate, and the diff between two candidates."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from evolve.store import Change, History, Store, changes
 
 
 @dataclass(frozen=True)
-class Mate:
-    """A further parent, of a crossover or a dispatcher."""
+class OtherParent:
+    """A parent other than the first, in a crossover or a shape dispatch."""
 
     id: str
     island: str | None
@@ -22,7 +22,7 @@ class Mate:
 
 @dataclass(frozen=True)
 class Tuning:
-    """Several steps of `tune` in a row, taken as one."""
+    """Several consecutive tuning steps, taken as one."""
 
     steps: int
     idea: str
@@ -33,6 +33,8 @@ class Tuning:
 
 @dataclass(frozen=True)
 class LineageStep:
+    """One candidate in a lineage, with its gain over the step before."""
+
     id: str
     island: str | None  # None for a seed, which belongs to every island
     mutator: str
@@ -47,14 +49,16 @@ class LineageStep:
     gain: float | None  # over the last step that has a time
     interval: tuple[float, float] | None
     within_noise: bool
-    mates: tuple[Mate, ...]
-    beside_us: float | None  # the last step's time, where it was taken again beside this one for the gain
-    tuning: Tuning | None = None  # that ends with this step
+    mates: tuple[OtherParent, ...]
+    beside_us: float | None  # the previous step's time, if the two were compared in paired timing
+    tuning: Tuning | None = None  # the run of tuning that ends with this step
     caveat: str | None = None  # why its time cannot be taken at face value
 
 
 @dataclass(frozen=True)
 class Diff:
+    """A unified diff between two candidates, with their times."""
+
     a: str
     b: str
     a_us: float | None
@@ -63,29 +67,32 @@ class Diff:
 
 
 def lineage(store: Store, history: History, candidate: Candidate) -> list[LineageStep]:
-    """Seed first. Where a step has two parents, the chain follows the one that was edited."""
+    """Return a candidate's ancestors, seed first. Of two parents, the chain follows the edited one."""
     destinations = defaultdict(list)
-    for move in history.migrations:
-        destinations[move.candidate].append(move.destination)
-    steps, timed = [], ""
+    for migration in history.migrations:
+        destinations[migration.candidate].append(migration.destination)
+    steps, last_timed = [], ""
     for change in changes(history, candidate.id):
-        start = timed
+        start = last_timed
         for ancestor in change.steps:
-            steps.append(_step(history, ancestor, timed, tuple(destinations[ancestor.id])))
-            timed = ancestor.id if steps[-1].time_us else timed
+            steps.append(_step(history, ancestor, last_timed, tuple(destinations[ancestor.id])))
+            last_timed = ancestor.id if steps[-1].time_us else last_timed
         if change.role is Role.TUNE and len(change.steps) > 1:
             steps[-1] = replace(steps[-1], tuning=_tuning(store, history, change, start))
     return steps
 
 
 def diff(store: Store, history: History, a: str | None, b: str | None) -> Diff:
-    """With one id, from its parent to it. With none, from the best kernel's first ancestor to the best."""
+    """Return the diff from `a` to `b`.
+
+    With one id it runs from that candidate's parent, and with none from the best kernel's seed to the best.
+    """
     second = history.find_candidate(a if b is None else b)
     if a is not None and b is not None:
         first = history.find_candidate(a)
     else:
         first = list(history.ancestry(second.id))[: None if a is None else 2][-1]
-    old, new = (store.text(one.source).removesuffix("\n").split("\n") for one in (first, second))
+    old, new = (store.text(candidate.source).removesuffix("\n").split("\n") for candidate in (first, second))
     text = "".join(f"{line}\n" for line in unified_diff(old, new, first.id, second.id, lineterm=""))
     return Diff(first.id, second.id, history.time_us(first.id), history.time_us(second.id), text)
 
@@ -93,23 +100,26 @@ def diff(store: Store, history: History, a: str | None, b: str | None) -> Diff:
 def step_gain(
     history: History, before: str, after: str
 ) -> tuple[float | None, tuple[float, float] | None, bool]:
-    """The ratio, its interval, and whether that holds 1."""
+    """Return the speed-up between two candidates, its interval, and whether the interval contains 1."""
     if not (gain := history.gain_between(before, after)):
         return None, None, False
     gain = gain.with_margin(history.bench)
     return gain.ratio, gain.interval, gain.within_noise
 
 
-def beside_us(history: History, before: str, after: str) -> float | None:
+def paired_time_us(history: History, before: str, after: str) -> float | None:
+    """Return the time of `before` in paired timing with `after`, or None if they were not paired."""
     verdict, gain = history.verdict(after), history.gain_between(before, after)
-    is_paired = verdict and before in (verdict.seed, *(one.kernel for one in verdict.gains))
+    is_paired = verdict and before in (verdict.seed, *(paired.kernel for paired in verdict.gains))
     return gain.seed_us if gain and is_paired else None
 
 
-def _step(history: History, candidate: Candidate, timed: str, destinations: tuple[str, ...]) -> LineageStep:
+def _step(
+    history: History, candidate: Candidate, last_timed: str, destinations: tuple[str, ...]
+) -> LineageStep:
     plan = candidate.plan
-    reply, end = history.replies.get(plan.id), history.outcome(plan.id)
-    gain, interval, within_noise = step_gain(history, timed, candidate.id)
+    reply, attempt = history.replies.get(plan.id), history.outcome(plan.id)
+    gain, interval, within_noise = step_gain(history, last_timed, candidate.id)
     return LineageStep(
         id=candidate.id,
         island=plan.island,
@@ -121,12 +131,12 @@ def _step(history: History, candidate: Candidate, timed: str, destinations: tupl
         model=reply.model if reply else None,
         migrated_to=destinations,
         attempt=plan.id,
-        rejection=end.reason if end.outcome is Outcome.REJECTED else None,
+        rejection=attempt.reason if attempt.outcome is Outcome.REJECTED else None,
         gain=gain,
         interval=interval,
         within_noise=within_noise,
-        beside_us=beside_us(history, timed, candidate.id),
-        mates=mates(history, candidate),
+        beside_us=paired_time_us(history, last_timed, candidate.id),
+        mates=other_parents(history, candidate),
         caveat=history.caveat(candidate.id),
     )
 
@@ -137,11 +147,17 @@ def _tuning(store: Store, history: History, change: Change, start: str) -> Tunin
     )
 
 
-def mates(history: History, candidate: Candidate) -> tuple[Mate, ...]:
-    found = []
+def other_parents(history: History, candidate: Candidate) -> tuple[OtherParent, ...]:
+    """Return a candidate's parents after the first."""
+    parents = []
     for id in candidate.plan.parents[1:]:
-        idea = next((one.plan.idea for one in history.ancestry(id) if one.plan.role is not Role.TUNE), None)
-        found.append(
-            Mate(id, history.candidates[id].plan.island, idea.text if idea else "", history.shown_time_us(id))
+        idea = next(
+            (ancestor.plan.idea for ancestor in history.ancestry(id) if ancestor.plan.role is not Role.TUNE),
+            None,
         )
-    return tuple(found)
+        parents.append(
+            OtherParent(
+                id, history.candidates[id].plan.island, idea.text if idea else "", history.shown_time_us(id)
+            )
+        )
+    return tuple(parents)

@@ -1,4 +1,4 @@
-"""A campaign attempt by attempt, and record by record."""
+"""Lists a campaign's attempts, and the records of its log."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ _TEXT_FIELDS = {Prompt: "text", Reply: "text", Candidate: "source", Ablation: "s
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogEntry:
+    """One attempt, as `evolve log` lists it."""
+
     id: str
     island: str | None
     mutator: str
@@ -35,8 +37,8 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Transcript(Entry):
-    """All that is stored of one attempt, exactly."""
+class Transcript(LogEntry):
+    """One attempt, with its exact prompt, reply, source and verdict."""
 
     prompt: str | None
     reply: str | None
@@ -46,55 +48,57 @@ class Transcript(Entry):
     verdict: Verdict | None
 
 
-def attempts(history: History, **wanted: str | None) -> list[Entry]:
-    """In the order of their start. `wanted` may give an island, a tag, a mutator and an outcome."""
-    everything = entries = [entry(history, plan) for plan in history.plans.values()]
-    for what, value in wanted.items():
+def attempts(history: History, **filters: str | None) -> list[LogEntry]:
+    """Return the attempts, oldest first. `filters` may give an island, a tag, a mutator and an outcome."""
+    everything = entries = [_log_entry(history, plan) for plan in history.plans.values()]
+    for field, value in filters.items():
         if value is not None:
             known = (
                 {*Outcome}
-                if what == "outcome"
-                else {name for one in everything for name in _names(one, what)}
+                if field == "outcome"
+                else {name for entry in everything for name in _values_of(entry, field)}
             )
             if value not in known:
                 hint = f"; {suggest(value, known)}" if known else ""
-                raise UsageError(f"no attempt has the {what} '{value}'{hint}")
-            entries = [one for one in entries if value in _names(one, what)]
+                raise UsageError(f"no attempt has the {field} '{value}'{hint}")
+            entries = [entry for entry in entries if value in _values_of(entry, field)]
     return entries
 
 
-def entry(history: History, plan: Plan) -> Entry:
-    end = history.outcome(plan.id)
-    verdict = history.verdict(end.candidate or "")
+def _log_entry(history: History, plan: Plan) -> LogEntry:
+    attempt = history.outcome(plan.id)
+    verdict = history.verdict(attempt.candidate or "")
     prompt, reply = history.prompts.get(plan.id), history.replies.get(plan.id)
-    return Entry(
+    return LogEntry(
         id=plan.id,
         island=plan.island,
         mutator=plan.mutator,
         idea=plan.idea.text if plan.idea else None,
-        outcome=end.outcome,
-        reason=end.reason,
-        candidate=end.candidate,
-        time_us=history.shown_time_us(end.candidate) if end.candidate else None,
+        outcome=attempt.outcome,
+        reason=attempt.reason,
+        candidate=attempt.candidate,
+        time_us=history.shown_time_us(attempt.candidate) if attempt.candidate else None,
         template=prompt.template if prompt else None,
         model=reply.model if reply else None,
         usd=reply.usd if reply else None,
-        times_us=history.times_us(history.candidates.get(end.candidate or "")),
+        times_us=history.times_us(history.candidates.get(attempt.candidate or "")),
         tags=plan.idea.tags if plan.idea else (),
         parents=plan.parents,
         confirmed=bool(verdict and verdict.confirmed),
-        caveat=history.caveat(end.candidate or ""),
+        caveat=history.caveat(attempt.candidate or ""),
     )
 
 
 def transcript(store: Store, history: History, plan: Plan) -> Transcript:
+    """Return all that is stored of one attempt."""
+
     def text(key: TextId | None) -> str | None:
         return key and store.text(key)
 
     prompt, reply = history.prompts.get(plan.id), history.replies.get(plan.id)
     child = history.products.get(plan.id)
     return Transcript(
-        **vars(entry(history, plan)),
+        **vars(_log_entry(history, plan)),
         prompt=text(prompt.text if prompt else None),
         reply=text(reply.text if reply else None),
         ideas=history.outcome(plan.id).ideas,
@@ -105,7 +109,7 @@ def transcript(store: Store, history: History, plan: Plan) -> Transcript:
 
 
 def records(store: Store) -> Iterator[dict[str, Any]]:
-    """The log as JSON would hold it, with each long text in the place of its key."""
+    """Yield the log's records as JSON-compatible dicts, with each long text in the place of its key."""
     for seq, at, record in store.read_dated():
         fields = json.decode(json.encode(record))
         if (name := _TEXT_FIELDS.get(type(record))) and fields[name]:
@@ -113,5 +117,5 @@ def records(store: Store) -> Iterator[dict[str, Any]]:
         yield {"seq": seq, "at": at, "kind": STORED_KINDS[type(record)], **fields}
 
 
-def _names(one: Entry, what: str) -> tuple[str, ...]:
-    return one.tags if what == "tag" else tuple(filter(None, [getattr(one, what)]))
+def _values_of(entry: LogEntry, field: str) -> tuple[str, ...]:
+    return entry.tags if field == "tag" else tuple(filter(None, [getattr(entry, field)]))

@@ -1,4 +1,4 @@
-"""A campaign in figures."""
+"""Sums up a campaign: its counts, its cost and its best kernel."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ from evolve.store import History
 
 
 @dataclass(frozen=True)
-class Best:
+class BestKernel:
+    """A campaign's best kernel, with its speed and what was checked."""
+
     id: str
     time_us: float
     speedup: float  # over eager PyTorch
@@ -26,6 +28,8 @@ class Best:
 
 @dataclass(frozen=True)
 class ShapeTimes:
+    """The times of the best kernel, the seed and the baselines at one shape."""
+
     label: str
     weight: float
     best_us: float | None
@@ -36,7 +40,10 @@ class ShapeTimes:
 
 @dataclass(frozen=True)
 class Status:
-    """The times of eager, the seed and the baselines are what they take beside the best kernel."""
+    """A campaign's summary. Eager's, the seed's and the baselines' times are corrected for drift.
+
+    They are the times that each would have taken at the moment when the best kernel was timed.
+    """
 
     problem: str
     hardware: str
@@ -51,19 +58,20 @@ class Status:
     eager_us: float
     compiled_us: float | None  # torch.compile, once it has been timed
     seed_us: float | None
-    best: Best | None
+    best: BestKernel | None
     tokens: int
     restarts: int
     stopped: str | None  # why the last run ended; None while it runs, or if it was killed
     shapes: list[ShapeTimes]
-    ranges: dict[str, Range]  # with none, a winner is good for the listed shapes alone
+    ranges: dict[str, Range]  # if empty, a winner is checked only at the listed shapes
     baselines_us: dict[str, float | None]  # those that the settings name; None if one has no time
-    recorded_calls: int  # that kernels are judged on
-    lost_requests: int  # that brought no reply; `usd` and `tokens` hold their estimated cost
+    recorded_calls: int  # the number that kernels are judged on
+    lost_requests: int  # got no reply; `usd` and `tokens` include their estimated cost
     limits: dict[str, float]  # on dollars, tokens and replies
 
 
 def status(history: History) -> Status:
+    """Return a campaign's summary."""
     best = history.best_verdict()
     eager_us = (
         best.time_us * best.speedup if best and best.time_us and best.speedup else history.bench.eager_us
@@ -80,7 +88,7 @@ def status(history: History) -> Status:
         minutes=history.seconds / 60,
         outcomes=dict(Counter(history.outcome(plan).outcome.value for plan in history.plans).most_common()),
         eager_us=eager_us,
-        compiled_us=_beside(history.compiled(), eager_us),
+        compiled_us=_scaled_time_us(history.compiled(), eager_us),
         seed_us=gain.seed_us if (gain := history.gain()) else None,
         best=_best(history),
         tokens=history.tokens + history.lost_tokens,
@@ -88,21 +96,23 @@ def status(history: History) -> Status:
         stopped=history.phase.reason if isinstance(history.phase, Stop) else None,
         shapes=_shapes(history, best),
         ranges=history.bench.ranges,
-        baselines_us={name: _beside(one, eager_us) for name, one in _named_baselines(history).items()},
+        baselines_us={
+            name: _scaled_time_us(baseline, eager_us) for name, baseline in _named_baselines(history).items()
+        },
         recorded_calls=history.bench.recorded_calls,
         lost_requests=history.lost_count,
         limits=history.setup.limits,
     )
 
 
-def _best(history: History) -> Best | None:
+def _best(history: History) -> BestKernel | None:
     candidate = history.best()
     verdict = history.verdict(candidate.id) if candidate else None
     if not candidate or not verdict or not verdict.time_us or not verdict.speedup:
         return None
     gain = history.gain()
     inspection = history.inspections.get((history.bench.key, candidate.id))
-    return Best(
+    return BestKernel(
         id=candidate.id,
         time_us=verdict.time_us,
         speedup=verdict.speedup,
@@ -119,18 +129,21 @@ def _best(history: History) -> Best | None:
 
 
 def _caveat(history: History, best: str) -> str | None:
+    """Return why the best kernel or its time cannot be taken at face value, or None."""
     if (verdict := history.current_verdict(best)) is None:
         return "it has met only earlier rules of the judge; a resume or an export judges it again"
     if fault := verdict.gaps if verdict.ok else verdict.reason:
         return f"it fails the judge's current rules: {fault}"
     if verdict is not history.verdict(best):
-        again = f"{format_time(verdict.time_us)}, {verdict.speedup:.2f}× PyTorch's speed"
-        where = history.rechecks[best].hardware
-        return f"these times are from earlier rules; under the current ones, on {where}, it takes {again}"
+        rechecked = f"{format_time(verdict.time_us)}, {verdict.speedup:.2f}× PyTorch's speed"
+        hardware = history.rechecks[best].hardware
+        return (
+            f"these times are from earlier rules; under the current ones, on {hardware}, it takes {rechecked}"
+        )
     return history.caveat(best)
 
 
-def _beside(baseline: Baseline | None, eager_us: float) -> float | None:
+def _scaled_time_us(baseline: Baseline | None, eager_us: float) -> float | None:
     """Return a baseline's time at a moment when eager takes this long."""
     if baseline is None:
         return None
@@ -143,20 +156,24 @@ def _named_baselines(history: History) -> dict[str, Baseline | None]:
 
 def _shapes(history: History, best: Verdict | None) -> list[ShapeTimes]:
     baselines = [
-        one for one in (history.compiled(), *_named_baselines(history).values()) if one and one.times_us
+        baseline
+        for baseline in (history.compiled(), *_named_baselines(history).values())
+        if baseline and baseline.times_us
     ]
-    found, gain = [], history.gain()
+    rows, gain = [], history.gain()
     for index, shape in enumerate(history.bench.shapes):
         timing = best.timings[index] if best else None
         eager_us = (timing and timing.eager_us) or shape.eager_us
-        others = {
-            one.name: eager_us / one.speedups[index] if one.speedups else one.times_us[index]
-            for one in baselines
+        baselines_us = {
+            baseline.name: eager_us / baseline.speedups[index]
+            if baseline.speedups
+            else baseline.times_us[index]
+            for baseline in baselines
         }
         seed_us = gain.seed_times_us[index] if gain else None
-        found.append(
+        rows.append(
             ShapeTimes(
-                shape.label, shape.weight, timing.time_us if timing else None, seed_us, eager_us, others
+                shape.label, shape.weight, timing.time_us if timing else None, seed_us, eager_us, baselines_us
             )
         )
-    return found
+    return rows

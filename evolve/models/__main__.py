@@ -1,4 +1,4 @@
-"""The process that holds a model. Its argument is a folder with the job, where it leaves the result."""
+"""The process that loads a model. Its argument is a folder that holds the job, and gets the result."""
 
 import logging
 import os
@@ -14,14 +14,15 @@ from evolve.core.errors import UsageError
 from evolve.fitness import precision
 from evolve.fitness.judge import hardware
 from evolve.models import extraction, session, verifying, workloads
-from evolve.models.session import Job, Suspicion
+from evolve.models.session import CrashMarker, Job
 from evolve.problems import user_code
 from evolve.utils import documents
 
-_COMPILATIONS = 256  # of one function; each set of kernels is one more
+_RECOMPILE_LIMIT = 256  # each set of kernels compiles the model's forward once more
 
 
-def work(job: Job, scratch: Path) -> object:
+def run_job(job: Job, scratch: Path) -> object:
+    """Load the job's model, and return the result of profiling, extracting or verifying it."""
     device = hardware.choose(job.device)
     precision.configure("strict", device)
     workload = workloads.load(job.subject, device, scratch)
@@ -31,26 +32,28 @@ def work(job: Job, scratch: Path) -> object:
     if job.kind == "extract":
         verifying.require_checkable(workload)  # before any budget is spent on it
         return extraction.extract(workload, job.subject, path, job.top)
-    with torch._dynamo.config.patch(recompile_limit=_COMPILATIONS):
+    with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
         return verifying.verify(
-            workload, path, compile=job.compile, suspicion=Suspicion(scratch, job.crashed)
+            workload, path, compile=job.compile, crash_marker=CrashMarker(scratch, job.crashed)
         )
 
 
-def end_with_parent(scratch: Path, pipe: int) -> None:
+def exit_with_parent(scratch: Path, pipe: int) -> None:
+    """Wait until the parent's pipe closes, then delete the scratch folder and kill this process group."""
     os.read(pipe, 1)
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
 def main(scratch: Path) -> None:
+    """Run the job in a folder, and write its result or its error there."""
     log = logging.getLogger("evolve")
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())
     log.propagate = False
     job = documents.read(scratch / session.JOB, Job)
     try:
-        documents.write(scratch / session.RESULT, work(job, scratch))
+        documents.write(scratch / session.RESULT, run_job(job, scratch))
     except UsageError as error:
         (scratch / session.ERROR).write_text(str(error))
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a model may raise anything
@@ -60,6 +63,6 @@ def main(scratch: Path) -> None:
 
 if __name__ == "__main__":
     folder = Path(sys.argv.pop())  # a model's file may parse the arguments
-    threading.Thread(target=end_with_parent, args=(folder, os.dup(0)), daemon=True).start()
+    threading.Thread(target=exit_with_parent, args=(folder, os.dup(0)), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     main(folder)

@@ -1,4 +1,7 @@
-"""What a model's folder holds beside its campaigns. As in a campaign, a new field needs a default."""
+"""The contents of model.json, which describes a model's problems.
+
+A new field needs a default, so that older files still load.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -26,6 +29,7 @@ class Subject:
 
     @property
     def name(self) -> str:
+        """A short name, for the model's folder and for messages."""
         path = Path(self.location)
         if path.name == "problem.py":
             path = path.resolve().parent
@@ -34,28 +38,31 @@ class Subject:
         stem = path.name.removesuffix(".py")
         return stem if self.member in (None, "Model") else f"{stem}-{self.member}"
 
-    def is_lost(self, start: Path) -> bool:
+    def is_missing(self, start: Path) -> bool:
+        """Return whether the model's file or folder is gone. Its path is relative to `start`."""
         return self.kind in ("file", "folder") and not (start / self.location).resolve().exists()
 
     def moved(self, old: Path, new: Path) -> Self:
-        """With its path starting from another folder."""
+        """Return a copy whose path is relative to `new`, where this one's is relative to `old`."""
         if self.kind in ("example", "hub"):
             return self
         return replace(self, location=os.path.relpath((old / self.location).resolve(), new.resolve()))
 
 
 class Layout(NamedTuple):
+    """A tensor's dtype, shape, strides and alignment."""
+
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    lead: int = 0  # the elements by which it starts past an address that suits every load
+    lead: int = 0  # its offset, in elements, from a fully aligned address
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
 
 class Place(NamedTuple):
-    """A module's `forward`, or the calls of a function from there."""
+    """Where a problem occurs in a model: a module's `forward`, or the calls to a function from there."""
 
     module: str
     kind: Literal["forward", "helper", "operator"]
@@ -76,8 +83,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Bottleneck:
+    """A part of a model that was extracted as a problem."""
+
     name: str  # of its folder
-    operator: str | None  # of the library
+    operator: str | None  # the library's problem that computes the same
     program: str  # the hash of what it computes
     problem: str  # the fingerprint of its problem file
     cases: tuple[Case, ...]
@@ -88,13 +97,15 @@ class Bottleneck:
     seeds: tuple[str, ...]
 
     def saved_us(self, speedup: float | None) -> float:
-        """In one pass, by a kernel of that speed."""
+        """Return the time that a kernel with this speed-up saves in one pass of the model."""
         return self.time_us * (1 - 1 / (speedup or 1))
 
 
 @dataclass(frozen=True)
 class Manifest:
-    subject: Subject  # its path starts from the folder
+    """A model, and the problems that were extracted from it."""
+
+    subject: Subject  # its path is relative to the model's folder
     device: DeviceKind
     hardware: str
     time_us: float  # of one pass, on the device
@@ -103,6 +114,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Return the manifest in a model's folder."""
         if is_part(folder):
             raise UsageError(f"{folder} is only one problem; name the model's folder, which holds it")
         if not (folder / MODEL_FILE).is_file():
@@ -110,9 +122,15 @@ class Manifest:
         return documents.read(folder / MODEL_FILE, cls)
 
     def write(self, folder: Path) -> None:
+        """Write the manifest into a model's folder."""
         documents.write(folder / MODEL_FILE, self)
 
+    def share_of(self, problem: Bottleneck) -> float:
+        """Return the share of the model's time that a problem takes."""
+        return problem.time_us / self.time_us
+
     def device_for(self, requested: str | None) -> str:
+        """Return the device to use, which must be of the kind that the problems were extracted on."""
         require_device_name(requested)
         if is_other_kind(requested, self.device):
             raise UsageError(f"these problems were extracted on {self.device}, not on {requested}")

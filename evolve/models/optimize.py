@@ -1,4 +1,4 @@
-"""Runs the campaigns of a model's problems under one budget. All that it knows lies in their folders."""
+"""Runs the campaigns of a model's problems under one budget. All of its state is in their folders."""
 
 import logging
 import shlex
@@ -15,159 +15,172 @@ from evolve.core.source import fingerprint
 from evolve.models import schedule, session, winners
 from evolve.models.manifest import Bottleneck, Manifest, Subject
 from evolve.models.reports import EXHAUSTED, NEEDS_LLM, Optimization, ProblemProgress
-from evolve.models.schedule import Standing
+from evolve.models.schedule import ProblemState
 from evolve.store import History
 from evolve.store.run_dirs import MODEL_FILE
+from evolve.utils.plurals import counted
 
 _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
 class OptimizeOptions:
+    """The options of `evolve optimize` that apply to its campaigns."""
+
     settings: Path | None
     device: str | None
     limits: Mapping[str, float | None]
 
 
-def prepare(subject: Subject, out: Path | None, terms: OptimizeOptions, top: int | None) -> Path:
-    """The model's folder. Its problems are extracted, unless it has them."""
-    config.validate({"budget": dict(terms.limits)}, "")
+def prepare(subject: Subject, out: Path | None, options: OptimizeOptions, top: int | None) -> Path:
+    """Return the model's folder, after extracting its problems unless it already has them."""
+    config.validate({"budget": dict(options.limits)}, "")
     folder = out or Path("runs", subject.name)
     if not (folder / MODEL_FILE).is_file():
-        session.extract(subject, folder, terms.device, top)
+        session.extract(subject, folder, options.device, top)
         return folder
     manifest, wanted = Manifest.read(folder), subject.moved(Path(), folder)
     stored = manifest.subject
-    if stored.is_lost(folder) and Path(stored.location).name == Path(wanted.location).name:
+    if stored.is_missing(folder) and Path(stored.location).name == Path(wanted.location).name:
         stored = replace(stored, location=wanted.location)
     if stored != wanted or top not in (None, manifest.top):
         raise UsageError(
             f"{folder} is for another model, or other options; "
-            f"go on with `evolve optimize {shlex.quote(str(folder))}`, or choose another folder with -o"
+            f"resume with `evolve optimize {shlex.quote(str(folder))}`, or choose another folder with -o"
         )
     if stored != manifest.subject:
         replace(manifest, subject=stored).write(folder)
     return folder
 
 
-def optimize(folder: Path, terms: OptimizeOptions, watch: ProgressCallback | None = None) -> Optimization:
-    return _Optimizer(folder, terms, watch).run()
+def optimize(
+    folder: Path, options: OptimizeOptions, on_progress: ProgressCallback | None = None
+) -> Optimization:
+    """Give slices of the budget to a model's problems until it is spent, or no problem can gain more."""
+    return _Optimizer(folder, options, on_progress).run()
 
 
 class _Optimizer:
-    def __init__(self, folder: Path, terms: OptimizeOptions, watch: ProgressCallback | None) -> None:
+    """The state of one `optimize` call."""
+
+    def __init__(self, folder: Path, options: OptimizeOptions, on_progress: ProgressCallback | None) -> None:
         self._folder = folder
         self._manifest = Manifest.read(folder)
-        self._watch = watch
-        self._standings = {
-            one.name: Standing(one, History.found_in(folder / one.name)) for one in self._manifest.problems
+        self._on_progress = on_progress
+        self._states = {
+            problem.name: ProblemState(problem, History.found_in(folder / problem.name))
+            for problem in self._manifest.problems
         }
-        self._set_aside = {  # for this run, with the reason
-            one.name: fault for one in self._manifest.problems if (fault := _fault_in(folder, one))
+        self._skipped = {  # for this run, with the reason
+            problem.name: reason
+            for problem in self._manifest.problems
+            if (reason := _why_unusable(folder, problem))
         }
-        self._orders = self._read_orders(terms)
-        self._limits: BudgetSettings = next(iter(self._orders.values())).limits
+        self._specs = self._resolve_specs(options)
+        self._limits: BudgetSettings = next(iter(self._specs.values())).limits
         self._have_run: set[str] = set()
-        self._wanting_replies: set[str] = set()
+        self._awaiting_replies: set[str] = set()
 
     def run(self) -> Optimization:
-        while not (reason := self._why_over()):
-            open_ones = self._open()
-            chosen = schedule.choose(open_ones)
-            remaining = schedule.left(self._limits, list(self._standings.values()))
-            if not self._run_slice(chosen, schedule.slice_for(chosen, open_ones, remaining)):
+        while not (reason := self._why_stop()):
+            active = self._active()
+            chosen = schedule.choose(active)
+            remaining = schedule.remaining_budget(self._limits, list(self._states.values()))
+            if not self._run_slice(chosen, schedule.slice_for(chosen, active, remaining)):
                 reason = campaign.INTERRUPTED
                 break
         return Optimization(
             self._manifest.subject.name,
             reason,
             self._predicted(),
-            tuple(map(self._part, self._standings.values())),
+            tuple(map(self._progress, self._states.values())),
         )
 
-    def _read_orders(self, terms: OptimizeOptions) -> dict[str, RunSpec]:
-        """A campaign that begins late takes the settings of one that has begun."""
-        device = self._manifest.device_for(terms.device)
-        orders = {
+    def _resolve_specs(self, options: OptimizeOptions) -> dict[str, RunSpec]:
+        """Return each problem's run. All take the settings of the largest problem that has started."""
+        device = self._manifest.device_for(options.device)
+        specs = {
             name: RunRequest(
-                self._folder / name, self._folder / name, terms.settings, (), device, terms.limits
+                self._folder / name, self._folder / name, options.settings, (), device, options.limits
             ).resolve()
-            for name in self._standings
-            if name not in self._set_aside
+            for name in self._states
+            if name not in self._skipped
         }
-        if not orders:
-            raise UsageError(f"no problem in {self._folder} is left: {'; '.join(self._set_aside.values())}")
-        begun = [self._standings[name] for name in orders if self._standings[name].history]
-        lead = orders[max(begun, key=lambda one: one.problem.time_us).problem.name] if begun else None
-        if not lead:
-            return orders
-        for spec in orders.values():
-            campaign.keep_limits(spec.folder, lead.limits)
-        return {name: replace(spec, config=lead.config, limits=lead.limits) for name, spec in orders.items()}
+        if not specs:
+            raise UsageError(f"no problem in {self._folder} is left: {'; '.join(self._skipped.values())}")
+        started = [self._states[name] for name in specs if self._states[name].history]
+        leader = (
+            specs[max(started, key=lambda state: state.problem.time_us).problem.name] if started else None
+        )
+        if not leader:
+            return specs
+        for spec in specs.values():
+            campaign.keep_limits(spec.folder, leader.limits)
+        return {
+            name: replace(spec, config=leader.config, limits=leader.limits) for name, spec in specs.items()
+        }
 
-    def _run_slice(self, chosen: Standing, limits: BudgetSettings) -> bool:
-        """False if the user interrupts it."""
-        name, share = chosen.problem.name, chosen.problem.time_us / self._manifest.time_us
+    def _run_slice(self, chosen: ProblemState, limits: BudgetSettings) -> bool:
+        """Run one campaign up to these limits. Return False if the user interrupts it."""
+        name, share = chosen.problem.name, self._manifest.share_of(chosen.problem)
         _log.info(f"{name}, which was {share:.0%} of the model's time, gets the next slice.")
         try:
-            ending = campaign.run(replace(self._orders[name], limits=limits), self._watch)
+            result = campaign.run(replace(self._specs[name], limits=limits), self._on_progress)
         except NoStart as error:
-            self._set_aside[name] = NEEDS_LLM if error.cause == "no seed" else str(error)
-            _log.warning(f"Going on without {name}: {self._set_aside[name]}")
+            self._skipped[name] = NEEDS_LLM if error.cause == "no seed" else str(error)
+            _log.warning(f"Continuing without {name}: {self._skipped[name]}")
             return True
-        now = self._standings[name] = Standing(chosen.problem, ending.history)
+        now = self._states[name] = ProblemState(chosen.problem, result.history)
         self._have_run.add(name)
-        if ending.wants_replies:
-            self._wanting_replies.add(name)
-        has_spent = (
-            now.used[one] >= limit > chosen.used[one]
-            for one in ("evals", "minutes")
-            if (limit := getattr(limits, one))
+        if result.wants_replies:
+            self._awaiting_replies.add(name)
+        reached_limits = (
+            now.used[limit_name] >= limit > chosen.used[limit_name]
+            for limit_name in ("evals", "minutes")
+            if (limit := getattr(limits, limit_name))
         )
-        has_paid = ending.out_of_funds and now.used["replies"] > chosen.used["replies"]
-        if not (any(has_spent) or has_paid):
-            self._set_aside[name] = ending.reason
-        return ending.reason != campaign.INTERRUPTED
+        ran_out_of_funds = result.out_of_funds and now.used["replies"] > chosen.used["replies"]
+        if not (any(reached_limits) or ran_out_of_funds):
+            self._skipped[name] = result.reason
+        return result.reason != campaign.INTERRUPTED
 
-    def _why_over(self) -> str | None:
+    def _why_stop(self) -> str | None:
         limits = self._limits
-        remaining = schedule.left(limits, list(self._standings.values()))
+        remaining = schedule.remaining_budget(limits, list(self._states.values()))
         if limits.speedup and self._predicted() >= limits.speedup:
             return f"the target of {limits.speedup:g}× for the model is predicted"
         if remaining.get("evals") == 0:
-            return f"the budget of {limits.evals} evaluations is spent"
+            return f"the budget of {counted(limits.evals or 0, 'evaluation')} is spent"
         if remaining.get("minutes") == 0:
             return f"the budget of {limits.minutes:g} min is spent"
-        return None if self._open() else EXHAUSTED
+        return None if self._active() else EXHAUSTED
 
-    def _open(self) -> list[Standing]:
-        return [one for one in self._standings.values() if not self._why_done(one)]
+    def _active(self) -> list[ProblemState]:
+        return [state for state in self._states.values() if not self._why_done(state)]
 
-    def _why_done(self, standing: Standing) -> str | None:
-        name = standing.problem.name
-        return standing.why_done(self._limits.stall, has_run=name in self._have_run) or self._set_aside.get(
-            name
-        )
+    def _why_done(self, state: ProblemState) -> str | None:
+        name = state.problem.name
+        return state.why_done(self._limits.stall, has_run=name in self._have_run) or self._skipped.get(name)
 
     def _predicted(self) -> float:
-        return winners.predicted_speedup(self._manifest, (one.saved_us for one in self._standings.values()))
+        return winners.predicted_speedup(self._manifest, (state.saved_us for state in self._states.values()))
 
-    def _part(self, standing: Standing) -> ProblemProgress:
-        problem, used = standing.problem, standing.used
+    def _progress(self, state: ProblemState) -> ProblemProgress:
+        problem, used = state.problem, state.used
         return ProblemProgress(
             problem=problem.name,
-            share=problem.time_us / self._manifest.time_us,
-            speedup=standing.speedup,
+            share=self._manifest.share_of(problem),
+            speedup=state.speedup,
             evaluations=int(used["evals"]),
             minutes=used["minutes"],
             usd=used["usd"],
-            done=self._why_done(standing),
-            wants_replies=problem.name in self._wanting_replies,
+            done=self._why_done(state),
+            wants_replies=problem.name in self._awaiting_replies,
         )
 
 
-def _fault_in(folder: Path, problem: Bottleneck) -> str | None:
-    """Kernels for another function would never fit the model."""
+def _why_unusable(folder: Path, problem: Bottleneck) -> str | None:
+    """Return why a problem file is unusable, or None. Kernels for an edited one would not fit the model."""
     if not (path := folder / problem.name / "problem.py").is_file():
         return f"{path} is gone"
     with suppress(SyntaxError):

@@ -1,4 +1,4 @@
-"""What the commands on a model find. Times are for one pass of the model, or one run of its driver."""
+"""The results of the commands for whole models. Times are for one pass, or one run of the driver."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ Mode = Literal["eager", "torch.compile", "CUDA graphs"]
 
 @dataclass(frozen=True)
 class Cost:
-    """Of an operator, or of the modules and functions that compute the same."""
+    """The time of one operator, or of all the modules and functions that compute the same thing."""
 
     name: str
     share: float
@@ -23,57 +23,64 @@ class Cost:
     calls: float
     bound: Bound
     winnable_us: float  # the time above its floor
-    shapes: tuple[str, ...]  # of its inputs, costliest first
-    operator: str | None = None  # of the library
+    shapes: tuple[str, ...]  # of its inputs, most expensive first
+    operator: str | None = None  # the library's problem that computes the same
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The result of `evolve profile`."""
+
     model: str
     hardware: str
     time_us: float  # on the device
-    wall_us: float  # with the host's part
+    wall_us: float  # including the host's time
     ops: tuple[Cost, ...]
     modules: tuple[Cost, ...]
 
 
 @dataclass(frozen=True)
 class Extracted:
+    """One problem, as `evolve extract` reports it."""
+
     name: str  # of its folder
-    operator: str | None  # of the library
+    operator: str | None  # the library's problem that computes the same
     share: float
     calls: float
-    shapes: tuple[str, ...]  # of its inputs, costliest first
+    shapes: tuple[str, ...]  # of its inputs, most expensive first
     places: tuple[str, ...]
     seeds: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Extraction:
+    """The result of `evolve extract`."""
+
     model: str
     folder: str
     problems: tuple[Extracted, ...]
 
     @classmethod
     def of(cls, manifest: Manifest, folder: Path) -> Self:
+        """Return the report on the problems in a manifest."""
         problems = (
             Extracted(
-                name=one.name,
-                operator=one.operator,
-                share=one.time_us / manifest.time_us,
-                calls=sum(case.calls for case in one.cases),
-                shapes=tuple(", ".join(map(str, case.inputs)) for case in one.cases),
-                places=tuple(map(str, one.places)),
-                seeds=one.seeds,
+                name=problem.name,
+                operator=problem.operator,
+                share=manifest.share_of(problem),
+                calls=sum(case.calls for case in problem.cases),
+                shapes=tuple(", ".join(map(str, case.inputs)) for case in problem.cases),
+                places=tuple(map(str, problem.places)),
+                seeds=problem.seeds,
             )
-            for one in manifest.problems
+            for problem in manifest.problems
         )
         return cls(manifest.subject.name, str(folder), tuple(problems))
 
 
 @dataclass(frozen=True)
 class ProblemProgress:
-    """A problem's campaign."""
+    """How far one problem's campaign has come."""
 
     problem: str
     share: float  # of the model's time
@@ -87,6 +94,8 @@ class ProblemProgress:
 
 @dataclass(frozen=True)
 class Optimization:
+    """The result of `evolve optimize`."""
+
     model: str
     stopped: str
     predicted: float
@@ -95,7 +104,7 @@ class Optimization:
 
 @dataclass(frozen=True)
 class KernelTrial:
-    """A winner in the model."""
+    """How one winner did in the model."""
 
     problem: str
     candidate: str
@@ -104,11 +113,13 @@ class KernelTrial:
     reached: float | None = None  # the share of that function's calls
     left_out: str | None = None
     left_out_of_compile: str | None = None
-    traced_by: str | None = None  # the version of PyTorch, if its compiler follows the kernel's code
+    traced_by: str | None = None  # the version of PyTorch, if torch.compile can trace the kernel's code
 
 
 @dataclass(frozen=True)
-class Race:
+class ModelTiming:
+    """The model's time in one mode, without and with the evolved kernels."""
+
     mode: Mode
     plain_us: float | None = None
     evolved_us: float | None = None  # None if no kernel is kept in this mode
@@ -119,7 +130,7 @@ class Race:
 
 @dataclass(frozen=True)
 class Drift:
-    """Root mean square errors of the outputs, relative to their size."""
+    """How far the model's outputs move with the kernels: root mean square errors, relative to their size."""
 
     from_eager: float
     tolerance_used: float  # above 1 is a failure
@@ -127,10 +138,12 @@ class Drift:
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of `evolve verify`, which `evolve.apply` reads."""
+
     model: str
     hardware: str
     kernels: tuple[KernelTrial, ...]
-    predicted: float  # with all that are kept
-    races: tuple[Race, ...]
+    predicted: float  # the speed-up with all the kernels that are kept
+    races: tuple[ModelTiming, ...]
     drift: Drift | None
-    tokens: int | None  # that one pass of a language model makes or reads
+    tokens: int | None  # the number that one pass of a language model generates or reads

@@ -1,4 +1,4 @@
-"""C++ on the CPU, with OpenMP and this machine's vector instructions."""
+"""Builds C++ for the CPU, with OpenMP and the host's vector instructions."""
 
 import ctypes
 import os
@@ -15,7 +15,7 @@ _FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-
 
 
 class Library:
-    """Each `extern "C" void` function of the source is an attribute."""
+    """A built C++ source. Each of its `extern "C" void` functions is an attribute."""
 
     def __init__(self, program: BuiltProgram, path: Path) -> None:
         self._program = program

@@ -1,4 +1,4 @@
-"""CUDA C++ to machine code: with NVRTC, which comes with PyTorch and is ten times faster, else with nvcc."""
+"""Compiles CUDA C++ with NVRTC, which comes with PyTorch and is ten times faster, or else with nvcc."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evolve.native._toolchain import BuildError
 
-# NVRTC has no C library. These stand in for the headers that kernels include out of habit.
+# NVRTC has no C library. These definitions replace the headers that kernels include out of habit.
 _PRELUDE = """
 typedef signed char int8_t; typedef unsigned char uint8_t; typedef short int16_t;
 typedef unsigned short uint16_t; typedef int int32_t; typedef unsigned uint32_t;
@@ -22,11 +22,21 @@ typedef long long int64_t; typedef unsigned long long uint64_t; typedef uint64_t
 #define FLT_EPSILON 1.192092896e-07F
 #line 1 "kernel.cu"
 """
-_COVERED = [b"stdint.h", b"cstdint", b"math.h", b"cmath", b"float.h", b"cfloat", b"stdlib.h", b"stdio.h"]
+_REPLACED_HEADERS = [
+    b"stdint.h",
+    b"cstdint",
+    b"math.h",
+    b"cmath",
+    b"float.h",
+    b"cfloat",
+    b"stdlib.h",
+    b"stdio.h",
+]
 
 
 @cache
 def nvrtc_version() -> str | None:
+    """Return NVRTC's version, or None if it is not installed."""
     try:
         from cuda.bindings import nvrtc
 
@@ -37,10 +47,12 @@ def nvrtc_version() -> str | None:
 
 
 def nvcc() -> str | None:
+    """Return nvcc's path, or None if it is not installed."""
     return find_tool("nvcc")
 
 
 def find_tool(name: str) -> str | None:
+    """Return the path of a CUDA tool, from the PATH or from the toolkit."""
     return shutil.which(name) or shutil.which(name, path=_toolkit() / "bin")
 
 
@@ -49,18 +61,19 @@ def _toolkit() -> Path:
 
 
 def require_compiler() -> None:
+    """Raise BuildError if neither NVRTC nor nvcc is installed."""
     if not nvcc() and not nvrtc_version():
         raise BuildError("no CUDA compiler: install a CUDA build of PyTorch, which brings NVRTC, or nvcc")
 
 
 def compile_cubin(source: str, architecture: str, options: list[str]) -> tuple[bytes, str]:
-    """The machine code, and the compiler's log."""
+    """Return the machine code and the compiler's log."""
     require_compiler()
     if nvrtc_version():
         try:
             return _with_nvrtc(source, architecture, options)
         except BuildError as error:
-            # Headers and names of the host's standard library are beyond NVRTC.
+            # NVRTC lacks the host's standard library, so only errors about that are worth trying nvcc.
             if not nvcc() or not any(sign in str(error) for sign in ("open source file", "std::", '"std"')):
                 raise
     return _with_nvcc(source, architecture, options)
@@ -71,7 +84,7 @@ def _with_nvrtc(source: str, architecture: str, options: list[str]) -> tuple[byt
 
     text = (_PRELUDE + source).encode()
     _, program = nvrtc.nvrtcCreateProgram(
-        text, b"kernel.cu", len(_COVERED), [b"\n"] * len(_COVERED), _COVERED
+        text, b"kernel.cu", len(_REPLACED_HEADERS), [b"\n"] * len(_REPLACED_HEADERS), _REPLACED_HEADERS
     )
     try:
         flags = [

@@ -1,4 +1,4 @@
-"""CUDA C++ kernels, launched on PyTorch's current stream."""
+"""Builds CUDA C++ kernels, and launches them on PyTorch's current stream."""
 
 import ctypes
 import math
@@ -30,7 +30,7 @@ _WARNING = re.compile(
 
 
 class CudaKernel:
-    """`kernel[grid, block](...)`, or `kernel[grid, block, shared_bytes](...)`.
+    """A kernel to launch as `kernel[grid, block](...)`, or `kernel[grid, block, shared_bytes](...)`.
 
     A call also takes `cluster=SIZE`, `cooperative=True` and `dependent=True`.
     """
@@ -64,12 +64,12 @@ class CudaKernel:
             limit = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, shared_bytes)
         if not options:
-            sizes = (*_three(grid), *_three(block), shared_bytes)
+            sizes = (*_dim3(grid), *_dim3(block), shared_bytes)
             call("cuLaunchKernel", function, *sizes, stream.cuda_stream, ctypes.addressof(pointers), 0)
             return
         config = driver().CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = _three(grid)
-        config.blockDimX, config.blockDimY, config.blockDimZ = _three(block)
+        config.gridDimX, config.gridDimY, config.gridDimZ = _dim3(grid)
+        config.blockDimX, config.blockDimY, config.blockDimZ = _dim3(block)
         config.sharedMemBytes, config.hStream = shared_bytes, stream.cuda_stream
         attributes = self._launch_attributes(function, **options)
         config.attrs, config.numAttrs = attributes, len(attributes)
@@ -87,8 +87,8 @@ class CudaKernel:
 
         if cluster is not None:
             size = add("CLUSTER_DIMENSION").clusterDim
-            size.x, size.y, size.z = _three(cluster)
-            if math.prod(_three(cluster)) > _PORTABLE_CLUSTER_BLOCKS:
+            size.x, size.y, size.z = _dim3(cluster)
+            if math.prod(_dim3(cluster)) > _PORTABLE_CLUSTER_BLOCKS:
                 allow = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
                 call("cuFuncSetAttribute", function, allow, 1)
         if cooperative:
@@ -116,7 +116,7 @@ class CudaKernel:
 
 
 class Module:
-    """Each `extern "C" __global__` function of the source is an attribute."""
+    """A built CUDA source. Each of its `extern "C" __global__` functions is an attribute."""
 
     def __init__(self, source: str, program: BuiltProgram) -> None:
         self._program = program
@@ -131,10 +131,10 @@ class Module:
 
 def cuda(source: str, **defines: object) -> Module:
     """Build CUDA C++ for the current GPU. Keyword arguments become macros, which is how knobs reach it."""
-    return Module(source, BuiltProgram(source, partial(_built, _architecture(), macros(defines))))
+    return Module(source, BuiltProgram(source, partial(_build, _architecture(), macros(defines))))
 
 
-def _built(architecture: str, options: list[str], source: str) -> bytes:
+def _build(architecture: str, options: list[str], source: str) -> bytes:
     """Return the machine code, which is compiled unless the cache has it."""
     toolchain = f"{_cubin.nvrtc_version()} {_cubin.nvcc()}"
     path = build_folder(source, architecture, toolchain, *options) / "kernel.cubin"
@@ -158,5 +158,5 @@ def _architecture() -> str:
     return f"{major}{minor}{'a' if major >= 9 else ''}"  # "a" unlocks instructions such as wgmma
 
 
-def _three(extent: Extent) -> tuple[int, ...]:
+def _dim3(extent: Extent) -> tuple[int, ...]:
     return (*([extent] if isinstance(extent, int) else extent), 1, 1)[:3]

@@ -4,6 +4,7 @@ from typing import Any
 
 
 def driver() -> Any:
+    """Return the driver's bindings, which are imported on first use."""
     from cuda.bindings import driver as bindings
 
     return bindings

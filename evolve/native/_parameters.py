@@ -54,6 +54,8 @@ _LIKELY_NAME = re.compile(r'(?:extern\s*"C"|__global__)[^;{}]*?\b(?!__)(\w+)\s*\
 
 
 class Parameter(NamedTuple):
+    """The type of one parameter of a C function."""
+
     type: str  # as C++ names it; for a pointer, what it points to
     is_pointer: bool
 

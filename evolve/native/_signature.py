@@ -37,8 +37,10 @@ class Signature:
         ]
 
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
+        """Return the arguments as C values. Raises an error if one does not fit its parameter."""
         if len(arguments) != len(self._converters):
-            raise TypeError(f"{self._name} takes {len(self._converters)} arguments, but got {len(arguments)}")
+            expected = "1 argument" if len(self._converters) == 1 else f"{len(self._converters)} arguments"
+            raise TypeError(f"{self._name} takes {expected}, but got {len(arguments)}")
         return [convert(argument) for convert, argument in zip(self._converters, arguments, strict=True)]
 
 
@@ -81,7 +83,7 @@ def _can_read(pointee: str, dtype: Any) -> bool:
 
 
 def _integer(place: str, declared: str, number: Any) -> Any:
-    """A negative number may stand for an unsigned one, as a mask of -1 does."""
+    """Return a C integer. A negative number may be passed as an unsigned one, such as a mask of -1."""
     converted = _INTEGERS[declared](number)
     if converted.value != number and not -(1 << 8 * ctypes.sizeof(converted) - 1) <= number < 0:
         raise OverflowError(f"{place} is declared `{declared}`, which cannot hold {number}")

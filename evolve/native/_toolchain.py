@@ -1,4 +1,4 @@
-"""Finds compilers, and keeps what they build."""
+"""Finds the C++ compiler, and the folder in which builds are cached."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ class BuildError(Exception):
 
 
 def cpp_compiler() -> list[str]:
-    """The command of the C++ compiler: $CXX, or the first usual one."""
+    """Return the command of the C++ compiler: $CXX, or else the first of g++, c++ and clang++."""
     chosen = shlex.split(os.environ.get("CXX", ""))
     for command in [chosen] if chosen else [["g++"], ["c++"], ["clang++"]]:
         if shutil.which(command[0]):
@@ -22,7 +22,7 @@ def cpp_compiler() -> list[str]:
 
 
 def build_folder(*inputs: str) -> Path:
-    """A folder of its own for each source and toolchain."""
+    """Return the cache folder for one source and toolchain, and create it if need be."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = cache / "evolve" / hashlib.sha256("\0".join(inputs).encode()).hexdigest()[:24]
     folder.mkdir(parents=True, exist_ok=True)
@@ -30,4 +30,5 @@ def build_folder(*inputs: str) -> Path:
 
 
 def macros(defines: dict[str, object]) -> list[str]:
+    """Return the compiler flags that define these macros."""
     return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]

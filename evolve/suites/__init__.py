@@ -1,1 +1,1 @@
-"""Runs and scores KernelBench: `tasks` finds its problems, `runner` judges, and `scores` adds up."""
+"""Runs and scores KernelBench: `tasks` finds its problems, `runner` solves them, `scores` adds up."""

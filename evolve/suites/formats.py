@@ -1,4 +1,4 @@
-"""Solutions and results, as KernelBench's own scripts read them."""
+"""Writes solutions and results in the formats that KernelBench's own scripts read."""
 
 import json
 from collections import defaultdict
@@ -12,7 +12,7 @@ from evolve.export.inlining import as_literal, stand_in_for, without_evolve
 from evolve.suites.scores import Score
 from evolve.suites.tasks import Task
 
-# Its evaluator copies no weights: it seeds the generator before each constructor, and expects the same draws.
+# KernelBench copies no weights: it seeds the generator before each constructor, and expects the same draws.
 _SOLUTION = '''\
 from types import SimpleNamespace
 
@@ -39,7 +39,7 @@ class ModelNew(_kernel.ModelNew):
 
 
 def solution(task: Task, id: str, source: str) -> str:
-    """It needs no evolve."""
+    """Return a kernel as a KernelBench solution file, which runs without evolve."""
     imports, builders = stand_in_for(source)
     return "\n\n".join(
         [
@@ -62,28 +62,29 @@ def _checker_note(source: str) -> str:
 
 
 def results(scores: Iterable[Score]) -> str:
-    """Of one level, under KernelBench's rule."""
+    """Return the JSON results of one level, under KernelBench's rule."""
     samples = defaultdict(list)
-    for score in sorted(scores, key=lambda one: (one.id, one.sample)):
+    for score in sorted(scores, key=lambda score: (score.id, score.sample)):
         samples[str(score.id)].append(_result(score))
     return json.dumps(samples, indent=4)
 
 
 def are_our_results(text: str) -> bool:
+    """Return whether evolve wrote this results file."""
     return '"evolve_rule"' in text
 
 
 def _result(score: Score) -> dict[str, Any]:
-    ruling = score.kernelbench
-    was_built = ruling.status in ("correct", "rejected") and ruling.stage not in (Stage.STATIC, Stage.BUILD)
-    runtime = ruling.time_us / 1000 if ruling.time_us else -1.0
-    notes = {"hardware": ruling.hardware, "status": ruling.status, "reason": ruling.reason}
+    result = score.kernelbench
+    was_built = result.status in ("correct", "rejected") and result.stage not in (Stage.STATIC, Stage.BUILD)
+    runtime = result.time_us / 1000 if result.time_us else -1.0
+    notes = {"hardware": result.hardware, "status": result.status, "reason": result.reason}
     return {
         "sample_id": score.sample,
         "compiled": was_built,
-        "correctness": ruling.status == "correct",
+        "correctness": result.status == "correct",
         "metadata": {name: note for name, note in notes.items() if note}
         | {"evolve_rule": score.evolve.status},
         "runtime": runtime,
-        "runtime_stats": {"median": runtime, "num_trials": ruling.calls} if ruling.time_us else {},
+        "runtime_stats": {"median": runtime, "num_trials": result.calls} if result.time_us else {},
     }

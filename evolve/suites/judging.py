@@ -7,53 +7,53 @@ from evolve.core.errors import NoStart
 from evolve.core.records import Problem
 from evolve.core.speedup import why_unsettled
 from evolve.fitness import Judge
-from evolve.suites.scores import Ruling
+from evolve.suites.scores import RuleResult
 
 
 def under_both_rules(
     problem: Problem, source: str, settings: FitnessSettings, device: str | None
-) -> tuple[Ruling, Ruling]:
-    """Afresh, for the time that made a kernel the best of many flatters it."""
+) -> tuple[RuleResult, RuleResult]:
+    """Return a solution's result under our rule, and under KernelBench's.
+
+    It is timed again, because the time that made a kernel the best of many is biased in its favour.
+    """
     is_strict = settings.precision in ("strict", "kernelbench")
     settings = settings.model_copy(update={"workers": 1})
-    ours = _ruling(
-        problem,
-        source,
-        settings.model_copy(update={"precision": "strict"}) if is_strict else settings,
-        device,
-    )
-    theirs = settings.model_copy(update={"precision": "kernelbench", "min_own_share": 0})
-    # Another precision speeds up torch.compile too.
-    return ours, _ruling(problem, source, theirs, device, ours if is_strict and ours.time_us else None)
+    our_settings = settings.model_copy(update={"precision": "strict"}) if is_strict else settings
+    their_settings = settings.model_copy(update={"precision": "kernelbench", "min_own_share": 0})
+    ours = _judge(problem, source, our_settings, device)
+    # A lower precision speeds up torch.compile too, so its time is reused only from a strict run.
+    return ours, _judge(problem, source, their_settings, device, ours if is_strict and ours.time_us else None)
 
 
-def _ruling(
+def _judge(
     problem: Problem,
     source: str,
     settings: FitnessSettings,
     device: str | None,
-    compiled_in: Ruling | None = None,
-) -> Ruling:
+    earlier: RuleResult | None = None,
+) -> RuleResult:
+    """Judge a solution under one rule. If `earlier` is given, reuse its speed-up of torch.compile."""
     try:
         judge = Judge(problem, settings, device)
-    except NoStart as refusal:
-        return Ruling(refusal.cause, str(refusal))
+    except NoStart as error:
+        return RuleResult(error.cause, str(error))
     with judge:
         verdict, bench = judge.evaluate(source), judge.bench
-        ruling = Ruling(
+        result = RuleResult(
             "correct" if verdict.ok else "rejected",
             verdict.reason or why_unsettled(verdict),
             verdict.stage,
             verdict.time_us,
             verdict.time_us * verdict.speedup if verdict.time_us and verdict.speedup else bench.eager_us,
-            calls=sum(one.calls for one in verdict.timings),
+            calls=sum(timing.calls for timing in verdict.timings),
             hardware=bench.hardware,
         )
-        if not (verdict.time_us and ruling.eager_us):
-            return ruling
+        if not (verdict.time_us and result.eager_us):
+            return result
         # Eager's calls were interleaved with the kernel's and with torch.compile's, so the drift cancels.
-        if compiled_in:
-            speedup = compiled_in.compiled_us and (compiled_in.eager_us or 0) / compiled_in.compiled_us
+        if earlier:
+            speedup = earlier.compiled_us and (earlier.eager_us or 0) / earlier.compiled_us
         else:
             speedup = judge.time_baseline().speedup
-        return replace(ruling, compiled_us=ruling.eager_us / speedup if speedup else None)
+        return replace(result, compiled_us=result.eager_us / speedup if speedup else None)

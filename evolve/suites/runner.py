@@ -1,4 +1,4 @@
-"""Gives each problem a campaign, or finds its solution, and scores it. It resumes from its files."""
+"""Runs a campaign for each problem, or finds its given solution, and scores it. A rerun resumes."""
 
 import logging
 from collections import defaultdict
@@ -14,18 +14,21 @@ from evolve.core.records import RULES, Setup, Stage
 from evolve.core.source import digest
 from evolve.store import History, Store, run_dirs
 from evolve.suites import formats, judging
-from evolve.suites.scores import Ruling, Score, Scoreboard
+from evolve.suites.scores import RuleResult, Score, Scoreboard
 from evolve.suites.tasks import Task
 from evolve.utils import documents, ownership
 from evolve.utils.files import write_whole
+from evolve.utils.plurals import counted
 from evolve.utils.text import one_line
 
-_MAY_CHANGE = ("too large", "failing")  # with the machine, so such a score is not kept
+_TRANSIENT_STATUSES = ("too large", "failing")  # these depend on the machine, so they are scored again
 _log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
 class SuiteOptions:
+    """The options of `evolve kernelbench`."""
+
     folder: Path
     settings: Path | None
     device: str | None
@@ -33,121 +36,138 @@ class SuiteOptions:
     solutions: Path | None
     sample: int
 
+    def level_folder(self, level: int) -> Path:
+        """Return the folder of one level's campaigns, solutions and results."""
+        return self.folder / f"level_{level}"
 
-def run(tasks: Sequence[Task], terms: SuiteOptions, watch: ProgressCallback | None = None) -> Scoreboard:
-    return _SuiteRunner(terms, watch).run(tasks)
+
+def run(
+    tasks: Sequence[Task], options: SuiteOptions, on_progress: ProgressCallback | None = None
+) -> Scoreboard:
+    """Solve and score each task, and return the scores with their totals."""
+    return _SuiteRunner(options, on_progress).run(tasks)
 
 
 class _SuiteRunner:
-    def __init__(self, terms: SuiteOptions, watch: ProgressCallback | None) -> None:
-        self._terms = terms
-        self._watch = watch
+    """Solves and scores tasks one after another, and writes each score as soon as it has it."""
+
+    def __init__(self, options: SuiteOptions, on_progress: ProgressCallback | None) -> None:
+        self._options = options
+        self._on_progress = on_progress
         self._waiting: list[str] = []
-        self._sibling = _latest_setup(terms.folder)
-        self._given: dict[str, list[Path]] = defaultdict(list)
-        for path in sorted(terms.solutions.rglob("*.py")) if terms.solutions else ():
-            self._given[path.name].append(path)
+        self._sibling = _latest_setup(options.folder)
+        self._solution_paths: dict[str, list[Path]] = defaultdict(list)
+        for path in sorted(options.solutions.rglob("*.py")) if options.solutions else ():
+            self._solution_paths[path.name].append(path)
 
     def run(self, tasks: Sequence[Task]) -> Scoreboard:
-        self._check(tasks)
+        self._check_options(tasks)
         scores = []
         for task in tasks:
             scores.append(score := self._score(task))
-            _log.info(f"{task}: {_both(score)}")
-        return Scoreboard.of(str(self._terms.folder), scores, self._waiting)
+            _log.info(f"{task}: {_describe_score(score)}")
+        return Scoreboard.of(str(self._options.folder), scores, self._waiting)
 
-    def _check(self, tasks: Sequence[Task]) -> None:
-        terms = self._terms
-        if terms.sample < 0:
-            raise UsageError(f"--sample takes a number of at least 0, not {terms.sample}")
+    def _check_options(self, tasks: Sequence[Task]) -> None:
+        options = self._options
+        if options.sample < 0:
+            raise UsageError(f"--sample takes a number of at least 0, not {options.sample}")
         for level in {task.level for task in tasks}:
-            results = terms.folder / f"level_{level}" / run_dirs.LEVEL_FILE
+            results = options.level_folder(level) / run_dirs.LEVEL_FILE
             if results.is_file() and not formats.are_our_results(read_text(results, "file", FILE_BYTES)):
                 raise UsageError(f"{results} holds another program's results; choose another folder with -o")
-        if not terms.solutions:
+        if not options.solutions:
             return
-        if any(limit is not None for limit in terms.limits.values()):
+        if any(limit is not None for limit in options.limits.values()):
             raise UsageError("--solutions runs no campaign, so it takes no --evals, --minutes or --usd")
-        if not terms.solutions.is_dir():
-            raise UsageError(f"the folder of solutions, {terms.solutions}, does not exist")
-        if not any(task.solution_file(terms.sample) in self._given for task in tasks):
+        if not options.solutions.is_dir():
+            raise UsageError(f"the folder of solutions, {options.solutions}, does not exist")
+        if not any(task.solution_file(options.sample) in self._solution_paths for task in tasks):
             raise UsageError(
-                f"{terms.solutions} has no solution such as {tasks[0].solution_file(terms.sample)}"
+                f"{options.solutions} has no solution such as {tasks[0].solution_file(options.sample)}"
             )
         for task in tasks:
-            if len(found := self._given.get(task.solution_file(terms.sample), [])) > 1:
-                raise UsageError(f"both {found[0]} and {found[1]} solve {task}; name the folder of one run")
-            own = terms.folder / f"level_{task.level}" / task.solution_file(terms.sample)
-            if own.exists() and own.resolve() not in [one.resolve() for one in found]:
+            if len(paths := self._solution_paths.get(task.solution_file(options.sample), [])) > 1:
+                raise UsageError(f"both {paths[0]} and {paths[1]} solve {task}; name the folder of one run")
+            own = options.level_folder(task.level) / task.solution_file(options.sample)
+            if own.exists() and own.resolve() not in [path.resolve() for path in paths]:
                 raise UsageError(
-                    f"{terms.folder} has the scores of other solutions; choose another folder with -o"
+                    f"{options.folder} has the scores of other solutions; choose another folder with -o"
                 )
 
     def _score(self, task: Task) -> Score:
+        """Return a task's score, which is reused if nothing that it depends on has changed."""
         spec = self._spec(task)
-        level, sample = spec.folder.parent, self._terms.sample
+        level, sample = spec.folder.parent, self._options.sample
         path = spec.folder / f"score_{sample}.json"
         earlier = documents.read(path, Score) if path.is_file() else None
         fitness = spec.config.settings.fitness
-        if self._terms.solutions:
-            found = self._given.get(task.solution_file(sample))
-            source = _text_of(found[0]) if found else Ruling("unsolved", "there is no solution for it")
+        if self._options.solutions:
+            paths = self._solution_paths.get(task.solution_file(sample))
+            source = (
+                _read_solution(paths[0]) if paths else RuleResult("unsolved", "there is no solution for it")
+            )
         elif earlier and earlier.evolve.status == "void" and not Store.exists(spec.folder):
             source = earlier.evolve
         else:
-            source = self._evolved(task, spec)
-        key = digest(task.source, source, fitness.model_dump(exclude={"shared"}), self._terms.device, RULES)
+            source = self._evolve(task, spec)
+        key = digest(task.source, source, fitness.model_dump(exclude={"shared"}), self._options.device, RULES)
         if (
             earlier
             and earlier.key == key
-            and {earlier.evolve.status, earlier.kernelbench.status}.isdisjoint(_MAY_CHANGE)
+            and {earlier.evolve.status, earlier.kernelbench.status}.isdisjoint(_TRANSIENT_STATUSES)
         ):
-            rulings = earlier.evolve, earlier.kernelbench
-        elif isinstance(source, Ruling):
-            rulings = source, replace(source, status="unsolved") if source.status == "void" else source
+            results = earlier.evolve, earlier.kernelbench
+        elif isinstance(source, RuleResult):
+            results = source, replace(source, status="unsolved") if source.status == "void" else source
         else:
-            rulings = judging.under_both_rules(spec.problem, source, fitness, spec.device)
-        documents.write(path, score := Score(task.level, task.id, task.name, sample, *rulings, key))
-        every = (documents.read(one, Score) for one in level.glob("*/score_*.json"))
-        write_whole(level / run_dirs.LEVEL_FILE, [formats.results(every)])
+            results = judging.under_both_rules(spec.problem, source, fitness, spec.device)
+        documents.write(path, score := Score(task.level, task.id, task.name, sample, *results, key))
+        level_scores = (documents.read(file, Score) for file in level.glob("*/score_*.json"))
+        write_whole(level / run_dirs.LEVEL_FILE, [formats.results(level_scores)])
         return score
 
     def _spec(self, task: Task) -> RunSpec:
-        terms = self._terms
-        folder = terms.folder / f"level_{task.level}" / task.name
+        """Write a task's problem file, and return the specification of its campaign."""
+        options = self._options
+        folder = options.level_folder(task.level) / task.name
         problem = folder / "problem.py"
         if not problem.exists():
             write_whole(problem, [task.source])
         elif read_text(problem, "problem file") != task.source:
             raise UsageError(f"{problem} is another version of the problem; choose another folder with -o")
         spec = RunRequest(
-            problem, folder, terms.settings, (), terms.device, terms.limits, sibling=self._sibling
+            problem, folder, options.settings, (), options.device, options.limits, sibling=self._sibling
         ).resolve()
         campaign.keep_limits(folder, spec.limits)
         return spec
 
-    def _evolved(self, task: Task, spec: RunSpec) -> str | Ruling:
-        """Its best kernel, or why there is none."""
+    def _evolve(self, task: Task, spec: RunSpec) -> str | RuleResult:
+        """Run a task's campaign. Return its best kernel's source, or a result that says why it has none."""
         history = History.found_in(spec.folder)
-        if not (history and _is_spent(spec, history)):
+        if not (history and _is_budget_spent(spec, history)):
             try:
-                ending = campaign.run(spec, self._watch)
-            except NoStart as refusal:
-                if refusal.cause == "no seed":
+                run_result = campaign.run(spec, self._on_progress)
+            except NoStart as error:
+                if error.cause == "no seed":
                     raise UsageError(
                         f"KernelBench has no seeds, so it needs an LLM; {HOW_TO_ADD_AN_LLM}"
                     ) from None
-                return Ruling(refusal.cause, str(refusal))
-            if ending.reason == campaign.INTERRUPTED:
+                return RuleResult(error.cause, str(error))
+            if run_result.reason == campaign.INTERRUPTED:
                 raise KeyboardInterrupt
-            history = ending.history
-            self._waiting += [str(spec.folder)] * (ending.wants_replies and not _is_spent(spec, history))
+            history = run_result.history
+            self._waiting += [str(spec.folder)] * (
+                run_result.wants_replies and not _is_budget_spent(spec, history)
+            )
         if not (best := history.best()):
-            return Ruling("unsolved", f"no correct kernel in {history.evaluations} evaluations")
+            return RuleResult(
+                "unsolved", f"no correct kernel in {counted(history.evaluations, 'evaluation')}"
+            )
         with Store.open(spec.folder) as store:
             source = store.text(best.source)
         exported = formats.solution(task, best.id, source)
-        if ownership.is_replaceable(path := spec.folder.parent / task.solution_file(self._terms.sample)):
+        if ownership.is_replaceable(path := spec.folder.parent / task.solution_file(self._options.sample)):
             write_whole(path, [ownership.sealed(exported, path.suffix)])
         else:
             _log.warning(f"{path} is not as evolve wrote it, so it stays; delete it to get the winner.")
@@ -162,24 +182,24 @@ def _latest_setup(folder: Path) -> Setup | None:
         return store.latest(Setup)
 
 
-def _is_spent(spec: RunSpec, history: History) -> bool:
+def _is_budget_spent(spec: RunSpec, history: History) -> bool:
     used = history.used()
     return any(used[name] >= limit for name in ("evals", "minutes") if (limit := getattr(spec.limits, name)))
 
 
-def _text_of(path: Path) -> str | Ruling:
+def _read_solution(path: Path) -> str | RuleResult:
     try:
         return read_text(path, "solution")
     except UsageError as error:
-        return Ruling("rejected", str(error), Stage.STATIC)
+        return RuleResult("rejected", str(error), Stage.STATIC)
 
 
-def _both(score: Score) -> str:
-    ours, theirs = _brief(score.evolve), _brief(score.kernelbench)
+def _describe_score(score: Score) -> str:
+    ours, theirs = _describe_result(score.evolve), _describe_result(score.kernelbench)
     return ours if ours == theirs else f"{ours}; by KernelBench's rule, {theirs}"
 
 
-def _brief(ruling: Ruling) -> str:
-    if speedup := ruling.speedup():
-        return f"{speedup:.2f}× PyTorch's speed" + (f", but {ruling.reason}" if ruling.reason else "")
-    return f"{ruling.status} ({one_line(ruling.reason, 100)})" if ruling.reason else ruling.status
+def _describe_result(result: RuleResult) -> str:
+    if speedup := result.speedup():
+        return f"{speedup:.2f}× PyTorch's speed" + (f", but {result.reason}" if result.reason else "")
+    return f"{result.status} ({one_line(result.reason, 100)})" if result.reason else result.status

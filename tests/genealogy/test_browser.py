@@ -138,12 +138,25 @@ def test_links_the_keyboard_zoom_and_the_theme_work(page, hostile):
     expect(page.locator("body")).not_to_have_css("background-color", light)
 
 
+def test_the_story_shows_each_change_by_its_mutators_role(page, tmp_path):
+    campaign = Stored(tmp_path / "run")
+    knob = "A = {}  # tune: 0, 1, 2\n".format
+    tuned = seed = campaign.grow(knob(0), 100)
+    for value in (1, 2):
+        tuned = campaign.grow(knob(value), 100 - 10 * value, tuned, mutator="tune")
+    other = campaign.grow("B = 1", 90, seed, idea="The other idea.")
+    campaign.grow("C = 1", 50, tuned, other, mutator="crossover")
+    open_offline(page, campaign.report())
+    expect(page.locator("#story")).to_contain_text("2 steps of tune")
+    expect(page.locator("#story")).to_contain_text("With the 90.0 µs kernel of this idea: The other idea.")
+
+
 def test_a_report_with_no_room_for_every_text_keeps_the_winners(page, tmp_path, monkeypatch):
     campaign = Stored(tmp_path / "run")
     seed, noise = campaign.grow("A = 0", 100), random.Random(0)
     losers = [campaign.grow(f"A = -{n}", None, seed, reply=noise.randbytes(500).hex()) for n in range(1, 60)]
     winner = campaign.grow("A = 1", 50, seed, reply="The winning reply.")
-    monkeypatch.setattr(report, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(report, "_MAX_DATA_BYTES", 10_000)
     open_offline(page, campaign.report(), losers[0])
     expect(page.locator("#detail")).to_contain_text("evolve log DIR")
     page.goto(f"{page.url.partition('#')[0]}#{winner}")
@@ -187,17 +200,16 @@ def test_the_dashboard_follows_a_run_and_only_reads(page, tmp_path, monkeypatch)
             run.result()
             expect(page.locator("#state")).to_contain_text("60 evaluations is spent")
             before = snapshot(folder)
-            page.goto(
-                f"{url}#{[one for one in simulation.campaign.log() if one.model and one.candidate][-1].id}"
-            )
+            answered = [entry for entry in simulation.campaign.log() if entry.model and entry.candidate]
+            page.goto(f"{url}#{answered[-1].id}")
             press(page, "reply")
             expect(page.locator("#detail .view")).to_contain_text(MARKUP)
 
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             for request, status in [
-                (urllib.request.RunRequest(url, method="POST"), "501"),
-                (urllib.request.RunRequest(f"{url}campaign.db"), "404"),
-                (urllib.request.RunRequest(url, headers={"Host": "rebound.invalid"}), "403"),
+                (urllib.request.Request(url, method="POST"), "501"),
+                (urllib.request.Request(f"{url}campaign.db"), "404"),
+                (urllib.request.Request(url, headers={"Host": "rebound.invalid"}), "403"),
             ]:
                 with pytest.raises(urllib.error.HTTPError, match=status):
                     opener.open(request)

@@ -5,12 +5,14 @@ import os
 import pty
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from support.command import COMMAND, evolve, evolve_json
 from support.stored import HOSTILE, Stored
 
 from evolve import UsageError, genealogy
+from evolve.cli import summary
 from evolve.core.records import Inspection, Migration
 from evolve.store import History, Store, database, excerpt
 
@@ -29,8 +31,10 @@ def campaign(tmp_path_factory):
     mended = made.grow(
         "A = 4\n", 79.5, made.broken, island="b", mutator="repair", tags=["loops"], reply=HOSTILE
     )
-    made.mate = made.grow("A = 5\n", 95, made.seed, idea="The other idea.")
-    made.winner = made.grow("A = 6  # \x1b[2J\n", 40, mended, made.mate, island="b", mutator="crossover")
+    made.other_parent = made.grow("A = 5\n", 95, made.seed, idea="The other idea.")
+    made.winner = made.grow(
+        "A = 6  # \x1b[2J\n", 40, mended, made.other_parent, island="b", mutator="crossover"
+    )
     return made
 
 
@@ -53,9 +57,9 @@ def test_lineage_draws_tuning_migration_noise_repair_and_crossover(campaign):
         "┊ moves from a to b",
         f"✗ {campaign.broken}          -  edit on b by scripted  [loops]",
         "79.5 µs  1.01× (0.97 to 1.05), within noise  repair on b",
-        f"│ ○ {campaign.mate} of a, 95.0 µs: The other idea.\n├─╯\n● {campaign.winner}",
+        f"│ ○ {campaign.other_parent} of a, 95.0 µs: The other idea.\n├─╯\n● {campaign.winner}",
     ]
-    places = [drawn.index(one) for one in expected]
+    places = [drawn.index(text) for text in expected]
     assert places == sorted(places)
     assert [step.gain and round(step.gain, 2) for step in campaign.lineage()] == [
         None,
@@ -69,7 +73,7 @@ def test_lineage_draws_tuning_migration_noise_repair_and_crossover(campaign):
 
 def test_diff_takes_two_one_or_no_ids(campaign):
     added = "+A = 2  # tune: 0, 1, 2\n+B = (3, 4)  # tune: (1, 2), (3, 4)\n"
-    assert campaign.diff(campaign.mate[:5], campaign.tuned).diff.endswith("@@\n-A = 5\n" + added)
+    assert campaign.diff(campaign.other_parent[:5], campaign.tuned).diff.endswith("@@\n-A = 5\n" + added)
     assert campaign.diff(campaign.broken).a == campaign.tuned
     assert (campaign.diff().a, campaign.diff().b_us) == (campaign.seed, 40)
     assert evolve("diff", campaign.folder).stdout == campaign.diff().diff
@@ -80,7 +84,8 @@ def test_diff_takes_two_one_or_no_ids(campaign):
 
 def test_log_filters_and_shows_one_attempt_exactly(campaign):
     assert [
-        len(campaign.log(**one)) for one in ({"island": "b"}, {"tag": "loops"}, {"outcome": "unusable"})
+        len(campaign.log(**filters))
+        for filters in ({"island": "b"}, {"tag": "loops"}, {"outcome": "unusable"})
     ] == [3, 2, 0]
     [entry] = evolve_json(
         "log", campaign.folder, "--tag", "loops", "--mutator", "edit", "--outcome", "rejected"
@@ -97,6 +102,20 @@ def test_log_filters_and_shows_one_attempt_exactly(campaign):
         campaign.log(tag="loop")
 
 
+@pytest.mark.parametrize(
+    ("count", "expected"),
+    [
+        (1, ["1 more request,", "(1 token,", "1 restart\n", "1 reply,"]),
+        (2000, ["2,000 more requests,", "(2,000 tokens,", "2,000 restarts\n", "2,000 replies,"]),
+    ],
+)
+def test_counts_agree_with_their_nouns(campaign, capsys, count, expected):
+    counts = dict.fromkeys(["lost_requests", "tokens", "restarts"], count)
+    summary.status(replace(campaign.status(), **counts, limits={"replies": count}))
+    printed = capsys.readouterr().out
+    assert [text for text in expected if text not in printed] == []
+
+
 def test_hostile_text_cannot_drive_a_terminal(campaign):
     for command in (["lineage"], ["log"], ["log", campaign.broken], ["show"], ["diff"], ["ideas"]):
         shown = on_a_terminal(command[0], campaign.folder, *command[1:])
@@ -108,9 +127,13 @@ def test_hostile_text_cannot_drive_a_terminal(campaign):
 def test_the_records_are_plain_and_hold_their_texts(campaign):
     records = list(campaign.records())
     assert json.loads(json.dumps(records)) == records
-    assert [one["seq"] for one in records] == list(range(1, len(records) + 1))
-    assert HOSTILE in [one["text"] for one in records if one["kind"] == "Reply"]
-    assert next(one for one in records if one["kind"] == "Candidate")["source"] == campaign.show("seed") != ""
+    assert [record["seq"] for record in records] == list(range(1, len(records) + 1))
+    assert HOSTILE in [record["text"] for record in records if record["kind"] == "Reply"]
+    assert (
+        next(record for record in records if record["kind"] == "Candidate")["source"]
+        == campaign.show("seed")
+        != ""
+    )
 
 
 @pytest.mark.parametrize("batch", [37, 10**6])

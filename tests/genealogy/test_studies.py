@@ -32,7 +32,7 @@ SHOWCASE = Path(__file__).parents[2] / "showcase"
     ],
 )
 def test_a_change_comes_back_out_unless_later_ones_build_on_its_lines(before, after, final, expected):
-    sources = [one.replace(" ", "\n") for one in (before, after, final)]
+    sources = [text.replace(" ", "\n") for text in (before, after, final)]
     if expected:
         assert revert(*sources).split("\n") == expected.split()
     else:
@@ -67,7 +67,7 @@ def test_ablate_measures_each_idea_in_the_final_kernel_and_explain_reads_its_cod
 
     explanation = campaign.explain()
     assert explanation.seed.instructions["in all"] > 10
-    assert [(one.tag, one.borne_out) for one in explanation.claims] == [
+    assert [(claim.tag, claim.borne_out) for claim in explanation.claims] == [
         ("tensor-cores", False),
         ("loops", None),
     ]
@@ -78,7 +78,7 @@ def test_ablate_measures_each_idea_in_the_final_kernel_and_explain_reads_its_cod
     for expected in (
         "cannot be taken out alone",
         f"worth {tuning.worth:.2f}×",
-        "tensor-cores: NOT BORNE OUT",
+        "tensor-cores: CONTRADICTED",
     ):
         assert expected in printed
     assert "\x1b" not in printed
@@ -110,7 +110,7 @@ def test_a_tag_is_flagged_only_where_the_facts_refute_it(tmp_path, tag, counts, 
     campaign = Stored(tmp_path / "run", device="cuda")
     seed = campaign.grow("A = 1", 100, **profile([True, True]))
     winner = campaign.grow("A = 2", 50, seed, tags=[tag], **profile(kernels))
-    campaign.append(*(Disassembly(one, "a GPU", {"in all": 99, **counts}) for one in (seed, winner)))
+    campaign.append(*(Disassembly(id, "a GPU", {"in all": 99, **counts}) for id in (seed, winner)))
     assert [claim.borne_out for claim in campaign.explain().claims] == [borne_out]
 
 
@@ -133,7 +133,10 @@ def test_instructions_are_counted_for_the_launched_kernel_alone(tmp_path):
     cubin, _ = _cubin.compile_cubin(source, "90a", [])
     plain, fancy = (in_cubins({name: cubin}, tmp_path) for name in ("plain", "fancy"))
     kinds = ("narrow loads", "wide loads", "wide stores", "tensor cores", "async copies")
-    assert [[one[kind] for kind in kinds] for one in (plain, fancy)] == [[1, 0, 0, 0, 0], [0, 1, 1, 1, 1]]
+    assert [[counts[kind] for kind in kinds] for counts in (plain, fancy)] == [
+        [1, 0, 0, 0, 0],
+        [0, 1, 1, 1, 1],
+    ]
 
 
 @pytest.mark.gpu

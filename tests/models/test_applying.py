@@ -57,7 +57,7 @@ def test_it_can_be_undone_and_leaves_no_trace(problems):
         model(torch.randn(SHAPE))
     assert not any(applied.calls.values())
     assert models.swap_halves is helper
-    assert not any("forward" in vars(one) for one in model.modules())
+    assert not any("forward" in vars(module) for module in model.modules())
 
 
 def test_it_stays_when_its_handle_is_dropped(problems):
@@ -66,7 +66,7 @@ def test_it_stays_when_its_handle_is_dropped(problems):
     gc.collect()
     with torch.no_grad():
         model(torch.randn(SHAPE))
-    assert [one.calls for one in ours] == [3, 3, 3]
+    assert [tensor.calls for tensor in ours] == [3, 3, 3]
     del model
     gc.collect()
     assert inspect.isfunction(models.swap_halves)
@@ -84,8 +84,8 @@ def test_it_stays_when_its_handle_is_dropped(problems):
 def test_it_follows_a_change_of_weights(patched, change):
     model, plain, applied = patched
     before = model(x := torch.randn(SHAPE))
-    for one in (model, plain):
-        change(one.norms[2])
+    for net in (model, plain):
+        change(net.norms[2])
     assert_close(model(x), plain(x))
     assert not torch.allclose(model(x), before)
     assert applied.calls["rmsnorm"] == 9
@@ -118,8 +118,8 @@ def test_calls_that_need_gradients_or_autocast_take_the_original_path(patched):
     model, plain, applied = patched
     x = torch.randn(SHAPE)
     with torch.enable_grad():
-        for one in (model, plain):
-            one(x)[0, 0].backward()
+        for net in (model, plain):
+            net(x)[0, 0].backward()
     assert_close(model.norms[0].weight.grad, plain.norms[0].weight.grad)
     with torch.autocast("cpu"):
         model(x)
@@ -186,8 +186,8 @@ def test_kernels_run_inside_one_compiled_graph_and_other_shapes_beside_them(patc
     for rows in (4, 7, 9, 4):
         assert_close(compiled(x := torch.randn(rows, 32)), plain(x))
     assert applied.calls == {name: 2 * calls for name, calls in EVERY_CALL.items()}
-    for one in (model, plain):
-        one.norms[2].weight = nn.Parameter(torch.arange(32.0))
+    for net in (model, plain):
+        net.norms[2].weight = nn.Parameter(torch.arange(32.0))
     assert_close(compiled(x), plain(x))
     applied.undo()
     assert_close(compiled(x), plain(x))
@@ -251,12 +251,12 @@ def seeded_call(model, x):
 @pytest.mark.parametrize(
     ("change", "backend"),
     [
-        (lambda one: setattr(one.config, "gain", 3.0), None),
-        (lambda one: setattr(one, "activation", nn.Tanh()), None),
-        (lambda one: one.dropout.train(), None),
-        (lambda one: setattr(one, "activation", nn.Tanh()), "eager"),
-        (lambda one: setattr(one.activation, "approximate", "tanh"), "eager"),
-        (lambda one: one.dropout.train(), "eager"),
+        (lambda net: setattr(net.config, "gain", 3.0), None),
+        (lambda net: setattr(net, "activation", nn.Tanh()), None),
+        (lambda net: net.dropout.train(), None),
+        (lambda net: setattr(net, "activation", nn.Tanh()), "eager"),
+        (lambda net: setattr(net.activation, "approximate", "tanh"), "eager"),
+        (lambda net: net.dropout.train(), "eager"),
     ],
 )
 def test_a_change_within_a_module_is_followed(block, change, backend):
@@ -264,8 +264,8 @@ def test_a_change_within_a_module_is_followed(block, change, backend):
     torch.compiler.reset()
     run = torch.compile(model, backend=backend, fullgraph=True) if backend else model
     run(x := torch.randn(SHAPE))
-    for one in (model, plain):
-        change(one)
+    for net in (model, plain):
+        change(net)
     assert torch.equal(seeded_call(run, x), seeded_call(plain, x))
     assert applied.calls == {"block": 2}
 
@@ -274,7 +274,7 @@ def test_side_effects_that_are_switched_on_later_happen_once_for_each_call(block
     model, _, _ = block
     model.kept = []
     y = model(x := torch.randn(SHAPE))
-    assert [torch.equal(one.sin(), y) for one in model.kept] == [True]
+    assert [torch.equal(tensor.sin(), y) for tensor in model.kept] == [True]
     model.kept, model.wants_last = None, True
     assert torch.equal(model(x), model.last.sin())
 
@@ -283,7 +283,7 @@ def test_transforms_take_the_original_path(patched):
     model, plain, applied = patched
     x = torch.randn(2, *SHAPE)
     assert_close(torch.vmap(model)(x), torch.vmap(plain)(x))
-    assert_close(*(torch.func.jvp(one, (x[0],), (x[1],)) for one in (model, plain)))
+    assert_close(*(torch.func.jvp(net, (x[0],), (x[1],)) for net in (model, plain)))
     assert not any(applied.calls.values())
 
 

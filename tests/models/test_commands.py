@@ -145,8 +145,8 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path):
 
 def test_profile_takes_a_problem_file():
     found = evolve_json("profile", SHIPPED / "models/template.py", "--device", "cpu")
-    assert {one["name"] for one in found["ops"]} == {"linear", "layer_norm", "softmax"}
-    assert sum(one["share"] for one in found["ops"]) == pytest.approx(1)
+    assert {cost["name"] for cost in found["ops"]} == {"linear", "layer_norm", "softmax"}
+    assert sum(cost["share"] for cost in found["ops"]) == pytest.approx(1)
 
 
 def test_a_failing_model_is_reported_with_its_line(tmp_path):
@@ -184,4 +184,4 @@ def test_the_examples_run_and_have_their_sizes(name, kind, millions):
     with torch.device("meta"):
         model = example[kind]()
         assert model(*example["get_inputs"]()).shape[:2] == (8, 512)
-    assert round(sum(one.numel() for one in model.parameters()) / 1e6) == millions
+    assert round(sum(parameter.numel() for parameter in model.parameters()) / 1e6) == millions

@@ -75,7 +75,7 @@ OPERATORS = [
     ("rotary_embedding", Calling(llama["rotate"]), [HEADS, ANGLES, ANGLES]),
     (
         "rotary_embedding",
-        Calling(lambda q, k, *angles: [llama["rotate"](one, *angles) for one in (q, k)]),
+        Calling(lambda q, k, *angles: [llama["rotate"](tensor, *angles) for tensor in (q, k)]),
         [(2, 6, 4, 8), (2, 6, 2, 8), (6, 1, 4), (6, 1, 4)],
     ),
     ("reduce", Calling(lambda x: x.sum(-1)), [X]),
@@ -110,7 +110,7 @@ def test_a_gated_mlp_with_another_activation_is_not_the_librarys(tmp_path):
 
     model = nn.Sequential(Calling(geglu, gate=w(24, 16), up=w(24, 16), down=w(16, 24)), nn.Tanh())
     found = extracted(workload(model, X), tmp_path).problems
-    assert {(one.name, one.operator) for one in found} == {("calling", None), ("tanh", None)}
+    assert {(item.name, item.operator) for item in found} == {("calling", None), ("tanh", None)}
 
 
 def test_every_fitted_triton_seed_computes_its_problem(tmp_path, monkeypatch):
@@ -138,7 +138,7 @@ def test_half_types_get_the_cuda_seeds_and_the_winners_with_the_models_constants
     monkeypatch.setattr(seeds, "DEVICE_BACKENDS", {"cpu": ("triton", "cuda")})
     model = nn.Sequential(Norm(16, eps=0.01), llama["FeedForward"](16, 24)).bfloat16()
     found = extracted(workload(model, torch.randn(X).bfloat16()), tmp_path).problems
-    assert {one.seeds for one in found} == {("seed_cuda.py", "seed_triton.py", "seed_showcase.py")}
+    assert {item.seeds for item in found} == {("seed_cuda.py", "seed_triton.py", "seed_showcase.py")}
     for path in tmp_path.glob("*/seed*.py"):
         text = path.read_text()
         compile(text, path, "exec")
@@ -156,7 +156,7 @@ def test_the_wheel_carries_every_winner_that_seeds_a_problem():
         for dtype in ("float16", "float32")
         for _, path in seeds._sources(operator, dtype, "cuda")
     }
-    assert {one for one in used if "showcase" in one} == {one for one in carried if "showcase" in one}
+    assert {item for item in used if "showcase" in item} == {item for item in carried if "showcase" in item}
 
 
 def test_repeated_layers_are_one_problem_and_other_constants_make_another(tmp_path):
@@ -164,7 +164,9 @@ def test_repeated_layers_are_one_problem_and_other_constants_make_another(tmp_pa
     model.norms[1].eps = 0.5
     manifest = extracted(workload(model, (4, 32)), tmp_path)
     norms = {
-        tuple(place.module for place in one.places) for one in manifest.problems if one.operator == "rmsnorm"
+        tuple(place.module for place in problem.places)
+        for problem in manifest.problems
+        if problem.operator == "rmsnorm"
     }
     assert norms == {("norms.0", "norms.2"), ("norms.1",)}
     assert Manifest.read(tmp_path) == manifest
@@ -177,7 +179,7 @@ def test_a_problem_has_the_models_shapes_strides_dtypes_and_counts(tmp_path):
 
     extracted(Workload(norm := Norm(32).bfloat16(), torch.device("cpu"), driver=drive), tmp_path)
     problem = loaded(tmp_path, "rmsnorm")
-    weights = {one["shape"]: one["weight"] for one in problem["get_shapes"]("cpu")}
+    weights = {shape["shape"]: shape["weight"] for shape in problem["get_shapes"]("cpu")}
     assert weights == {"6x32": 1, "1x32": 3}
     x, _ = problem["get_inputs"]("6x32")
     assert (x.shape, x.stride(), x.storage_offset(), x.dtype) == ((6, 32), (40, 1), 2, torch.bfloat16)
@@ -219,9 +221,9 @@ class Counting(nn.Module):
 )
 def test_state_branches_writes_and_chance_keep_a_module_from_being_replaced_whole(tmp_path, model):
     found = extracted(workload(model, X), tmp_path).problems
-    assert {"exp", "sin"} <= {one.name for one in found}
+    assert {"exp", "sin"} <= {item.name for item in found}
     assert all(
-        place.kind == "operator" and "rand" not in place.function for one in found for place in one.places
+        place.kind == "operator" and "rand" not in place.function for item in found for place in item.places
     )
 
 
@@ -231,9 +233,9 @@ def test_pytorchs_own_transformer_keeps_its_fast_path_and_compiled_parts_are_rea
     model.parts = nn.Sequential(layer, torch.compile(Norm(16), backend="eager"))
     model.function = lambda x: model.parts(x).softmax(-1)
     work = workload(model, X)
-    assert [one.name for one in extracted(work, tmp_path).problems] == ["rmsnorm"]
+    assert [problem.name for problem in extracted(work, tmp_path).problems] == ["rmsnorm"]
     with torch.no_grad():
-        assert "TransformerEncoderLayer" in {one.name for one in extraction.profile(work, "", None).ops}
+        assert "TransformerEncoderLayer" in {cost.name for cost in extraction.profile(work, "", None).ops}
 
 
 def test_a_model_with_nothing_to_replace_is_refused(tmp_path):
@@ -248,10 +250,10 @@ def test_the_profile_counts_calls_and_knows_what_bounds_them(tmp_path):
         found = extraction.profile(
             workload(model, torch.randint(64, (1, 512))), "llama", tmp_path / "trace.json"
         )
-    ops, parts = ({one.name: one for one in costs} for costs in (found.ops, found.modules))
-    assert sum(one.share for one in found.ops) == pytest.approx(1)
+    ops, parts = ({cost.name: cost for cost in costs} for costs in (found.ops, found.modules))
+    assert sum(cost.share for cost in found.ops) == pytest.approx(1)
     assert (ops["linear"].calls, ops["linear"].bound, ops["silu"].bound) == (15, "compute", "memory")
-    assert {name: (one.calls, one.operator) for name, one in parts.items()} == {
+    assert {name: (part.calls, part.operator) for name, part in parts.items()} == {
         "Linear": (15, "matmul"),
         "FeedForward": (2, "fused_mlp"),
         "RMSNorm": (5, "rmsnorm"),
@@ -261,7 +263,7 @@ def test_the_profile_counts_calls_and_knows_what_bounds_them(tmp_path):
     assert parts["RMSNorm"].shapes == ("float32[1, 512, 256], float32[256]",)
     assert 0 < parts["RMSNorm"].winnable_us < parts["RMSNorm"].time_us
     assert "aten::silu" in {
-        one.get("name") for one in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        event.get("name") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     }
 
 

@@ -1,3 +1,5 @@
+"""`evolve kernelbench`: loading its problems, scoring under both rules, and resuming."""
+
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +13,7 @@ from evolve.cli import kernelbench
 from evolve.core.records import Baseline
 from evolve.fitness import Judge
 from evolve.suites import formats, judging, runner, tasks
-from evolve.suites.scores import Ruling, Totals
+from evolve.suites.scores import RuleResult, Totals
 
 SOFTMAX = PROBLEM.replace("2 * x + 1", "x.softmax(-1)").replace("randn", "rand")
 ZEROS = PROBLEM.replace("2 * x + 1", "x - x")
@@ -39,7 +41,7 @@ def test_a_checkout_and_the_hubs_data_set_give_the_same_problems(checkout, tmp_p
     parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "data/level_1-00000-of-00001.parquet")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: tmp_path)
     assert tasks.load(tasks.DATA_SET, (), None) == tasks.load(checkout, (), None)
-    assert [one.id for one in tasks.load(checkout, [1], "10, 1-2")] == [1, 2, 10]
+    assert [task.id for task in tasks.load(checkout, [1], "10, 1-2")] == [1, 2, 10]
 
 
 @pytest.mark.parametrize(
@@ -58,10 +60,12 @@ def test_problems_that_are_not_there_are_named(checkout, levels, ids, message):
 
 def test_every_problem_counts_in_the_denominator():
     correct = [
-        Ruling("correct", time_us=10, eager_us=eager, compiled_us=compiled)
+        RuleResult("correct", time_us=10, eager_us=eager, compiled_us=compiled)
         for eager, compiled in [(40, 10), (10, None)]
     ]
-    totals = Totals.of([*correct, Ruling("void"), Ruling("too large"), Ruling("rejected", eager_us=5)])
+    totals = Totals.of(
+        [*correct, RuleResult("void"), RuleResult("too large"), RuleResult("rejected", eager_us=5)]
+    )
     assert (totals.correct_rate, totals.eager.geometric_mean) == (0.4, pytest.approx(2))
     assert totals.eager.fast_p == {"0": 0.4, "1": 0.2, "1.5": 0.2, "2": 0.2, "3": 0.2, "5": 0}
     assert (totals.compiled.geometric_mean, totals.compiled.fast_p["1"]) == (pytest.approx(1), 0)
@@ -83,7 +87,7 @@ def test_a_folder_of_solutions_shows_which_pass_their_rule_and_fail_ours(
     assert "Of 3 chosen: 1 rejected, 1 void, 1 unsolved" in text
     assert "1/1_Softmax: stability: " in text and "1/2_Zeros: void: " in text
     results = json.loads(Path("runs/kernelbench-theirs/level_1/eval_results.json").read_text())
-    assert {id: (one["correctness"], one["runtime"] > 0) for id, [one] in results.items()} == {
+    assert {id: (result["correctness"], result["runtime"] > 0) for id, [result] in results.items()} == {
         "1": (True, True),
         "2": (True, True),
         "10": (False, False),
@@ -100,13 +104,13 @@ def test_each_problem_gets_its_own_budget_and_a_rerun_resumes(
     checkout, simulation, simulated_runs, monkeypatch
 ):
     monkeypatch.setattr(
-        judging, "under_both_rules", lambda *_: [Ruling("correct", time_us=1, eager_us=2)] * 2
+        judging, "under_both_rules", lambda *_: [RuleResult("correct", time_us=1, eager_us=2)] * 2
     )
     simulation.world.reply = lambda prompt, model: f"```python\n{simulation.world.seed_kernel}```"
 
     def run(ids):
-        terms = runner.SuiteOptions(Path("out"), None, None, {"evals": 3}, None, 0)
-        return runner.run(tasks.load(checkout, [1], ids), terms)
+        options = runner.SuiteOptions(Path("out"), None, None, {"evals": 3}, None, 0)
+        return runner.run(tasks.load(checkout, [1], ids), options)
 
     run("1")
     assert run("1,10").evolve.eager.fast_p["1.5"] == 1
@@ -128,7 +132,7 @@ def test_limits_stay_with_the_folder_and_a_users_files_are_kept(
     checkout, simulation, simulated_runs, monkeypatch
 ):
     monkeypatch.setattr(
-        judging, "under_both_rules", lambda *_: [Ruling("correct", time_us=1, eager_us=2)] * 2
+        judging, "under_both_rules", lambda *_: [RuleResult("correct", time_us=1, eager_us=2)] * 2
     )
     simulation.world.reply = lambda prompt, model: f"```python\n{simulation.world.seed_kernel}```"
 

@@ -33,7 +33,7 @@ def launches(monkeypatch, tmp_path):
 
     def launcher(source, metadata):
         def launch(x, y, z, stream, function, packed, launch_metadata, enter, leave, *arguments):
-            values = [one.data_ptr() if torch.is_tensor(one) else one for one in arguments]
+            values = [value.data_ptr() if torch.is_tensor(value) else value for value in arguments]
             made.append(
                 SimpleNamespace(
                     what=((x, y, z), metadata.hash, packed, values), stream=stream, is_short=not enter
@@ -78,8 +78,10 @@ def test_a_repeated_launch_skips_the_dispatcher_and_is_the_same_launch(launches)
     usual = launch_all()
     shorten_launches(module)
     first, second = launch_all(), launch_all()
-    assert [one.what for one in usual] == [one.what for one in first] == [one.what for one in second]
-    assert len({one.what[1] for one in usual}) == 7
-    assert [one.is_short for one in first] == [False, True, *[False] * 6]
-    assert [one.is_short for one in second] == [*[True] * 7, False]
-    assert len({one.stream for one in first + second}) == 16
+    assert (
+        [value.what for value in usual] == [value.what for value in first] == [value.what for value in second]
+    )
+    assert len({value.what[1] for value in usual}) == 7
+    assert [value.is_short for value in first] == [False, True, *[False] * 6]
+    assert [value.is_short for value in second] == [*[True] * 7, False]
+    assert len({value.stream for value in first + second}) == 16

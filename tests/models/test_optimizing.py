@@ -35,7 +35,7 @@ def model(simulation, simulated_runs):
 
 def run(settings=None, **limits):
     result = optimize(FOLDER, OptimizeOptions(settings, None, limits))
-    return result, {one.problem: one for one in result.problems}
+    return result, {problem.problem: problem for problem in result.problems}
 
 
 def test_the_budget_goes_where_the_model_can_gain_most(model, simulated_runs):
@@ -44,9 +44,9 @@ def test_the_budget_goes_where_the_model_can_gain_most(model, simulated_runs):
     assert simulated_runs[0] == "large"
     assert parts["large"].evaluations > parts["small"].evaluations
     assert parts["tiny"].evaluations == 0
-    assert sum(one.evaluations for one in parts.values()) == 60
+    assert sum(part.evaluations for part in parts.values()) == 60
     assert result.stopped == "the budget of 60 evaluations is spent"
-    saved = sum(1000 * one.share * (1 - 1 / max(1, one.speedup or 1)) for one in parts.values())
+    saved = sum(1000 * part.share * (1 - 1 / max(1, part.speedup or 1)) for part in parts.values())
     assert result.predicted == pytest.approx(1000 / (1000 - saved)) and saved > 0
 
 
@@ -56,7 +56,7 @@ def test_it_resumes_and_counts_what_earlier_runs_spent(model, simulated_runs):
     simulated_runs.clear()
     assert run(evals=20)[0] == first
     assert not simulated_runs
-    assert sum(one.evaluations for one in run(evals=50)[1].values()) == 50
+    assert sum(part.evaluations for part in run(evals=50)[1].values()) == 50
 
 
 def test_a_limit_on_replies_stays_with_the_folder(model, simulation):
@@ -70,8 +70,8 @@ def test_a_limit_on_replies_stays_with_the_folder(model, simulation):
 def test_dollars_are_one_budget_too(model):
     model(a=(400, 40), b=(300, 30), c=(200, 20))
     _, parts = run(usd=0.06, evals=400)
-    assert 0.05 < sum(one.usd for one in parts.values()) <= 0.06 + 1e-9
-    assert all(one.usd for one in parts.values())
+    assert 0.05 < sum(part.usd for part in parts.values()) <= 0.06 + 1e-9
+    assert all(part.usd for part in parts.values())
 
 
 def test_it_moves_on_at_a_stall_or_near_the_roofline(model, simulation):
@@ -99,7 +99,7 @@ def test_told_replies_are_judged_by_the_next_run_with_the_same_settings(model):
     agent = {"llm": {"agent": {"provider": "external"}}, "mutators": {"edit": {}}}
     Path("agent.yaml").write_text(json.dumps(agent))
     run(Path("agent.yaml"), evals=1)
-    assert all(one.wants_replies and not one.usd for one in run(evals=50)[1].values())
+    assert all(part.wants_replies and not part.usd for part in run(evals=50)[1].values())
     campaign = evolve.Campaign(FOLDER / "b")
     campaign.tell(campaign.ask(1)[0].id, edit("BLOCK = 1  # tune: 1, 2, 3, 4, 5", "BLOCK = 3"))
     assert run(evals=50)[1]["b"].evaluations == 2
@@ -110,7 +110,7 @@ def test_a_problem_that_was_edited_or_removed_is_passed_over(model):
     (FOLDER / "edited/problem.py").write_text(PROBLEM.replace("2 * x", "3 * x"))
     (FOLDER / "commented/problem.py").write_text(f"# a hint\n{PROBLEM}")
     (FOLDER / "gone/problem.py").unlink()
-    assert {name: (one.evaluations, one.done) for name, one in run(evals=5)[1].items()} == {
+    assert {name: (part.evaluations, part.done) for name, part in run(evals=5)[1].items()} == {
         "edited": (0, "model/edited/problem.py has changed in more than its comments"),
         "gone": (0, "model/gone/problem.py is gone"),
         "commented": (5, None),

@@ -1,3 +1,5 @@
+"""Verification keeps a kernel only if the model stays right and gets faster with it."""
+
 import itertools
 import runpy
 from dataclasses import dataclass, replace
@@ -14,9 +16,9 @@ from evolve.core.source import fingerprint
 from evolve.fitness.judge import hardware
 from evolve.models import hub, winners
 from evolve.models.manifest import Bottleneck, Subject
-from evolve.models.reports import Race
-from evolve.models.session import Suspicion
-from evolve.models.verifying import racing, require_checkable, verifier, verify
+from evolve.models.reports import ModelTiming
+from evolve.models.session import CrashMarker
+from evolve.models.verifying import require_checkable, timing, verifier, verify
 from evolve.models.winners import Winner
 from evolve.models.workloads import Workload
 from evolve.problems.library import SHIPPED
@@ -27,30 +29,34 @@ RETURN = "        return t"
 @pytest.fixture
 def verified(tmp_path, monkeypatch):
     def run(work, found, compile=False):
-        monkeypatch.setattr(winners, "of", lambda *_: found)
+        monkeypatch.setattr(winners, "read_all", lambda *_: found)
         with torch.no_grad():
-            result = verify(work, tmp_path, compile=compile, suspicion=Suspicion(tmp_path, {}))
-        return result, {one.problem: one for one in result.kernels}
+            result = verify(work, tmp_path, compile=compile, crash_marker=CrashMarker(tmp_path, {}))
+        return result, {trial.problem: trial for trial in result.kernels}
 
     return run
 
 
 @pytest.fixture
 def gains(monkeypatch):
-    """The races' results, in order, in place of a clock. After them, every race is won."""
+    """Speed-ups to report, in order, in place of a clock. After them, every kernel is faster."""
     results = []
 
-    def race(mode, plain, evolved):
+    def time_models(mode, plain, evolved):
         speedup, low = results.pop(0) if results else (1.5, 1.4)
-        return Race(mode, speedup, 1.0, speedup, (low, 2 * speedup - low)) if evolved else Race(mode, 1.0)
+        return (
+            ModelTiming(mode, speedup, 1.0, speedup, (low, 2 * speedup - low))
+            if evolved
+            else ModelTiming(mode, 1.0)
+        )
 
-    monkeypatch.setattr(verifier, "race", race)
+    monkeypatch.setattr(verifier, "time_models", time_models)
     return results
 
 
 def stand_ins(folder, work, **edits):
-    problems = sorted(extracted(work, folder).problems, key=lambda one: one.name)
-    return [stand_in(folder, one, *edits.get(one.name, [])) for one in problems]
+    problems = sorted(extracted(work, folder).problems, key=lambda problem: problem.name)
+    return [stand_in(folder, problem, *edits.get(problem.name, [])) for problem in problems]
 
 
 def test_kernels_that_break_the_model_are_named_and_left_out(tmp_path, verified, gains):
@@ -64,17 +70,17 @@ def test_kernels_that_break_the_model_are_named_and_left_out(tmp_path, verified,
     assert result.predicted == trials["swap_halves"].predicted > 1
 
 
-def test_a_kernel_stays_only_where_it_pays(tmp_path, verified, gains, monkeypatch):
+def test_a_kernel_stays_only_where_it_is_faster(tmp_path, verified, gains, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     work = workload(Tiny(), (4, 32))
     gains += [(0.9, 0.85), (1.01, 0.99), (1.2, 1.1), (1.2, 1.1), (1.01, 0.99), (1.1, 1.05)]
     result, trials = verified(work, stand_ins(tmp_path, work), compile=True)
-    assert {name: (one.left_out, one.left_out_of_compile) for name, one in trials.items()} == {
+    assert {name: (trial.left_out, trial.left_out_of_compile) for name, trial in trials.items()} == {
         "rmsnorm": ("it slows the model: 0.90× (0.85 to 0.95)", "not tried"),
         "softmax": (None, "any gain is within the noise: 1.01× (0.99 to 1.03)"),
         "swap_halves": (None, None),
     }
-    assert [one.mode for one in result.races] == ["eager", "torch.compile"]
+    assert [timing.mode for timing in result.races] == ["eager", "torch.compile"]
 
 
 def test_a_kernel_is_traced_unless_that_splits_the_graph(tmp_path, verified, gains, monkeypatch):
@@ -89,7 +95,7 @@ def test_a_kernel_is_traced_unless_that_splits_the_graph(tmp_path, verified, gai
     work = workload(Tiny(), (4, 32))
     found = stand_ins(tmp_path, work, softmax=[(RETURN, f"        print(end='')\n{RETURN}")])
     _, trials = verified(work, found, compile=True)
-    assert {name: (one.left_out_of_compile, one.traced_by) for name, one in trials.items()} == {
+    assert {name: (trial.left_out_of_compile, trial.traced_by) for name, trial in trials.items()} == {
         "rmsnorm": (None, torch.__version__),
         "softmax": (None, None),
         "swap_halves": (None, torch.__version__),
@@ -114,7 +120,7 @@ def test_a_runner_up_takes_the_place_of_a_winner_whose_launch_eats_its_gain(tmp_
         (1.6, 1.5),
     ]
     result, trials = verified(work, found)
-    assert [(one.candidate, one.measured, bool(one.left_out)) for one in trials.values()] == [
+    assert [(trial.candidate, trial.measured, bool(trial.left_out)) for trial in trials.values()] == [
         (f"{found[0].id}_3", 1.3, False),
         (found[1].id, 0.9, True),
         (found[2].id, 1.2, False),
@@ -131,21 +137,21 @@ def test_the_runners_up_are_the_fastest_elite_of_each_other_structure(tmp_path):
     best = run.grow("d = 1", 100, tuned)
     problem = Bottleneck("p", None, "", fingerprint("class Model: ..."), (), (), 400, 5, 1, ())
     winner = winners.read(tmp_path, problem)
-    assert [(one.id, one.saved_us) for one in (winner, *winner.runners_up)] == [
+    assert [(kernel.id, kernel.saved_us) for kernel in (winner, *winner.runners_up)] == [
         (best, 300),
         (tuned, 200),
         (seed, pytest.approx(100)),
     ]
 
 
-def test_a_race_gives_the_ratio_of_the_times(monkeypatch):
+def test_interleaved_timing_gives_the_ratio_of_the_times(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(racing.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
     plain, evolved = (
-        racing.TimedModel(lambda by=by: now.append(now.pop() + by), CPU) for by in (0.003, 0.002)
+        timing.TimedModel(lambda by=by: now.append(now.pop() + by), CPU) for by in (0.003, 0.002)
     )
-    race = racing.race("eager", plain, evolved)
-    assert [race.plain_us, race.evolved_us, race.speedup, *race.interval] == pytest.approx(
+    result = timing.time_models("eager", plain, evolved)
+    assert [result.plain_us, result.evolved_us, result.speedup, *result.interval] == pytest.approx(
         [3e3, 2e3, 1.5, 1.5, 1.5]
     )
 
@@ -209,12 +215,12 @@ def test_generate_is_followed_through_prefill_and_decode(tmp_path, verified, gai
     subject = Subject("folder", str(tmp_path / "config"), None, ("2x5",), "bfloat16", 4, random_weights=True)
     model, driver, tokens = hub.load(subject, CPU)
     work = Workload(model, CPU, driver=driver, tokens=tokens)
-    problems = {one.name: one for one in extracted(work, tmp_path, top=50).problems}
+    problems = {problem.name: problem for problem in extracted(work, tmp_path, top=50).problems}
     cases = {case.inputs[0].shape: case.calls for case in problems["rmsnorm"].cases}
     assert cases == {(2, 5, 32): 5, (2, 1, 32): 15}
     found = [stand_in(tmp_path, problems[name]) for name in ("rmsnorm", "apply_rotary_pos_emb")]
     result, trials = verified(work, [*found, stand_in(tmp_path, problems["fused_mlp"], ("F.silu", "F.relu"))])
-    assert [(one.reached, bool(one.left_out)) for one in trials.values()] == [
+    assert [(trial.reached, bool(trial.left_out)) for trial in trials.values()] == [
         (1, False),
         (1, False),
         (1, True),
@@ -231,15 +237,19 @@ def test_triton_seeds_run_in_a_model_eagerly_compiled_and_in_a_cuda_graph(tmp_pa
         runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](layers=1, vocabulary=512).to(device).half()
     )
     work = replace(workload(model, torch.randint(512, (8, 512), device=device)), device=device)
-    problems = {one.name: one for one in extracted(work, tmp_path).problems}
+    problems = {problem.name: problem for problem in extracted(work, tmp_path).problems}
     bench = replace(BENCH, device="cuda", facts=hardware.facts(device))
     found = [
         Winner(problems[name], name, (tmp_path / name / "seed_triton.py").read_text(), bench, 1.0)
         for name in ("rmsnorm", "rotary_embedding", "flash_attention")
     ]
     result, trials = verified(work, found, compile=True)
-    assert {(one.reached, one.left_out, one.left_out_of_compile) for one in trials.values()} == {
+    assert {(trial.reached, trial.left_out, trial.left_out_of_compile) for trial in trials.values()} == {
         (1, None, None)
     }
     assert trials["rotary_embedding"].traced_by == torch.__version__
-    assert [one.mode for one in result.races if one.speedup] == ["eager", "torch.compile", "CUDA graphs"]
+    assert [timing.mode for timing in result.races if timing.speedup] == [
+        "eager",
+        "torch.compile",
+        "CUDA graphs",
+    ]

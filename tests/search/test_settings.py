@@ -1,3 +1,5 @@
+"""Settings files are read as people write them, and a mistake is named with its line."""
+
 import re
 
 import pytest

@@ -1,4 +1,4 @@
-"""A campaign in the browser: as one file, or served live."""
+"""Shows a campaign in the browser, as one HTML file or from a live server."""
 
 from evolve.genealogy.web.report import write_report
 from evolve.genealogy.web.server import Dashboard

@@ -1,4 +1,4 @@
-"""The HTML document. No text of a campaign is ever part of its markup."""
+"""Assembles the HTML document. A campaign's text never becomes part of its markup."""
 
 import base64
 import hashlib
@@ -27,7 +27,7 @@ _SCRIPTS = (
 
 
 def document(blocks: Mapping[str, str]) -> str:
-    """`blocks` are base 64, by their ids. With none, the page asks its server."""
+    """Return the page with these base64 data blocks, by id. With none, it fetches data from its server."""
     libraries = "\n".join(_read(f"vendor/{name}.min.js") for name in _LIBRARIES)
     libraries = f"/*\n{_read('vendor/LICENSES')}*/\nwindow.Prism = {{manual: true}};\n{libraries}"
     app = "\n".join(_read(f"page/{name}.js") for name in _SCRIPTS)

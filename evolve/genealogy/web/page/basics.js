@@ -1,6 +1,6 @@
 // These scripts are joined into one module. Text reaches the page only as text nodes, and never as markup.
 
-/** An element, such as `h("p.note", {title}, "text")`. Children may be nested lists, null or false. */
+/** Returns an element, such as `h("p.note", {title}, "text")`. Children may be lists, null or false. */
 function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -14,6 +14,7 @@ function h(selector, ...rest) {
   return fill(element, rest);
 }
 
+/** Replaces an element's children. Strings become text nodes. */
 function fill(element, ...children) {
   element.replaceChildren();
   for (const child of children.flat(Infinity)) {
@@ -23,10 +24,10 @@ function fill(element, ...children) {
   return element;
 }
 
-/** Control characters, and those that reorder text, are spelt out. */
+/** Returns text with its control characters, and those that reorder text, as escapes. */
 function visible(text) {
   const unseen = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-  return text.replace(unseen, (one) => `\\u${one.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return text.replace(unseen, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
 const byId = (id) => document.getElementById(id);
@@ -35,20 +36,23 @@ const percent = d3.format(".0%");
 const times = (ratio) => `${ratio.toFixed(ratio < 100 ? 2 : 0)}×`;
 const between = ([low, high]) => `${low.toFixed(2)} to ${high.toFixed(2)}`;
 const dollars = (usd) => `$${usd.toFixed(usd > 0 && usd < 0.01 ? 4 : 2)}`;
-const several = (number, noun) => `${count(number)} ${number === 1 ? noun : `${noun.replace(/y$/, "ie")}s`}`;
+const plural = (noun) => `${noun.replace(/y$/, "ie")}s`;
+const counted = (number, noun) => `${count(number)} ${number === 1 ? noun : plural(noun)}`;
 const duration = (us) =>
   us == null ? "–" : us < 1000 ? `${us.toFixed(1)} µs` : `${(us / 1000).toFixed(2)} ms`;
 const link = (id, ...content) => h("a", { href: `#${id}` }, content.length ? content : h("code", id));
 const islandColour = (data, name) =>
   name ? `var(--island-${data.islands.indexOf(name) % 6})` : "var(--dim)";
 const seedName = (data) => (data.explanation?.seed?.id === data.story[0]?.id ? "seed" : "fastest seed");
+const orDash = (value, show = count) => (value == null ? "–" : show(value));
+const barFill = (share) => h("span", h("i", { style: `width: ${100 * share}%` }));
 const swatch = (colour) => h("i.swatch", { style: `background: ${colour}` });
 
 function heading(title, ...tools) {
   return h("div.heading", h("h2", title), tools);
 }
 
-/** Buttons of which one is pressed. */
+/** Returns a group of buttons, with the chosen one pressed. */
 function choices(names, chosen, choose) {
   const button = (name) =>
     h("button", { "aria-pressed": name === chosen, onclick: () => choose(name) }, name);
@@ -71,16 +75,16 @@ function table(head, rows) {
   );
 }
 
-/** Draws part of the page again, and leaves the keyboard where it was. */
+/** Draws part of the page again, and keeps its focus, its scrolling and its open details. */
 function keepingFocus(part, draw) {
   const stops = () => [...part.querySelectorAll("a, button, summary, [tabindex]")];
   const place = stops().indexOf(document.activeElement);
-  const opened = [...part.querySelectorAll("details")].map((one) => one.open);
-  const scrolled = [...part.querySelectorAll(".scroll")].map((one) => one.scrollTop);
+  const opened = [...part.querySelectorAll("details")].map((details) => details.open);
+  const scrolled = [...part.querySelectorAll(".scroll")].map((box) => box.scrollTop);
   draw();
-  part.querySelectorAll("details").forEach((one, at) => (one.open = opened[at] ?? false));
+  part.querySelectorAll("details").forEach((details, at) => (details.open = opened[at] ?? false));
   part
     .querySelectorAll(".scroll")
-    .forEach((one, at) => (one.scrollTop = scrolled[at] ?? (one.matches(".story") ? one.scrollHeight : 0)));
+    .forEach((box, at) => (box.scrollTop = scrolled[at] ?? (box.matches(".story") ? box.scrollHeight : 0)));
   if (!part.contains(document.activeElement)) stops()[place]?.focus({ preventScroll: true });
 }

@@ -1,4 +1,4 @@
-// What the two charts share.
+// Helpers for the progress chart and the roofline.
 
 function chart(part, description, options) {
   const width = part.clientWidth - 2 * parseFloat(getComputedStyle(part).paddingLeft);
@@ -13,7 +13,7 @@ function chart(part, description, options) {
   });
 }
 
-/** A few round values, evenly spread on a log scale. */
+/** Returns a few round values, evenly spread on a log scale. */
 function logTicks(values) {
   const [low, high] = d3.extent(values);
   const spread = d3.range(0.04, 1, 0.23).map((share) => low * (high / low) ** share);

@@ -1,13 +1,13 @@
-// Source and diffs, with their syntax coloured.
+// Shows source and diffs, with syntax colouring.
 
 const CONTEXT_LINES = 3;
 const LONGEST_COLOURED = 200_000;
 
-/** Each line, as pairs of a text and its kind. A string that holds C++ or CUDA is coloured as that. */
+/** Returns each line as [text, token type] pairs. A string that holds C++ or CUDA is coloured as C++. */
 function colouredLines(source) {
   const lines = [[]];
   const add = (token, kind) => {
-    if (Array.isArray(token)) return token.forEach((one) => add(one, kind));
+    if (Array.isArray(token)) return token.forEach((part) => add(part, kind));
     if (typeof token !== "string") {
       const isCpp =
         token.type === "triple-quoted-string" &&

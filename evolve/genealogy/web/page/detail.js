@@ -1,6 +1,6 @@
 // The panel for one attempt: its idea, diff, verdict, prompt and reply.
 
-const MOST_CHILDREN = 12;
+const MAX_RELATIVES = 12;
 let preferredTab = "diff";
 
 async function drawDetail(data, row, panel) {
@@ -12,14 +12,14 @@ async function drawDetail(data, row, panel) {
   }
   if (panel.dataset.id !== row.id) return; // another was asked for meanwhile
   const relatives = (name, rows) => {
-    const links = rows.slice(0, MOST_CHILDREN).map((one) => [link(one.candidate ?? one.id), " "]);
+    const links = rows.slice(0, MAX_RELATIVES).map((other) => [link(other.candidate ?? other.id), " "]);
     return (
       rows.length > 0 &&
       h(
         "p.note",
         `${name} `,
         links,
-        rows.length > MOST_CHILDREN && `and ${count(rows.length - MOST_CHILDREN)} more`,
+        rows.length > MAX_RELATIVES && `and ${count(rows.length - MAX_RELATIVES)} more`,
       )
     );
   };
@@ -46,13 +46,13 @@ async function drawDetail(data, row, panel) {
         attempt?.tags.map((tag) => h("span.tag", tag)),
       ),
       row.time_us && row.time_us < data.status.best?.time_us * 0.9999 && !attempt?.reason
-        ? h("p.note", "This time was not confirmed in a duel with the elite, so it does not count.")
+        ? h("p.note", "This time was not confirmed by paired timing with the elite, so it does not count.")
         : null,
       attempt?.reason && h("pre.reason", attempt.reason),
       relatives(row.parents.length > 1 ? "Parents" : "Parent", row.parents),
       relatives(
         "Children",
-        d3.sort(row.children, (one) => one.time_us ?? Infinity),
+        d3.sort(row.children, (child) => child.time_us ?? Infinity),
       ),
       body,
     );
@@ -87,19 +87,18 @@ function drawTabs(attempt, body) {
 }
 
 function verdictView(verdict) {
-  const or = (value, show = count) => (value == null ? "–" : show(value));
-  const timing = (one) => [
-    one.shape,
-    duration(one.time_us),
-    `${duration(one.low_us)} to ${duration(one.high_us)}`,
-    or(one.roofline_share, percent),
+  const timingRow = (timing) => [
+    timing.shape,
+    duration(timing.time_us),
+    `${duration(timing.low_us)} to ${duration(timing.high_us)}`,
+    orDash(timing.roofline_share, percent),
   ];
-  const kernel = (one) => [
-    one.name,
-    duration(one.time_us),
-    one.launches,
-    or(one.registers),
-    or(one.spilled_bytes),
+  const kernelRow = (kernel) => [
+    kernel.name,
+    duration(kernel.time_us),
+    kernel.launches,
+    orDash(kernel.registers),
+    orDash(kernel.spilled_bytes),
   ];
   const lines = [
     verdict.ok
@@ -110,7 +109,7 @@ function verdictView(verdict) {
     verdict.ok &&
       verdict.tolerance_used != null &&
       `Its worst error is ${percent(verdict.tolerance_used)} of the limit.`,
-    verdict.probes > 0 && `Right at ${verdict.probes} more shapes within the problem's ranges.`,
+    verdict.probes > 0 && `Right at ${counted(verdict.probes, "more shape")} within the problem's ranges.`,
     verdict.gaps && `It cannot win: ${verdict.gaps}.`,
     verdict.unsettled_us &&
       `Its time is unsettled: the worker's clock kept giving ${duration(verdict.unsettled_us)}.`,
@@ -122,10 +121,10 @@ function verdictView(verdict) {
     verdict.timings.length > 0 &&
       table(
         ["shape", "time", "95% interval", "of the roofline"],
-        [...verdict.timings, ...verdict.unlisted_timings].map(timing),
+        [...verdict.timings, ...verdict.unlisted_timings].map(timingRow),
       ),
     verdict.kernels.length > 0 &&
-      table(["kernel", "time", "launches", "registers", "bytes spilled"], verdict.kernels.map(kernel)),
+      table(["kernel", "time", "launches", "registers", "bytes spilled"], verdict.kernels.map(kernelRow)),
   ];
 }
 

@@ -1,4 +1,4 @@
-// The winner against its rivals at each shape, what was checked, and what it cost.
+// The top of the page: the winner against the baselines at each shape, its checks and its cost.
 
 function drawHero(data, part) {
   const { status, bench } = data;
@@ -19,12 +19,12 @@ function drawHero(data, part) {
 }
 
 function headline({ best, eager_us, compiled_us, baselines_us }, seed) {
-  const rivals = [
+  const baselines = [
     ["eager PyTorch", eager_us],
     ["torch.compile", compiled_us],
     ...Object.entries(baselines_us),
   ];
-  const rival = ([name, us]) => {
+  const baseline = ([name, us]) => {
     if (!us) return h("div.figure", h("b", "–"), `${name}, not timed`);
     const isSlower = us < best.time_us;
     return h(
@@ -37,15 +37,15 @@ function headline({ best, eager_us, compiled_us, baselines_us }, seed) {
   const overSeed = best.speedup_over_seed
     ? [h("b", times(best.speedup_over_seed)), `the ${seed}'s speed (${between(best.interval_over_seed)})`]
     : [h("b", duration(best.time_us)), "from no seed"];
-  return h("div.headline", h("div.figure.lead", overSeed), rivals.map(rival));
+  return h("div.headline", h("div.figure.lead", overSeed), baselines.map(baseline));
 }
 
 function bars(shape, { signature, floor_us, bound }, weighted, seed) {
-  const rivals = Object.entries(shape.baselines_us).map(([name, us]) => [name, us, "rival"]);
+  const baselines = Object.entries(shape.baselines_us).map(([name, us]) => [name, us, "baseline"]);
   const rows = [
-    [seed, shape.seed_us, "rival"],
-    ["eager PyTorch", shape.eager_us, "rival"],
-    ...rivals,
+    [seed, shape.seed_us, "baseline"],
+    ["eager PyTorch", shape.eager_us, "baseline"],
+    ...baselines,
     ["winner", shape.best_us, "winner"],
     [`floor (${bound})`, floor_us, "floor"],
   ].filter(([, us]) => us);
@@ -54,7 +54,7 @@ function bars(shape, { signature, floor_us, bound }, weighted, seed) {
     h(
       `div.bar.${kind}`,
       h("span", name),
-      h("span", h("i", { style: `width: ${(100 * us) / longest}%` })),
+      barFill(us / longest),
       h("span", duration(us)),
     );
   const label = weighted
@@ -67,7 +67,7 @@ function bars(shape, { signature, floor_us, bound }, weighted, seed) {
     h("code", { title: signature }, label),
     rows.map(bar),
     shape.best_us && shape.best_us < floor_us
-      ? h("p.note", "The floor comes from measured rates, and is no bound.")
+      ? h("p.note", "The floor comes from measured rates, so a kernel can beat it.")
       : null,
   );
 }
@@ -87,9 +87,9 @@ function checks({ status, bench, verdict }) {
     machine,
     `Right at ${bench.precision} precision${used}`,
     ranges.length
-      ? `Also at ${verdict.probes} other shapes, with ${ranges.join(" and ")}`
+      ? `Also at ${counted(verdict.probes, "other shape")}, with ${ranges.join(" and ")}`
       : "At the listed shapes only",
-    status.recorded_calls > 0 && `Also on ${several(status.recorded_calls, "recorded call")}`,
+    status.recorded_calls > 0 && `Also on ${counted(status.recorded_calls, "recorded call")}`,
     ...status.best.assumptions.map((assumption) => `Assumes that ${assumption}`),
     status.best.sanitized
       ? "compute-sanitizer found no fault"
@@ -98,7 +98,7 @@ function checks({ status, bench, verdict }) {
       h(
         "a",
         { href: `#${status.best.id}`, onclick: () => (preferredTab = "verdict") },
-        `${several(verdict.notes.length, "note")} from the judge`,
+        `${counted(verdict.notes.length, "note")} from the judge`,
       ),
   ];
 }
@@ -107,12 +107,14 @@ function costs(status) {
   const unpriced = status.unpriced_replies ? `, and ${count(status.unpriced_replies)} of unknown price` : "";
   const spend =
     status.tokens || status.usd
-      ? `: ${count(status.tokens)} tokens, ${dollars(status.usd)}`
+      ? `: ${counted(status.tokens, "token")}, ${dollars(status.usd)}`
       : ", none billed here";
+  const { minutes } = status;
+  const elapsed = minutes < 120 ? `${minutes.toFixed(1)} minutes` : `${(minutes / 60).toFixed(1)} hours`;
   return [
-    `${several(status.evaluations, "evaluation")} in ${status.minutes < 120 ? `${status.minutes.toFixed(1)} minutes` : `${(status.minutes / 60).toFixed(1)} hours`}`,
-    several(status.replies, "reply") + (status.replies ? spend : "") + unpriced,
-    `${several(status.attempts, "attempt")}, ${several(status.migrations, "migration")}`,
+    `${counted(status.evaluations, "evaluation")} in ${elapsed}`,
+    counted(status.replies, "reply") + (status.replies ? spend : "") + unpriced,
+    `${counted(status.attempts, "attempt")}, ${counted(status.migrations, "migration")}`,
   ];
 }
 

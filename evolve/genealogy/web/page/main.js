@@ -23,16 +23,16 @@ function draw() {
   tree.update(current);
 }
 
-function showState(trouble) {
+function showState(error) {
   const { running, status } = current ?? {};
   const idle = status?.stopped ? `stopped: ${status.stopped}` : isLive ? "not running" : "unfinished";
-  const text = trouble ?? (running ? "running" : idle);
+  const text = error ?? (running ? "running" : idle);
   if (byId("state").textContent !== text) fill(byId("state"), text);
-  byId("state").className = running && !trouble ? "running" : "note";
+  byId("state").className = running && !error ? "running" : "note";
 }
 
-/** A link holds the id of a candidate or of an attempt, or any unique start of one. */
-function follow() {
+/** Opens the attempt in the URL's hash: a candidate's or an attempt's id, or a unique prefix of one. */
+function followLink() {
   const [wanted, panel] = [location.hash.slice(1), byId("detail")];
   const matches =
     !wanted || current.byId.has(wanted)
@@ -61,7 +61,7 @@ function follow() {
   );
 }
 
-/** On a wide screen the page makes room, and what the user was looking at stays where it was. */
+/** Shows or hides the panel, and scrolls so that what the user was looking at stays in place. */
 function togglePanel(panel) {
   const anchor = opener?.closest("section") ?? byId("family");
   const { top } = anchor.getBoundingClientRect();
@@ -88,7 +88,7 @@ async function refresh() {
   if (latest) {
     current = latest;
     draw();
-    follow();
+    followLink();
   }
   showState();
 }
@@ -100,7 +100,7 @@ byId("theme").onclick = () => {
     : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
 };
-addEventListener("hashchange", () => current && follow());
+addEventListener("hashchange", () => current && followLink());
 addEventListener("keydown", (event) => event.key === "Escape" && !byId("detail").hidden && closeDetail());
 addEventListener("resize", () => current && draw());
 refresh();

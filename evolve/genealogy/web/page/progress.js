@@ -1,4 +1,4 @@
-// Each island's best time as the campaign went on.
+// Charts each island's best time over the campaign.
 
 const MEASURES = { evaluations: "evaluations", hours: "hours", dollars: "usd" };
 let measure = "evaluations";
@@ -20,30 +20,30 @@ function drawProgress(data, part) {
       ),
     );
   }
-  const latest = [...d3.group(data.progress, (one) => one.island).values()].map((points) => ({
+  const latest = [...d3.group(data.progress, (point) => point.island).values()].map((points) => ({
     ...points.at(-1),
     ...data.now,
   }));
-  const colour = (one) => islandColour(data, one.island);
-  const rivals = [
+  const colour = (point) => islandColour(data, point.island);
+  const baselines = [
     ["eager", data.status.eager_us],
     ["torch.compile", data.status.compiled_us],
   ].filter(([, us]) => us);
-  const tip = (one) => visible(`${one.island}: ${duration(one.time_us)}\n${one.id}`);
+  const tip = (point) => visible(`${point.island}: ${duration(point.time_us)}\n${point.id}`);
   const plot = chart(part, `Each island's best time against ${measure}`, {
     x: { label: measure, domain: [0, data.now[x]], ticks: 6 },
     y: {
       type: "log",
       label: null,
-      ticks: logTicks([...data.progress.map((one) => one.time_us), ...rivals.map(([, us]) => us)]),
+      ticks: logTicks([...data.progress.map((point) => point.time_us), ...baselines.map(([, us]) => us)]),
       tickFormat: duration,
       grid: true,
       inset: 10,
     },
     color: { type: "identity" },
     marks: [
-      Plot.ruleY(rivals, { y: "1", stroke: "var(--dim)", strokeDasharray: "3 4" }),
-      rivals.map(([name, us], at) =>
+      Plot.ruleY(baselines, { y: "1", stroke: "var(--dim)", strokeDasharray: "3 4" }),
+      baselines.map(([name, us], at) =>
         Plot.text([name], {
           y: us,
           frameAnchor: at ? "right" : "left",
@@ -57,8 +57,8 @@ function drawProgress(data, part) {
         y: "time_us",
         z: "island",
         stroke: colour,
-        strokeWidth: (one) =>
-          2 + Math.min(4, 2 * (data.islands.length - 1 - data.islands.indexOf(one.island))),
+        strokeWidth: (point) =>
+          2 + Math.min(4, 2 * (data.islands.length - 1 - data.islands.indexOf(point.island))),
         strokeOpacity: 0.85,
         curve: "step-after",
       }),
@@ -67,7 +67,7 @@ function drawProgress(data, part) {
         y: "time_us",
         fill: colour,
         r: 3.5,
-        href: (one) => `#${one.id}`,
+        href: (point) => `#${point.id}`,
         title: tip,
       }),
     ],

@@ -1,11 +1,11 @@
-// The winner and its rivals, under the measured rates of the device.
+// Charts the winner and the baselines under the device's measured rates.
 
 function drawRoofline(data, part) {
   const { shapes } = data.bench;
-  // FLOPs are counted for products and convolutions only. Any other problem has just the memory roof.
-  const counted = shapes.every((shape) => shape.flops);
-  const work = (shape) => (counted ? shape.flops / 1e6 : shape.bytes / 1e3);
-  const across = (shape) => (counted ? shape.flops / shape.bytes : shape.bytes);
+  // FLOPs are counted for matmuls and convolutions only. Any other problem has just the memory roof.
+  const hasFlops = shapes.every((shape) => shape.flops);
+  const work = (shape) => (hasFlops ? shape.flops / 1e6 : shape.bytes / 1e3);
+  const xOf = (shape) => (hasFlops ? shape.flops / shape.bytes : shape.bytes);
   const points = shapes.flatMap((shape, at) => {
     const { eager_us, seed_us, best_us, baselines_us } = data.status.shapes[at];
     const steps = data.story.slice(1, -1).map((change) => ["", change.times_us[at]]);
@@ -18,28 +18,28 @@ function drawRoofline(data, part) {
     ];
     return named
       .filter(([, us]) => us)
-      .map(([name, us]) => ({ name, shape: shape.label, x: across(shape), y: work(shape) / us }));
+      .map(([name, us]) => ({ name, shape: shape.label, x: xOf(shape), y: work(shape) / us }));
   });
   const peak =
     d3.max(
-      shapes.filter((shape) => counted && shape.bound === "compute"),
+      shapes.filter((shape) => hasFlops && shape.bound === "compute"),
       (shape) => work(shape) / shape.floor_us,
     ) ?? Infinity;
   const bandwidth = data.gb_per_s ?? d3.max(shapes, (shape) => shape.bytes / 1e3 / shape.floor_us);
   const ridge = (1e3 * peak) / bandwidth;
-  const [low, high] = d3.extent([...shapes.map(across), ...(ridge < Infinity ? [ridge] : [])]);
+  const [low, high] = d3.extent([...shapes.map(xOf), ...(ridge < Infinity ? [ridge] : [])]);
   // The rate of arithmetic is on record only where it bounds a shape. Without it, the slope ends early.
-  const corners = ridge < Infinity ? [low / 4, ridge, high * 4] : [low / 4, high * (counted ? 1 : 4)];
-  const roof = corners.map((x) => [x, counted ? Math.min(peak, (x * bandwidth) / 1e3) : bandwidth]);
-  const unit = counted ? "TFLOP/s" : "GB/s";
-  const names = [...new Set(points.map((one) => one.name))].filter(Boolean);
+  const corners = ridge < Infinity ? [low / 4, ridge, high * 4] : [low / 4, high * (hasFlops ? 1 : 4)];
+  const roof = corners.map((x) => [x, hasFlops ? Math.min(peak, (x * bandwidth) / 1e3) : bandwidth]);
+  const unit = hasFlops ? "TFLOP/s" : "GB/s";
+  const names = [...new Set(points.map((point) => point.name))].filter(Boolean);
   const colour = (name) =>
     ({ winner: "var(--gold)", seed: "var(--text)", "": "var(--line)" })[name] ??
     `var(--island-${(names.indexOf(name) + 2) % 6})`;
-  const plot = chart(part, "The winner and its rivals under the roofline", {
+  const plot = chart(part, "The winner and the baselines under the roofline", {
     x: {
       type: "log",
-      label: counted ? "FLOPs for each byte" : "bytes that a call must move",
+      label: hasFlops ? "FLOPs for each byte" : "bytes that a call must move",
       ticks: 4,
       inset: 12,
     },
@@ -48,7 +48,7 @@ function drawRoofline(data, part) {
       label: unit,
       grid: true,
       inset: 14,
-      ticks: logTicks([...points.map((one) => one.y), ...roof.map(([, y]) => y)]),
+      ticks: logTicks([...points.map((point) => point.y), ...roof.map(([, y]) => y)]),
       tickFormat: (value) => d3.format(",.3~r")(value),
     },
     color: { type: "identity" },
@@ -56,7 +56,7 @@ function drawRoofline(data, part) {
       Plot.areaY(roof, {
         x: "0",
         y2: "1",
-        y1: d3.min([...points.map((one) => one.y), roof[0][1]]) / 1.3,
+        y1: d3.min([...points.map((point) => point.y), roof[0][1]]) / 1.3,
         fill: "var(--dim)",
         fillOpacity: 0.08,
       }),
@@ -65,10 +65,10 @@ function drawRoofline(data, part) {
         x: "x",
         y: "y",
         r: 6,
-        fill: (one) => colour(one.name),
+        fill: (point) => colour(point.name),
         stroke: "var(--card)",
-        title: (one) =>
-          visible(`${one.name || "an ancestor"} at ${one.shape}: ${one.y.toPrecision(3)} ${unit}`),
+        title: (point) =>
+          visible(`${point.name || "an ancestor"} at ${point.shape}: ${point.y.toPrecision(3)} ${unit}`),
       }),
     ],
   });

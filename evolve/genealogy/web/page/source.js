@@ -1,4 +1,4 @@
-// Where the data comes from: blocks in a report's own file, or the dashboard's server.
+// Loads the data, from blocks in a report's own file or from the dashboard's server.
 
 const isLive = !byId("overview");
 const packs = new Map();
@@ -10,15 +10,15 @@ async function unpack(id) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-async function ask(path) {
+async function fetchJson(path) {
   const response = await fetch(path);
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
 
-/** Null if nothing has changed since that version. */
+/** Returns the overview, or null if nothing has changed since that version. */
 async function loadOverview(version = "none") {
-  const data = await (isLive ? ask(`overview/${version}`) : unpack("overview"));
+  const data = await (isLive ? fetchJson(`overview/${version}`) : unpack("overview"));
   if (!data) return null;
   const columns = Object.entries(data.attempts);
   data.rows = (data.attempts.id ?? []).map((_, at) => {
@@ -37,9 +37,9 @@ async function loadOverview(version = "none") {
   return data;
 }
 
-/** Null if the report had no room for it. */
+/** Returns an attempt's transcript, or null if the report had no room for it. */
 async function loadAttempt(row) {
-  if (isLive) return ask(`attempt/${row.id}`);
+  if (isLive) return fetchJson(`attempt/${row.id}`);
   if (row.pack == null) return null;
   if (!packs.has(row.pack)) packs.set(row.pack, unpack(`pack-${row.pack}`));
   const { attempts, lines } = await packs.get(row.pack);

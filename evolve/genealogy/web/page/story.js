@@ -1,18 +1,18 @@
-// The changes that led from the seed to the winner.
+// Lists the changes that led from the seed to the winner.
 
 function drawStory(data, part) {
   const refuted = new Map(
     (data.explanation?.claims ?? [])
-      .filter((one) => one.borne_out === false)
-      .map((one) => [`${one.step} ${one.tag}`, one.evidence]),
+      .filter((claim) => claim.borne_out === false)
+      .map((claim) => [`${claim.step} ${claim.tag}`, claim.evidence]),
   );
   const hint =
     data.story.length > 1 &&
-    !data.story.some((one) => one.worth) &&
+    !data.story.some((change) => change.worth) &&
     h("span.note", h("code", "evolve ablate"), " adds what each is worth");
   // A short story has room for its ideas in full.
-  const told = data.story.filter((one) => !["seed", "tune"].includes(one.mutator)).length;
-  const lines = Math.max(2, Math.floor((17 - 2 * data.story.length - told) / Math.max(1, told)));
+  const ideaCount = data.story.filter((change) => !["seed", "tune"].includes(change.role)).length;
+  const lines = Math.max(2, Math.floor((17 - 2 * data.story.length - ideaCount) / Math.max(1, ideaCount)));
   fill(
     part,
     heading(
@@ -24,17 +24,17 @@ function drawStory(data, part) {
       ? h(
           "ol.story.scroll",
           { style: `--lines: ${lines}` },
-          data.story.map((change) => chapter(data, change, refuted)),
+          data.story.map((change) => changeItem(data, change, refuted)),
         )
       : h("p.note", "Nothing has won yet."),
   );
 }
 
-function chapter(data, change, refuted) {
+function changeItem(data, change, refuted) {
   const tag = (name) => {
     const evidence = refuted.get(`${change.id} ${name}`);
     return evidence
-      ? h("span.tag.refuted", { title: evidence }, `${name}: not borne out`)
+      ? h("span.tag.refuted", { title: evidence }, `${name}: contradicted`)
       : h("span.tag", name);
   };
   const gain =
@@ -47,14 +47,14 @@ function chapter(data, change, refuted) {
   const name =
     change.steps === 1
       ? change.mutator
-      : change.mutator === "tune"
-        ? `${change.steps} steps of tune`
+      : change.role === "tune"
+        ? `${change.steps} steps of ${change.mutator}`
         : `${change.mutator}, repaired`;
   const origin = [
     name,
     change.island && ` on ${change.island}`,
     change.model && ` by ${change.model}`,
-    change.beside_us && `; the step before took ${duration(change.beside_us)} beside it`,
+    change.paired_us && `; the previous step took ${duration(change.paired_us)} in paired timing`,
     change.caveat && `; ${change.caveat}`,
   ];
   return h(
@@ -65,20 +65,21 @@ function chapter(data, change, refuted) {
       h("div.line", h("b.time", duration(change.time_us)), gain, h("span.note", origin)),
       h("p.idea", ideaOf(change)),
     ),
-    h("div.line", change.mutator !== "tune" && change.idea.tags.map(tag), worthOf(change.worth)),
+    h("div.line", change.role !== "tune" && change.idea.tags.map(tag), ablationNote(change.worth)),
   );
 }
 
-/** A crossover's own idea only names its parents. */
-function ideaOf({ mutator, idea, mates }) {
-  const [mate] = mates;
-  if (mutator !== "crossover" || !mate) return idea.text;
-  return [h("span.note", `With the ${duration(mate.time_us)} kernel of this idea: `), mate.idea];
+/** Returns the idea to show. A crossover's own only names its parents, so it shows the second parent's. */
+function ideaOf({ role, idea, other_parents }) {
+  const [parent] = other_parents;
+  if (role !== "crossover" || !parent) return idea.text;
+  return [h("span.note", `With the ${duration(parent.time_us)} kernel of this idea: `), parent.idea];
 }
 
-function worthOf(worth) {
-  if (!worth) return null;
-  if (!worth.worth) return h("span.note.worth", { title: worth.reason }, "cannot be taken out alone");
-  const figure = `worth ${times(worth.worth)} in the winner${worth.within_noise ? ", within noise" : ""}`;
-  return h("span.worth", { title: `${between(worth.interval)}, on ${worth.hardware}` }, figure);
+function ablationNote(ablation) {
+  if (!ablation) return null;
+  if (!ablation.worth) return h("span.note.worth", { title: ablation.reason }, "cannot be taken out alone");
+  const noise = ablation.within_noise ? ", within noise" : "";
+  const figure = `worth ${times(ablation.worth)} in the winner${noise}`;
+  return h("span.worth", { title: `${between(ablation.interval)}, on ${ablation.hardware}` }, figure);
 }

@@ -1,4 +1,4 @@
-// What paid, the seed beside the winner, and what failed.
+// The tables: which ideas worked, the seed beside the winner, and what failed.
 
 const ranking = { kind: "ideas", by: null };
 
@@ -20,14 +20,14 @@ function drawScores(data, part) {
       name,
     );
   const rows = ranking.by
-    ? d3.sort(kinds[ranking.kind], (one) => -(one[ranking.by] ?? 0))
+    ? d3.sort(kinds[ranking.kind], (score) => -(score[ranking.by] ?? 0))
     : kinds[ranking.kind];
-  const cells = (one) => [
-    [h("p.idea", { title: one.name }, one.name), one.tags.map((tag) => h("span.tag", tag))],
-    count(one.trials),
-    count(one.wins),
-    one.gain ? times(one.gain) : "–",
-    dollars(one.usd),
+  const cells = (score) => [
+    [h("p.idea", { title: score.name }, score.name), score.tags.map((tag) => h("span.tag", tag))],
+    count(score.trials),
+    count(score.wins),
+    score.gain ? times(score.gain) : "–",
+    dollars(score.usd),
   ];
   const cut =
     ranking.kind === "ideas" &&
@@ -40,7 +40,7 @@ function drawScores(data, part) {
   fill(
     part,
     heading(
-      "What paid",
+      "What worked",
       choices(Object.keys(kinds), ranking.kind, (kind) => change({ kind })),
     ),
     rows.length
@@ -63,11 +63,9 @@ function drawFacts(data, part) {
   const sides = [explanation.seed, explanation.winner];
   const row = (name, read, show = count) => {
     const values = sides.map((side) => (side ? read(side) : null));
-    return (
-      values.some((one) => one != null) && [name, ...values.map((one) => (one == null ? "–" : show(one)))]
-    );
+    return values.some((value) => value != null) && [name, ...values.map((value) => orDash(value, show))];
   };
-  const timing = (side) => side.timings.find((one) => one.shape === explanation.winner.shape);
+  const timing = (side) => side.timings.find(({ shape }) => shape === explanation.winner.shape);
   const kinds = Object.keys(explanation.winner.instructions ?? {}).filter((kind) =>
     sides.some((side) => side?.instructions?.[kind]),
   );
@@ -93,24 +91,24 @@ function drawFacts(data, part) {
 }
 
 function drawFailures({ failures, status }, part) {
-  const most = d3.max(failures, (one) => one.count);
-  const stage = (one) =>
+  const most = d3.max(failures, (failure) => failure.count);
+  const stage = (failure) =>
     h(
       "details",
       h(
         "summary.bar.failure",
-        h("span", one.stage),
-        h("span", h("i", { style: `width: ${(100 * one.count) / most}%` })),
-        h("span", count(one.count)),
+        h("span", failure.stage),
+        barFill(failure.count / most),
+        h("span", count(failure.count)),
       ),
       h(
         "ul",
-        one.latest.map(([id, reason]) => h("li", link(id), " ", reason)),
+        failure.latest.map(([id, reason]) => h("li", link(id), " ", reason)),
       ),
     );
   const total = h(
     "span.note",
-    `${count(d3.sum(failures, (one) => one.count))} of ${several(status.attempts, "attempt")}`,
+    `${count(d3.sum(failures, (failure) => failure.count))} of ${counted(status.attempts, "attempt")}`,
   );
   fill(
     part,

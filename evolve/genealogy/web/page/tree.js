@@ -1,4 +1,4 @@
-// The family tree as a control: zoom and pan, the pointer and the keyboard.
+// Handles zoom, pan, the pointer and the keyboard in the family tree.
 
 class Tree {
   constructor(part) {
@@ -13,7 +13,8 @@ class Tree {
       event.type === "wheel" ? event.ctrlKey || document.activeElement === this.svg.node() : !event.button,
     );
     const keys =
-      "Left and right arrows follow parents and children, up and down step through all, Enter opens one, plus and minus zoom.";
+      "Left and right arrows follow parents and children, up and down step through all, " +
+      "Enter opens one, plus and minus zoom.";
     this.svg = d3
       .create("svg")
       .attr("tabindex", 0)
@@ -44,7 +45,7 @@ class Tree {
           key("path", "the winner's path"),
           key("elite", "new elite"),
           key("move", "migration"),
-          key("mate", "crossover"),
+          key("crossover", "crossover"),
           key("rejected", "rejected"),
         ),
         h(
@@ -88,7 +89,7 @@ class Tree {
 
   draw() {
     const { layout, marks } = this;
-    layout.look(this.view);
+    layout.setView(this.view);
     drawLanes(layout, this.lanes);
     marks.selectChildren().remove();
     drawEdges(layout, marks);
@@ -124,14 +125,14 @@ class Tree {
   }
 
   reveal(row) {
-    const x = this.view.applyX(this.layout.whole(row.evaluation));
+    const x = this.view.applyX(this.layout.unzoomedX(row.evaluation));
     if (x < TREE.left || x > this.layout.width - TREE.right)
-      this.svg.call(this.zoom.translateTo, this.layout.whole(row.evaluation), 0);
+      this.svg.call(this.zoom.translateTo, this.layout.unzoomedX(row.evaluation), 0);
   }
 
   press(event) {
     const row = this.cursor ?? this.layout.data.byId.get(this.selected);
-    const judged = (rows) => rows.filter((one) => one.evaluation);
+    const judged = (rows) => rows.filter(({ evaluation }) => evaluation);
     const beside = (step) => this.layout.nodes[this.layout.nodes.indexOf(row) + step];
     const go = (pick) => () => {
       const next = row?.evaluation ? (pick() ?? row) : (this.layout.data.winner ?? this.layout.nodes[0]);
@@ -141,7 +142,9 @@ class Tree {
     const action = {
       ArrowLeft: go(() => judged(row.parents)[0]),
       ArrowRight: go(() =>
-        d3.least(judged(row.children), (one) => (this.layout.path.has(one) ? 0 : (one.time_us ?? Infinity))),
+        d3.least(judged(row.children), (child) =>
+          this.layout.path.has(child) ? 0 : (child.time_us ?? Infinity),
+        ),
       ),
       ArrowUp: go(() => beside(-1)),
       ArrowDown: go(() => beside(1)),

@@ -1,7 +1,7 @@
-// Where things lie in the family tree. Islands are lanes, in which higher is faster,
+// Computes positions in the family tree. Islands are lanes, in which higher is faster,
 // and evaluations run to the right.
 
-const TREE = { left: 112, right: 48, seeds: 42, axis: 26, rejected: 22, pad: 22, reach: 14, mostEdges: 4000 };
+const TREE = { left: 112, right: 48, seeds: 42, axis: 26, rejected: 22, pad: 22, reach: 14, maxEdges: 4000 };
 
 class TreeLayout {
   constructor(data, width) {
@@ -19,13 +19,13 @@ class TreeLayout {
     }));
     this.arrivals = d3.group(
       this.moves,
-      (one) => one.row,
-      (one) => one.island,
+      (move) => move.row,
+      (move) => move.island,
     );
     this.lane = Math.max(96, Math.min(190, 340 / data.islands.length));
     this.width = width;
     this.height = TREE.seeds + this.lane * data.islands.length + TREE.axis;
-    this.whole = d3.scaleLinear([0.5, data.status.evaluations + 0.5], [TREE.left, this.width - TREE.right]);
+    this.unzoomedX = d3.scaleLinear([0.5, data.status.evaluations + 0.5], [TREE.left, width - TREE.right]);
     // Most kernels are close to the best, so the scale gives those the most room.
     const timed = d3.sort(this.nodes.filter((row) => row.island && row.time_us).map((row) => row.time_us));
     const [fastest = 1, slowest = 1] = [timed[0], timed[Math.ceil(0.98 * (timed.length - 1))]];
@@ -36,9 +36,9 @@ class TreeLayout {
     this.levels = slowest > fastest ? [fastest, fastest * (slowest / fastest) ** 0.25, slowest] : [];
   }
 
-  /** Takes a zoom's transform, and finds what is in sight. */
-  look(view) {
-    this.x = view.rescaleX(this.whole);
+  /** Applies a zoom's transform, and finds the nodes that are visible. */
+  setView(view) {
+    this.x = view.rescaleX(this.unzoomedX);
     [this.first, this.last] = [TREE.left - 16, this.width].map(this.x.invert);
     this.shown = this.nodes.filter((row) => row.evaluation >= this.first && row.evaluation <= this.last);
     this.size = Math.max(2.5, Math.min(9, 150 / Math.sqrt(this.shown.length + 1)));
@@ -52,7 +52,7 @@ class TreeLayout {
     return [this.x(evaluation), island ? this.top(island) + this.depth(row.time_us) : TREE.seeds - 14];
   }
 
-  /** From a parent to its child, by way of the parent's arrival on the child's island. */
+  /** Returns the points from a parent to its child, through its migration to the child's island. */
   route(parent, child) {
     const move = this.arrivals.get(parent)?.get(child.island)?.[0];
     const arrival = move?.evaluation < child.evaluation && this.place(parent, move.island, move.evaluation);
@@ -63,7 +63,7 @@ class TreeLayout {
     const distance = ([across, down]) => Math.hypot(across - x, down - y);
     const spots = [
       ...this.shown.map((row) => [row, distance(this.place(row)) - (this.path.has(row) ? 3 : 0)]),
-      ...this.moves.map((one) => [one.row, distance(this.place(one.row, one.island, one.evaluation))]),
+      ...this.moves.map((move) => [move.row, distance(this.place(move.row, move.island, move.evaluation))]),
     ];
     const [row, away] = d3.least(spots, (spot) => spot[1]) ?? [];
     return away < TREE.reach ? row : null;

@@ -49,16 +49,16 @@ function drawEdges(layout, marks) {
   const crosses = (parent, child) =>
     parent.evaluation && parent.evaluation <= last && child.evaluation >= first;
   let children = layout.nodes.filter((row) => row.parents.some((parent) => crosses(parent, row)));
-  if (children.length > TREE.mostEdges)
+  if (children.length > TREE.maxEdges)
     children =
-      layout.shown.length > TREE.mostEdges
+      layout.shown.length > TREE.maxEdges
         ? children.filter((row) => row.outcome === "improved")
         : layout.shown;
   const from = (rows, pick) =>
     rows.flatMap((row) =>
       pick(row.parents)
-        .filter((one) => one.evaluation)
-        .map((one) => layout.route(one, row)),
+        .filter((parent) => parent.evaluation)
+        .map((parent) => layout.route(parent, row)),
     );
   const opacity = Math.max(0.06, Math.min(0.4, 4 / Math.sqrt(children.length + 1)));
   for (const [island, rows] of d3.group(children, (row) => row.island)) {
@@ -66,18 +66,18 @@ function drawEdges(layout, marks) {
     add("edge", routes).style("stroke", islandColour(layout.data, island)).style("opacity", opacity);
   }
   add(
-    "edge mate",
+    "edge crossover",
     from(children, (parents) => parents.slice(1)).map((points) => points.slice(-2)),
   ).style("opacity", 2 * opacity);
-  const moves = layout.moves.filter((one) => one.evaluation >= first && one.row.evaluation <= last);
-  const arrivals = moves.map((one) => layout.place(one.row, one.island, one.evaluation));
+  const moves = layout.moves.filter((move) => move.evaluation >= first && move.row.evaluation <= last);
+  const arrivals = moves.map((move) => layout.place(move.row, move.island, move.evaluation));
   add(
     "edge move",
-    moves.map((one, at) => [layout.place(one.row), arrivals[at]]),
+    moves.map((move, at) => [layout.place(move.row), arrivals[at]]),
   ).style("opacity", 2 * opacity);
   const line = [...layout.path];
   add(
-    "path mate",
+    "path crossover",
     from(line, (parents) => parents.slice(1)),
   );
   for (const kind of ["glow", "path"])
@@ -95,7 +95,7 @@ function drawEdges(layout, marks) {
 function drawNodes(layout, marks, selected) {
   // Thousands of dots are one path, of strokes that have no length and round ends.
   const dots = (rows, stroke) =>
-    rows.map((row) => `M${layout.place(row).map((one) => one.toFixed(1))}${stroke}`).join("");
+    rows.map((row) => `M${layout.place(row).map((value) => value.toFixed(1))}${stroke}`).join("");
   const [rejected, others] = [true, false].map((wanted) =>
     layout.shown.filter((row) => (row.outcome === "rejected") === wanted),
   );
@@ -119,7 +119,7 @@ function drawNodes(layout, marks, selected) {
     }
   }
   let free = Infinity; // labels are placed from the winner backwards, wherever there is room
-  for (const row of [...layout.path].filter((one) => one.evaluation)) {
+  for (const row of [...layout.path].filter((step) => step.evaluation)) {
     const [[x, y], isWinner] = [layout.place(row), row === layout.data.winner];
     marks
       .append("circle")

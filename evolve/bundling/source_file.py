@@ -1,4 +1,4 @@
-"""One Python file, read: what each top-level statement binds, and which names in it are the module's."""
+"""Parses one Python file, and indexes the names that each top-level statement binds."""
 
 from collections import defaultdict
 from dataclasses import dataclass, fields
@@ -36,31 +36,36 @@ class Import:
 
     @property
     def bound(self) -> str:
+        """The name that the import binds."""
         return self.alias or self.attribute or self.module.partition(".")[0]
 
     @property
     def target(self) -> str:
-        """What the bound name stands for."""
+        """The dotted name of what is imported."""
         if self.attribute:
             return f"{self.module}.{self.attribute}"
         return self.module if self.alias else self.bound
 
     def code(self, bound: str) -> str:
+        """Return the statement that imports it under the name `bound`."""
         module = "." * self.level + self.module
         start = f"from {module} import {self.attribute}" if self.attribute else f"import {module}"
         return start if bound == self.bound and not self.alias else f"{start} as {bound}"
 
 
 def imports_of(node: ImportNode) -> list[Import]:
+    """Return the names of an import statement, one by one."""
     if isinstance(node, cst.Import):
-        return [Import(one.evaluated_name, 0, None, one.evaluated_alias) for one in node.names]
+        return [Import(alias.evaluated_name, 0, None, alias.evaluated_alias) for alias in node.names]
     module, level = (node.module and get_full_name_for_node(node.module)) or "", len(node.relative)
     if isinstance(node.names, cst.ImportStar):
         return [Import(module, level, "*", None)]
-    return [Import(module, level, one.evaluated_name, one.evaluated_alias) for one in node.names]
+    return [Import(module, level, alias.evaluated_name, alias.evaluated_alias) for alias in node.names]
 
 
-class Unit:
+class SourceFile:
+    """A parsed Python file, with its scopes and the statements that bind each global name."""
+
     def __init__(self, name: str, source: str, path: Path | None = None) -> None:
         self.name = name
         self.path = path
@@ -73,9 +78,11 @@ class Unit:
             wrapper = MetadataWrapper(module, unsafe_skip_copy=True)  # no node of a parse occurs twice
             self.scopes = wrapper.resolve(ScopeProvider)
         except (cst.ParserSyntaxError, RecursionError) as error:
-            raise UsageError(f"cannot take the module {name} apart: {str(error).splitlines()[0]}") from None
+            raise UsageError(f"cannot parse the module {name}: {str(error).splitlines()[0]}") from None
         self.module = wrapper.module
-        self.statements = [one for one in self.module.body if not m.matches(one, _RUN_AS_A_SCRIPT)]
+        self.statements = [
+            statement for statement in self.module.body if not m.matches(statement, _RUN_AS_A_SCRIPT)
+        ]
         self.binders: dict[str, list[cst.BaseStatement]] = defaultdict(list)
         self.imports: dict[str, list[Import]] = defaultdict(list)  # at module level, by the bound name
         self.defined: set[str] = set()  # the names that something other than an import binds
@@ -91,37 +98,46 @@ class Unit:
     def _index(self) -> None:
         scope = self.scopes[self.module]
         assert scope
-        stores = {getattr(one, "node", None): one.name for one in scope.assignments}
+        stores = {getattr(assignment, "node", None): assignment.name for assignment in scope.assignments}
         for statement in self.statements:
             for node in walk(statement):
                 if isinstance(node, ImportNode) and self.scopes.get(node) is scope:
-                    for one in imports_of(node):
-                        self.imports[one.bound].append(one)
-                        self.binders[one.bound].append(statement)
+                    for imported in imports_of(node):
+                        self.imports[imported.bound].append(imported)
+                        self.binders[imported.bound].append(statement)
                 elif node in stores:
                     self.defined.add(stores[node])
                     self.binders[stores[node]].append(statement)
 
     def is_global(self, name: cst.Name) -> bool:
-        """Whether this occurrence is a variable that is looked up, or bound, at module level."""
+        """Return whether this occurrence is a variable that is looked up, or bound, at module level."""
         if self.scopes.get(name) is None:
             return False
-        found = self._assignments(name)
-        return not found or any(isinstance(one.scope, GlobalScope) or _is_builtin(one) for one in found)
+        assignments = self._assignments(name)
+        return not assignments or any(
+            isinstance(assignment.scope, GlobalScope) or _is_builtin(assignment) for assignment in assignments
+        )
 
     def inner_import(self, name: cst.Name) -> Import | None:
-        """The import inside a function that this occurrence refers to."""
-        for one in self._assignments(name) if self.scopes.get(name) else ():
-            if isinstance(one, ImportAssignment) and isinstance(one.node, ImportNode):
-                return next((each for each in imports_of(one.node) if each.bound == name.value), None)
+        """Return the import inside a function that this occurrence refers to, if any."""
+        for assignment in self._assignments(name) if self.scopes.get(name) else ():
+            if isinstance(assignment, ImportAssignment) and isinstance(assignment.node, ImportNode):
+                return next(
+                    (imported for imported in imports_of(assignment.node) if imported.bound == name.value),
+                    None,
+                )
         return None
 
-    def hides(self, name: str, at: cst.CSTNode) -> bool:
-        """Whether a local variable there would hide a global of that name."""
-        scope = self.scopes.get(at)
+    def hides(self, name: str, node: cst.CSTNode) -> bool:
+        """Return whether a local variable at this node would shadow a global of that name."""
+        scope = self.scopes.get(node)
         return any(
-            not (isinstance(one.scope, GlobalScope) or isinstance(one, ImportAssignment) or _is_builtin(one))
-            for one in (scope[name] if scope else ())
+            not (
+                isinstance(assignment.scope, GlobalScope)
+                or isinstance(assignment, ImportAssignment)
+                or _is_builtin(assignment)
+            )
+            for assignment in (scope[name] if scope else ())
         )
 
     def _assignments(self, name: cst.Name) -> set[BaseAssignment]:
@@ -130,7 +146,7 @@ class Unit:
 
 
 def walk(node: cst.CSTNode) -> list[cst.CSTNode]:
-    """Each node before its children. A visitor would be slower, for it rebuilds the tree."""
+    """Return a node and its descendants, parents first. A visitor is slower, because it rebuilds the tree."""
     nodes = [node]
     for name in _fields(type(node)):
         value = getattr(node, name)
@@ -142,11 +158,11 @@ def walk(node: cst.CSTNode) -> list[cst.CSTNode]:
 
 @cache
 def _fields(kind: type) -> list[str]:
-    return [one.name for one in fields(kind)] if issubclass(kind, cst.CSTNode) else []
+    return [field.name for field in fields(kind)] if issubclass(kind, cst.CSTNode) else []
 
 
 def root_of(node: cst.CSTNode) -> cst.Name | None:
-    """The `a` of `a.b[c].d`."""
+    """Return the `a` of `a.b[c].d`."""
     while isinstance(node, cst.Attribute | cst.Subscript):
         node = node.value
     return node if isinstance(node, cst.Name) else None
