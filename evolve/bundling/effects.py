@@ -16,11 +16,8 @@ class Effects:
 
     def __init__(self, file: SourceFile) -> None:
         self._file = file
-        self._definitions = {
-            statement: statement.name.value
-            for statement in file.statements
-            if isinstance(statement, _Definition)
-        }
+        definitions = (statement for statement in file.statements if isinstance(statement, _Definition))
+        self._definitions = {definition: definition.name.value for definition in definitions}
         self._calls = {statement: set(_called_by(statement)) for statement in file.statements}
         self._changes = {statement: set(_changed_by(statement)) for statement in file.statements}
 

@@ -43,10 +43,8 @@ class Finder:
         # As in Python, a folder with no __init__.py counts only if nothing else has its name.
         if regular := next((path for path in local if file_of(path).is_file()), None):
             return regular
-        if installed_path := installed(name):
-            return (
-                installed_path if name == self._home or _INSTALLED.isdisjoint(installed_path.parts) else None
-            )
+        if found := installed(name):
+            return found if name == self._home or _INSTALLED.isdisjoint(found.parts) else None
         return local[0] if local else None
 
 

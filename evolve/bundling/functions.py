@@ -57,11 +57,7 @@ class Function:
     @property
     def decorators(self) -> list[str]:
         """The source of each of its decorators."""
-        return (
-            [ast.unparse(decorator) for decorator in self._definition.decorator_list]
-            if self._definition
-            else []
-        )
+        return list(map(ast.unparse, self._definition.decorator_list)) if self._definition else []
 
     @property
     def signature(self) -> inspect.Signature | None:
@@ -131,9 +127,7 @@ def _locate(where: str, what: str, base: Path, bring: bool) -> tuple[Finder, Pat
 def _last_binder(symbol: Symbol) -> ast.stmt:
     """Return the last `def` of a symbol, or else the last statement that binds it."""
     home = symbol.home
-    binders = [
-        ast.parse(home.module.code_for_node(statement)).body[-1] for statement in home.binders[symbol.name]
-    ]
+    binders = [ast.parse(home.module.code_for_node(node)).body[-1] for node in home.binders[symbol.name]]
     return [*binders, *(binder for binder in binders if isinstance(binder, ast.FunctionDef))][-1]
 
 
@@ -146,9 +140,7 @@ def _why_uncallable(binder: ast.stmt | None, attribute: str) -> str | None:
             return "is a class; name a function that uses it"
         case ast.ClassDef(name=name, body=body):
             methods = (
-                statement
-                for statement in body
-                if isinstance(statement, ast.FunctionDef) and f".{statement.name}" == attribute
+                node for node in body if isinstance(node, ast.FunctionDef) and node.name == attribute[1:]
             )
             first = next((argument.arg for method in methods for argument in method.args.args), None)
             return {

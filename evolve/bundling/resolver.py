@@ -55,12 +55,8 @@ class Resolver:
         if name in file.defined or imports:
             return Symbol(name, file, file)
         starred = (self.module_of(file, star) for star in reversed(file.imports.get("*", [])))
-        found = (
-            self.lookup(module, name, (*visiting, file))
-            for module in starred
-            if module and module not in visiting
-        )
-        return next(filter(None, found), None)
+        modules = (module for module in starred if module and module not in visiting)
+        return next(filter(None, (self.lookup(module, name, (*visiting, file)) for module in modules)), None)
 
     def follow(
         self, file: SourceFile, imported: Import, visiting: tuple[SourceFile, ...] = ()
@@ -93,10 +89,7 @@ class Resolver:
     def _load(self, path: Path) -> SourceFile:
         path = path.parent if path.name == "__init__.py" else path
         if path not in self._files:
-            text = (
-                ""
-                if path.is_dir() and not file_of(path).exists()
-                else read_text(file_of(path), "module", FILE_BYTES)
-            )
+            is_namespace_package = path.is_dir() and not file_of(path).exists()
+            text = "" if is_namespace_package else read_text(file_of(path), "module", FILE_BYTES)
             self._files[path] = SourceFile(dotted_name(path), text, path)
         return self._files[path]

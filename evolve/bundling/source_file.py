@@ -80,9 +80,7 @@ class SourceFile:
         except (cst.ParserSyntaxError, RecursionError) as error:
             raise UsageError(f"cannot parse the module {name}: {str(error).splitlines()[0]}") from None
         self.module = wrapper.module
-        self.statements = [
-            statement for statement in self.module.body if not m.matches(statement, _RUN_AS_A_SCRIPT)
-        ]
+        self.statements = [node for node in self.module.body if not m.matches(node, _RUN_AS_A_SCRIPT)]
         self.binders: dict[str, list[cst.BaseStatement]] = defaultdict(list)
         self.imports: dict[str, list[Import]] = defaultdict(list)  # at module level, by the bound name
         self.defined: set[str] = set()  # the names that something other than an import binds
@@ -114,29 +112,21 @@ class SourceFile:
         if self.scopes.get(name) is None:
             return False
         assignments = self._assignments(name)
-        return not assignments or any(
-            isinstance(assignment.scope, GlobalScope) or _is_builtin(assignment) for assignment in assignments
-        )
+        return not assignments or any(map(_is_global, assignments))
 
     def inner_import(self, name: cst.Name) -> Import | None:
         """Return the import inside a function that this occurrence refers to, if any."""
         for assignment in self._assignments(name) if self.scopes.get(name) else ():
             if isinstance(assignment, ImportAssignment) and isinstance(assignment.node, ImportNode):
-                return next(
-                    (imported for imported in imports_of(assignment.node) if imported.bound == name.value),
-                    None,
-                )
+                imports = imports_of(assignment.node)
+                return next((imported for imported in imports if imported.bound == name.value), None)
         return None
 
     def hides(self, name: str, node: cst.CSTNode) -> bool:
         """Return whether a local variable at this node would shadow a global of that name."""
         scope = self.scopes.get(node)
         return any(
-            not (
-                isinstance(assignment.scope, GlobalScope)
-                or isinstance(assignment, ImportAssignment)
-                or _is_builtin(assignment)
-            )
+            not (_is_global(assignment) or isinstance(assignment, ImportAssignment))
             for assignment in (scope[name] if scope else ())
         )
 
@@ -168,5 +158,5 @@ def root_of(node: cst.CSTNode) -> cst.Name | None:
     return node if isinstance(node, cst.Name) else None
 
 
-def _is_builtin(assignment: BaseAssignment) -> bool:
-    return isinstance(assignment, BuiltinAssignment)
+def _is_global(assignment: BaseAssignment) -> bool:
+    return isinstance(assignment.scope, GlobalScope) or isinstance(assignment, BuiltinAssignment)

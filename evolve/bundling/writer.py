@@ -97,11 +97,8 @@ def _in_order(main: SourceFile, links: Links) -> list[SourceFile]:
     }
     sorter: TopologicalSorter[SourceFile] = TopologicalSorter()
     for file in reversed(links.included):
-        names = (
-            links.renames.get(node)
-            for statement in links.included[file]
-            for node in _run_at_import(statement)
-        )
+        nodes = (node for statement in links.included[file] for node in _run_at_import(statement))
+        names = map(links.renames.get, nodes)
         used = {homes[name] for name in names if name in homes}
         sorter.add(file, *(other for other in links.included if other in used and other is not file))
     try:

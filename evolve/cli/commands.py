@@ -16,7 +16,7 @@ from evolve.cli import (
     summary,
     tables,
 )
-from evolve.cli.parameters import Config, Device, Folder, Json, Problem
+from evolve.cli.parameters import Config, Device, Evals, Folder, Json, Minutes, Problem, Usd
 from evolve.core.errors import read_text
 from evolve.core.limits import REPLY_BYTES
 
@@ -65,9 +65,7 @@ def init(
     ] = None,
     returns: Annotated[
         str | None,
-        typer.Option(
-            metavar="N[,N]", help="Which of the kernel's results the reference returns, if not all."
-        ),
+        typer.Option(metavar="N[,N]", help="The kernel's results that the reference gives, if not all."),
     ] = None,
     samples: Annotated[
         bool, typer.Option(help="Keep the real values of a few calls, and judge kernels on them.")
@@ -92,15 +90,9 @@ def run(
         list[Path] | None, typer.Option(help="A kernel to start from; may be repeated.")
     ] = None,
     device: Device = None,
-    evals: Annotated[
-        int | None, typer.Option(help="Stop at this many evaluations, earlier runs included.")
-    ] = None,
-    minutes: Annotated[
-        float | None, typer.Option(help="Stop at this many minutes, earlier runs included.")
-    ] = None,
-    usd: Annotated[
-        float | None, typer.Option(help="Stop at this LLM cost in dollars, earlier runs included.")
-    ] = None,
+    evals: Evals = None,
+    minutes: Minutes = None,
+    usd: Usd = None,
     start_from: Annotated[
         Path | None,
         typer.Option("--from", help="Start from this older campaign's statistics and elites."),

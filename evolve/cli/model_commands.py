@@ -1,12 +1,13 @@
 """The commands for whole models."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evolve.cli import model_reports, output
-from evolve.cli.parameters import Config, Device, Json
+from evolve.cli.parameters import Config, Device, Evals, Json, Minutes, Usd
 from evolve.core.errors import UsageError
 from evolve.store.run_dirs import MODEL_FILE
 
@@ -85,22 +86,17 @@ def optimize(
     config: Config = None,
     device: Device = None,
     top: Top = None,
-    evals: Annotated[
-        int | None, typer.Option(help="Stop at this many evaluations, over all problems and runs.")
-    ] = None,
-    minutes: Annotated[
-        float | None, typer.Option(help="Stop at this many minutes of search, over all runs.")
-    ] = None,
-    usd: Annotated[
-        float | None, typer.Option(help="Stop at this LLM cost in dollars, over all runs.")
-    ] = None,
+    evals: Evals = None,
+    minutes: Minutes = None,
+    usd: Usd = None,
     verify: Annotated[bool, typer.Option("--verify/--no-verify", help="End with `evolve verify`.")] = True,
     compile: Compile = True,
     as_json: Json = False,
 ) -> None:
     """Extract a model's bottlenecks, evolve kernels for them under one budget, and verify the model.
 
-    Run it again, or give the model's folder as MODEL, to resume.
+    The limits count the search on all problems together. To resume, run it again, or give the model's
+    folder as MODEL.
     """
     from evolve.campaign import INTERRUPTED
     from evolve.cli.live import live_progress
@@ -139,7 +135,4 @@ def verify(
     from evolve.models import session
 
     verified = session.verify(folder, device, compile=compile)
-    if as_json:
-        output.as_json(verified)
-    else:
-        model_reports.conclusion(folder, None, verified)
+    output.show(verified, partial(model_reports.conclusion, folder, None), as_json)

@@ -11,20 +11,12 @@ from evolve.cli.output import columns, format_ratio, next_steps, say
 from evolve.core.units import format_gain, format_time
 
 if TYPE_CHECKING:
-    from evolve.models.reports import (
-        Cost,
-        Extraction,
-        KernelTrial,
-        ModelTiming,
-        Optimization,
-        Profile,
-        Verification,
-    )
+    from evolve.models import reports
 
 _MAX_ROWS = 12
 
 
-def profile(result: Profile) -> None:
+def profile(result: reports.Profile) -> None:
     """Print where a model's time goes, by operator and by fusable module."""
     say(f"{result.model} on {result.hardware}")
     busy, wall = format_time(result.time_us), format_time(result.wall_us)
@@ -34,7 +26,7 @@ def profile(result: Profile) -> None:
     say("\nHeadroom is the time above the roofline. A module's time includes that of its submodules.")
 
 
-def extraction(result: Extraction) -> None:
+def extraction(result: reports.Extraction) -> None:
     """Print the problems that were extracted from a model."""
     say(f"Wrote the bottlenecks of {result.model} to {result.folder}.\n")
     rows = [
@@ -52,7 +44,7 @@ def extraction(result: Extraction) -> None:
     next_steps({f"evolve optimize {shlex.quote(result.folder)} --minutes 30": "evolve and verify"})
 
 
-def optimization(result: Optimization) -> None:
+def optimization(result: reports.Optimization) -> None:
     """Print each problem's speed-up and cost."""
     say(f"\nStopped: {result.stopped}.")
     rows = [
@@ -69,7 +61,9 @@ def optimization(result: Optimization) -> None:
     columns([("problem", "share", "over eager", "evals", "spent", ""), *rows])
 
 
-def conclusion(folder: Path, result: Optimization | None, verified: Verification | None) -> None:
+def conclusion(
+    folder: Path, result: reports.Optimization | None, verified: reports.Verification | None
+) -> None:
     """Print the verification, if there is one, and the commands to run next."""
     from evolve.models.reports import EXHAUSTED, NEEDS_LLM
 
@@ -94,7 +88,7 @@ def conclusion(folder: Path, result: Optimization | None, verified: Verification
         next_steps(steps)
 
 
-def _print_verification(verified: Verification) -> None:
+def _print_verification(verified: reports.Verification) -> None:
     say(f"\n{verified.model} on {verified.hardware}\n")
     if verified.kernels:
         columns(
@@ -113,7 +107,7 @@ def _print_verification(verified: Verification) -> None:
         )
 
 
-def _trial_row(trial: KernelTrial) -> tuple[str, ...]:
+def _trial_row(trial: reports.KernelTrial) -> tuple[str, ...]:
     decision = f"left out: {trial.left_out}" if trial.left_out else "kept"
     if trial.left_out_of_compile and not trial.left_out:
         decision += f", but not inside torch.compile: {trial.left_out_of_compile}"
@@ -121,21 +115,17 @@ def _trial_row(trial: KernelTrial) -> tuple[str, ...]:
     return trial.problem, format_ratio(trial.predicted), format_ratio(trial.measured), reached, decision
 
 
-def _timing_row(timing: ModelTiming, tokens: int | None) -> tuple[str, ...]:
+def _timing_row(timing: reports.ModelTiming, tokens: int | None) -> tuple[str, ...]:
     def time_cell(time_us: float | None) -> str:
-        return format_time(time_us) + (
-            f", {1e6 * tokens / time_us:,.0f} tokens/s" if tokens and time_us else ""
-        )
+        rate = f", {1e6 * tokens / time_us:,.0f} tokens/s" if tokens and time_us else ""
+        return format_time(time_us) + rate
 
-    gain = (
-        format_gain(timing.speedup, timing.interval)
-        if timing.speedup and timing.interval
-        else "no kernel is kept"
-    )
+    speedup, interval = timing.speedup, timing.interval
+    gain = format_gain(speedup, interval) if speedup and interval else "no kernel is kept"
     return timing.mode, time_cell(timing.plain_us), time_cell(timing.evolved_us), timing.skipped or gain
 
 
-def _print_costs(title: str, costs: Sequence[Cost]) -> None:
+def _print_costs(title: str, costs: Sequence[reports.Cost]) -> None:
     rows = [
         (
             cost.name,

@@ -47,11 +47,8 @@ def verdict(result: Verdict) -> None:
         calls = counted(timing.calls, "call")
         say(f"  {timing.shape}: {format_time(timing.time_us)} (95% interval {interval}, {calls})")
         if timing.bound:  # campaigns of format 1 do not store these
-            rate = (
-                f"{timing.tflop_per_s:.3g} TFLOP/s"
-                if timing.bound == "compute"
-                else f"{timing.gb_per_s:,.1f} GB/s"
-            )
+            is_compute = timing.bound == "compute"
+            rate = f"{timing.tflop_per_s:.3g} TFLOP/s" if is_compute else f"{timing.gb_per_s:,.1f} GB/s"
             launch = f"; launching takes the host {format_time(timing.launch_us)}" if timing.launch_us else ""
             say(f"    {rate}, {timing.roofline_share:.0%} of the roofline, bound by {timing.bound}{launch}")
     for timing in result.unlisted_timings:

@@ -25,4 +25,7 @@ CandidateId = Annotated[
 ]
 Config = Annotated[Path | None, typer.Option("--config", "-c", help="Settings, as in islands.yaml.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, or GPUs as in cuda:0,1; cuda if there is one.")]
+Evals = Annotated[int | None, typer.Option(help="Stop at this many evaluations, over all runs.")]
+Minutes = Annotated[float | None, typer.Option(help="Stop at this many minutes, over all runs.")]
+Usd = Annotated[float | None, typer.Option(help="Stop at this LLM cost in dollars, over all runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]

@@ -41,12 +41,8 @@ def project(written: Project) -> None:
         )
     for note in written.notes:
         say(f"Note: {note}")
-    next_steps(
-        {
-            f"cd {shlex.quote(written.folder)}": "its islands.yaml is used there",
-            "evolve run . --minutes 5": "start",
-        }
-    )
+    folder = shlex.quote(written.folder)
+    next_steps({f"cd {folder}": "its islands.yaml is used there", "evolve run . --minutes 5": "start"})
 
 
 def status(summary: Status) -> None:
@@ -67,9 +63,8 @@ def status(summary: Status) -> None:
     tokens = counted(summary.tokens, "token")
     say(f"  replies      {summary.replies} ({tokens}, ${summary.usd:.2f}{unpriced})")
     if summary.lost_requests:
-        say(
-            f"  lost         {counted(summary.lost_requests, 'more request')}, whose estimated cost is included"
-        )
+        requests = counted(summary.lost_requests, "more request")
+        say(f"  lost         {requests}, whose estimated cost is included")
     if summary.limits:
         limits = (
             f"${limit:g}" if name == "usd" else counted(round(limit), _LIMIT_NOUNS[name])
@@ -98,9 +93,8 @@ def run_result(result: RunResult, summary: Status, arguments: list[str]) -> None
     elif result.wants_replies:
         steps[f"evolve ask {folder}"] = "prompts to answer; then tell, and run again"
     else:
-        steps[f"evolve {'ideas' if summary.replies else 'log'} {folder}"] = (
-            "which ideas worked" if summary.replies else "every attempt"
-        )
+        command, purpose = ("ideas", "which ideas worked") if summary.replies else ("log", "every attempt")
+        steps[f"evolve {command} {folder}"] = purpose
         steps[resume] = "resume"
     next_steps(steps)
 

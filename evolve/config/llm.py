@@ -57,11 +57,8 @@ class LLMSettings(Section):
 
     @model_validator(mode="after")
     def _check_provider_keys(self) -> Self:
-        if (
-            unused := self.model_fields_set
-            - {"provider"}
-            - _KEYS_BY_PROVIDER.get(self.provider, _PLUG_IN_KEYS)
-        ):
+        allowed = {"provider", *_KEYS_BY_PROVIDER.get(self.provider, _PLUG_IN_KEYS)}
+        if unused := self.model_fields_set - allowed:
             raise error_at(min(unused), f"has no effect with provider: {self.provider}")
         if (key := _REQUIRED_KEY.get(self.provider)) and not getattr(self, key):
             raise ValueError(f"provider: {self.provider} needs a {key}")

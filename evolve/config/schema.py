@@ -198,9 +198,8 @@ class Settings(Section):
 
     def mutators_of(self, island: IslandSettings) -> dict[str, MutatorSettings]:
         """Return an island's mutators that have a weight above 0, by name."""
-        return {
-            name: mutator for name, mutator in (island.mutators or self.mutators).items() if mutator.weight
-        }
+        mutators = island.mutators or self.mutators
+        return {name: mutator for name, mutator in mutators.items() if mutator.weight}
 
     def llms_of(self, island: IslandSettings) -> tuple[str, ...]:
         """Return the LLMs that answer an island's prompts. A replay answers none, since it has its own."""

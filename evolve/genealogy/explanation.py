@@ -11,7 +11,7 @@ from evolve.genealogy.lineage import paired_time_us
 from evolve.store import Change, History, changes
 
 # An LLM chooses the tags freely. A tag that matches a pattern implies an instruction of one of these kinds.
-_INSTRUCTIONS_BY_TAG = {
+_KINDS_BY_TAG = {
     r"wgmma": ("warpgroup products",),
     r"tma": ("TMA copies",),
     r"tensor-?cores?|mma|wmma|amx": ("tensor cores",),
@@ -106,7 +106,7 @@ def _check_tag(tag: str, change: Change, winner: KernelFacts, history: History) 
     if tag == "fusion":
         return _check_fusion(_launches(history.verdict(change.before or "")), winner.launches)
     expected = next(
-        (kinds for pattern, kinds in _INSTRUCTIONS_BY_TAG.items() if re.search(rf"\b({pattern})\b", tag)), ()
+        (kinds for pattern, kinds in _KINDS_BY_TAG.items() if re.search(rf"\b({pattern})\b", tag)), ()
     )
     if not expected or _NEGATION.search(tag):
         return None, "no instruction corresponds to this tag"

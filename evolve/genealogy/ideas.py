@@ -48,13 +48,11 @@ def ideas(store: Store) -> IdeaScores:
 def scores(idea_stats: IdeaStats) -> IdeaScores:
     """Return the scores of the tags, ideas and models in these statistics."""
     by_idea = _tally_by(idea_stats.trials, lambda trial: trial.idea if len(trial.plan.parents) == 1 else None)
+    by_model = _tally_by(idea_stats.trials, lambda trial: trial.model)
     return IdeaScores(
         tags=_ranked((tag, (), stats) for tag, stats in idea_stats.by_tag().items()),
         ideas=_ranked((idea.text, idea.tags, stats) for idea, stats in by_idea.items()),
-        models=_ranked(
-            (model, (), stats)
-            for model, stats in _tally_by(idea_stats.trials, lambda trial: trial.model).items()
-        ),
+        models=_ranked((model, (), stats) for model, stats in by_model.items()),
     )
 
 
@@ -84,14 +82,8 @@ def _tally_by(trials: Iterable[Trial], key: Callable[[Trial], Key | None]) -> di
 
 
 def _ranked(rows: Iterable[tuple[str, tuple[str, ...], TrialStats]]) -> list[IdeaScore]:
-    return [
-        IdeaScore(
-            name,
-            tags,
-            stats.trials,
-            stats.wins,
-            math.exp(stats.log_gain / stats.wins) if stats.wins else None,
-            stats.usd,
-        )
-        for name, tags, stats in sorted(rows, key=lambda row: (-row[2].log_gain, -row[2].trials))
-    ]
+    ranked = []
+    for name, tags, stats in sorted(rows, key=lambda row: (-row[2].log_gain, -row[2].trials)):
+        gain = math.exp(stats.log_gain / stats.wins) if stats.wins else None
+        ranked.append(IdeaScore(name, tags, stats.trials, stats.wins, gain, stats.usd))
+    return ranked

@@ -142,22 +142,15 @@ def _step(
 
 
 def _tuning(store: Store, history: History, change: Change, start: str) -> Tuning:
-    return Tuning(
-        len(change.steps), change.idea(store, history).text, *step_gain(history, start, change.after)
-    )
+    idea = change.idea(store, history)
+    return Tuning(len(change.steps), idea.text, *step_gain(history, start, change.after))
 
 
 def other_parents(history: History, candidate: Candidate) -> tuple[OtherParent, ...]:
     """Return a candidate's parents after the first."""
     parents = []
     for id in candidate.plan.parents[1:]:
-        idea = next(
-            (ancestor.plan.idea for ancestor in history.ancestry(id) if ancestor.plan.role is not Role.TUNE),
-            None,
-        )
-        parents.append(
-            OtherParent(
-                id, history.candidates[id].plan.island, idea.text if idea else "", history.shown_time_us(id)
-            )
-        )
+        plans = [ancestor.plan for ancestor in history.ancestry(id)]
+        idea = next((plan.idea for plan in plans if plan.role is not Role.TUNE), None)
+        parents.append(OtherParent(id, plans[0].island, idea.text if idea else "", history.shown_time_us(id)))
     return tuple(parents)

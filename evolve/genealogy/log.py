@@ -53,12 +53,8 @@ def attempts(history: History, **filters: str | None) -> list[LogEntry]:
     everything = entries = [_log_entry(history, plan) for plan in history.plans.values()]
     for field, value in filters.items():
         if value is not None:
-            known = (
-                {*Outcome}
-                if field == "outcome"
-                else {name for entry in everything for name in _values_of(entry, field)}
-            )
-            if value not in known:
+            logged = {name for entry in everything for name in _values_of(entry, field)}
+            if value not in (known := {*Outcome} if field == "outcome" else logged):
                 hint = f"; {suggest(value, known)}" if known else ""
                 raise UsageError(f"no attempt has the {field} '{value}'{hint}")
             entries = [entry for entry in entries if value in _values_of(entry, field)]

@@ -135,11 +135,9 @@ def _caveat(history: History, best: str) -> str | None:
     if fault := verdict.gaps if verdict.ok else verdict.reason:
         return f"it fails the judge's current rules: {fault}"
     if verdict is not history.verdict(best):
-        rechecked = f"{format_time(verdict.time_us)}, {verdict.speedup:.2f}× PyTorch's speed"
+        speed = f"{format_time(verdict.time_us)}, {verdict.speedup:.2f}× PyTorch's speed"
         hardware = history.rechecks[best].hardware
-        return (
-            f"these times are from earlier rules; under the current ones, on {hardware}, it takes {rechecked}"
-        )
+        return f"these times are from earlier rules; under the current ones, on {hardware}, it takes {speed}"
     return history.caveat(best)
 
 
@@ -155,25 +153,17 @@ def _named_baselines(history: History) -> dict[str, Baseline | None]:
 
 
 def _shapes(history: History, best: Verdict | None) -> list[ShapeTimes]:
-    baselines = [
-        baseline
-        for baseline in (history.compiled(), *_named_baselines(history).values())
-        if baseline and baseline.times_us
-    ]
+    baselines = list(filter(None, [history.compiled(), *_named_baselines(history).values()]))
     rows, gain = [], history.gain()
     for index, shape in enumerate(history.bench.shapes):
         timing = best.timings[index] if best else None
+        best_us = timing.time_us if timing else None
         eager_us = (timing and timing.eager_us) or shape.eager_us
         baselines_us = {
-            baseline.name: eager_us / baseline.speedups[index]
-            if baseline.speedups
-            else baseline.times_us[index]
-            for baseline in baselines
+            other.name: eager_us / other.speedups[index] if other.speedups else other.times_us[index]
+            for other in baselines
+            if other.times_us
         }
         seed_us = gain.seed_times_us[index] if gain else None
-        rows.append(
-            ShapeTimes(
-                shape.label, shape.weight, timing.time_us if timing else None, seed_us, eager_us, baselines_us
-            )
-        )
+        rows.append(ShapeTimes(shape.label, shape.weight, best_us, seed_us, eager_us, baselines_us))
     return rows

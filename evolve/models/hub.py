@@ -22,14 +22,10 @@ def load(subject: Subject, device: torch.device) -> tuple[nn.Module, Callable[[A
     is_text = model.main_input_name == "input_ids"
     if not (is_text or subject.inputs):
         raise UsageError(f"{subject.location} needs the shape of its {model.main_input_name}, as --input")
-    max_length = max(
-        1, (getattr(model.config, "max_position_embeddings", None) or 1 << 30) - (subject.generate or 0)
-    )
-    shape = (
-        subjects.parse_input(subject.inputs[0])[0]
-        if subject.inputs
-        else (1, min(_DEFAULT_TOKENS, max_length))
-    )
+    positions = getattr(model.config, "max_position_embeddings", None) or 1 << 30
+    max_length = max(1, positions - (subject.generate or 0))
+    default_shape = 1, min(_DEFAULT_TOKENS, max_length)
+    shape = subjects.parse_input(subject.inputs[0])[0] if subject.inputs else default_shape
     if is_text and len(shape) != 2:
         raise UsageError(f"{subject.location} takes a batch of tokens, such as --input 8x512")
     if subject.generate and not model.can_generate():

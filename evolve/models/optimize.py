@@ -82,6 +82,7 @@ class _Optimizer:
         self._awaiting_replies: set[str] = set()
 
     def run(self) -> Optimization:
+        """Run slices until there is a reason to stop, and return where each problem stands."""
         while not (reason := self._why_stop()):
             active = self._active()
             chosen = schedule.choose(active)
@@ -108,16 +109,13 @@ class _Optimizer:
         }
         if not specs:
             raise UsageError(f"no problem in {self._folder} is left: {'; '.join(self._skipped.values())}")
-        started = [self._states[name] for name in specs if self._states[name].history]
-        leader = (
-            specs[max(started, key=lambda state: state.problem.time_us).problem.name] if started else None
-        )
-        if not leader:
+        if not (started := [self._states[name].problem for name in specs if self._states[name].history]):
             return specs
+        largest = specs[max(started, key=lambda problem: problem.time_us).name]
         for spec in specs.values():
-            campaign.keep_limits(spec.folder, leader.limits)
+            campaign.keep_limits(spec.folder, largest.limits)
         return {
-            name: replace(spec, config=leader.config, limits=leader.limits) for name, spec in specs.items()
+            name: replace(spec, config=largest.config, limits=largest.limits) for name, spec in specs.items()
         }
 
     def _run_slice(self, chosen: ProblemState, limits: BudgetSettings) -> bool:

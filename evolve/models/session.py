@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, TypeVar
@@ -97,9 +97,7 @@ def verify(folder: Path, device: str | None, *, compile: bool) -> Verification:
         try:
             verification = _run(job, Verification)
         except _Crash as crash:
-            job = replace(
-                job, crashed={**job.crashed, crash.suspect: f"it crashes the model: {crash.reason}"}
-            )
+            job.crashed[crash.suspect] = f"it crashes the model: {crash.reason}"
         else:
             documents.write(folder / VERIFICATION_FILE, verification)
             return verification

@@ -113,22 +113,14 @@ def _input_sampler(
     model: nn.Module, inputs: Sequence[str], default_dtypes: Sequence[torch.dtype], device: torch.device
 ) -> Callable[[int], list[Any]]:
     """Return a function that draws the inputs for a seed. Integers are tokens of the first embedding."""
-    float_dtype = next(
-        (parameter.dtype for parameter in model.parameters() if parameter.is_floating_point()), torch.float32
-    )
-    vocabulary_size = next(
-        (module.num_embeddings for module in model.modules() if isinstance(module, nn.Embedding)), 2
-    )
+    float_dtypes = (parameter.dtype for parameter in model.parameters() if parameter.is_floating_point())
+    vocabularies = (module.num_embeddings for module in model.modules() if isinstance(module, nn.Embedding))
+    float_dtype, vocabulary_size = next(float_dtypes, torch.float32), next(vocabularies, 2)
 
     def draw_input(index: int, text: str) -> torch.Tensor:
         shape, name = subjects.parse_input(text)
-        dtype = (
-            getattr(torch, name)
-            if name
-            else default_dtypes[index]
-            if index < len(default_dtypes)
-            else float_dtype
-        )
+        default = default_dtypes[index] if index < len(default_dtypes) else float_dtype
+        dtype = getattr(torch, name) if name else default
         if dtype.is_floating_point:
             return torch.randn(shape, dtype=dtype, device=device)
         return torch.randint(2 if dtype == torch.bool else vocabulary_size, shape, dtype=dtype, device=device)

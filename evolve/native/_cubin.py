@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evolve.native._toolchain import BuildError
 
+_FLAGS = ("-std=c++17", "-lineinfo")
 # NVRTC has no C library. These definitions replace the headers that kernels include out of habit.
 _PRELUDE = """
 typedef signed char int8_t; typedef unsigned char uint8_t; typedef short int16_t;
@@ -22,16 +23,7 @@ typedef long long int64_t; typedef unsigned long long uint64_t; typedef uint64_t
 #define FLT_EPSILON 1.192092896e-07F
 #line 1 "kernel.cu"
 """
-_REPLACED_HEADERS = [
-    b"stdint.h",
-    b"cstdint",
-    b"math.h",
-    b"cmath",
-    b"float.h",
-    b"cfloat",
-    b"stdlib.h",
-    b"stdio.h",
-]
+_REPLACED_HEADERS = b"stdint.h cstdint math.h cmath float.h cfloat stdlib.h stdio.h".split()
 
 
 @cache
@@ -87,14 +79,7 @@ def _with_nvrtc(source: str, architecture: str, options: list[str]) -> tuple[byt
         text, b"kernel.cu", len(_REPLACED_HEADERS), [b"\n"] * len(_REPLACED_HEADERS), _REPLACED_HEADERS
     )
     try:
-        flags = [
-            f"-arch=sm_{architecture}",
-            "-std=c++17",
-            "-default-device",
-            "-lineinfo",
-            *options,
-            *_includes(),
-        ]
+        flags = [f"-arch=sm_{architecture}", *_FLAGS, "-default-device", *options, *_includes()]
         [status] = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         buffer = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, buffer)
@@ -120,17 +105,7 @@ def _includes() -> list[str]:
 
 def _with_nvcc(source: str, architecture: str, options: list[str]) -> tuple[bytes, str]:
     target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
-    command = [
-        str(nvcc()),
-        "-cubin",
-        "-std=c++17",
-        "-lineinfo",
-        "-include",
-        "cstdint",
-        target,
-        *options,
-        "kernel.cu",
-    ]
+    command = [str(nvcc()), "-cubin", *_FLAGS, "-include", "cstdint", target, *options, "kernel.cu"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cu").write_text(source)
         build = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")

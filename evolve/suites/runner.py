@@ -61,6 +61,7 @@ class _SuiteRunner:
             self._solution_paths[path.name].append(path)
 
     def run(self, tasks: Sequence[Task]) -> Scoreboard:
+        """Check the options, score each task, and return the scoreboard."""
         self._check_options(tasks)
         scores = []
         for task in tasks:
@@ -147,23 +148,21 @@ class _SuiteRunner:
         history = History.found_in(spec.folder)
         if not (history and _is_budget_spent(spec, history)):
             try:
-                run_result = campaign.run(spec, self._on_progress)
+                outcome = campaign.run(spec, self._on_progress)
             except NoStart as error:
                 if error.cause == "no seed":
                     raise UsageError(
                         f"KernelBench has no seeds, so it needs an LLM; {HOW_TO_ADD_AN_LLM}"
                     ) from None
                 return RuleResult(error.cause, str(error))
-            if run_result.reason == campaign.INTERRUPTED:
+            if outcome.reason == campaign.INTERRUPTED:
                 raise KeyboardInterrupt
-            history = run_result.history
-            self._waiting += [str(spec.folder)] * (
-                run_result.wants_replies and not _is_budget_spent(spec, history)
-            )
+            history = outcome.history
+            if outcome.wants_replies and not _is_budget_spent(spec, history):
+                self._waiting.append(str(spec.folder))
         if not (best := history.best()):
-            return RuleResult(
-                "unsolved", f"no correct kernel in {counted(history.evaluations, 'evaluation')}"
-            )
+            evaluations = counted(history.evaluations, "evaluation")
+            return RuleResult("unsolved", f"no correct kernel in {evaluations}")
         with Store.open(spec.folder) as store:
             source = store.text(best.source)
         exported = formats.solution(task, best.id, source)

@@ -26,10 +26,8 @@ _EXAMPLES_PER_STAGE = 5
 def overview(store: Store, timeline: Timeline) -> dict[str, Any]:
     """Return the page's data, ready to be encoded as JSON."""
     history, best = timeline.history, timeline.history.best()
-    islands = list(
-        dict.fromkeys([*_island_backends(history), *(plan.island for plan in history.plans.values())])
-    )
-    named = [island for island in islands if island]
+    names = [*_island_backends(history), *(plan.island for plan in history.plans.values())]
+    islands = [name for name in dict.fromkeys(names) if name]
     ranked = scores(timeline.idea_stats)
     bandwidth = re.match(r"[\d,]+", history.bench.facts.get("measured copy bandwidth", ""))
     return {
@@ -40,13 +38,12 @@ def overview(store: Store, timeline: Timeline) -> dict[str, Any]:
         "verdict": best and history.verdict(best.id),
         "story": _story(store, history, best) if best else [],
         "explanation": best and explain(history, best.id),
-        "islands": named,
+        "islands": islands,
         "attempts": _attempts(timeline),
         "migrations": [
-            (migration.candidate, migration.destination, point.evaluations)
-            for migration, point in timeline.migrations
+            (move.candidate, move.destination, at.evaluations) for move, at in timeline.migrations
         ],
-        "progress": [point for island in named for point in _progress(timeline, island)],
+        "progress": [point for island in islands for point in _progress(timeline, island)],
         "scores": replace(ranked, ideas=ranked.ideas[:_MAX_IDEAS]),
         "ideas_in_all": len(ranked.ideas),
         "mutators": mutators(history),
@@ -97,10 +94,8 @@ def _attempts(timeline: Timeline) -> dict[str, list[Any]]:
     columns = defaultdict(list)
     for plan in history.plans.values():
         attempt = history.outcome(plan.id)
-        time_us, point = (
-            history.shown_time_us(attempt.candidate or ""),
-            timeline.judged.get(attempt.candidate or ""),
-        )
+        time_us = history.shown_time_us(attempt.candidate or "")
+        point = timeline.judged.get(attempt.candidate or "")
         row = {
             "id": plan.id,
             "candidate": attempt.candidate,
@@ -120,11 +115,7 @@ def _attempts(timeline: Timeline) -> dict[str, list[Any]]:
 def _progress(timeline: Timeline, island: str) -> list[dict[str, Any]]:
     """Return a point for each change of an island's best confirmed kernel, by search or by migration."""
     history, backend = timeline.history, _island_backends(timeline.history).get(island)
-    arrivals = [
-        (point, migration.candidate)
-        for migration, point in timeline.migrations
-        if migration.destination == island
-    ]
+    arrivals = [(point, move.candidate) for move, point in timeline.migrations if move.destination == island]
     for id, point in timeline.judged.items():
         candidate = history.candidates[id]
         is_usable = is_usable_on_island(candidate.backend, backend)

@@ -113,11 +113,10 @@ class _Handler(BaseHTTPRequestHandler):
         match self.path.partition("?")[0].split("/")[1:]:
             case [""]:
                 return self._send(self.server.page, "text/html")
-            case ["overview", client_version]:
+            case ["overview", seen_version]:
                 version, body = self.server.overview()
-                return self._send(
-                    gzip.compress(b"null") if client_version == version else body, "application/json"
-                )
+                body = gzip.compress(b"null") if seen_version == version else body
+                return self._send(body, "application/json")
             case ["attempt", id] if attempt := self.server.attempt(id):
                 return self._send(attempt, "application/json")
         return self.send_error(HTTPStatus.NOT_FOUND)

@@ -44,13 +44,10 @@ class Timeline:
             self.last_written = at
             if isinstance(record, Start | Elapsed):
                 self._seconds_stored_at = at
-            seconds = history.seconds + (
-                at - self._seconds_stored_at if isinstance(history.phase, Start) else 0
-            )
+            since_stored = at - self._seconds_stored_at if isinstance(history.phase, Start) else 0
+            hours = (history.seconds + since_stored) / 3600
             if isinstance(record, Evaluation | Elapsed):  # others may come between a kill and the next run
-                self.now = TimelinePoint(
-                    history.evaluations, max(self.now.hours, seconds / 3600), history.usd
-                )
+                self.now = TimelinePoint(history.evaluations, max(self.now.hours, hours), history.usd)
             if isinstance(record, Evaluation):
                 self.judged[record.candidate] = self.now
             elif isinstance(record, Migration):

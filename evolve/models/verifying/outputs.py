@@ -116,12 +116,10 @@ class OutputChecker:
         )
         wide = torch.float32 if is_half else torch.float64
 
-        def widen(_: nn.Module, args: Any, kwargs: Any) -> Any:
-            def widen_value(value: Any) -> Any:
-                return (
-                    value.to(wide) if isinstance(value, torch.Tensor) and value.is_floating_point() else value
-                )
+        def widen_value(value: Any) -> Any:
+            return value.to(wide) if isinstance(value, torch.Tensor) and value.is_floating_point() else value
 
+        def widen(_: nn.Module, args: Any, kwargs: Any) -> Any:
             return tuple(map(widen_value, args)), {name: widen_value(value) for name, value in kwargs.items()}
 
         try:
@@ -173,13 +171,9 @@ def _record_outputs(workload: Workload, seed: int, forced: list[Outputs]) -> lis
     def record(_module: nn.Module, _args: Any, result: Any) -> None:
         outputs = tensors_in(result, "output")
         calls.append({path: tensor.clone() for path, tensor in outputs.items()})
-        for path, forced_output in (forced[len(calls) - 1] if len(calls) < len(forced) else {}).items():
-            if (
-                path in outputs
-                and outputs[path].shape == forced_output.shape
-                and 0 not in outputs[path].stride()
-            ):
-                outputs[path].copy_(forced_output)
+        for path, eager in (forced[len(calls) - 1] if len(calls) < len(forced) else {}).items():
+            if path in outputs and outputs[path].shape == eager.shape and 0 not in outputs[path].stride():
+                outputs[path].copy_(eager)
 
     with workload.model.register_forward_hook(record):
         result = run()
