@@ -150,7 +150,8 @@ def other_parents(history: History, candidate: Candidate) -> tuple[OtherParent, 
     """Return a candidate's parents after the first."""
     parents = []
     for id in candidate.plan.parents[1:]:
-        plans = [ancestor.plan for ancestor in history.ancestry(id)]
+        plans = (ancestor.plan for ancestor in history.ancestry(id))
         idea = next((plan.idea for plan in plans if plan.role is not Role.TUNE), None)
-        parents.append(OtherParent(id, plans[0].island, idea.text if idea else "", history.shown_time_us(id)))
+        island = history.candidates[id].plan.island
+        parents.append(OtherParent(id, island, idea.text if idea else "", history.shown_time_us(id)))
     return tuple(parents)
