@@ -9,7 +9,6 @@ import typer
 from evolve.cli import model_reports, output
 from evolve.cli.parameters import Config, Device, Evals, Json, Minutes, Usd
 from evolve.core.errors import UsageError
-from evolve.store.run_dirs import MODEL_FILE
 
 app = typer.Typer()
 
@@ -102,6 +101,7 @@ def optimize(
     from evolve.cli.live import live_progress
     from evolve.models import optimize as optimizer
     from evolve.models import session, subjects
+    from evolve.store.run_dirs import MODEL_FILE
 
     options = optimizer.OptimizeOptions(config, device, {"evals": evals, "minutes": minutes, "usd": usd})
     if not (folder := Path(model)).joinpath(MODEL_FILE).is_file():
