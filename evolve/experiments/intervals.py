@@ -1,47 +1,40 @@
-"""Estimates with their 95% intervals."""
+"""Estimates with their 95% intervals. SciPy is slow to load, so it is imported only when it is needed."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-_Z = 1.959964
-
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% confidence interval."""
+
     value: float
     low: float
     high: float
 
 
 def share(hits: int, count: int) -> Estimate | None:
-    """Wilson's interval."""
+    """Return a proportion with Wilson's interval, or None if there are no samples."""
+    from scipy.stats import binomtest  # type: ignore[import-untyped]
+
     if not count:
         return None
-    middle = (hits + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
-    return Estimate(hits / count, max(0, middle - half), min(1, middle + half))
+    low, high = binomtest(hits, count).proportion_ci(method="wilson")
+    return Estimate(hits / count, float(low), float(high))
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    """Student's interval, for at least four values."""
-    middle, half = fmean(values), _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    """Return the mean of two or more values, with Student's interval."""
+    from scipy.special import stdtrit  # type: ignore[import-untyped]
+
+    middle, quantile = fmean(values), float(stdtrit(len(values) - 1, 0.975))
+    half = quantile * stdev(values) / math.sqrt(len(values))
     return Estimate(middle, middle - half, middle + half)
 
 
 def geometric_mean(ratios: Sequence[float]) -> Estimate:
+    """Return the geometric mean, with Student's interval for the logarithms."""
     logs = mean([math.log(ratio) for ratio in ratios])
     return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high))
-
-
-def _student(freedom: int) -> float:
-    """Its 97.5% point, by the Cornish-Fisher expansion: within 1% from 3 degrees of freedom on."""
-    z = _Z
-    terms = (
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-    )
-    return float(sum(term / freedom**power for power, term in enumerate(terms)))

@@ -122,7 +122,7 @@ def test_a_comparison_that_cannot_be_fair_spends_nothing(compare, simulation, na
 def test_intervals_match_published_tables():
     wilson = intervals.share(5, 20)
     assert (wilson.low, wilson.high) == pytest.approx((0.1119, 0.4687), abs=1e-4)
-    assert intervals.mean([-1, 1, -1, 1]).high == pytest.approx(3.182 / 3**0.5, rel=0.01)
+    assert intervals.mean([-1, 1, -1, 1]).high == pytest.approx(3.182 / 3**0.5, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,11 @@
+import cProfile
+import pstats
+from contextlib import suppress
+
 import pytest
 from support.toy import edit
 
+from evolve.core.limits import REPLY_BYTES
 from evolve.core.records import Idea
 from evolve.mutators import UnusableReply, apply_reply, read_ideas
 from evolve.utils.text import gist
@@ -83,13 +88,33 @@ def test_lines_outside_the_evolve_block_never_change():
         'Sure:\n```json\n{"ideas": [{"tags": "Memory Access", "text": "Load\nonce."}]}\n```',
         "[{'idea': 'Load once.', 'tags': ['memory_access',],},]",
         '[{"idea": "Load once.", "tags": ["memory-access"]}, {"idea": "Cut o',
+        "[{idea: Load once., tags: [memory-access]}]",
+        '[{"idea": "Load once." "tags": ["memory-access"]}]\nThat leaves {one} pass [1].',
     ],
 )
 def test_ideas_are_read_from_imperfect_json(reply):
     assert read_ideas(reply, 3) == (Idea("Load once.", ("memory-access",)),)
 
 
-@pytest.mark.parametrize("reply", ["Load once.", '[{"idea": "...", "tags": ["..."]}]', '[{"idea": 3}]'])
+def test_an_idea_keeps_quotes_and_braces_that_were_not_escaped():
+    text = 'Use "wgmma" for each {tile} of a row.'
+    assert read_ideas(f'[{{"idea": "{text}", "tags": []}}]', 3) == (Idea(text),)
+
+
+@pytest.mark.parametrize("piece", ['{"idea": "', '{"idea": [', "{idea: a}", "{idea: {{", "{idea: [[[[[[}"])
+def test_the_work_of_reading_ideas_does_not_grow_with_a_hostile_reply(piece):
+    def calls(size):
+        with cProfile.Profile() as profile, suppress(UnusableReply):
+            read_ideas(piece * (size // len(piece)), 3)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(REPLY_BYTES // 100) * 1.1 > calls(REPLY_BYTES)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["Load once.", '[{"idea": "Use {a} and th', '[{"idea": "...", "tags": ["..."]}]', '[{"idea": 3}]'],
+)
 def test_a_reply_without_ideas_is_unusable(reply):
     with pytest.raises(UnusableReply, match="no idea"):
         read_ideas(reply, 3)

@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
-
-import yaml
 
 from evolve.core.records import Idea
 from evolve.mutators.llm.reply import UnusableReply, answer_of
@@ -14,38 +13,50 @@ from evolve.utils.text import as_tag
 
 _LONGEST_IDEA = 1500
 _MOST_TAGS = 4
+_OBJECT_START = re.compile(r"""\{\s*["']?(idea|text|tags|title|name)\b""")
+# It must be closed, or the repair would pass half of a sentence off as an idea.
+_CLOSED_OBJECT = re.compile(r"\{(?:[^{}]|\{[^{}]*+\})*+\}")
+# These bound the work for a reply of any length. Sizes are in characters.
+_MOST_OBJECTS = 200
+_LONGEST_OBJECT = 20_000
+_MOST_REPAIRED = 20_000  # in all; the repair is far slower than reading valid JSON
 
 
 def read_ideas(reply: str, most: int) -> tuple[Idea, ...]:
-    """Each idea is read alone, so prose, fences and a broken list around them do no harm."""
-    found = [idea for item in _objects(answer_of(reply)) if (idea := _idea(item))]
+    """Return up to `most` distinct ideas from a reply, or raise UnusableReply if it has none."""
+    found = [idea for item in _json_objects(answer_of(reply)) if (idea := _as_idea(item))]
     if not found:
         raise UnusableReply('the reply holds no idea of the form {"idea": "...", "tags": ["..."]}')
     return tuple(dict.fromkeys(found))[:most]
 
 
-def _objects(text: str) -> Iterator[Any]:
-    for start in re.finditer(r"""\{\s*["']?(idea|text|tags|title|name)\b""", text):
-        rest = text[start.start() :]
+def _json_objects(text: str) -> Iterator[Any]:
+    """Yield the objects that may be ideas. Each is read alone, so prose or a broken list does no harm."""
+    repaired = 0
+    for start in islice(_OBJECT_START.finditer(text), _MOST_OBJECTS):
+        rest = text[start.start() : start.start() + _LONGEST_OBJECT]
         try:
             yield json.JSONDecoder(strict=False).raw_decode(rest)[0]
         except (ValueError, RecursionError):
-            # YAML takes what JSON will not: single quotes, bare keys and trailing commas.
-            with suppress(yaml.YAMLError, ValueError, RecursionError):
-                yield yaml.safe_load(rest[: rest.find("}") + 1])
+            if broken := _CLOSED_OBJECT.match(rest, endpos=_MOST_REPAIRED - repaired):
+                import json_repair
+
+                repaired += len(broken[0])
+                with suppress(ValueError, RecursionError):
+                    yield json_repair.loads(broken[0])
 
 
-def _idea(item: Any) -> Idea | None:
+def _as_idea(item: Any) -> Idea | None:
     text = item.get("idea") or item.get("text") if isinstance(item, dict) else None
     if not isinstance(text, str) or not text.strip(". \n"):
         return None
     tags = item.get("tags")
     names = tags.split(",") if isinstance(tags, str) else tags if isinstance(tags, list) else []
-    return clean_idea(text, names)
+    return clean_idea(text, [name for name in names if isinstance(name, str)])
 
 
-def clean_idea(text: str, tags: Iterable[object]) -> Idea:
+def clean_idea(text: str, tags: Iterable[str]) -> Idea:
     """One line of bounded length, and a few tags."""
-    cleaned = (as_tag(str(name)) for name in tags)
+    cleaned = map(as_tag, tags)
     printable = " ".join(text.split())[:_LONGEST_IDEA].encode(errors="replace").decode()
     return Idea(printable, tuple(dict.fromkeys(filter(None, cleaned)))[:_MOST_TAGS])

@@ -1,7 +1,7 @@
 """Guesses which untried setting is most worth timing, with a Gaussian process over those that were."""
 
-import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ Array = NDArray[np.float64]
 
 _REACH = 3.0  # settings this many steps apart are about half alike
 _NOISE = 0.01
-_erf = np.vectorize(math.erf)
+_cdf, _pdf = np.vectorize(NormalDist().cdf), np.vectorize(NormalDist().pdf)
 
 
 def most_promising(
@@ -26,7 +26,7 @@ def most_promising(
     mean = near @ inverse @ np.pad(scores, (0, len(pending)))
     spread = np.sqrt(np.maximum(1 - (near @ inverse * near).sum(axis=1), 1e-9))
     lead = (mean - scores.max()) / spread
-    improvement = spread * (lead * (1 + _erf(lead / 2**0.5)) / 2 + np.exp(-(lead**2) / 2) / math.tau**0.5)
+    improvement = spread * (lead * _cdf(lead) + _pdf(lead))
     return options[int(improvement.argmax())]
 
 
