@@ -64,6 +64,11 @@ def test_the_message_names_the_cause(workspace, command, files, expected):
     assert expected in refusal(workspace, command)
 
 
+def test_a_file_that_is_not_utf_8(workspace):
+    Path("islands.yaml").write_text("seed: 1", encoding="utf-16")
+    assert "islands.yaml is not UTF-8 text (line 1); save it as UTF-8" in refusal(workspace, RUN)
+
+
 def test_no_compiler(workspace, monkeypatch):
     monkeypatch.setenv("PATH", str(workspace))
     monkeypatch.delenv("CXX", raising=False)

@@ -49,11 +49,11 @@ def read_text(path: Path, what: str, limit: int = SOURCE_BYTES) -> str:
             data = file.read(limit + 1)
         if too_large := excess(data, limit):
             raise UsageError(f"the {what} {path} {too_large}")
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return data.decode("utf-8-sig")
     except FileNotFoundError:
         raise UsageError(f"the {what} {path} does not exist") from None
     except OSError as error:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"the {what} {path} is not UTF-8 text (line {line})") from None
+        raise UsageError(f"the {what} {path} is not UTF-8 text (line {line}); save it as UTF-8") from None
