@@ -4,6 +4,8 @@ import re
 
 # Beside the control characters: those that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# As GCC, Clang, NVRTC and ptxas print it: after a place such as `a.cpp:3:5:`, `a.cu(3):` or `line 3;`.
+_COMPILER_ERROR = re.compile(r"(?:\d\)?[:;]|ptxas) (?:fatal |catastrophic )?(error\b.*)")
 
 
 def printable(text: str) -> str:
@@ -21,7 +23,7 @@ def as_tag(name: str) -> str:
 
 
 def gist(reason: str, most: int) -> str:
-    """A failure in one line. A compiler says where it is before it says what is wrong."""
-    if "BuildError" in reason and (error := re.search(r"\berror\b.*", reason)):
-        reason = f"{reason.partition(':')[0]}: {error[0]}"
+    """Return a failure as one short line. Of a compiler's output, only the first error is kept."""
+    if error := _COMPILER_ERROR.search(reason):
+        reason = f"{reason.partition(':')[0]}: {error[1]}"
     return one_line(reason, most)

@@ -11,7 +11,7 @@ from evolve.mutators import PromptRenderer
     ("template", "message"),
     [
         ("{% if false %}{{ idae }}{% endif %}", "unknown variable 'idae'; did you mean 'idea'?"),
-        ("One\n{{ parent.code }}", "mine.md, line 2: 'KernelSummary object' has no attribute 'code'"),
+        ("One\n{{ parent.code }}", "mine.md, line 2: KernelSummary has no attribute 'code'"),
         ("{{ mate.source }}", "has no attribute 'source'"),
         ("\n\n{% if %}", "mine.md, line 3"),
         ('{% include "other.md" %}', "'other.md', which is not a built-in part"),

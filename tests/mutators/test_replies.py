@@ -125,3 +125,20 @@ def test_one_line_about_a_failed_build_holds_the_compilers_error():
         "build: line 2: BuildError: kernel.cpp: In function 'f':\nkernel.cpp:3:5: error: no 'kk'\n 3 | kk;"
     )
     assert gist(reason, 80) == "build: error: no 'kk'"
+
+
+@pytest.mark.parametrize(
+    ("output", "error"),
+    [
+        ("kernel.cpp:1:10: fatal error: a.h: No such file", "error: a.h: No such file"),
+        ('kernel.cu(3): error: identifier "kk" is undefined', 'error: identifier "kk" is undefined'),
+        ("ptxas application ptx input, line 9; error   : Bad operand", "error : Bad operand"),
+    ],
+)
+def test_a_compilers_error_is_found_whatever_exception_carried_it(output, error):
+    assert gist(f"build: RuntimeError: it failed\n{output}\nMore.", 80) == f"build: {error}"
+
+
+def test_an_error_at_run_time_is_not_taken_for_a_compilers():
+    reason = "smoke: line 9 (`launch()`): RuntimeError: CUDA error: an illegal memory access"
+    assert gist(reason, 200) == reason

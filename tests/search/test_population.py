@@ -18,6 +18,7 @@ from evolve.core.records import (
     Inspection,
     Migration,
     Plan,
+    Reply,
     Verdict,
 )
 from evolve.population import Population
@@ -138,6 +139,18 @@ def test_repair_gives_up_after_its_tries():
         mutators.append((plan := world.start()).mutator)
         world.observe(Attempt(plan.id, Outcome.UNUSABLE, "No."))
     assert mutators == ["edit", "repair", "repair", "edit"]
+
+
+@pytest.mark.parametrize(
+    ("stored_fault", "mutator"),
+    [("the reply was cut off at the token limit", "repair"), ("the reply was blocked", "edit")],
+)
+def test_a_stored_reply_that_was_cut_off_is_repaired_and_a_blocked_one_is_not(stored_fault, mutator):
+    world = World(mutators={"edit": {}, "repair": {"weight": 100}})
+    plan = world.start()
+    world.observe(Reply(plan.id, "", "model", stored_fault))
+    world.observe(Attempt(plan.id, Outcome.UNUSABLE, stored_fault))
+    assert world.start().mutator == mutator
 
 
 @pytest.mark.parametrize(("topology", "destinations"), [("ring", "b"), ("full", "bc"), ("none", "")])

@@ -1,14 +1,15 @@
 """Renders prompts. `PromptContext` is everything that a template can see."""
 
-import re
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from jinja2 import meta
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import missing
 
 from evolve.config import MutatorSettings
 from evolve.core.errors import UsageError, suggest
@@ -97,6 +98,23 @@ def _files(pattern: str) -> list[str]:
     return [str(path.relative_to(_BUILT_IN)) for path in _BUILT_IN.glob(pattern)]
 
 
+class _HelpfulUndefined(jinja2.StrictUndefined):
+    """Fails on a missing attribute with a message that says what to write instead."""
+
+    def __init__(
+        self, hint: str | None = None, obj: Any = missing, name: str | None = None, **options: Any
+    ) -> None:
+        if hint is None and obj is None:
+            hint = (
+                f"None has no attribute '{name}'; only crossover has a mate, only repair a failure, "
+                "and a first translation has no parent"
+            )
+        elif hint is None and is_dataclass(obj):
+            advice = suggest(str(name), [field.name for field in fields(obj)])
+            hint = f"{type(obj).__name__} has no attribute '{name}'; {advice}"
+        super().__init__(hint, obj, name, **options)
+
+
 class PromptRenderer:
     """The built-in templates and a user's, the latter by the path that the settings give."""
 
@@ -108,7 +126,7 @@ class PromptRenderer:
         self._jinja = SandboxedEnvironment(
             loader=jinja2.FileSystemLoader(_BUILT_IN),
             auto_reload=False,
-            undefined=jinja2.StrictUndefined,
+            undefined=_HelpfulUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
@@ -131,7 +149,7 @@ class PromptRenderer:
                 f"{suggest(str(error.name), _files('parts/*'))}"
             ) from None
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
-            raise UsageError(f"the prompt {name}{_line_of(error)}: {_plain(error)}") from None
+            raise UsageError(f"the prompt {name}{_line_of(error)}: {_explain(error)}") from None
 
     def shows_idea(self, path: str) -> bool:
         """Whether a user's template passes the plan's idea on to the model."""
@@ -164,19 +182,13 @@ def _line_of(error: Exception) -> str:
     return f", line {line}" if line else ""
 
 
-def _plain(error: Exception) -> str:
-    message = getattr(error, "message", None) or str(error)
-    kinds = {
-        kind.__name__: kind
-        for kind in (Bench, FailedAttempt, Idea, KernelSummary, Problem, Shape, Sibling, Timing, Win)
-    }
-    if (lack := re.search(r"(\w+) object' has no attribute '(\w+)'", message)) and lack[1] in kinds:
-        message += f"; {suggest(lack[2], [field.name for field in fields(kinds[lack[1]])])}"
-    elif message.startswith("'None' has no"):
-        message += "; only crossover has a mate, only repair a failure, and a first translation has no parent"
-    elif isinstance(error, jinja2.TemplateSyntaxError) and "'}'" in message:
-        message += "; put code with double braces between {% raw %} and {% endraw %}"
-    return re.sub(r"evolve\.[\w.]+\.(?=\w+ object)", "", message)
+def _explain(error: Exception) -> str:
+    """Return an error's message, with advice if the template may have code that looks like Jinja's syntax."""
+    if not isinstance(error, jinja2.TemplateSyntaxError):
+        return str(error)
+    line = "".join((error.source or "").split("\n")[error.lineno - 1 : error.lineno])
+    advice = "; if these double braces are code, put it between {% raw %} and {% endraw %}"
+    return f"{error.message}{advice if '{{' in line else ''}"
 
 
 def _sample_brief(mutator: str) -> PromptContext:
