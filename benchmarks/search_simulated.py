@@ -11,6 +11,7 @@ from evolve.population import TAGS
 
 
 def over_seeds(experiment, *arguments, **options):
+    """Return an experiment's result for each seed."""
     with tempfile.TemporaryDirectory() as folder:
         return [experiment(f"{folder}/{seed}", seed, *arguments, **options) for seed in range(20)]
 

@@ -1,6 +1,7 @@
 """A made-up landscape. A kernel is a list of tricks and two knobs, and its time follows from those."""
 
 import json
+import math
 import random
 import re
 
@@ -16,24 +17,24 @@ TRICKS = []
 BUG = 0
 class ModelNew: ...
 """
-_TRICKS_OF_A_TAG = 6
-_BUGS, _NOISE = 0.25, 0.01
+_TRICKS_PER_TAG = 6
+_BUG_RATE, _NOISE = 0.25, 0.01
 _PLAYBOOK = {idea.text: idea.tags for idea in ideas_for("triton")}
 
 
 class World:
-    """`seed` fixes the landscape, the model's slips and the judge's noise."""
+    """A simulated LLM and device. `seed` fixes the landscape, the LLM's mistakes and the judge's noise."""
 
     seed_kernel = SEED
 
     def __init__(self, seed=0, *, valley=False, prose=0.05):
         self.rng = random.Random(seed)
-        self.skill = {}  # by model: the chance that it does not botch an edit
+        self.skill = {}  # by model: the chance that it writes an edit with no bug
         self._prose = prose
         self._effects = {
             f"{tag}/{number}": self.rng.uniform(*((0.88, 0.97) if tag in USEFUL else (1.0, 1.1)))
             for tag in TAGS
-            for number in range(_TRICKS_OF_A_TAG)
+            for number in range(_TRICKS_PER_TAG)
             if not (valley and tag == VALLEY)
         }
         if valley:
@@ -41,7 +42,7 @@ class World:
         self._valley = valley
 
     def true_us(self, source):
-        """None for a kernel with a bug."""
+        """Return a kernel's time without noise, or None if it has a bug."""
         if _value("BUG", source):
             return None
         time_us = 100 * (
@@ -51,11 +52,17 @@ class World:
             time_us *= self._effects[trick]
         return time_us
 
+    def best_speedup(self):
+        """Return the speed-up over the seed of the fastest kernel in a world with no valley."""
+        helpful = [trick for trick, effect in self._effects.items() if effect < 1]
+        return self.true_us(SEED) / (100 * math.prod(self._effects[trick] for trick in helpful))
+
     def measured(self, time_us):
+        """Return a time with the judge's noise."""
         return time_us * self.rng.lognormvariate(0, _NOISE)
 
     def reply(self, prompt, model):
-        """It goes by the prompt alone, and has no inkling of which tricks pay."""
+        """Return the LLM's reply. It goes by the prompt alone, and does not know which tricks are faster."""
         if "JSON list" in prompt:
             return self._ideas(prompt)
         if self.rng.random() < self._prose:
@@ -66,13 +73,13 @@ class World:
             tricks |= {trick for trick in tricks_of(others[0]) if self.rng.random() < 0.75}
         elif not _value("BUG", parent):
             tricks |= self._trick_for(prompt, tricks)
-        botched = self.rng.random() > self.skill.get(model, 1 - _BUGS)
+        has_bug = self.rng.random() > self.skill.get(model, 1 - _BUG_RATE)
         source = re.sub(r"TRICKS = .*", f"TRICKS = {json.dumps(sorted(tricks))}", parent)
-        source = re.sub(r"BUG = .*", f"BUG = {self.rng.randrange(1, 10**9) if botched else 0}", source)
+        source = re.sub(r"BUG = .*", f"BUG = {self.rng.randrange(1, 10**9) if has_bug else 0}", source)
         return f"```python\n{source}```"
 
     def _ideas(self, prompt):
-        """Two thirds follow the tags that the prompt suggests."""
+        """Return ideas as JSON. Two thirds follow the tags that the prompt suggests."""
         hints = ", ".join(re.findall(r"(?:leans towards|worth a try now): (.*?)\.", prompt))
         count = int(re.search(r"propose (\d+) different", prompt)[1])
         tags = [
@@ -83,24 +90,25 @@ class World:
             [{"idea": f"Try <{tag}>, way {self.rng.randrange(10**6)}.", "tags": [tag]} for tag in tags]
         )
 
-    def _trick_for(self, prompt, held):
+    def _trick_for(self, prompt, applied):
         idea = (re.findall(r"^> (.*)", prompt, re.MULTILINE) or [""])[0]
         if shown := re.search(rf"faster: {re.escape(idea)}\n\n````diff\n(.*?)````", prompt, re.DOTALL):
             before, after = (
                 {*re.findall(r'"(.*?)"', "".join(re.findall(rf"^\{sign}TRICKS.*", shown[1], re.MULTILINE)))}
                 for sign in "-+"
             )
-            if after - before - held:
+            if after - before - applied:
                 return after - before
         tags = re.findall(r"<(.*?)>", idea) or next(
             (tags for text, tags in _PLAYBOOK.items() if text in idea), TAGS
         )
         tag = self.rng.choice(tags)
-        left = [trick for trick in self._effects if trick.startswith(f"{tag}/") and trick not in held]
+        left = [trick for trick in self._effects if trick.startswith(f"{tag}/") and trick not in applied]
         return set(left[:1] if self._valley and tag == VALLEY else self.rng.sample(left, min(1, len(left))))
 
 
 def tricks_of(source):
+    """Return the tricks that a kernel uses."""
     return _value("TRICKS", source)
 
 

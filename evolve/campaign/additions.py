@@ -1,4 +1,7 @@
-"""A user's own kernels and ideas. A running campaign takes them up at once, and any other on its next run."""
+"""Adds a user's own kernels and ideas.
+
+A running campaign takes them up at once, and any other on its next run.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +32,10 @@ def add(
     parent: str | None,
     island: str | None,
 ) -> Receipt:
-    """With a kernel, the idea describes it. Alone, it is implemented on the island's best kernel."""
+    """Add a kernel, an idea or both.
+
+    With a kernel, the idea describes it. Alone, it is implemented on the island's best kernel.
+    """
     if kernel is None and not (idea or "").strip():
         raise UsageError("give a kernel, an idea, or both")
     if kernel is None and parent:
@@ -52,6 +58,7 @@ def add(
 
 
 def find_island(state: CampaignState, name: str) -> Island:
+    """Return the island of that name, or raise UsageError."""
     islands = state.population.islands
     if name not in islands:
         raise UsageError(f"this campaign has no island '{name}'; {suggest(name, islands)}")
@@ -61,7 +68,8 @@ def find_island(state: CampaignState, name: str) -> Island:
 def _home_for_idea(islands: list[Island], tags: Sequence[str]) -> Island:
     def implements(island: Island) -> bool:
         return any(
-            needs_llm(name, one) and role_of(name).implements_ideas for name, one in island.mutators.items()
+            needs_llm(name, mutator) and role_of(name).implements_ideas
+            for name, mutator in island.mutators.items()
         )
 
     if able := list(filter(implements, islands)):

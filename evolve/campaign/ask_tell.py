@@ -1,4 +1,4 @@
-"""Ask and tell: prompts go out, and anything may answer them. Neither needs a device."""
+"""Hands out prompts and takes in replies, so that anything may answer them. Neither needs a device."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,8 @@ from evolve.store import Store
 
 @dataclass(frozen=True)
 class Question:
+    """A prompt that waits for `tell`."""
+
     id: str
     parent: str | None
     island: str | None
@@ -27,6 +29,8 @@ class Question:
 
 @dataclass(frozen=True)
 class Receipt:
+    """What became of a reply or an addition."""
+
     outcome: Outcome
     candidate: str | None
     reason: str | None
@@ -34,11 +38,12 @@ class Receipt:
 
     @classmethod
     def of(cls, result: Attempt) -> Self:
+        """Return the receipt for an attempt."""
         return cls(result.outcome, result.candidate, result.reason, result.ideas)
 
 
 def ask(folder: Path, count: int) -> list[Question]:
-    """Up to `count` unanswered prompts: those already written, oldest first, then new ones."""
+    """Return up to `count` unanswered prompts: those already written, oldest first, then new ones."""
     if count < 1:
         raise UsageError(f"ask for at least 1 prompt, not {count}")
     with Store.open(folder, write=True) as store:
@@ -48,7 +53,8 @@ def ask(folder: Path, count: int) -> list[Question]:
         with state.step():
             while len(_unanswered(state)) < count:
                 islands = sorted(
-                    state.population.in_turn(prompting=True), key=lambda one: not one.idea_queue.branches
+                    state.population.by_priority(prompting=True),
+                    key=lambda island: not island.idea_queue.branches,
                 )
                 if not any(recorder.start_with_prompt(island, None) for island in islands):
                     break
@@ -66,7 +72,7 @@ def tell(folder: Path, attempt: str, reply: str) -> Receipt:
             attempt = state.history.find_prompt(attempt).attempt
             if attempt in state.history.replies:
                 raise UsageError(f"the prompt {attempt} already has a reply")
-            if llm := _answerer(state, state.history.prompts[attempt]):
+            if llm := _assigned_llm(state, state.history.prompts[attempt]):
                 raise UsageError(
                     f"the prompt {attempt} is for llm '{llm}'; get one of your own from `evolve ask`"
                 )
@@ -78,13 +84,15 @@ def tell(folder: Path, attempt: str, reply: str) -> Receipt:
 def _unanswered(state: CampaignState) -> list[Prompt]:
     history = state.history
     prompts = (
-        history.prompts[one] for one in history.unfinished if history.outcome(one).outcome is Outcome.WAITING
+        history.prompts[attempt]
+        for attempt in history.unfinished
+        if history.outcome(attempt).outcome is Outcome.WAITING
     )
-    return [prompt for prompt in prompts if not _answerer(state, prompt)]
+    return [prompt for prompt in prompts if not _assigned_llm(state, prompt)]
 
 
-def _answerer(state: CampaignState, prompt: Prompt) -> str | None:
-    """The model that a run will send this prompt to. If its island has none now, anyone may answer."""
+def _assigned_llm(state: CampaignState, prompt: Prompt) -> str | None:
+    """Return the LLM that a run will send this prompt to; None if anyone may answer it."""
     if not state.settings.llm or prompt.llm is None:
         return prompt.llm
     island = state.population.home_of(state.history.plans[prompt.attempt])
@@ -95,8 +103,8 @@ def _answerer(state: CampaignState, prompt: Prompt) -> str | None:
 
 def _external_name(state: CampaignState, attempt: str) -> str:
     island = state.population.home_of(state.history.plans[attempt])
-    models = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
-    return next((one.model for one in models if one.model and one.provider == "external"), "external")
+    llms = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
+    return next((llm.model for llm in llms if llm.model and llm.provider == "external"), "external")
 
 
 def _question(state: CampaignState, prompt: Prompt) -> Question:

@@ -1,4 +1,4 @@
-"""The user's commands for a new best and for a stop. Nothing that they do can stop a campaign."""
+"""Runs the user's commands for a new best and for a stop. Nothing that they do can stop a campaign."""
 
 import asyncio
 import logging
@@ -14,6 +14,8 @@ _log = logging.getLogger("evolve")
 
 
 class Hooks:
+    """Runs the `best` and `stop` commands, with the campaign's results in their environment."""
+
     def __init__(self, settings: HookSettings, history: History, winner: WinnerFile) -> None:
         self._settings = settings
         self._history = history
@@ -22,11 +24,15 @@ class Hooks:
         self._task: asyncio.Task[None] | None = None
 
     def announce_best(self) -> None:
-        """One runs at a time, beside the search. Of the bests that come meanwhile, the last is announced."""
+        """Start the `best` command in the background.
+
+        Only one runs at a time, and of the bests that come meanwhile, only the last is announced.
+        """
         if self._settings.best and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._catch_up(self._settings.best))
 
     async def announce_stop(self, reason: str) -> None:
+        """Wait for the `best` command, and then run the `stop` command."""
         if self._task:
             await self._task
         if self._settings.stop:
@@ -54,7 +60,7 @@ class Hooks:
             variables["EVOLVE_SPEEDUP_OVER_SEED"] = f"{gain.ratio:.3f}"
         try:
             done = await processes.run(command, _TIMEOUT, variables=variables)
-            fault = done.complaint if done.status else None
+            fault = done.error_line if done.status else None
         except OSError as error:  # a TimeoutError is one, and has no text
             fault = str(error) or f"it was stopped after {_TIMEOUT} s"
         if fault:

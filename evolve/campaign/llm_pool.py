@@ -1,4 +1,4 @@
-"""The models of a run: which serve each island, what a call costs, and which are paused."""
+"""The LLMs of a run: which serve each island, what a call costs, and which are paused."""
 
 import logging
 import math
@@ -18,20 +18,21 @@ from evolve.utils.plugins import Plugins
 HOW_TO_ADD_AN_LLM = "set GEMINI_API_KEY or name a model under llm in islands.yaml"
 _log = logging.getLogger("evolve")
 # Useless replies use up no evaluations, so without this a broken model could be paid for ever.
-_USELESS_IN_A_ROW = 25
-_FAILURES_IN_A_ROW = 3  # refused, or lost twice; so many are no accident of one prompt
+_MOST_USELESS_IN_A_ROW = 25
+_MOST_FAILURES_IN_A_ROW = 3  # refused, or lost twice; so many are no accident of one prompt
 _FIRST_PAUSE, _LONGEST_PAUSE = 60, 1800  # seconds
 
 
 class LLMEndpoint:
-    """One model in one run."""
+    """One LLM's state in a run: its requests in flight, their expected cost, and its failures."""
 
-    def __init__(self, model: LLMClient) -> None:
-        self.model = model
-        self.name = model.name
+    def __init__(self, client: LLMClient) -> None:
+        self.client = client
+        self.model = client  # the name that experiments/comparison.py uses
+        self.name = client.name
         self.in_flight = 0
         self.trouble: str | None = None  # why it was last paused; None once it answers again
-        self.cost: dict[str, float] = {"replies": 1} | ({"usd": 0} if model.is_free else {})
+        self.cost: dict[str, float] = {"replies": 1} | ({"usd": 0} if client.is_free else {})
         self._down_since = 0.0
         self._paused_until = -math.inf
         self._useless = 0
@@ -44,19 +45,20 @@ class LLMEndpoint:
 
     @property
     def is_awaited(self) -> bool:
-        """Whether a run with nothing else to do sits out its pause."""
-        return self.is_paused and self._paused_until - self._down_since <= (self.model.settings.wait or 0)
+        """Whether a run with nothing else to do waits for its pause to end."""
+        return self.is_paused and self._paused_until - self._down_since <= (self.client.settings.wait or 0)
 
     @property
     def has_free_slot(self) -> bool:
-        return self.in_flight < self.model.settings.concurrency
+        return self.in_flight < self.client.settings.concurrency
 
     def learn(self, reply: Reply) -> None:
-        """Take note of a reply. A call is expected to cost as much as the most expensive so far."""
+        """Update the expected cost of a call from a reply."""
         self._has_answered |= bool(reply.input_tokens)
         self.expect(reply.usd, reply.input_tokens + reply.output_tokens)
 
     def expect(self, usd: float | None, tokens: int) -> None:
+        """Raise the expected cost of a call, which is that of the most expensive so far."""
         for name, amount in (("usd", usd), ("tokens", tokens)):
             if amount:
                 self.cost[name] = max(amount, self.cost.get(name, 0))
@@ -64,21 +66,22 @@ class LLMEndpoint:
     def lost_request(self, attempt: str, reason: str, estimate: Completion | None = None) -> LostRequest:
         """Return the record of a lost request, which counts as no cheaper than any reply so far."""
         if estimate:
-            self.expect(self.model.cost(estimate), estimate.input_tokens + estimate.output_tokens)
+            self.expect(self.client.cost(estimate), estimate.input_tokens + estimate.output_tokens)
         return LostRequest(attempt, reason, self.cost.get("usd", 0), int(self.cost.get("tokens", 0)))
 
     def blames_settings_for_refusal(self) -> bool:
-        """Take note of a refusal, and return whether a setting is a likelier cause than that one prompt."""
+        """Count a refusal, and return whether a setting is a likelier cause than that one prompt."""
         self._failures += 1
-        return self._failures >= _FAILURES_IN_A_ROW or not self._has_answered
+        return self._failures >= _MOST_FAILURES_IN_A_ROW or not self._has_answered
 
     def gave_up(self, why: str) -> None:
-        """Take note of a prompt whose repeat was lost too."""
+        """Count a prompt that was lost twice. Several in a row disable the LLM."""
         self._failures += 1
-        if self._failures >= _FAILURES_IN_A_ROW:
+        if self._failures >= _MOST_FAILURES_IN_A_ROW:
             self.dismiss(f"llm '{self.name}' is set aside: {self._failures} prompts in a row failed; {why}")
 
     def answered(self, result: Attempt) -> None:
+        """Count a reply. Many useless ones in a row disable the LLM."""
         self._failures = 0
         if self.trouble and not self.is_paused:
             self.trouble = None
@@ -87,12 +90,12 @@ class LLMEndpoint:
             self._useless = 0
         elif result.outcome is not Outcome.IDEAS:
             self._useless += 1
-            if self._useless == _USELESS_IN_A_ROW:
-                why = f"{_USELESS_IN_A_ROW} replies in a row were useless; the last: {result.reason}"
+            if self._useless == _MOST_USELESS_IN_A_ROW:
+                why = f"{_MOST_USELESS_IN_A_ROW} replies in a row were useless; the last: {result.reason}"
                 self.dismiss(f"llm '{self.name}' is set aside: {why.splitlines()[0]}")
 
     def pause(self, error: Unavailable) -> None:
-        """Each pause is as long as the outage so far, unless the server names a longer one."""
+        """Pause for as long as the outage has lasted so far, unless the server asks for longer."""
         if not self.is_paused:
             self._down_since = self._down_since if self.trouble else now()
             seconds = max(min(now() - self._down_since, _LONGEST_PAUSE), _FIRST_PAUSE, error.retry_after or 0)
@@ -101,13 +104,15 @@ class LLMEndpoint:
             _log.warning(f"llm '{self.name}' is paused for {seconds / 60:.0f} min: {error}")
 
     def dismiss(self, why: str) -> None:
-        """For the rest of this run."""
+        """Stop using the LLM for the rest of this run."""
         if self._paused_until < math.inf:
             self._paused_until, self.trouble = math.inf, why
             _log.warning(why)
 
 
 class LLMPool:
+    """The endpoints of a run, and the islands that each one serves."""
+
     def __init__(self, assigned: dict[str, tuple[str, ...]], endpoints: dict[str, LLMEndpoint]) -> None:
         self.assigned = assigned  # the names of each island's models, if it has any
         self.endpoints = endpoints  # of those that are not external
@@ -117,6 +122,7 @@ class LLMPool:
     async def connect(
         cls, settings: Settings, limits: BudgetSettings, plugins: Plugins
     ) -> AsyncIterator[Self]:
+        """Open a client for each LLM that an island uses, and check its key, address and price."""
         named = settings.llm or default_models()
         assigned = assignments(settings, named)
         mutators = [item for island in settings.islands for item in settings.mutators_of(island).items()]
@@ -127,12 +133,12 @@ class LLMPool:
             endpoints = {}
             for name in dict.fromkeys(name for names in assigned.values() for name in names):
                 if named[name].is_called:
-                    model = LLMClient(name, named[name], plugins)
-                    stack.push_async_callback(model.close)
-                    if not model.is_priced and (limits.usd is not None or name in sharing):
-                        raise _unpriced(model, "sharing an island" if name in sharing else "a dollar limit")
-                    await model.check()
-                    endpoints[name] = LLMEndpoint(model)
+                    client = LLMClient(name, named[name], plugins)
+                    stack.push_async_callback(client.close)
+                    if not client.is_priced and (limits.usd is not None or name in sharing):
+                        raise _unpriced(client, "sharing an island" if name in sharing else "a dollar limit")
+                    await client.check()
+                    endpoints[name] = LLMEndpoint(client)
             yield cls(assigned, endpoints)
 
     @property
@@ -141,31 +147,35 @@ class LLMPool:
 
     @property
     def has_external(self) -> bool:
+        """Whether some island's prompts are answered through `ask` and `tell`."""
         return any(name not in self.endpoints for names in self.assigned.values() for name in names)
 
     def of(self, island: str) -> list[LLMEndpoint]:
+        """Return the endpoints that serve an island."""
         return [self.endpoints[name] for name in self.assigned.get(island, ()) if name in self.endpoints]
 
     def costs_in_flight(self) -> list[Cost]:
+        """Return the expected cost of each request in flight."""
         return [endpoint.cost for endpoint in self.endpoints.values() for _ in range(endpoint.in_flight)]
 
     def remember(self, history: History) -> None:
         """Learn from earlier runs what a request can cost."""
         for reply in history.replies.values():
             for endpoint in self.endpoints.values():
-                if reply.model == endpoint.model.id and reply.llm in (endpoint.name, None):
+                if reply.model == endpoint.client.id and reply.llm in (endpoint.name, None):
                     endpoint.learn(reply)
         for attempt, requests in history.lost_requests.items():
-            if loser := self.endpoints.get(history.prompts[attempt].llm or ""):
-                loser.expect(requests[-1].usd, requests[-1].tokens)
+            if llm := self.endpoints.get(history.prompts[attempt].llm or ""):
+                llm.expect(requests[-1].usd, requests[-1].tokens)
 
     def stop_retrying(self) -> None:
+        """Make failed requests give up at once, because the run is ending."""
         for endpoint in self.endpoints.values():
-            endpoint.model.retrying = False
+            endpoint.client.retrying = False
 
 
 def assignments(settings: Settings, named: dict[str, LLMSettings]) -> dict[str, tuple[str, ...]]:
-    """The names of the models of each island that has prompts to write, and someone to answer them."""
+    """Return the names of the LLMs for each island that has both prompts and an LLM."""
     found = {
         island.name: settings.llms_of(island) if settings.llm else tuple(named)
         for island in settings.islands
@@ -174,8 +184,8 @@ def assignments(settings: Settings, named: dict[str, LLMSettings]) -> dict[str, 
     return {island: names for island, names in found.items() if names}
 
 
-def _unpriced(model: LLMClient, purpose: str) -> UsageError:
+def _unpriced(client: LLMClient, purpose: str) -> UsageError:
     return UsageError(
-        f"{purpose} needs the price of '{model.id}'; under llm.{model.name}, set "
+        f"{purpose} needs the price of '{client.id}'; under llm.{client.name}, set "
         "price: {input: ..., output: ...} in dollars for a million tokens (0 if free)"
     )

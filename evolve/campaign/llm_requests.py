@@ -13,11 +13,14 @@ from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.records import LostRequest, Start
 from evolve.llm import Completion, RequestLost, RequestRefused, Unavailable
+from evolve.utils.plurals import counted
 
 _log = logging.getLogger("evolve")
 
 
 class LLMRequests:
+    """Sends requests, and stores each one's reply or its estimated cost."""
+
     def __init__(
         self, state: CampaignState, recorder: AttemptRecorder, llm_pool: LLMPool, meter: UsageMeter
     ) -> None:
@@ -55,7 +58,11 @@ class LLMRequests:
         history, endpoints = self._history, self._llm_pool.endpoints
         if not isinstance(history.phase, Start):
             return []
-        waiting = (one for one in history.unfinished if one in history.prompts and one not in history.replies)
+        waiting = (
+            attempt
+            for attempt in history.unfinished
+            if attempt in history.prompts and attempt not in history.replies
+        )
         lost = [
             endpoints[llm].lost_request(attempt, "the run was killed")
             for attempt in waiting
@@ -64,33 +71,34 @@ class LLMRequests:
         if lost:
             tokens, usd = sum(request.tokens for request in lost), sum(request.usd for request in lost)
             _log.warning(
-                f"The last run ended with calls in flight ({len(lost)}). They are sent again, and in case "
-                f"they were billed, {tokens:,} tokens and ${usd:.2f} count against the limits."
+                f"The last run ended with {counted(len(lost), 'request')} in flight. Each is sent again, and "
+                f"may have been billed, so {counted(tokens, 'token')} and ${usd:.2f} count against the "
+                "limits."
             )
         return lost
 
     async def _ask(self, attempt: str, endpoint: LLMEndpoint) -> None:
-        prompt, model, began = self._history.prompts[attempt], endpoint.model, now()
+        prompt, client, began = self._history.prompts[attempt], endpoint.client, now()
         try:
-            completion = await model.complete(self._state.store.text(prompt.text), prompt.stable)
+            completion = await client.complete(self._state.store.text(prompt.text), prompt.stable)
         except RequestLost as lost:
             return self._charge(attempt, endpoint, lost)
         except RequestRefused as refusal:
             if endpoint.blames_settings_for_refusal():
                 return self._dismiss(endpoint, UsageError(f"llm '{endpoint.name}': {refusal}"))
-            return self._end(attempt, endpoint, Completion("", str(refusal)), 0.0)
+            return self._store_failure(attempt, endpoint, Completion("", str(refusal)), 0.0)
         except Unavailable as error:
-            return endpoint.pause(error) if model.retrying else None
+            return endpoint.pause(error) if client.retrying else None
         except UsageError as error:
             return self._dismiss(endpoint, error)
         self._meter.called(now() - began)
         endpoint.learn(
-            self._recorder.store_reply(attempt, completion, model.id, model.cost(completion), endpoint.name)
+            self._recorder.store_reply(attempt, completion, client.id, client.cost(completion), endpoint.name)
         )
         return endpoint.answered(self._recorder.apply_reply(attempt))
 
     def _dismiss(self, endpoint: LLMEndpoint, error: UsageError) -> None:
-        """Set a model aside, or end the run if no other is at work."""
+        """Stop using an LLM, or end the run if no other is available."""
         if all(other.is_paused for other in self._llm_pool.endpoints.values() if other is not endpoint):
             raise error
         endpoint.dismiss(str(error))
@@ -104,9 +112,11 @@ class LLMRequests:
             return
         estimate = replace(lost.estimate, fault=f"the request was lost twice: {lost}")
         estimate = replace(estimate, output_tokens=record.tokens - estimate.input_tokens)
-        self._end(attempt, endpoint, estimate, record.usd if endpoint.model.is_priced else None)
+        self._store_failure(attempt, endpoint, estimate, record.usd if endpoint.client.is_priced else None)
         endpoint.gave_up(str(lost))
 
-    def _end(self, attempt: str, endpoint: LLMEndpoint, failure: Completion, usd: float | None) -> None:
-        self._recorder.store_reply(attempt, failure, endpoint.model.id, usd, endpoint.name)
+    def _store_failure(
+        self, attempt: str, endpoint: LLMEndpoint, failure: Completion, usd: float | None
+    ) -> None:
+        self._recorder.store_reply(attempt, failure, endpoint.client.id, usd, endpoint.name)
         self._recorder.apply_reply(attempt)

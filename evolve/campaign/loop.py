@@ -97,7 +97,7 @@ class Loop:
             self._state.record(Elapsed(self._budget.seconds))
 
     def _limit_reached(self) -> str | None:
-        return INTERRUPTED if self._stop.is_set() or self._tasks.error else self._budget.spent()
+        return INTERRUPTED if self._stop.is_set() or self._tasks.error else self._budget.why_spent()
 
     def _why_stop(self) -> str | None:
         """Return why the run ends now, if it does. It first waits for all that is in flight."""

@@ -1,4 +1,4 @@
-"""Projects a campaign from a few real attempts."""
+"""Projects a campaign's time and cost from a pilot: a few real attempts."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _EVALUATIONS_BESIDE_REPLIES = 40  # so that tuning does not end the pilot before
 
 
 class UsageMeter:
-    """What one run has taken so far."""
+    """Measures the time that one run spends in LLM calls and in the judges."""
 
     def __init__(self, history: History) -> None:
         self.replies_before = len(history.replies)
@@ -29,11 +29,13 @@ class UsageMeter:
         self._busy_since = 0.0
 
     def called(self, seconds: float) -> None:
+        """Count one LLM call."""
         self.calls += 1
         self.call_seconds += seconds
 
     @contextmanager
     def judging(self) -> Iterator[None]:
+        """Count the block as one evaluation. Overlapping ones share their time."""
         self._busy_since = self._busy_since if self._judging else now()
         self._judging += 1
         try:
@@ -46,20 +48,21 @@ class UsageMeter:
 
 @dataclass(frozen=True)
 class Projection:
-    """The totals are for the whole campaign, and None where no limit would end it."""
+    """A pilot's forecast. The totals are for the whole campaign, and None where no limit would end it."""
 
     sampled_replies: int
     sampled_evaluations: int
     usd_per_hour: float | None  # None: the price is unknown
     evals_per_hour: float
     device_use: float  # the share of the time for which the judge has work
-    ends_by: str | None  # the limit
+    ends_by: str | None  # the limit that is reached first
     minutes: float | None
     evals: int | None
     usd: float | None
 
 
 def pilot_limits(limits: BudgetSettings, history: History, llm_pool: LLMPool) -> BudgetSettings:
+    """Return limits that allow only a few more replies and evaluations."""
     replies = int(history.used()["replies"]) + _REPLIES
     evals = history.evaluations + (_EVALUATIONS_BESIDE_REPLIES if llm_pool.endpoints else _EVALUATIONS)
     return limits.model_copy(
@@ -73,7 +76,7 @@ def pilot_limits(limits: BudgetSettings, history: History, llm_pool: LLMPool) ->
 def project(
     limits: BudgetSettings, state: CampaignState, llm_pool: LLMPool, budget: Budget, meter: UsageMeter
 ) -> Projection | None:
-    """None if the pilot judged nothing, and so has nothing to go by."""
+    """Return the forecast, or None if the pilot judged nothing."""
     if not meter.evaluations or not meter.judge_seconds:
         return None
     replies = list(state.history.replies.values())[meter.replies_before :]
@@ -83,16 +86,16 @@ def project(
         for name, amount in budget.used().items()
         if (limit := getattr(limits, name)) is not None
     }
-    rates = {"minutes": 1.0, "evals": capacity, "usd": 0.0, "tokens": 0.0, "replies": 0.0}  # for a minute
+    rates = {"minutes": 1.0, "evals": capacity, "usd": 0.0, "tokens": 0.0, "replies": 0.0}  # per minute
     if replies and meter.calls:
-        each = {
+        per_reply = {
             "replies": 1,
             "usd": sum(reply.usd or 0 for reply in replies) / len(replies),
             "tokens": sum(reply.input_tokens + reply.output_tokens for reply in replies) / len(replies),
             "evals": sum(reply.attempt in state.history.products for reply in replies) / len(replies)
-            + _tunes(state),
+            + _tunes_per_reply(state),
         }
-        rates |= _rates(each, _replies_a_minute(state, llm_pool, meter), capacity, left)
+        rates |= _rates_per_minute(per_reply, _replies_per_minute(state, llm_pool, meter), capacity, left)
     ends = {name: max(0, amount) / rates[name] for name, amount in left.items() if rates[name]}
     first = min(ends, key=lambda name: (round(ends[name], 6), name != "minutes"), default=None)
     total = (
@@ -112,37 +115,40 @@ def project(
     )
 
 
-def _rates(
-    each: dict[str, float], most_replies: float, capacity: float, left: dict[str, float]
+def _rates_per_minute(
+    per_reply: dict[str, float], most_replies: float, capacity: float, left: dict[str, float]
 ) -> dict[str, float]:
-    """The slower of the models and the judge sets the rate, unless pacing holds the models back."""
-    replies = min(most_replies, capacity / each["evals"] if each["evals"] else math.inf)
+    """Return how fast each limit is used.
+
+    The slower of the LLMs and the judge decides, unless pacing holds the LLMs back.
+    """
+    replies = min(most_replies, capacity / per_reply["evals"] if per_reply["evals"] else math.inf)
     affordable = [
-        max(0, left[name]) / each[name]
+        max(0, left[name]) / per_reply[name]
         for name in ("usd", "tokens", "replies")
-        if name in left and each[name]
+        if name in left and per_reply[name]
     ]
     if (
         left.get("minutes", 0) > 0
         and affordable
-        and min(affordable) * each["evals"] < left.get("evals", math.inf)
+        and min(affordable) * per_reply["evals"] < left.get("evals", math.inf)
     ):
         lasts = min(left["minutes"], left.get("evals", math.inf) / capacity)
         if min(affordable) / lasts < replies:
-            return {name: amount * min(affordable) / lasts for name, amount in each.items()} | {
+            return {name: amount * min(affordable) / lasts for name, amount in per_reply.items()} | {
                 "evals": capacity
             }
-    return {name: amount * replies for name, amount in each.items()}
+    return {name: amount * replies for name, amount in per_reply.items()}
 
 
-def _replies_a_minute(state: CampaignState, llm_pool: LLMPool, meter: UsageMeter) -> float:
-    slots = sum(endpoint.model.settings.concurrency for endpoint in llm_pool.endpoints.values())
+def _replies_per_minute(state: CampaignState, llm_pool: LLMPool, meter: UsageMeter) -> float:
+    slots = sum(endpoint.client.settings.concurrency for endpoint in llm_pool.endpoints.values())
     if all(island.settings.strategy == "climb" for island in state.population.islands.values()):
         slots = min(slots, len(state.population.islands))
     return 60 * slots * meter.calls / max(meter.call_seconds, 1e-9)
 
 
-def _tunes(state: CampaignState) -> float:
-    """How many evaluations the mutators that need no LLM earn with each reply."""
+def _tunes_per_reply(state: CampaignState) -> float:
+    """Return how many evaluations the mutators that need no LLM earn with each reply."""
     islands = state.population.islands.values()
     return sum(island.tuning_quota.tunes_per_reply for island in islands) / len(islands)

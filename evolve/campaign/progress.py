@@ -1,4 +1,4 @@
-"""Tells the outside how a run is going: log lines, snapshots for a live view, and the winner's file."""
+"""Reports how a run is going: log lines, snapshots for a live view, and the winner's file."""
 
 import logging
 from collections.abc import Callable
@@ -20,6 +20,8 @@ _log = logging.getLogger("evolve")
 
 @dataclass(frozen=True)
 class IslandProgress:
+    """One island's row in a live view."""
+
     name: str
     members: int
     evaluations: int
@@ -29,6 +31,8 @@ class IslandProgress:
 
 @dataclass(frozen=True)
 class Progress:
+    """A snapshot of a running campaign."""
+
     islands: tuple[IslandProgress, ...]
     best_us: float | None
     speedup: float | None  # of the best, over eager PyTorch
@@ -47,6 +51,8 @@ ProgressCallback = Callable[[Progress], None]
 
 
 class ProgressReporter:
+    """Reports each new record of a run once."""
+
     def __init__(
         self,
         state: CampaignState,
@@ -62,9 +68,9 @@ class ProgressReporter:
         self._hooks = hooks
         self._watch = watch
         self._next_snapshot = now()
-        self._attempts_told = len(history.attempts)
-        self._migrations_told = len(history.migrations)
-        self._restarts_told = len(history.restarts)
+        self._attempts_logged = len(history.attempts)
+        self._migrations_logged = len(history.migrations)
+        self._restarts_logged = len(history.restarts)
         self._written: str | None = None
         _log.info(
             f"{history.problem.name} on {history.bench.hardware}: "
@@ -77,22 +83,26 @@ class ProgressReporter:
                 _log.info(f"{format_time(history.time_us(seed.id)):>9}  {idea.text}")
 
     def report(self) -> None:
+        """Log what is new, update the winner's file, and send a snapshot if one is due."""
         history = self._history
-        news = list(islice(reversed(history.attempts.values()), len(history.attempts) - self._attempts_told))
+        news = list(
+            islice(reversed(history.attempts.values()), len(history.attempts) - self._attempts_logged)
+        )
         for attempt in reversed(news):
             _log.info(self._line(attempt))
-        for move in history.migrations[self._migrations_told :]:
+        for move in history.migrations[self._migrations_logged :]:
             _log.info(f"{move.candidate} migrates from {move.origin} to {move.destination}")
-        for restart in history.restarts[self._restarts_told :]:
+        for restart in history.restarts[self._restarts_logged :]:
             _log.info(f"{restart.island} restarts from {restart.candidate}, with {', '.join(restart.tags)}")
-        self._attempts_told, self._migrations_told = len(history.attempts), len(history.migrations)
-        self._restarts_told = len(history.restarts)
+        self._attempts_logged, self._migrations_logged = len(history.attempts), len(history.migrations)
+        self._restarts_logged = len(history.restarts)
         self._write_winner()
         if self._watch and now() >= self._next_snapshot:
             self._next_snapshot = now() + _SECONDS_BETWEEN_SNAPSHOTS
             self._watch(self._snapshot())
 
     def report_inspection(self, inspection: Inspection) -> None:
+        """Log compute-sanitizer's finding, and replace the winner's file if it found a fault."""
         if inspection.fault:
             _log.warning(f"compute-sanitizer rejects {inspection.candidate}: {inspection.fault}")
             self._winner.remove()
@@ -126,12 +136,12 @@ class ProgressReporter:
         islands = tuple(
             IslandProgress(
                 name,
-                len(one.members),
-                one.evaluations,
-                one.members.elite.time_us if one.members.elite else None,
-                one.latest_idea,
+                len(island.members),
+                island.evaluations,
+                island.members.elite.time_us if island.members.elite else None,
+                island.latest_idea,
             )
-            for name, one in self._state.population.islands.items()
+            for name, island in self._state.population.islands.items()
         )
         return Progress(
             islands=islands,

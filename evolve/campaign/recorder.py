@@ -26,7 +26,7 @@ from evolve.population import Island
 
 
 class AttemptRecorder:
-    """The steps are a plan, a prompt, a reply, a candidate, and a verdict with its outcome."""
+    """Stores an attempt's steps: a plan, a prompt, a reply, a candidate, and a verdict with its outcome."""
 
     def __init__(self, state: CampaignState) -> None:
         self._state = state
@@ -46,7 +46,7 @@ class AttemptRecorder:
         """Store an island's next plan with its prompt, if it has one. With no `llm`, it waits for `tell`."""
         with self._state.step():
             rng = self._state.rng("prompt")
-            if (draft := island.plan(rng, by_hand=llm is None)) is None:
+            if (draft := island.plan(rng, external=llm is None)) is None:
                 return None
             mutator = self.mutator_for(draft)
             plan = self.numbered(replace(draft, idea=mutator.credited_idea(self._state, draft.idea)))
@@ -119,7 +119,7 @@ class AttemptRecorder:
             self.record_verdict(self._history.candidates[fingerprint(source)], verdict)
 
     def numbered(self, draft: Plan) -> Plan:
-        """Give a plan its id."""
+        """Return a plan with its id."""
         return replace(draft, id=digest(len(self._history.plans), draft))
 
     def candidate_or_duplicate(self, plan: Plan, source: str) -> Candidate | Attempt:
@@ -168,5 +168,5 @@ def _outcome(candidate: Candidate, verdict: Verdict, home: Island, max_slowdown:
         return Attempt(attempt, Outcome.REJECTED, f"{verdict.stage}: {verdict.reason}", candidate.id)
     if candidate.plan.island and takes_lead(verdict, elite_us, max_slowdown):
         return Attempt(attempt, Outcome.IMPROVED, candidate=candidate.id)
-    bar = why_barred(verdict, max_slowdown) if (verdict.time_us or 0) < elite_us else None
-    return Attempt(attempt, Outcome.CORRECT, bar and f"cannot win: {bar}", candidate.id)
+    barred = why_barred(verdict, max_slowdown) if (verdict.time_us or 0) < elite_us else None
+    return Attempt(attempt, Outcome.CORRECT, barred and f"cannot win: {barred}", candidate.id)

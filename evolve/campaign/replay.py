@@ -13,18 +13,19 @@ from evolve.store import History, Store
 
 
 class Replay:
-    """Each reply keeps its own plan and prompt, for prompts hold timings, and no new one would be the same.
+    """Plays each recorded reply with its own plan and prompt.
 
-    The steps of `tune` are played too, for later replies edit their results.
+    Prompts hold timings, so no new prompt would be the same. The steps of `tune` are played too, because
+    later replies edit their results.
     """
 
     def __init__(self, store: Store, recorded: History) -> None:
         self._store = store
         self._recorded = recorded
         played = (
-            one
-            for one in recorded.plans.values()
-            if one.id in recorded.replies or one.id in recorded.products
+            plan
+            for plan in recorded.plans.values()
+            if plan.id in recorded.replies or plan.id in recorded.products
         )
         self._plans = deque(plan for plan in played if plan.role is not Role.SEED)
 
@@ -37,7 +38,7 @@ class Replay:
         if not self._plans:
             return False
         history, plan = state.history, _renamed(self._plans[0])
-        parents = [history.candidates[one] for one in plan.parents if one in history.candidates]
+        parents = [history.candidates[parent] for parent in plan.parents if parent in history.candidates]
         if any(parent.plan.id in history.unfinished for parent in parents):
             return False
         original = self._plans.popleft()
@@ -61,6 +62,6 @@ class Replay:
 
 
 def _renamed(plan: Plan) -> Plan:
-    """Its new id depends on the old alone, so a resumed replay knows what it has played."""
-    repairs, follows = (one and digest("replay", one) for one in (plan.repairs, plan.follows))
+    """Return a plan with new ids. They depend only on the old, so a resumed replay knows what it played."""
+    repairs, follows = (attempt and digest("replay", attempt) for attempt in (plan.repairs, plan.follows))
     return replace(plan, id=digest("replay", plan.id), repairs=repairs, follows=follows)

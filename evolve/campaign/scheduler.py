@@ -39,11 +39,11 @@ class Scheduler:
         self._pool = pool
         self._replay = replay
         self._shape_dispatch = ShapeDispatchMutator()
-        self._model_slots = sum(
-            endpoint.model.settings.concurrency for endpoint in llm_pool.endpoints.values()
+        self._llm_slots = sum(
+            endpoint.client.settings.concurrency for endpoint in llm_pool.endpoints.values()
         )
-        self._drawn: dict[str, LLMEndpoint] = {}  # by island: the priced model whose turn it is
-        self._without_prompt: set[str] = set()  # islands whose model is ready, with nothing to be asked
+        self._drawn: dict[str, LLMEndpoint] = {}  # by island: the paid LLM that is asked next
+        self._without_prompt: set[str] = set()  # islands whose LLM is ready, but that have no prompt
 
     def compiled_baseline_is_due(self) -> bool:
         """Return whether torch.compile should be timed now."""
@@ -88,7 +88,7 @@ class Scheduler:
             pass
         if self._is_replaying() or not self._has_room():
             return None
-        for island in self._state.population.in_turn(prompting=True):
+        for island in self._state.population.by_priority(prompting=True):
             if endpoint := self._endpoint_for(island):
                 if plan := self._recorder.start_with_prompt(island, endpoint.name):
                     self._without_prompt.discard(island.name)
@@ -101,7 +101,7 @@ class Scheduler:
     def _endpoint_for_written(self, plan: Plan) -> LLMEndpoint | None:
         """Return the prompt's own model; or another of its island's, if that is paused or was removed."""
         llm = self._history.prompts[plan.id].llm
-        if llm is None or self._under_way() >= self._budget.evaluations_left():
+        if llm is None or self._in_flight() >= self._budget.evaluations_left():
             return None
         usable = self._usable(self._state.population.home_of(plan))
         own = [endpoint for endpoint in usable if endpoint.name == llm]
@@ -115,14 +115,14 @@ class Scheduler:
         products = self._history.products
         pending = [products[attempt] for attempt in self._history.unfinished if attempt in products]
         waiting = [candidate for candidate in pending if candidate.plan.id not in self._tasks.evaluations]
-        if self._is_replaying() or self._under_way() >= self._budget.evaluations_left():
+        if self._is_replaying() or self._in_flight() >= self._budget.evaluations_left():
             return waiting[0] if waiting else None
         if urgent := next(filter(self._was_told, waiting), None) or self._start_dispatcher():
             return urgent
         population = self._state.population
         held = {population.home_of(candidate.plan) for candidate in pending if self._was_told(candidate)}
-        for island in population.in_turn(prompting=False):
-            may_start = island.tuning_quota.has_turns or (not waiting and self._may_fill(island))
+        for island in population.by_priority(prompting=False):
+            may_start = island.tuning_quota.has_credit or (not waiting and self._may_exceed_quota(island))
             if may_start and island not in held and (candidate := self._start_tuning(island)):
                 return candidate
         return waiting[0] if waiting else None
@@ -136,7 +136,7 @@ class Scheduler:
 
     def _start_tuning(self, island: Island) -> Candidate | None:
         """Return a new candidate from one of the island's mutators that need no LLM."""
-        rng = self._state.rng("tinker")
+        rng = self._state.rng("tinker")  # the string seeds the search, so it must not change
         while draft := island.tuning_quota.plan(rng):
             if candidate := self._recorder.start_without_prompt(
                 draft, self._recorder.mutator_for(draft), rng
@@ -146,16 +146,16 @@ class Scheduler:
         return None
 
     def why_idle(self) -> str | None:
-        """With nothing in flight: why the run ends, or None if time alone will bring more to do."""
+        """Return why a run with nothing in flight ends, or None if waiting will bring more to do."""
         endpoints = self._llm_pool.endpoints.values()
-        affordable = [endpoint for endpoint in endpoints if not self._budget.bars(endpoint.cost)]
+        affordable = [endpoint for endpoint in endpoints if not self._budget.why_unaffordable(endpoint.cost)]
         if any(
             endpoint.is_awaited if endpoint.is_paused else self._budget.is_ahead(endpoint.cost, ())
             for endpoint in affordable
         ):
             return None
         troubles = (
-            self._budget.bars(endpoint.cost) or (endpoint.trouble if endpoint.is_paused else None)
+            self._budget.why_unaffordable(endpoint.cost) or (endpoint.trouble if endpoint.is_paused else None)
             for endpoint in endpoints
         )
         if reasons := dict.fromkeys(filter(None, troubles)):
@@ -184,17 +184,15 @@ class Scheduler:
         return self._replay is not None and not self._replay.is_over
 
     def _has_room(self) -> bool:
-        return self._under_way() < min(
-            self._pool.workers + self._model_slots, self._budget.evaluations_left()
-        )
+        return self._in_flight() < min(self._pool.workers + self._llm_slots, self._budget.evaluations_left())
 
-    def _under_way(self) -> int:
-        """Attempts that may yet take an evaluation."""
-        pending = sum(one in self._history.products for one in self._history.unfinished)
+    def _in_flight(self) -> int:
+        """Return the number of attempts that may yet need an evaluation."""
+        pending = sum(attempt in self._history.products for attempt in self._history.unfinished)
         return pending + sum(endpoint.in_flight for endpoint in self._llm_pool.endpoints.values())
 
-    def _may_fill(self, island: Island) -> bool:
-        """Whether the mutators that need no LLM may go beyond their share."""
+    def _may_exceed_quota(self, island: Island) -> bool:
+        """Return whether the mutators that need no LLM may go beyond their share."""
         if island.name not in self._llm_pool.assigned:
             return self._replay is None
         endpoints = self._llm_pool.of(island.name)
@@ -204,10 +202,11 @@ class Scheduler:
             return True
         if not (endpoints and self._budget.is_paced):
             return False
-        # Evaluations that the model could still use are not to be tuned away while it thinks.
+        # While the LLM thinks, tuning must not use up evaluations that its replies could still need.
         in_flight = self._llm_pool.costs_in_flight()
         held_back = (
-            self._budget.bars(one.cost) or self._budget.is_ahead(one.cost, in_flight) for one in endpoints
+            self._budget.why_unaffordable(endpoint.cost) or self._budget.is_ahead(endpoint.cost, in_flight)
+            for endpoint in endpoints
         )
         return self._budget.limits.evals is None or all(held_back)
 
@@ -215,22 +214,23 @@ class Scheduler:
         return [
             endpoint
             for endpoint in self._llm_pool.of(island.name)
-            if not (endpoint.is_paused or self._budget.bars(endpoint.cost))
+            if not (endpoint.is_paused or self._budget.why_unaffordable(endpoint.cost))
         ]
 
     def _endpoint_for(self, island: Island) -> LLMEndpoint | None:
-        """A free model is asked whenever it has a slot. The others share by gain for the dollar.
+        """Return the LLM for an island's next prompt, if it is ready.
 
-        A draw stands until its model has been asked, or whichever is idle would get the turns.
+        A free one is asked whenever it has a slot. Paid ones are drawn by their gain per dollar, and a draw
+        stands until that LLM has been asked, or whichever is idle would get all the prompts.
         """
         usable = self._usable(island)
-        priced = [endpoint for endpoint in usable if not endpoint.model.is_free]
+        priced = [endpoint for endpoint in usable if not endpoint.client.is_free]
         if priced and self._drawn.get(island.name) not in priced:
             self._drawn[island.name] = self._draw(priced)
-        in_line = (
-            endpoint for endpoint in usable if endpoint.model.is_free or endpoint is self._drawn[island.name]
+        eligible = (
+            endpoint for endpoint in usable if endpoint.client.is_free or endpoint is self._drawn[island.name]
         )
-        return next(filter(self._is_ready, in_line), None)
+        return next(filter(self._is_ready, eligible), None)
 
     def _draw(self, priced: list[LLMEndpoint]) -> LLMEndpoint:
         untried = [endpoint for endpoint in priced if "usd" not in endpoint.cost]
@@ -246,5 +246,6 @@ class Scheduler:
             return False
         in_flight = self._llm_pool.costs_in_flight()
         return not (
-            self._budget.bars(endpoint.cost, in_flight) or self._budget.is_ahead(endpoint.cost, in_flight)
+            self._budget.why_unaffordable(endpoint.cost, in_flight)
+            or self._budget.is_ahead(endpoint.cost, in_flight)
         )

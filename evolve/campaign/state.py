@@ -17,7 +17,10 @@ from evolve.utils.plugins import Plugins
 
 
 class CampaignState:
-    """Memory changes only by reading the log, so a resumed campaign is the campaign that stopped."""
+    """Holds the history and the population.
+
+    They change only by reading the log, so a resumed campaign is the campaign that stopped.
+    """
 
     def __init__(self, store: Store, settings: Settings, bench: Bench, plugins: Plugins) -> None:
         self.store = store
@@ -25,14 +28,14 @@ class CampaignState:
         self.plugins = plugins
         self.history = History()
         self.population = Population(settings, bench, plugins)
-        self._feed = EventBus(self.history, self.population.idea_stats, self.population)
+        self._events = EventBus(self.history, self.population.idea_stats, self.population)
         self._prompts = PromptRenderer({})
         self._failure: UsageError | None = None
         self.catch_up()
 
     @classmethod
     def as_stored(cls, store: Store) -> Self:
-        """Under the settings and on the bench of its last run."""
+        """Return a campaign's state under the settings and on the bench of its last run."""
         settings = config.validate(store.latest(Setup).settings, "the campaign's settings")
         return cls(store, settings, store.latest(Bench), Plugins())
 
@@ -47,9 +50,10 @@ class CampaignState:
         """Read what was appended since, by this process or another."""
         if self._failure:
             raise self._failure
-        self._feed(self.store.read(after=self._feed.seen))
+        self._events(self.store.read(after=self._events.seen))
 
     def record(self, *records: Record) -> None:
+        """Append records to the log, and read them back into memory."""
         if records:
             self.store.append(*records)
             self.catch_up()
@@ -61,17 +65,18 @@ class CampaignState:
         try:
             with self.store.transaction():
                 self.catch_up()
-                committed = self._feed.seen
+                committed = self._events.seen
                 yield
         except UsageError as error:
             # Memory now holds records that were rolled back, so nothing more may be decided from it.
-            if committed not in (None, self._feed.seen):
+            if committed not in (None, self._events.seen):
                 self._failure = error
             raise
 
     def rng(self, purpose: str) -> random.Random:
-        """It depends on the log alone, and so needs no saving."""
+        """Return a random generator whose seed depends on the log alone, and so needs no saving."""
         return random.Random(f"{self.settings.seed} {len(self.history.plans)} {purpose}")
 
     def source_of(self, candidate: str) -> str:
+        """Return a candidate's source."""
         return self.store.text(self.history.candidates[candidate].source)

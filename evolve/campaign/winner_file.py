@@ -20,6 +20,8 @@ _log = logging.getLogger("evolve")
 
 
 class WinnerFile:
+    """The file best.py."""
+
     def __init__(self, state: CampaignState) -> None:
         self.path = state.store.folder / WINNER_FILE
         self._state = state
@@ -27,17 +29,18 @@ class WinnerFile:
     def write(self, candidate: str) -> None:
         """Write a kernel to best.py, or if that has been edited, to best_2.py and so on."""
         names = (WINNER_FILE if number == 1 else f"best_{number}.py" for number in count(1))
-        path = next(filter(self._is_ours, map(self.path.with_name, names)))
+        path = next(filter(self._is_replaceable, map(self.path.with_name, names)))
         if path not in (self.path, self.path.with_name(WINNER_FILE)):
             _log.warning(f"{self.path} has been edited, so it stays, and the best kernel goes to {path}.")
         write_whole(path, [HEADER, self._state.source_of(candidate)])
         self.path = path
 
     def remove(self) -> None:
-        if self._is_ours(self.path):
+        """Delete the file, unless it has been edited."""
+        if self._is_replaceable(self.path):
             self.path.unlink(missing_ok=True)
 
-    def _is_ours(self, path: Path) -> bool:
+    def _is_replaceable(self, path: Path) -> bool:
         """Return whether a path is free, or holds one of the campaign's kernels unchanged."""
         with suppress(UsageError, SyntaxError, ValueError):
             source = read_text(path, "file", FILE_BYTES).removeprefix(HEADER)

@@ -1,4 +1,4 @@
-"""Evolve blocks: where a file has them, the lines outside never change."""
+"""Finds a file's evolve blocks. Where it has any, the lines outside them never change."""
 
 import re
 
@@ -6,7 +6,7 @@ _MARKER = re.compile(r"\s*(?:#|//)\s*EVOLVE-BLOCK-(START|END)\b")
 
 
 def editable(lines: list[str]) -> list[bool]:
-    """For each line, whether it may change."""
+    """Return whether each line may change."""
     markers = [_MARKER.match(line) for line in lines]
     inside = not any(markers)
     flags = []
@@ -17,8 +17,10 @@ def editable(lines: list[str]) -> list[bool]:
 
 
 def fixed_lines(source: str) -> list[str]:
-    """The lines that may not change, up to blank lines and trailing space."""
+    """Return the lines that may not change, without blank lines and trailing space."""
     lines = source.split("\n")
     return [
-        line.rstrip() for line, free in zip(lines, editable(lines), strict=True) if not free and line.strip()
+        line.rstrip()
+        for line, is_editable in zip(lines, editable(lines), strict=True)
+        if not is_editable and line.strip()
     ]

@@ -1,4 +1,4 @@
-"""The error that users are meant to see, and helpers that word it."""
+"""The errors that users are meant to see, with helpers that word them and that read a user's file."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,7 +15,7 @@ class UsageError(Exception):
 
 
 class NoStart(UsageError):
-    """The fault is one problem's, so a run over many goes on with the next."""
+    """A problem cannot be run. The fault is that problem's alone, so a run over many goes on."""
 
     def __init__(self, message: str, cause: Cause = "failing") -> None:
         super().__init__(message)
@@ -23,7 +23,7 @@ class NoStart(UsageError):
 
 
 class JudgeFailed(UsageError):
-    """Time after time, at one piece of work."""
+    """A judge has failed repeatedly on the same piece of work."""
 
 
 class Busy(UsageError):
@@ -31,11 +31,12 @@ class Busy(UsageError):
 
 
 def damaged(what: object, detail: str) -> UsageError:
+    """Return the error for a stored file that is corrupt."""
     return UsageError(f"{what} is damaged: {detail}; restore it from a copy")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Name the nearest choice, or all of them if none is near."""
+    """Return advice that names the nearest choice, or all of them if none is near."""
     options = sorted(choices)
     if near := get_close_matches(word, options, n=1):
         return f"did you mean '{near[0]}'?"

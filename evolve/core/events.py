@@ -34,6 +34,7 @@ class EventBus:
                 self.take(seq, record)
 
     def take(self, seq: int, record: Record) -> None:
+        """Pass one record to its observers."""
         self.seen = seq
         try:
             for handler in self._handlers[type(record)]:

@@ -1,4 +1,4 @@
-"""Knobs: constants with their choices, as in `BLOCK = 128  # tune: 64, 128, 256`."""
+"""Reads and sets knobs: constants with their choices, as in `BLOCK = 128  # tune: 64, 128, 256`."""
 
 import re
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ _CHOICE = re.compile(r"""(?:\([^()]*\)|\[[^\]]*\]|"[^"]*"|'[^']*'|[^,])+""")
 
 @dataclass(frozen=True)
 class Knob:
+    """One tunable constant, with the place of its value in the source."""
+
     name: str
     value: str
     choices: tuple[str, ...]
@@ -27,8 +29,8 @@ class Knobs:
     def __init__(self, source: str) -> None:
         self._lines = source.split("\n")
         self.knobs = []
-        for number, (line, free) in enumerate(zip(self._lines, editable(self._lines), strict=True)):
-            if free and "tune:" in line and (match := _KNOB.match(line)):
+        for number, (line, is_editable) in enumerate(zip(self._lines, editable(self._lines), strict=True)):
+            if is_editable and "tune:" in line and (match := _KNOB.match(line)):
                 listed = (choice.strip() for choice in _CHOICE.findall(match["choices"].partition("#")[0]))
                 if choices := tuple(dict.fromkeys(filter(None, listed))):
                     self.knobs.append(
@@ -37,6 +39,7 @@ class Knobs:
 
     @property
     def setting(self) -> Setting:
+        """The current value of each knob."""
         return tuple(knob.value for knob in self.knobs)
 
     @property
@@ -45,6 +48,7 @@ class Knobs:
         return digest(self.set_to(("",) * len(self.knobs)))
 
     def set_to(self, setting: Setting) -> str:
+        """Return the source with these values for its knobs."""
         lines = list(self._lines)
         for knob, value in zip(self.knobs, setting, strict=True):
             start, end = knob.columns

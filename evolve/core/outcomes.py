@@ -1,9 +1,11 @@
-"""How an attempt ends. It is apart from the records, which take too long to load for `evolve --help`."""
+"""The outcomes of an attempt. They are not among the records, which load too slowly for `evolve --help`."""
 
 from enum import StrEnum
 
 
 class Outcome(StrEnum):
+    """How an attempt ended, or what it still waits for."""
+
     IMPROVED = "improved"  # correct, and confirmed as faster than its island's elite
     CORRECT = "correct"
     REJECTED = "rejected"  # by the judge

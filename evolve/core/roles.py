@@ -19,7 +19,7 @@ class Role(Enum):
     EDIT = auto()  # implements an idea on one parent; a user's own mutators have this role
     REWRITE = auto()  # the same, but from scratch, so follow-ups and carried-over wins go to an edit
     CROSSOVER = auto()  # combines two parents
-    REPAIR = auto()  # mends a failed attempt, whose idea it keeps
+    REPAIR = auto()  # fixes a failed attempt, whose idea it keeps
     TUNE = auto()  # changes only the values of knobs
 
     @property

@@ -1,4 +1,4 @@
-"""What can be read from a Python file without running it."""
+"""Reads facts from a Python file without running it: its hashes, names and imports."""
 
 import ast
 import builtins
@@ -23,12 +23,12 @@ _CPP_TOKEN = re.compile(
 
 
 def digest(*parts: object) -> str:
-    """A short, stable id."""
+    """Return a short, stable hash of some values."""
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:12]
 
 
 def parse(source: str) -> ast.Module:
-    """Parse, raising SyntaxError for every kind of unreadable source."""
+    """Return a syntax tree, or raise SyntaxError for every kind of unreadable source."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
@@ -37,6 +37,7 @@ def parse(source: str) -> ast.Module:
 
 
 def describe(error: SyntaxError) -> str:
+    """Return a syntax error as one line, with the code that caused it."""
     where = f"line {error.lineno}: " if error.lineno else ""
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
 
@@ -62,12 +63,12 @@ class _SourceFacts(NamedTuple):
 
 
 def fingerprint(source: str) -> str:
-    """A hash that ignores comments, docstrings and formatting, and is the same on every Python."""
+    """Return a hash that ignores comments, docstrings and formatting. It is the same on every Python."""
     return _facts(source).fingerprint
 
 
 def essence(source: str) -> str | None:
-    """A fingerprint that also ignores comments and formatting in strings of C++, if there are any."""
+    """Return a fingerprint that also ignores the comments and formatting of C++; None if there is no C++."""
     return _facts(source).essence
 
 
@@ -78,12 +79,16 @@ def usage_of(source: str) -> SourceUsage:
 
 @lru_cache(maxsize=64)
 def _facts(source: str) -> _SourceFacts:
-    """Parsing is much of the loop's own cost, and a child shares whole definitions with its parent."""
+    """Return a file's hashes and what it uses.
+
+    Parsing is much of the loop's own cost, and a child shares whole definitions with its parent, so each
+    definition is parsed and cached alone.
+    """
     try:
         try:
-            parts = [_part(text) for text in _BEFORE_A_DEFINITION.split(source)]
+            parts = [_read_definition(text) for text in _BEFORE_A_DEFINITION.split(source)]
         except SyntaxError:  # a cut may have fallen inside a string
-            parts = [_part(source)]
+            parts = [_read_definition(source)]
     except SyntaxError:
         return _SourceFacts(digest(source), None, SourceUsage())
     fields = zip(*(part.usage for part in parts), strict=True)
@@ -97,18 +102,18 @@ def _facts(source: str) -> _SourceFacts:
 
 @lru_cache(maxsize=512)
 @gc_paused()
-def _part(text: str) -> _Definition:
+def _read_definition(text: str) -> _Definition:
     tree = parse(text)
     notable: list[ast.AST] = []
     try:
         plain = _outline(tree.body, ascii, notable)
-        outline = (plain, _outline(tree.body, _as_cpp, []) if _IS_CPP.search(text) else plain)
+        outline = (plain, _outline(tree.body, _normalised_cpp, []) if _IS_CPP.search(text) else plain)
     except RecursionError:
         outline, notable = None, list(ast.walk(tree))
     return _Definition(outline, bool(tree.body), _usage(notable))
 
 
-def _as_cpp(value: object) -> str:
+def _normalised_cpp(value: object) -> str:
     if isinstance(value, str) and _IS_CPP.search(value):
         code = _CPP_COMMENT.sub(lambda match: match[1] or " ", value)
         value = [token.strip() for token in _CPP_TOKEN.findall(code)]
@@ -151,7 +156,7 @@ def _outline(statements: list[ast.stmt], constant: Callable[[object], str], nota
 
 
 def bound_names(tree: ast.Module) -> set[str]:
-    """The names that a file defines, assigns or imports."""
+    """Return the names that a file defines, assigns or imports."""
     names = set()
     for node in ast.walk(tree):
         match node:
@@ -163,7 +168,7 @@ def bound_names(tree: ast.Module) -> set[str]:
 
 
 def missing_names(tree: ast.Module) -> set[str]:
-    """The names that a file reads but never binds."""
+    """Return the names that a file reads but never binds."""
     nodes = list(ast.walk(tree))
     read = {node.id for node in nodes if isinstance(node, ast.Name)}
     arguments = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -174,12 +179,12 @@ def _usage(nodes: Sequence[ast.AST]) -> SourceUsage:
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     return SourceUsage(
         frozenset(name.partition(".")[0] for name in imported_names(nodes)),
-        frozenset(_dotted(call.func) for call in calls),
+        frozenset(_dotted_name(call.func) for call in calls),
         frozenset(keyword.arg for call in calls for keyword in call.keywords if keyword.arg),
     )
 
 
-def _dotted(node: ast.expr) -> str:
+def _dotted_name(node: ast.expr) -> str:
     names = []
     while isinstance(node, ast.Attribute):
         names.append(node.attr)
@@ -188,7 +193,7 @@ def _dotted(node: ast.expr) -> str:
 
 
 def imported_names(nodes: Sequence[ast.AST]) -> set[str]:
-    """Every import among the nodes, as a dotted name."""
+    """Return every import among the nodes, as a dotted name."""
     names: set[str] = set()
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -199,7 +204,7 @@ def imported_names(nodes: Sequence[ast.AST]) -> set[str]:
 
 
 def static_fault(source: str) -> str | None:
-    """Why a file cannot be a candidate, if that shows without running it."""
+    """Return why a file cannot be a candidate, if that shows without running it."""
     if too_large := excess(source, SOURCE_BYTES):
         return f"the file {too_large}"
     try:

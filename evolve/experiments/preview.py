@@ -31,7 +31,10 @@ def preview(
     island: str | None = None,
     settings: Path | None = None,
 ) -> RenderedPrompt:
-    """`prompt` is a mutator's name, or a template file that stands in for the mutator `role`."""
+    """Return a rendered prompt.
+
+    `prompt` is a mutator's name, or a template file that stands in for the mutator `role`.
+    """
     with Store.open(folder) as store:
         resolved = ResolvedConfig.read(settings) if settings else None
         state = (
@@ -41,24 +44,24 @@ def preview(
         )
         setup = resolved.setup if resolved else state.history.setup
         islands = [find_island(state, island)] if island else list(state.population.islands.values())
-        home = next((one for one in islands if prompt in one.mutators), islands[0])
-        mutator, own, templates = _template(prompt, role, home, setup.templates)
+        home = next((option for option in islands if prompt in option.mutators), islands[0])
+        mutator, mutator_settings, templates = _template(prompt, role, home, setup.templates)
         plan, rng = _plan(state, home, mutator, parent), state.rng("preview")
         if plan.role is not Role.IDEATE and (idea or not plan.idea):
             plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
-        given = replace(build_prompt_context(MutationContext(state, home, plan, rng)), notes=setup.notes)
+        context = replace(build_prompt_context(MutationContext(state, home, plan, rng)), notes=setup.notes)
         if not resolved and templates is setup.templates:
             warn_of_edits(setup)
-        shown = PromptRenderer(templates).render(mutator, own, given)
-        if given.parent and given.parent.source.strip() not in shown.text:
+        rendered = PromptRenderer(templates).render(mutator, mutator_settings, context)
+        if context.parent and context.parent.source.strip() not in rendered.text:
             _log.warning(
                 "This prompt never shows the kernel; `{{ parent.source }}` or parts/parent.md would."
             )
-        return shown
+        return rendered
 
 
 def mutator_for_file(file: Path, given: str | None) -> str:
-    """The built-in mutator that a template file stands in for."""
+    """Return the built-in mutator that a template file stands in for."""
     if given and given not in _BUILT_IN:
         raise UsageError(f"no built-in prompt is named '{given}'; {suggest(given, _BUILT_IN)}")
     return given or (file.stem if file.stem in _BUILT_IN else "edit")
@@ -100,6 +103,6 @@ def _plan(state: CampaignState, island: Island, mutator: str, parent: str | None
     assert chosen
     if draft.role is not Role.CROSSOVER:
         return replace(draft, parents=(chosen,))
-    if mate := next((one for one in island.members if one.id != chosen), None):
+    if mate := next((member for member in island.members if member.id != chosen), None):
         return replace(draft, parents=(chosen, mate.id))
     raise UsageError("a crossover prompt needs two timed kernels, and the island has one")

@@ -9,9 +9,9 @@ from evolve.mutators.llm.reply import UnusableReply
 
 def revert(before: str, after: str, final: str) -> str:
     """Return `final` without what turned `before` into `after`. Raises UnusableReply if that is built on."""
-    then, now = _values(after), _values(final)
+    then, now = _knob_values(after), _knob_values(final)
     retuned = {key: value for key, value in now.items() if then.get(key, value) != value}
-    old, new, last = (_lines(one) for one in (_tuned(before, retuned), _tuned(after, retuned), final))
+    old, new, last = (_lines(source) for source in (_tuned(before, retuned), _tuned(after, retuned), final))
     blocks = SequenceMatcher(None, new, last, autojunk=False).get_matching_blocks()
     kept = {start + step: place + step for start, place, size in blocks for step in range(size)}
     kept |= {-1: -1, len(new): len(last)}
@@ -19,12 +19,15 @@ def revert(before: str, after: str, final: str) -> str:
         SequenceMatcher(None, new, old, autojunk=False).get_opcodes()
     ):
         if kind != "equal":
-            last[_place(kept, start, end)] = old[first:stop]
+            last[_current_range(kept, start, end)] = old[first:stop]
     return "\n".join(last)
 
 
-def _place(kept: dict[int, int], start: int, end: int) -> slice:
-    """Where some lines are now, if they are untouched. Where none are, their two neighbours must be."""
+def _current_range(kept: dict[int, int], start: int, end: int) -> slice:
+    """Return where some lines are in the final file, or raise UnusableReply if they were changed.
+
+    For an empty range, its two neighbouring lines must be unchanged.
+    """
     lines = range(start, end) or range(start - 1, start + 1)
     places = [kept.get(line) for line in lines]
     if (first := places[0]) is None or places != list(range(first, first + len(lines))):
@@ -32,8 +35,8 @@ def _place(kept: dict[int, int], start: int, end: int) -> slice:
     return slice(first, first + len(lines)) if end > start else slice(first + 1, first + 1)
 
 
-def _values(source: str) -> dict[tuple[str, int], str]:
-    """By each knob's name, and its number among those of that name."""
+def _knob_values(source: str) -> dict[tuple[str, int], str]:
+    """Return each knob's value, by its name and its index among the knobs of that name."""
     seen: Counter[str] = Counter()
     found = {}
     for knob in Knobs(source).knobs:
@@ -43,7 +46,7 @@ def _values(source: str) -> dict[tuple[str, int], str]:
 
 
 def _tuned(source: str, values: dict[tuple[str, int], str]) -> str:
-    return Knobs(source).set_to(tuple(values.get(key, own) for key, own in _values(source).items()))
+    return Knobs(source).set_to(tuple(values.get(key, own) for key, own in _knob_values(source).items()))
 
 
 def _lines(source: str) -> list[str]:

@@ -14,6 +14,8 @@ Better = Literal["a", "b", "inconclusive"]
 
 @dataclass(frozen=True)
 class Side:
+    """The results of one prompt or settings file, over all of its campaigns."""
+
     name: str
     replies: int
     tokens: int
@@ -27,6 +29,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Both sides' results, and which is better by each measure."""
+
     folder: str
     pairs: int
     a: Side
@@ -38,6 +42,7 @@ class Comparison:
 def score(
     folder: Path, names: Sequence[str], sides: Sequence[Sequence[tuple[History, IdeaStats]]]
 ) -> Comparison:
+    """Return the comparison of two sides, whose campaigns are paired by position."""
     a, b = (_side(name, campaigns) for name, campaigns in zip(names, sides, strict=True))
     ratio = geometric_mean(
         [_gain(second) / _gain(first) for (first, _), (second, _) in zip(*sides, strict=True)]
@@ -75,7 +80,7 @@ def _gain(history: History) -> float:
 
 
 def _higher(a: Estimate | None, b: Estimate | None) -> Better:
-    """Only where the intervals do not even touch."""
+    """Return the side whose whole interval is above the other's, if either is."""
     if a and b and a.low > b.high * (1 + 1e-9):
         return "a"
     return "b" if a and b and b.low > a.high * (1 + 1e-9) else "inconclusive"

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""The provider for Anthropic's Messages API."""
 
 import re
 from typing import Any
@@ -21,6 +21,8 @@ _LOWER_MAXIMUM = re.compile(r"max_tokens: \d+ > (\d+)")
 
 
 class AnthropicMessages:
+    """Streams replies through Anthropic's SDK, and marks the prompt's shared prefix for caching."""
+
     def __init__(self, settings: LLMSettings, model: str, key: str | None) -> None:
         self._client = anthropic.AsyncAnthropic(
             api_key=key or "none", base_url=settings.base_url, timeout=settings.timeout, max_retries=0
@@ -59,7 +61,7 @@ class AnthropicMessages:
                     reply.parts.append(lookup(block, "text") or "")
                     reply.thinking_characters += len(lookup(block, "thinking") or "")
                 usage |= {name: count for name, count in (lookup(message, "usage") or {}).items() if count}
-                _count(usage, reply)
+                _record_usage(usage, reply)
                 if stop := lookup(lookup(event, "delta") or message, "stop_reason"):
                     reply.finish(_FAULTS.get(stop))
 
@@ -71,7 +73,7 @@ class AnthropicMessages:
         await self._client.close()
 
 
-def _count(usage: dict[str, int], reply: ReplyBuffer) -> None:
+def _record_usage(usage: dict[str, int], reply: ReplyBuffer) -> None:
     reply.cached_tokens = usage.get("cache_read_input_tokens", 0)
     reply.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
     reply.input_tokens = usage.get("input_tokens", 0) + reply.cached_tokens + reply.cache_write_tokens

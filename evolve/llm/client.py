@@ -1,4 +1,4 @@
-"""A named model: its provider, the one layer of retries, and its price."""
+"""Calls an LLM through its provider, with retries and prices."""
 
 import os
 from asyncio import get_running_loop, sleep, wait_for
@@ -27,19 +27,21 @@ DEFAULT_GEMINI = "gemini-helium"
 _RETRY_SECONDS = (1, 2, 4, 8, 16, 32)
 _LONGEST_WAIT = 300
 _PROBE_SECONDS = 20
-_CHARACTERS_IN_A_TOKEN = 3  # code has short tokens, and a guess should err on the high side
-_TOKENS_IN_A_SECOND = 50  # that a model is taken to have written while its reply did not arrive
-_SECONDS_OF_WORK = 30  # a request that fails later than this may be billed
+_CHARACTERS_PER_TOKEN = 3  # code has short tokens, and a guess should err on the high side
+_TOKENS_PER_SECOND = 50  # that a model is taken to have written while its reply did not arrive
+_BILLABLE_AFTER_SECONDS = 30  # a request that fails later than this may be billed
 _QUOTA_PAUSE = 3600
 
 
 class LLMClient:
+    """One LLM of the settings. This is the only layer that retries."""
+
     def __init__(self, name: str, settings: LLMSettings, plugins: Plugins | None = None) -> None:
         self.name = name
         self.id = settings.model or (DEFAULT_GEMINI if settings.provider == "gemini" else settings.provider)
         self.settings = settings
         self.retrying = True  # a run that is stopping clears this
-        self._variable = key_variable(name, settings)
+        self._key_variable = key_variable(name, settings)
         self._redact = Redactor(settings)
         self._provider = self._connect(plugins or Plugins())
         probe = self.cost(Completion("", input_tokens=1000, output_tokens=1000))
@@ -47,7 +49,7 @@ class LLMClient:
 
     def _connect(self, plugins: Plugins) -> Provider:
         settings = self.settings
-        key = os.environ[self._variable].strip() if self._variable else None
+        key = os.environ[self._key_variable].strip() if self._key_variable else None
         if is_plug_in(settings.provider):
             return FunctionProvider(settings, plugins)
         if settings.provider == "command":
@@ -78,7 +80,7 @@ class LLMClient:
         except ProviderError as error:
             # A 403 may only mean that this key is not allowed to list models.
             if error.status == 401 or (error.status == 403 and self.settings.provider == "gemini"):
-                raise self._refusal(error) from None
+                raise self._settings_error(error) from None
         except TimeoutError:
             pass
 
@@ -95,7 +97,7 @@ class LLMClient:
             except UsageError as error:
                 raise UsageError(f"llm '{self.name}': {self._redact.line(error)}") from None
             except ProviderError as error:
-                await self._wait_out(error, next(waits, None))
+                await self._wait_or_raise(error, next(waits, None))
 
     async def _request(self, prompt: str, stable: int) -> Completion:
         reply, clock = ReplyBuffer(), get_running_loop().time
@@ -107,21 +109,22 @@ class LLMClient:
         except (ProviderError, TimeoutError) as error:
             if not reply.is_finished:  # or else only its count of tokens is missing
                 seconds, is_silent = clock() - began, isinstance(error, TimeoutError)
-                was_slow = seconds > _SECONDS_OF_WORK and not isinstance(error, Unreachable)
+                was_slow = seconds > _BILLABLE_AFTER_SECONDS and not isinstance(error, Unreachable)
                 if not (reply.has_begun or is_silent or was_slow):
                     raise
                 cause = f"nothing came for {self.settings.timeout:g} s" if is_silent else error
                 raise RequestLost(self._redact.line(cause), self._estimate(reply, prompt, seconds)) from None
         return self._completion(reply, prompt)
 
-    async def _wait_out(self, error: ProviderError, wait: float | None) -> None:
+    async def _wait_or_raise(self, error: ProviderError, wait: float | None) -> None:
+        """Sleep before the next retry, or raise if a retry cannot help."""
         message = self._redact.line(error)
         if isinstance(error, QuotaSpent):
             raise Unavailable(f"its quota is used up: {message}", _QUOTA_PAUSE) from None
         if error.status in (400, 413, 422):
             raise RequestRefused(f"the server refused the request: {message}") from None
         if error.status in (401, 403, 404):
-            raise self._refusal(error) from None
+            raise self._settings_error(error) from None
         if wait is not None and (error.retry_after or 0) <= _LONGEST_WAIT:
             left = wait if error.retry_after is None else error.retry_after
             while left > 0 and self.retrying:
@@ -138,7 +141,7 @@ class LLMClient:
         return Completion(
             text=self._redact(text[: 2 * REPLY_BYTES])[:REPLY_BYTES],
             fault=f"the reply {too_large}, so only its start is kept" if too_large else reply.fault,
-            input_tokens=reply.input_tokens or len(prompt) // _CHARACTERS_IN_A_TOKEN,
+            input_tokens=reply.input_tokens or len(prompt) // _CHARACTERS_PER_TOKEN,
             cached_tokens=reply.cached_tokens,
             output_tokens=reply.output_tokens or _tokens_seen(reply),
             cache_write_tokens=reply.cache_write_tokens,
@@ -146,7 +149,7 @@ class LLMClient:
 
     def _estimate(self, reply: ReplyBuffer, prompt: str, seconds: float) -> Completion:
         """Return what came of a lost request, with the tokens that it may be billed for."""
-        by_time = int(seconds * _TOKENS_IN_A_SECOND)
+        by_time = int(seconds * _TOKENS_PER_SECOND)
         unseen = min(by_time, self.settings.max_tokens or by_time)
         written = max(reply.output_tokens, _tokens_seen(reply), unseen)
         return replace(self._completion(reply, prompt), output_tokens=written)
@@ -156,17 +159,18 @@ class LLMClient:
         return prices.cost(completion, self.settings, self.id)
 
     async def close(self) -> None:
+        """Close the provider's connections."""
         await self._provider.close()
 
-    def _refusal(self, error: ProviderError) -> UsageError:
+    def _settings_error(self, error: ProviderError) -> UsageError:
         if error.status == 404:
             cause = f"the server does not know the model '{self.id}', or the address is wrong"
-        elif self._variable:
-            cause = f"the server refused the key in {self._variable}"
+        elif self._key_variable:
+            cause = f"the server refused the key in {self._key_variable}"
         else:
             cause = "the server wants a key; name the variable that holds it in api_key_env"
         return UsageError(f"llm '{self.name}': {cause} ({self._redact.line(error)})")
 
 
 def _tokens_seen(reply: ReplyBuffer) -> int:
-    return (sum(map(len, reply.parts)) + reply.thinking_characters) // _CHARACTERS_IN_A_TOKEN
+    return (sum(map(len, reply.parts)) + reply.thinking_characters) // _CHARACTERS_PER_TOKEN

@@ -1,4 +1,4 @@
-"""Gemini, through google-genai."""
+"""The provider for Gemini."""
 
 import math
 import re
@@ -16,12 +16,14 @@ from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, server_error
 from evolve.llm.streams import transport_error
 
-_TOKENS_IN_A_REQUEST = 65_536  # a longer reply goes on in a further request
+_TOKENS_PER_REQUEST = 65_536  # a longer reply goes on in a further request
 _MOST_REQUESTS = 4  # where max_tokens is not set
-_THINKS = re.compile(r"gemini-(?!1\.|2\.0)")
+_THINKING_MODELS = re.compile(r"gemini-(?!1\.|2\.0)")
 
 
 class Gemini:
+    """Streams replies through google-genai, and continues a long one in further requests."""
+
     def __init__(self, settings: LLMSettings, model: str, key: str | None) -> None:
         self._model = model
         # The SDK would send its own timeout to the server, as a deadline for the whole reply.
@@ -30,9 +32,7 @@ class Gemini:
         self._http = httpx2.AsyncClient(timeout=None)
         options = types.HttpOptions(base_url=settings.base_url, httpx_async_client=self._http)
         self._client = genai.Client(api_key=key, http_options=options)
-        self._most_requests = max(
-            _MOST_REQUESTS, math.ceil((settings.max_tokens or 0) / _TOKENS_IN_A_REQUEST)
-        )
+        self._most_requests = max(_MOST_REQUESTS, math.ceil((settings.max_tokens or 0) / _TOKENS_PER_REQUEST))
         self._config = types.GenerateContentConfig(
             temperature=settings.temperature,
             max_output_tokens=settings.max_tokens,
@@ -51,7 +51,7 @@ class Gemini:
         reply.finish(CUT_OFF)
 
     async def _request(self, prompt: str, token: bytes | None, reply: ReplyBuffer) -> bytes | None:
-        """Add one request's part of the reply. Returns the token to go on with, if there is more."""
+        """Add one request's part of the reply, and return the continuation token if there is more."""
         config, earlier = self._config.model_copy(update={"continuation_token": token}), replace(reply)
         request = self._client.aio.models.generate_content_stream(
             model=self._model, contents=prompt, config=config
@@ -89,12 +89,15 @@ class Gemini:
 
 
 def _thinking(setting: int | str | None, model: str) -> types.ThinkingConfig | None:
-    """Ask for summaries of the thinking too. They are free, and keep a long thought from seeming silence."""
+    """Return the thinking settings.
+
+    They ask for summaries, which are free, and keep long thinking from timing out as silence.
+    """
     if isinstance(setting, str):
         return types.ThinkingConfig(
             include_thoughts=True, thinking_level=types.ThinkingLevel(setting.upper())
         )
-    if setting is None and not _THINKS.search(model):
+    if setting is None and not _THINKING_MODELS.search(model):
         return None
     return types.ThinkingConfig(include_thoughts=setting != 0, thinking_budget=setting)
 

@@ -23,18 +23,19 @@ _LOOKS_RANDOM = re.compile(r"[\w-]*(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}[
 
 
 def default_models() -> dict[str, LLMSettings]:
-    """The models of a campaign that names none."""
+    """Return the LLMs of a campaign that names none: Gemini, if it has a key or uses Vertex AI."""
     return (
         {"main": LLMSettings(provider="gemini")} if _first_set(_VARIABLES["gemini"]) or _uses_vertex() else {}
     )
 
 
 def keys_found() -> dict[str, bool]:
+    """Return whether each of the providers' usual variables is set."""
     return {name: bool(_first_set((name,))) for names in _VARIABLES.values() for name in names}
 
 
 def key_variable(name: str, settings: LLMSettings) -> str | None:
-    """The variable that holds a model's key, or None if it may need none."""
+    """Return the variable that holds an LLM's key, or None if it may need none."""
     names = (settings.api_key_env,) if settings.api_key_env else _VARIABLES.get(settings.provider, ())
     if found := _first_set(names):
         key = os.environ[found].strip()

@@ -21,7 +21,7 @@ _PASSED_ON = {"model", "base_url", "temperature", "max_tokens", "thinking"}
 _log = logging.getLogger("evolve")
 
 
-class _Local:
+class _LocalProvider:
     async def probe(self) -> None:
         """Nothing can be learnt without a real call."""
 
@@ -29,14 +29,14 @@ class _Local:
         """Nothing stays open between calls."""
 
 
-class CommandProvider(_Local):
-    """The prompt goes to standard input, and the reply comes from standard output."""
+class CommandProvider(_LocalProvider):
+    """Runs a command, with the prompt on its standard input and the reply on its standard output."""
 
     def __init__(self, settings: LLMSettings) -> None:
         self._command = settings.command or ""
         self._timeout = settings.timeout
         self._redact = Redactor(settings)
-        self._last_complaint = ""
+        self._last_error = ""
 
     async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
         try:
@@ -48,16 +48,16 @@ class CommandProvider(_Local):
             reply.parts.append(done.stdout)
             return reply.finish()
         # Errors are stored, and an agent's may hold a key that we cannot know. So its words are only shown.
-        if (complaint := self._redact.line(done.complaint)) != self._last_complaint:
-            self._last_complaint = complaint
-            _log.warning(f"The llm's command failed with {complaint}")
+        if (error_line := self._redact.line(done.error_line)) != self._last_error:
+            self._last_error = error_line
+            _log.warning(f"The llm's command failed with {error_line}")
         if done.status in _NOT_RUNNABLE:
             raise UsageError(f"its command cannot be run (exit status {done.status})")
         raise ProviderError(f"its command failed with exit status {done.status}")
 
 
-class FunctionProvider(_Local):
-    """Called with the prompt, and with those of the model's settings that the user set."""
+class FunctionProvider(_LocalProvider):
+    """Calls a Python function with the prompt, and with those of the LLM's settings that the user set."""
 
     def __init__(self, settings: LLMSettings, plugins: Plugins) -> None:
         self._reference = settings.provider
@@ -94,7 +94,10 @@ class FunctionProvider(_Local):
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """A pool's threads are joined at exit, so a call that never returns would hold the process."""
+    """Run a call in a daemon thread.
+
+    A pool's threads are joined at exit, so a call that never returns would hold the process.
+    """
     future: Future[Any] = Future()
 
     def work() -> None:

@@ -1,4 +1,4 @@
-"""Any server that speaks OpenAI's chat completions, and OpenAI's models that take only its Responses API."""
+"""The provider for any server with OpenAI's chat completions, and for OpenAI's Responses API."""
 
 import re
 from typing import Any
@@ -11,10 +11,12 @@ from evolve.llm.provider import ProviderError, ReplyBuffer, lookup, server_error
 from evolve.llm.streams import events, translated_errors
 
 _FAULTS = {"length": CUT_OFF, "max_output_tokens": CUT_OFF, "content_filter": "the reply was blocked"}
-_OPENAIS_HOSTS = (".openai.com", ".azure.com")
+_OPENAI_HOSTS = (".openai.com", ".azure.com")
 
 
 class OpenAICompatible:
+    """Streams replies through OpenAI's SDK, and adapts its requests to what the server accepts."""
+
     def __init__(self, settings: LLMSettings, model: str, key: str | None) -> None:
         self._client = openai.AsyncOpenAI(
             api_key=key or "none", base_url=settings.base_url, timeout=settings.timeout, max_retries=0
@@ -22,7 +24,7 @@ class OpenAICompatible:
         self._settings = settings
         self._model = model
         # OpenAI's reasoning models refuse max_tokens, and Ollama ignores its successor.
-        is_openai = self._client.base_url.host.endswith(_OPENAIS_HOSTS)
+        is_openai = self._client.base_url.host.endswith(_OPENAI_HOSTS)
         self._limit_name = "max_completion_tokens" if is_openai else "max_tokens"
         self._asks_for_usage = True
         self._uses_responses = False
@@ -59,7 +61,10 @@ class OpenAICompatible:
             "stream_options": {"include_usage": True} if self._asks_for_usage else None,
         }
         stream = await self._client.chat.completions.create(
-            model=self._model, messages=[{"role": "user", "content": prompt}], stream=True, **_given(options)
+            model=self._model,
+            messages=[{"role": "user", "content": prompt}],
+            stream=True,
+            **_without_none(options),
         )
         async for chunk in events(stream, reply, self._settings.timeout):
             choice = lookup(chunk, "choices", 0)
@@ -68,7 +73,7 @@ class OpenAICompatible:
             thinking = lookup(message, "reasoning") or lookup(message, "reasoning_content")
             reply.thinking_characters += len(_text(thinking))
             if usage := lookup(chunk, "usage"):
-                _count(usage, "prompt", "completion", reply)
+                _record_usage(usage, "prompt", "completion", reply)
             if (finish := lookup(choice, "finish_reason")) == "error" or lookup(choice, "error"):
                 raise server_error(lookup(choice, "error") or "the model failed in mid-reply", None)
             if finish:
@@ -81,11 +86,11 @@ class OpenAICompatible:
             "reasoning": {"effort": self._settings.thinking} if self._settings.thinking else None,
         }
         stream = await self._client.responses.create(
-            model=self._model, input=prompt, stream=True, store=False, **_given(options)
+            model=self._model, input=prompt, stream=True, store=False, **_without_none(options)
         )
         async for event in events(stream, reply, self._settings.timeout):
             if usage := lookup(event, "response", "usage"):
-                _count(usage, "input", "output", reply)
+                _record_usage(usage, "input", "output", reply)
             match lookup(event, "type"):
                 case "response.output_text.delta":
                     reply.parts.append(_text(lookup(event, "delta")))
@@ -102,7 +107,7 @@ class OpenAICompatible:
         await self._client.close()
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def _without_none(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -113,8 +118,8 @@ def _text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def _count(usage: Any, inputs: str, outputs: str, reply: ReplyBuffer) -> None:
-    """Take the counts of tokens, which the two APIs name differently."""
+def _record_usage(usage: Any, inputs: str, outputs: str, reply: ReplyBuffer) -> None:
+    """Copy the counts of tokens, which the two APIs name differently."""
     reply.input_tokens = lookup(usage, f"{inputs}_tokens") or 0
     reply.cached_tokens = lookup(usage, f"{inputs}_tokens_details", "cached_tokens") or 0
     reply.cache_write_tokens = lookup(usage, f"{inputs}_tokens_details", "cache_write_tokens") or 0

@@ -1,4 +1,4 @@
-"""What a reply costs."""
+"""Computes what a reply costs."""
 
 import os
 import re
@@ -49,10 +49,19 @@ def _seller(settings: LLMSettings, model: str) -> str | None:
     if (urlsplit(address or "").hostname or "").endswith(".api.openai.com"):
         return "openai"
     providers = get_snapshot().providers
-    if host := next((one for one in providers if re.match(one.api_pattern, address or "")), None):
+    if host := next(
+        (provider for provider in providers if re.match(provider.api_pattern, address or "")), None
+    ):
         return host.id
     if not (closed := _CLOSED_MODELS.match(model)):
         return None
     if closed[1]:
         return "openrouter"
-    return next((one.id for one in providers if one.model_match and one.model_match.is_match(model)), None)
+    return next(
+        (
+            provider.id
+            for provider in providers
+            if provider.model_match and provider.model_match.is_match(model)
+        ),
+        None,
+    )

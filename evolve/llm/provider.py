@@ -1,4 +1,4 @@
-"""What a provider does, and the ways in which it fails."""
+"""The interface of an LLM provider, and the ways in which a request fails."""
 
 import re
 import time
@@ -14,6 +14,8 @@ _SPENT_CREDIT = re.compile(
 
 @dataclass(frozen=True)
 class Completion:
+    """A whole reply, with the tokens that it is billed for."""
+
     text: str
     fault: str | None = None  # why the text cannot be trusted; it is billed all the same
     input_tokens: int = 0
@@ -40,6 +42,7 @@ class ReplyBuffer:
         return bool(any(self.parts) or self.thinking_characters)
 
     def finish(self, fault: str | None = None) -> None:
+        """Mark the reply as complete. `fault` says why its text cannot be trusted."""
         self.is_finished, self.fault = True, fault
 
 
@@ -81,6 +84,8 @@ class RequestLost(Exception):
 
 
 class Provider(Protocol):
+    """Talks to one kind of LLM service."""
+
     async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
         """Make one request, with no retries. The first `stable` characters are shared with other prompts.
 
@@ -90,7 +95,8 @@ class Provider(Protocol):
     async def probe(self) -> None:
         """Make a request that needs the key and costs nothing."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release any connections."""
 
 
 def server_error(body: Any, status: int | None, retry_after: str | None = None) -> ProviderError:

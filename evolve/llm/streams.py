@@ -35,6 +35,7 @@ async def events(stream: Any, reply: ReplyBuffer, timeout: float) -> AsyncIterat
 
 @contextmanager
 def translated_errors(sdk: ModuleType) -> Iterator[None]:
+    """Raise an SDK's exceptions as ProviderError or TimeoutError."""
     try:
         yield
     except sdk.APIStatusError as error:

@@ -11,8 +11,8 @@ from evolve.core.blocks import fixed_lines
 from evolve.core.errors import UsageError
 from evolve.core.records import Shape
 
-_LONGEST = 60_000  # characters; a dispatcher may become part of the next one
-# Its attributes are private to the class, for the kernel that it extends may be a dispatcher too.
+_LONGEST_SOURCES = 60_000  # characters; a dispatcher may become part of the next one
+# Its attributes are private to the class, because the kernel that it extends may be a dispatcher too.
 _CLASS = '''\
 import torch
 {imports}
@@ -41,12 +41,15 @@ class _ShapeRoute(NamedTuple):
 
 
 def write_dispatcher(sources: Sequence[str], choices: Sequence[int], shapes: Sequence[Shape]) -> str | None:
-    """`choices` holds the number of a source for each shape. None if no dispatcher can be written."""
+    """Return a dispatcher's source, or None if none can be written.
+
+    `choices` holds the index of a source for each shape.
+    """
     from evolve.bundling import merge
 
-    if sum(map(len, sources)) > _LONGEST or any(map(fixed_lines, sources)):
+    if sum(map(len, sources)) > _LONGEST_SOURCES or any(map(fixed_lines, sources)):
         return None
-    branches = _branches(list(map(_ShapeRoute, shapes, choices)))
+    branches = _decision_tree(list(map(_ShapeRoute, shapes, choices)))
     if "\n" not in branches:
         return None
     main = _CLASS.format(
@@ -59,23 +62,26 @@ def write_dispatcher(sources: Sequence[str], choices: Sequence[int], shapes: Seq
     return None
 
 
-def _branches(routes: list[_ShapeRoute]) -> str:
-    """A decision tree. Each test is the one that leaves the fewest kernels on its two sides."""
+def _decision_tree(routes: list[_ShapeRoute]) -> str:
+    """Return the code that picks a kernel. Each test leaves the fewest kernels on its two sides."""
     splits = [split for trait in routes[0].shape.traits for split in _splits(trait, routes)]
     if len({route.kernel for route in routes}) == 1 or not splits:
         kernel = max(routes, key=lambda route: route.shape.weight * route.shape.eager_us).kernel
         return f"return {f'self.__others[{kernel - 1}]' if kernel else 'super()'}.forward(*inputs)"
-    test, yes = min(splits, key=lambda split: _kernels_left(routes, split[1]))
-    no = [route for route in routes if route not in yes]
-    return f"if {test}:\n{textwrap.indent(_branches(yes), ' ' * 4)}\n{_branches(no)}"
+    test, passing = min(splits, key=lambda split: _kernels_left(routes, split[1]))
+    others = [route for route in routes if route not in passing]
+    return f"if {test}:\n{textwrap.indent(_decision_tree(passing), ' ' * 4)}\n{_decision_tree(others)}"
 
 
-def _kernels_left(routes: list[_ShapeRoute], yes: list[_ShapeRoute]) -> int:
-    return len({(route in yes, route.kernel) for route in routes})
+def _kernels_left(routes: list[_ShapeRoute], passing: list[_ShapeRoute]) -> int:
+    return len({(route in passing, route.kernel) for route in routes})
 
 
 def _splits(trait: str, routes: list[_ShapeRoute]) -> list[tuple[str, list[_ShapeRoute]]]:
-    """Tests on one trait, each with the routes that pass it. Sizes are parted at their geometric mean."""
+    """Return the tests on one trait, each with the routes that pass it.
+
+    Sizes are split at their geometric mean.
+    """
     values = list(dict.fromkeys(route.shape.traits[trait] for route in routes))
     if not all(value.isdecimal() for value in values):
         return [

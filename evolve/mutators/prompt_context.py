@@ -26,7 +26,7 @@ _LONGEST_REPLY_SHOWN = 20_000
 def build_prompt_context(context: MutationContext) -> PromptContext:
     """Return the variables that a template, or a Python mutator, gets for an attempt."""
     campaign, island, plan, rng = context.campaign, context.island, context.plan, context.rng
-    kernels = [_kernel(campaign, parent) for parent in plan.parents]
+    kernels = [_summarise_kernel(campaign, parent) for parent in plan.parents]
     backend = _backend(campaign.history, island, plan)
     return PromptContext(
         problem=campaign.history.problem,
@@ -41,21 +41,21 @@ def build_prompt_context(context: MutationContext) -> PromptContext:
         tried=_tried(campaign, plan.parents[0]) if plan.parents else (),
         failure=_failure(campaign, plan.repairs) if plan.repairs else None,
         notes=campaign.history.setup.notes,
-        wins=_wins(campaign, island, plan) if plan.parents and island.strategy.shares else (),
-        promising=_promising(campaign, island, backend, rng) if plan.role is Role.IDEATE else (),
+        wins=_wins(campaign, island, plan) if plan.parents and island.strategy.shows_wins else (),
+        promising=_promising_tags(campaign, island, backend, rng) if plan.role is Role.IDEATE else (),
         stalled=island.is_stalled,
         max_slowdown=campaign.history.max_slowdown if campaign.history.seed() else None,
     )
 
 
 def _backend(history: History, island: Island, plan: Plan) -> str:
-    """The island's, if it names one. Otherwise a kernel stays in the language that it is in."""
+    """Return the language to ask for: the island's if it names one, and otherwise the parent's."""
     written_in = history.candidates[plan.parents[0]].backend if plan.parents else None
     follows = island.settings.backend is None and written_in in DEVICE_BACKENDS[history.bench.device]
     return written_in if written_in and follows else island.backend
 
 
-def _kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
+def _summarise_kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
     history = campaign.history
     verdict = history.verdict(candidate) or Verdict(ok=False)
     ideas = campaign.population.idea_stats.ancestry(candidate).ideas
@@ -75,16 +75,18 @@ def _kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
 
 
 def _tried(campaign: CampaignView, parent: str) -> tuple[Sibling, ...]:
-    """The latest ideas that were tried on the parent, at any setting of its knobs."""
+    """Return the latest ideas that were tried on the parent, at any setting of its knobs."""
     trials = campaign.population.idea_stats.latest_on.get(campaign.history.candidates[parent].structure, [])
-    return tuple(dict.fromkeys(Sibling(one.idea, _result(campaign.history, one)) for one in trials))
+    return tuple(
+        dict.fromkeys(Sibling(trial.idea, _describe_result(campaign.history, trial)) for trial in trials)
+    )
 
 
-def _result(history: History, trial: Trial) -> str:
+def _describe_result(history: History, trial: Trial) -> str:
     if trial.best:
         verdict = history.verdict(trial.best)
-        bar = verdict and why_barred(verdict, history.max_slowdown)
-        return f"{trial.gain:.2f} times the speed{f', but it cannot win: {bar}' if bar else ''}."
+        barred = verdict and why_barred(verdict, history.max_slowdown)
+        return f"{trial.gain:.2f} times the speed{f', but it cannot win: {barred}' if barred else ''}."
     attempt = history.outcome(trial.plan.id)
     if caveat := history.caveat(attempt.candidate or ""):
         return f"correct, but {caveat}."
@@ -94,15 +96,15 @@ def _result(history: History, trial: Trial) -> str:
 
 
 def _wins(campaign: CampaignView, island: Island, plan: Plan) -> tuple[Win, ...]:
-    """Of the latest wins that the parent lacks: that of the plan's own idea, then the largest."""
+    """Return recent wins that the parent lacks: that of the plan's own idea first, then the largest."""
     history, population, parent = campaign.history, campaign.population, plan.parents[0]
-    held = population.idea_stats.ancestry(parent).structures
+    ancestors = population.idea_stats.ancestry(parent).structures
     wins: dict[Idea, Win] = {}
     for trial in sorted(population.idea_stats.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
         assert trial.best
         child, idea = history.candidates[trial.best], trial.idea
-        within_reach = not population.are_apart or population.home_of(trial.plan) is island
-        is_new = child.structure not in held and idea not in wins
+        within_reach = not population.has_isolated_islands or population.home_of(trial.plan) is island
+        is_new = child.structure not in ancestors and idea not in wins
         if (
             within_reach
             and is_new
@@ -130,10 +132,12 @@ def _diff(before: str, after: str) -> str:
     )
 
 
-def _promising(campaign: CampaignView, island: Island, backend: str, rng: random.Random) -> tuple[str, ...]:
+def _promising_tags(
+    campaign: CampaignView, island: Island, backend: str, rng: random.Random
+) -> tuple[str, ...]:
     idea_stats = campaign.population.idea_stats
     if not (idea_stats.wins or idea_stats.inherited or island.is_stalled):
-        return ()  # with no record to go by, a draw would only pass chance off as advice
+        return ()  # with no results to go by, a draw would only pass chance off as advice
     tags = [tag for idea in ideas_for(backend) for tag in idea.tags] + list(island.tags)
     tags += [tag for trial in idea_stats.wins for tag in trial.tags if tag not in island.mutators]
     return tuple(draw_tags(idea_stats, tags, rng))[:_TAGS_SHOWN]

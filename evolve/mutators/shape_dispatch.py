@@ -15,7 +15,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 8, 64  # evaluations
 
 
 class ShapeDispatchMutator(Mutator):
-    """Its parents may come from several islands, so it makes its own plans."""
+    """Writes a dispatcher. Its parents may come from several islands, so it makes its own plans."""
 
     def __init__(self) -> None:
         super().__init__("dispatch", MutatorSettings())
@@ -31,7 +31,7 @@ class ShapeDispatchMutator(Mutator):
         if len(shapes) == 1 or not self._is_due(campaign.history):
             return None
         islands = list(population.islands.values())
-        for group in [[island] for island in islands] if population.are_apart else [islands]:
+        for group in [[island] for island in islands] if population.has_isolated_islands else [islands]:
             members = [member for island in group for member in island.members]
             chosen = routes(members, [shape.weight for shape in shapes])
             if chosen and (ids := tuple(member.id for member in chosen)) not in self._planned:
@@ -51,7 +51,10 @@ class ShapeDispatchMutator(Mutator):
         return Mutation(source)
 
     def _is_due(self, history: History) -> bool:
-        """Allow one at a time. Each that loses doubles the pause, since noise keeps promising gains."""
+        """Return whether to try a dispatcher now. Only one is in flight at a time.
+
+        Each that loses doubles the pause, since noise keeps promising gains.
+        """
         if self._latest in history.unfinished:
             return False
         if self._latest:

@@ -13,8 +13,8 @@ from evolve.population.playbook import STRUCTURAL_TAGS
 
 _REPAIRS_KEPT = 8
 _FOLLOW_UPS_KEPT = 8
-_BETWEEN_FOLLOW_UPS = 2  # other ideas, so that they take a third of the attempts at most
-_CLOSE_RIVAL = 1.1  # times the best kernel's time
+_BETWEEN_FOLLOW_UPS = 2  # other ideas, so that follow-ups take a third of the attempts at most
+_COMPETITIVE_SLOWDOWN = 1.1  # times the best kernel's time
 
 
 @dataclass
@@ -27,6 +27,8 @@ class Branches:
 
 
 class IdeaQueue:
+    """Holds one island's waiting work, and says which piece of each kind goes next."""
+
     def __init__(self, island: str, idea_stats: IdeaStats, most_follow_ups: int) -> None:
         self.branches: list[Branches] = []
         self._island = island
@@ -37,71 +39,87 @@ class IdeaQueue:
         self._repairs: deque[Plan] = deque(maxlen=_REPAIRS_KEPT)
 
     def next_branch(self, rng: random.Random) -> Branches | None:
-        """Every idea gets one implementation before any gets another."""
-        waiting = [one for one in self.branches if one.parent is None] or self.branches
-        most = max((one.left for one in waiting), default=0)
-        level = {one.idea: one for one in waiting if one.left == most}
-        return level[pick_idea(self._idea_stats, list(level), rng)] if level else None
+        """Return the next idea to implement. Every idea is implemented once before any is twice."""
+        waiting = [branch for branch in self.branches if branch.parent is None] or self.branches
+        most = max((branch.left for branch in waiting), default=0)
+        due = {branch.idea: branch for branch in waiting if branch.left == most}
+        return due[pick_idea(self._idea_stats, list(due), rng)] if due else None
 
     def next_follow_up(self, rng: random.Random) -> Trial | None:
-        """A structural idea that has not paid in any branch. Each gets one before any gets another."""
+        """Return a trial of a structural idea that no branch has made faster yet, if one is due.
+
+        Each gets one follow-up before any gets another.
+        """
         if self._since_follow_up < _BETWEEN_FOLLOW_UPS:
             return None
-        waiting = [trial for trial in self._unproven if self._leads_its_idea(trial)]
+        waiting = [trial for trial in self._unproven if self._deserves_follow_up(trial)]
         fewest = min((trial.follow_ups for trial in waiting), default=0)
-        level = {trial.idea: trial for trial in waiting if trial.follow_ups == fewest}
-        return level[pick_idea(self._idea_stats, list(level), rng)] if level else None
+        due = {trial.idea: trial for trial in waiting if trial.follow_ups == fewest}
+        return due[pick_idea(self._idea_stats, list(due), rng)] if due else None
 
     def next_carry_over(self, best: Member) -> Idea | None:
-        """An idea that won beside the best kernel's line. Attempts in flight together make many such."""
+        """Return an idea that won on this island, but that the best kernel lacks.
+
+        Concurrent attempts often win on the same parent, and only one of them becomes the elite.
+        """
         own = (
-            one
-            for one in self._idea_stats.wins
-            if one.plan.island == self._island and len(one.plan.parents) == 1
+            win
+            for win in self._idea_stats.wins
+            if win.plan.island == self._island and len(win.plan.parents) == 1
         )
-        fresh = (one for one in own if not (one.repeated or _is_beaten_design(one, best)))
-        winners = sorted(fresh, key=lambda one: -one.gain)
-        held = self._idea_stats.ancestry(best.id).ideas if winners else []
-        return next((one.idea for one in winners if one.idea not in held), None)
+        fresh = (win for win in own if not (win.repeated or _is_outclassed_design(win, best)))
+        winners = sorted(fresh, key=lambda win: -win.gain)
+        applied = self._idea_stats.ancestry(best.id).ideas if winners else []
+        return next((win.idea for win in winners if win.idea not in applied), None)
 
     def next_repair(self) -> Plan | None:
+        """Return the plan to repair the latest failure, if there is one."""
         return self._repairs[-1] if self._repairs else None
 
     def add_repair(self, draft: Plan) -> None:
+        """Queue the plan of a repair. In a full queue it displaces the oldest."""
         self._repairs.append(draft)
 
     def consider(self, trial: Trial) -> None:
-        """Called as each attempt of a trial ends."""
+        """Queue a trial for a follow-up, if it is structural and correct but not faster yet.
+
+        This is called as each attempt of a trial ends.
+        """
         is_unproven = trial.best and not trial.won and trial.follow_ups < self._most_follow_ups
         if is_unproven and not STRUCTURAL_TAGS.isdisjoint(trial.tags) and trial not in self._unproven:
             self._unproven.append(trial)
 
     def started(self, plan: Plan) -> None:
+        """Take the work that a plan has started off the queue."""
         if plan.repairs:
             self._repairs = deque(
-                (one for one in self._repairs if one.repairs != plan.repairs), _REPAIRS_KEPT
+                (draft for draft in self._repairs if draft.repairs != plan.repairs), _REPAIRS_KEPT
             )
         elif plan.follows:
             self._since_follow_up = 0
             self._unproven = deque(
-                (one for one in self._unproven if one.plan.id != plan.follows), _FOLLOW_UPS_KEPT
+                (trial for trial in self._unproven if trial.plan.id != plan.follows), _FOLLOW_UPS_KEPT
             )
         elif plan.role is Role.IDEATE:
-            # Any that are left were counted under other settings than those that they ran with.
-            self.branches = [one for one in self.branches if one.parent is None]
+            # Only a user's ideas stay. Any others are left over from a change of the settings.
+            self.branches = [branch for branch in self.branches if branch.parent is None]
         else:
             self._since_follow_up += 1
-            if branches := next((one for one in self.branches if one.idea == plan.idea), None):
-                branches.left -= 1
-                self.branches = [one for one in self.branches if one.left]
+            if begun := next((branch for branch in self.branches if branch.idea == plan.idea), None):
+                begun.left -= 1
+                self.branches = [branch for branch in self.branches if branch.left]
 
-    def _leads_its_idea(self, trial: Trial) -> bool:
-        rivals = (one for one in self._idea_stats.latest_on[trial.base] if one.idea == trial.idea)
-        return not (trial.won or trial.under_way) and not any(
-            one.won or one.follow_ups > trial.follow_ups for one in rivals
+    def _deserves_follow_up(self, trial: Trial) -> bool:
+        """Return whether a trial is idle, and no branch of its idea has won or had more follow-ups."""
+        siblings = (other for other in self._idea_stats.latest_on[trial.base] if other.idea == trial.idea)
+        return not (trial.won or trial.in_flight) and not any(
+            other.won or other.follow_ups > trial.follow_ups for other in siblings
         )
 
 
-def _is_beaten_design(win: Trial, best: Member) -> bool:
-    """Designs compete and do not add up: carried over, one would replace the better one."""
-    return not STRUCTURAL_TAGS.isdisjoint(win.tags) and win.time_us > _CLOSE_RIVAL * best.time_us
+def _is_outclassed_design(win: Trial, best: Member) -> bool:
+    """Return whether a win is a design that is far slower than the best kernel.
+
+    Designs compete and do not add up, so carrying it over would replace the better one.
+    """
+    return not STRUCTURAL_TAGS.isdisjoint(win.tags) and win.time_us > _COMPETITIVE_SLOWDOWN * best.time_us

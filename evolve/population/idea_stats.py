@@ -1,4 +1,4 @@
-"""What each idea cost and gained. Its repairs, follow-ups and tuning are all put down to it."""
+"""Tracks what each idea cost and gained, including its repairs, follow-ups and tuning."""
 
 import math
 from collections import defaultdict, deque
@@ -19,7 +19,7 @@ from evolve.core.records import (
 )
 from evolve.core.roles import Role
 
-WINDOW = 40  # the search goes by this many of the latest trials, for a tag that paid gets used up
+WINDOW = 40  # the search uses only this many of the latest trials, since a good tag's gains run out
 _SURE_GAIN = 1.03  # beyond the noise of a single timing
 _SIBLINGS_KEPT = 8
 _WINS_KEPT = 12
@@ -34,7 +34,7 @@ class Trial:
     base: str  # the parent's structure
     model: str | None = None
     usd: float = 0.0
-    under_way: int = 0
+    in_flight: int = 0
     follow_ups: int = 0
     best: str | None = None  # the fastest candidate that came of it
     time_us: float = math.inf  # that candidate's
@@ -49,38 +49,51 @@ class Trial:
 
     @property
     def tags(self) -> tuple[str, ...]:
-        """A crossover carries its parents' tags, but tries none of their ideas."""
+        """The tags that get the credit.
+
+        A crossover carries its parents' tags, but tries none of their ideas.
+        """
         return ("crossover",) if len(self.plan.parents) > 1 else self.idea.tags
 
 
 @dataclass(frozen=True)
 class Ancestry:
+    """The structures and ideas that led to a kernel."""
+
     structures: set[str]
     ideas: list[Idea]  # the latest first
 
 
 def tally(trials: Iterable[Trial]) -> TrialStats:
+    """Return the totals of some trials."""
     listed = list(trials)
     gains = [math.log(trial.gain) for trial in listed if trial.won]
     return TrialStats(len(listed), len(gains), sum(gains), sum(trial.usd for trial in listed))
 
 
 def combined(*tallies: TrialStats) -> TrialStats:
+    """Return the sum of several totals."""
     return TrialStats(
-        sum(one.trials for one in tallies),
-        sum(one.wins for one in tallies),
-        sum(one.log_gain for one in tallies),
-        sum(one.usd for one in tallies),
+        sum(stats.trials for stats in tallies),
+        sum(stats.wins for stats in tallies),
+        sum(stats.log_gain for stats in tallies),
+        sum(stats.usd for stats in tallies),
     )
 
 
 def _is_dispatcher(plan: Plan) -> bool:
-    """It tries no idea that a model could be asked for. What a user adds has one parent at most."""
+    """Return whether a plan is a shape dispatcher's, which tries no idea that an LLM could be given.
+
+    What a user adds has one parent at most.
+    """
     return plan.added and len(plan.parents) > 1
 
 
 class IdeaStats:
-    """Gains are ratios of speed-ups over eager on one bench, so they hold on another, and under drift."""
+    """The trials of all ideas, derived from the log.
+
+    Gains are ratios of speed-ups over eager on one bench, so they hold on another bench, and under drift.
+    """
 
     def __init__(self) -> None:
         self.trials: list[Trial] = []
@@ -95,22 +108,23 @@ class IdeaStats:
         self._speedups: dict[str, dict[str, float]] = defaultdict(dict)  # the best, by bench and structure
 
     def trial_of(self, attempt: str) -> Trial | None:
+        """Return the trial that an attempt belongs to, if any."""
         return self._by_attempt.get(attempt)
 
     def ancestry(self, candidate: str) -> Ancestry:
-        """What went into a kernel, as far back as still matters."""
-        line = [self._candidates[candidate]]
-        while line[-1].plan.parents and len(line) < _ANCESTORS_SEEN:
-            line.append(self._candidates[line[-1].plan.parents[0]])
+        """Return what went into a kernel, over its most recent ancestors."""
+        lineage = [self._candidates[candidate]]
+        while lineage[-1].plan.parents and len(lineage) < _ANCESTORS_SEEN:
+            lineage.append(self._candidates[lineage[-1].plan.parents[0]])
         ideas = [
-            one.plan.idea
-            for one in line
-            if one.plan.idea and one.plan.role not in (Role.SEED, Role.TUNE, Role.REPAIR)
+            ancestor.plan.idea
+            for ancestor in lineage
+            if ancestor.plan.idea and ancestor.plan.role not in (Role.SEED, Role.TUNE, Role.REPAIR)
         ]
-        return Ancestry({one.structure for one in line}, ideas)
+        return Ancestry({ancestor.structure for ancestor in lineage}, ideas)
 
     def by_tag(self) -> dict[str, TrialStats]:
-        """Over the whole campaign, with what it inherited."""
+        """Return each tag's totals over the whole campaign, with what it inherited."""
         groups = defaultdict(list)
         for trial in self.trials:
             for tag in trial.tags:
@@ -144,21 +158,21 @@ class IdeaStats:
 
     def _on_attempt(self, attempt: Attempt) -> None:
         if trial := self._by_attempt.get(attempt.id):
-            trial.under_way -= 1
+            trial.in_flight -= 1
 
     def _on_plan(self, plan: Plan) -> None:
         if earlier := plan.repairs or plan.follows:
             trial = self._by_attempt.get(earlier)
         elif plan.parents and plan.idea and plan.role is not Role.TUNE and not _is_dispatcher(plan):
-            trial = self._open(plan)
+            trial = self._start_trial(plan)
         else:
             return
         if trial:
             self._by_attempt[plan.id] = trial
-            trial.under_way += 1
+            trial.in_flight += 1
             trial.follow_ups += plan.follows is not None
 
-    def _open(self, plan: Plan) -> Trial:
+    def _start_trial(self, plan: Plan) -> Trial:
         trial = Trial(plan, self._candidates[plan.parents[0]].structure)
         self.trials.append(trial)
         for win in self.wins:

@@ -20,11 +20,14 @@ from evolve.population.strategies import STRATEGIES, IslandActivity
 from evolve.population.tuning_quota import TuningQuota
 
 _TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
-_LEAP = 1.5  # a kernel this many times as fast has other limits than the one that ideas were last made for
-_FOLLOW_UP = "The kernel holds a first form of this idea, which does not pay yet. Remove what holds it back: "
+# After this speed-up a kernel has other bottlenecks than the one that ideas were last asked for.
+_GAIN_FOR_NEW_IDEAS = 1.5
+_FOLLOW_UP = "The kernel holds a first form of this idea, which is not faster yet. Remove its bottleneck: "
 
 
 class Island:
+    """A group of kernels that evolves by its own strategy, tags and mutators."""
+
     def __init__(
         self,
         settings: IslandSettings,
@@ -51,15 +54,15 @@ class Island:
         self._idea_stats = idea_stats
         self._ideated_us = 0.0  # the best kernel's time when ideas were last asked for
         self._select = select
-        prompting = {name: one.weight for name, one in mutators.items() if needs_llm(name, one)}
-        self._turns = WeightedRoundRobin(
+        prompting = {name: mutator.weight for name, mutator in mutators.items() if needs_llm(name, mutator)}
+        self._round_robin = WeightedRoundRobin(
             dict(sorted(prompting.items(), key=lambda item: role_of(item[0]) is not Role.IDEATE))
         )
         self._children: Counter[str] = Counter()  # by structure, those in flight too
         self._ideas = playbook.ideas_for(backend, has_ranges=has_ranges)
-        self._playbook = {idea.text: 0 for idea in self._ideas}  # how often each was used
-        self._under_way: dict[str, Plan] = {}  # attempts with a prompt
-        self._by_hand: set[str] = set()  # those of them that `ask` wrote
+        self._playbook_uses = {idea.text: 0 for idea in self._ideas}  # by the idea's text
+        self._in_flight: dict[str, Plan] = {}  # attempts with a prompt
+        self._external: set[str] = set()  # those of them that `ask` wrote
 
     @property
     def is_stalled(self) -> bool:
@@ -67,7 +70,8 @@ class Island:
 
     @property
     def is_busy(self) -> bool:
-        return len(self._under_way) > len(self._by_hand)
+        """Whether an attempt is in flight, other than those that wait for `tell`."""
+        return len(self._in_flight) > len(self._external)
 
     def settings_of(self, role: Role) -> MutatorSettings:
         """Return the settings of its mutator in a role, or the defaults if it has none."""
@@ -78,36 +82,39 @@ class Island:
         return is_usable_on_island(backend, self.settings.backend)
 
     def admit(self, member: Member) -> None:
+        """Offer a timed kernel to the island. A new elite ends a stall."""
         elite = self.members.elite
         self.members.admit(member)
         if self.members.elite is not elite:
             self.stall = 0
 
-    def plan(self, rng: random.Random, *, by_hand: bool = False) -> Plan | None:
-        """A plan for a prompt, still without its id, by the mutator that is furthest behind its share.
+    def plan(self, rng: random.Random, *, external: bool = False) -> Plan | None:
+        """Return a plan for a prompt, still without its id, for the mutator furthest behind its share.
 
-        A model never waits for the prompts that `ask` wrote, for nobody may ever answer those.
+        `external` is for a prompt of `ask`. An LLM never waits for those, since they may never be answered.
         """
         if not self.members:
             return self.idea_queue.next_repair() or self._draft(TRANSLATE, idea=_TRANSLATION)
-        under_way = [plan for plan in self._under_way.values() if by_hand or plan.id not in self._by_hand]
-        now = IslandActivity(
-            bool(under_way), bool(self.idea_queue.branches), self.idea_queue.next_repair() is not None
+        in_flight = [plan for plan in self._in_flight.values() if external or plan.id not in self._external]
+        activity = IslandActivity(
+            bool(in_flight), bool(self.idea_queue.branches), self.idea_queue.next_repair() is not None
         )
-        names = [name for name in self._turns.order() if self.strategy.permits(role_of(name), now)]
-        if now.ideas_wait or any(plan.role is Role.IDEATE for plan in under_way):
+        names = [name for name in self._round_robin.order() if self.strategy.permits(role_of(name), activity)]
+        if activity.ideas_wait or any(plan.role is Role.IDEATE for plan in in_flight):
             names = [name for name in names if role_of(name) is not Role.IDEATE]
-        if now.ideas_wait:  # they go before a crossover, which uses none
+        if activity.ideas_wait:  # they go before a crossover, which uses none
             names.sort(key=lambda name: role_of(name) is Role.CROSSOVER)
-        elif self.is_stalled or _LEAP * self.members.best.time_us < self._ideated_us:
+        elif self.is_stalled or _GAIN_FOR_NEW_IDEAS * self.members.best.time_us < self._ideated_us:
             names.sort(key=lambda name: role_of(name) is not Role.IDEATE)
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 
     def next_idea(self, rng: random.Random) -> Idea:
+        """Return the next queued idea, or else one from the playbook."""
         branch = self.idea_queue.next_branch(rng)
         return branch.idea if branch else self._from_playbook(rng)
 
     def started(self, plan: Plan, parent: Member | None) -> None:
+        """Record that an attempt has begun."""
         if plan.idea and (plan.role is not Role.TUNE or self.latest_idea is None or not self._children):
             self.latest_idea = plan.idea
         if plan.added:
@@ -115,39 +122,41 @@ class Island:
         if plan.mutator in self.tuning_quota:
             self.tuning_quota.started(plan, parent)
         else:
-            self._under_way[plan.id] = plan
-            self._turns.took(plan.mutator)
+            self._in_flight[plan.id] = plan
+            self._round_robin.advance(plan.mutator)
             self.idea_queue.started(plan)
             if plan.role is Role.IDEATE and self.members:
                 self._ideated_us = self.members.best.time_us
             if parent and plan.idea and not plan.repairs:
                 self._children[parent.structure] += 1
                 self.strategy.started(parent)
-                if plan.idea.text in self._playbook:
-                    self._playbook[plan.idea.text] += 1
+                if plan.idea.text in self._playbook_uses:
+                    self._playbook_uses[plan.idea.text] += 1
 
-    def asked_by_hand(self, attempt: str) -> None:
-        self._by_hand.add(attempt)
+    def mark_external(self, attempt: str) -> None:
+        """Record that an attempt's prompt came from `ask`, and waits for `tell`."""
+        self._external.add(attempt)
 
-    def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, mendable: bool) -> None:
+    def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, repairable: bool) -> None:
+        """Record an attempt's end, and queue the ideas, repair or follow-up that it leads to."""
         if attempt.ideas and (plan.added or (parent and Role.IDEATE in self._by_role)):
             count = self.settings_of(Role.IDEATE).branches
             self.idea_queue.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
-        prompted = self._under_way.pop(plan.id, None)
-        self._by_hand.discard(plan.id)
+        prompted = self._in_flight.pop(plan.id, None)
+        self._external.discard(plan.id)
         if prompted:
             self.tuning_quota.earn()
         if plan.role is Role.IDEATE or not (prompted or plan.added):
             return
         if prompted and not plan.repairs and attempt.outcome is not Outcome.IMPROVED:
             self.stall += 1
-        if mendable:
+        if repairable:
             self._queue_repair(plan, attempt)
         if trial := self._idea_stats.trial_of(plan.id):
             self.idea_queue.consider(trial)
 
     def _queue_repair(self, plan: Plan, attempt: Attempt) -> None:
-        """A rejected kernel is mended itself. A reply that gave none is tried again on its parent."""
+        """Queue a repair: of the rejected kernel, or of its parent if the reply gave no kernel."""
         if Role.REPAIR in self._by_role and plan.repair_depth < self.settings_of(Role.REPAIR).tries:
             parents = [attempt.candidate] if attempt.candidate else plan.parents[:1]
             draft = self._draft(self._by_role[Role.REPAIR], *parents, idea=plan.idea)
@@ -173,12 +182,15 @@ class Island:
                 return self._draft(mutator, self.members.best.id, idea=idea)
         if branch and branch.parent:
             return self._draft(
-                mutator, self._parent(rng, self._heir(branch.parent, branch.idea)).id, idea=branch.idea
+                mutator, self._parent(rng, self._successor(branch.parent, branch.idea)).id, idea=branch.idea
             )
         return self._draft(mutator, self._parent(rng).id, idea=self._from_playbook(rng))
 
-    def _heir(self, parent: Member, idea: Idea) -> Member:
-        """The kernel that an idea was made for, as tuned since; under `evolve`, with later wins too."""
+    def _successor(self, parent: Member, idea: Idea) -> Member:
+        """Return the kernel that now stands in for the parent that an idea was made for.
+
+        That is its fastest setting, or under `evolve` the best kernel, if that descends from it.
+        """
         if self.settings.strategy == "evolve":
             ancestry = self._idea_stats.ancestry(self.members.best.id)
             if parent.structure in ancestry.structures and idea not in ancestry.ideas:
@@ -193,7 +205,11 @@ class Island:
     def _plan_crossover(self, mutator: str, rng: random.Random) -> Plan | None:
         parent = self._parent(rng)
         # A seed has no idea to give.
-        mates = [one for one in self.members.leaders() if one.structure != parent.structure and one.tags]
+        mates = [
+            member
+            for member in self.members.leaders()
+            if member.structure != parent.structure and member.tags
+        ]
         if not mates or not parent.tags:
             return None
         mate = self._select(mates, lambda _: 0, rng)
@@ -205,17 +221,17 @@ class Island:
 
     def _parent(self, rng: random.Random, proposed: Member | None = None) -> Member:
         return self.strategy.parent(proposed) or self._select(
-            self.members.leaders(), lambda one: self._children[one.structure], rng
+            self.members.leaders(), lambda member: self._children[member.structure], rng
         )
 
     def _from_playbook(self, rng: random.Random) -> Idea:
-        """The least used idea of the tag that draws best. A stall opens the whole playbook."""
+        """Return the least used idea of the tag with the best draw. A stalled island draws from all tags."""
         ideas = self._ideas
         known = [tag for idea in ideas for tag in idea.tags]
         own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
         tag = next(iter(draw_tags(self._idea_stats, own or known, rng)))
         suited = [idea for idea in ideas if tag in idea.tags]
-        return min(rng.sample(suited, len(suited)), key=lambda idea: self._playbook[idea.text])
+        return min(rng.sample(suited, len(suited)), key=lambda idea: self._playbook_uses[idea.text])
 
     def _draft(self, mutator: str, *parents: str, idea: Idea | None = None) -> Plan:
         return Plan("", self.name, mutator, parents, idea)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from evolve.core.records import Candidate
 from evolve.core.roles import Role
 
-_SETTINGS_OF_A_STRUCTURE = 3
+_MOST_SETTINGS_PER_STRUCTURE = 3
 _TIME = attrgetter("time_us")
 
 
 class Member(NamedTuple):
+    """A correct, timed kernel on an island."""
+
     id: str
     structure: str
     time_us: float
@@ -23,7 +25,10 @@ class Member(NamedTuple):
 
 
 class Members:
-    """Fastest first. Leaving an island deletes nothing: the log keeps every candidate."""
+    """An island's kernels, fastest first.
+
+    Leaving an island deletes nothing: the log keeps every candidate.
+    """
 
     founder: Member  # the fastest seed, or else the first member, whether or not it is still here
     _weakest: Member  # the next to leave
@@ -48,21 +53,31 @@ class Members:
 
     @property
     def best(self) -> Member:
+        """The elite, or the fastest member while none is confirmed."""
         return self.elite or self._members[0]
 
     def leaders(self) -> list[Member]:
-        """The fastest setting of each structure, and any other that is the fastest at some shape."""
-        first = {member.structure: member for member in reversed(self._members)}
-        return [one for one in self._members if first[one.structure] is one or one in self.specialists]
+        """Return the fastest setting of each structure, and any other that is the fastest at some shape."""
+        fastest = {member.structure: member for member in reversed(self._members)}
+        return [
+            member
+            for member in self._members
+            if fastest[member.structure] is member or member in self.specialists
+        ]
 
     def expel(self, candidate: str) -> None:
+        """Remove a kernel, if it is a member."""
         self._keep([member for member in self._members if member.id != candidate])
 
     def restart(self, founder: Member) -> None:
+        """Replace all members with one."""
         self._keep([founder])
 
     def admit(self, newcomer: Member) -> None:
-        """The elite stays, then the best of each shape and of each tag niche, then the fastest others."""
+        """Add a kernel, and drop the weakest if the island is full.
+
+        The elite is kept first, then the best of each shape and of each tag, then the fastest others.
+        """
         is_seed = newcomer.candidate.plan.role is Role.SEED
         if not self._members or (is_seed and newcomer.time_us < self.founder.time_us):
             self.founder = newcomer
@@ -72,7 +87,7 @@ class Members:
         settings = [member for member in self._members if member.structure == newcomer.structure]
         surplus = [
             member
-            for member in settings[_SETTINGS_OF_A_STRUCTURE:]
+            for member in settings[_MOST_SETTINGS_PER_STRUCTURE:]
             if member is not self.elite and member not in self.specialists
         ]
         if len(self._members) - len(surplus) > self._size:
@@ -81,16 +96,22 @@ class Members:
             self._keep([member for member in self._members if member.id not in leaving])
 
     def _has_no_place_for(self, newcomer: Member) -> bool:
-        """A short cut for the usual case, which a long campaign's resume meets again and again."""
+        """Return whether a newcomer would be dropped at once.
+
+        This is a short cut for the usual case, which resuming a long campaign meets again and again.
+        """
         if len(self._members) < self._size or newcomer.confirmed or newcomer.time_us < self._weakest.time_us:
             return False
-        if any(newcomer.times_us[shape] < one.times_us[shape] for shape, one in enumerate(self.specialists)):
+        if any(
+            newcomer.times_us[shape] < best.times_us[shape] for shape, best in enumerate(self.specialists)
+        ):
             return False
         return all(
             tag in self._niches and self._niches[tag].time_us <= newcomer.time_us for tag in newcomer.tags
         )
 
     def _keep(self, members: list[Member]) -> None:
+        """Set the members, and work out the elite, the specialists and the next to leave."""
         self._members = sorted(members, key=_TIME)
         self._niches = {tag: member for member in reversed(self._members) for tag in member.tags}
         self.elite = next((member for member in self._members if member.confirmed), None)
@@ -98,7 +119,9 @@ class Members:
         others = [member for member in reversed(self._members) if member is not self.elite] or self._members
         if self._members and self._members[0].times_us:
             shapes = range(len(self._members[0].times_us))
-            self.specialists = [min(self._members, key=lambda one: one.times_us[shape]) for shape in shapes]
+            self.specialists = [
+                min(self._members, key=lambda member: member.times_us[shape]) for shape in shapes
+            ]
             others = [member for member in others if member not in self.specialists] or others
         if others:
             self._weakest = next((member for member in others if member.id not in owners), others[0])

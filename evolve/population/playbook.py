@@ -119,5 +119,6 @@ STRUCTURAL_TAGS = frozenset({"algorithm", "architecture", "fusion", "persistent"
 
 
 def ideas_for(backend: str, *, has_ranges: bool = False) -> list[Idea]:
+    """Return the playbook's ideas that suit a kernel language."""
     sizes = _FOR_RANGES if has_ranges else _FOR_FIXED_SHAPES
     return [*_ANY[:3], sizes, *_ANY[3:], *(_CPU if BACKENDS[backend].device == "cpu" else _GPU)]

@@ -35,23 +35,23 @@ _FAILURES = (Outcome.REJECTED, Outcome.UNUSABLE)
 
 
 class Population:
-    """Each record must reach its ledger first."""
+    """The islands and what passes between them. Each record must reach `idea_stats` before it comes here."""
 
     def __init__(self, settings: Settings, bench: Bench, plugins: Plugins) -> None:
         backend = DEVICE_BACKENDS[bench.device][0]
         self.idea_stats = IdeaStats()
         self.islands = {
-            one.name: Island(
-                one,
-                settings.mutators_of(one),
-                one.backend or backend,
+            island.name: Island(
+                island,
+                settings.mutators_of(island),
+                island.backend or backend,
                 self.idea_stats,
-                Selector(one.selection, one.lexicase, plugins),
+                Selector(island.selection, island.lexicase, plugins),
                 has_ranges=bool(bench.ranges),
             )
-            for one in settings.islands
+            for island in settings.islands
         }
-        self.are_apart = settings.migration.topology == "none"
+        self.has_isolated_islands = settings.migration.topology == "none"
         self._migration = settings.migration
         self._max_slowdown = settings.fitness.max_slowdown
         self._bench = bench.key
@@ -66,11 +66,11 @@ class Population:
         self._since_migration: Counter[str] = Counter()
 
     def home_of(self, plan: Plan) -> Island:
-        """The first island adopts the work of any that the settings no longer have."""
+        """Return a plan's island. The first island adopts the work of any that the settings have dropped."""
         return self.islands.get(plan.island or "") or next(iter(self.islands.values()))
 
-    def in_turn(self, *, prompting: bool) -> list[Island]:
-        """The islands, by who is next for a prompt, or for a mutator that needs none."""
+    def by_priority(self, *, prompting: bool) -> list[Island]:
+        """Return the islands, starting with the next one due a prompt, or else a mutator that needs none."""
         return [self.islands[name] for name in (self._prompting if prompting else self._tuning).order()]
 
     def handlers(self) -> Handlers:
@@ -89,10 +89,10 @@ class Population:
 
     def _on_prompt(self, prompt: Prompt) -> None:
         if prompt.llm is None:
-            self.home_of(self._plans[prompt.attempt]).asked_by_hand(prompt.attempt)
+            self.home_of(self._plans[prompt.attempt]).mark_external(prompt.attempt)
 
     def _on_reply(self, reply: Reply) -> None:
-        if reply.fault not in (None, CUT_OFF):
+        if reply.fault not in (None, CUT_OFF):  # CUT_OFF is a stored value, so its wording never changes
             self._blocked.add(reply.attempt)
 
     def _on_candidate(self, candidate: Candidate) -> None:
@@ -116,12 +116,12 @@ class Population:
             home = self.home_of(plan)
             home.started(plan, self._parent_of(plan))
             if not plan.added:
-                (self._tuning if plan.mutator in home.tuning_quota else self._prompting).took(home.name)
+                (self._tuning if plan.mutator in home.tuning_quota else self._prompting).advance(home.name)
 
     def _on_attempt(self, attempt: Attempt) -> None:
         if plan := self._plans.pop(attempt.id, None):
-            mendable = attempt.outcome in _FAILURES and attempt.id not in self._blocked
-            self.home_of(plan).finished(plan, attempt, self._parent_of(plan), mendable=mendable)
+            repairable = attempt.outcome in _FAILURES and attempt.id not in self._blocked
+            self.home_of(plan).finished(plan, attempt, self._parent_of(plan), repairable=repairable)
 
     def _on_evaluation(self, evaluation: Evaluation) -> None:
         if evaluation.bench != self._bench:
@@ -135,7 +135,7 @@ class Population:
             self._since_migration[homes[0].name] += 1
         if verdict.time_us:
             tags = self._tags[candidate.structure]
-            times = tuple(one.time_us for one in verdict.timings) if len(verdict.timings) > 1 else ()
+            times = tuple(timing.time_us for timing in verdict.timings) if len(verdict.timings) > 1 else ()
             confirmed = can_win(verdict, self._max_slowdown)
             member = Member(
                 candidate.id, candidate.structure, verdict.time_us, confirmed, tags, candidate, times
@@ -166,7 +166,10 @@ class Population:
         island.admit(member)
 
     def migrations_due(self) -> list[Migration]:
-        """Elites travel by reference, and stay at home too. An island with nothing new to send waits."""
+        """Return the migrations that are due. An island with nothing new to send waits.
+
+        An elite travels by reference, and stays at home too.
+        """
         due = []
         for name, island in self.islands.items():
             if self._since_migration[name] >= self._migration.every:
@@ -181,15 +184,22 @@ class Population:
         return due
 
     def restart_due(self, island: Island, rng: random.Random) -> Restart | None:
-        """From the fastest elite within reach. That may be its own, which a restart must not throw away."""
+        """Return a restart, if an island has stalled for long enough.
+
+        It starts from the fastest elite within reach. That may be its own, which must not be thrown away.
+        """
         settings, own = island.settings, island.members.elite
         if settings.strategy != "evolve" or not 0 < settings.restart <= island.stall or own is None:
             return None
-        abroad = [] if self.are_apart else [other.members.elite for other in self.islands.values()]
-        elites = [own, *(one for one in abroad if one and island.accepts(one.candidate.backend))]
-        others = (tag for idea in ideas_for(island.backend) for tag in idea.tags if tag not in island.tags)
-        tags = tuple(draw_tags(self.idea_stats, others, rng))[:_TAGS_AFTER_RESTART]
-        return Restart(island.name, min(elites, key=lambda one: one.time_us).id, tags, settings.tags)
+        foreign = (
+            [] if self.has_isolated_islands else [other.members.elite for other in self.islands.values()]
+        )
+        elites = [own, *(elite for elite in foreign if elite and island.accepts(elite.candidate.backend))]
+        other_tags = (
+            tag for idea in ideas_for(island.backend) for tag in idea.tags if tag not in island.tags
+        )
+        tags = tuple(draw_tags(self.idea_stats, other_tags, rng))[:_TAGS_AFTER_RESTART]
+        return Restart(island.name, min(elites, key=lambda elite: elite.time_us).id, tags, settings.tags)
 
     def _neighbours(self, name: str) -> list[str]:
         names = list(self.islands)

@@ -1,14 +1,14 @@
-"""Shares out turns by weight."""
+"""Chooses among names in proportion to their weights."""
 
 from collections.abc import Mapping
 
-_LONGEST_ARREARS = 40  # turns
+_LONGEST_BACKLOG = 40  # choices
 
 
 class WeightedRoundRobin:
-    """Whoever is furthest behind its share goes next, which is exact even for small numbers.
+    """Chooses the name that is furthest behind its share, which is exact even for small numbers.
 
-    Arrears lapse, so that a newcomer to an old campaign does not take every turn until it has caught up.
+    A backlog is capped, so that a name that joins an old campaign is not the only choice until it catches up.
     """
 
     def __init__(self, weights: Mapping[str, float]) -> None:
@@ -20,11 +20,13 @@ class WeightedRoundRobin:
         return name in self._due
 
     def order(self) -> list[str]:
+        """Return the names, starting with the one that is furthest behind."""
         return sorted(self._due, key=lambda name: max(self._due[name], self._earliest))
 
-    def took(self, name: str) -> None:
+    def advance(self, name: str) -> None:
+        """Record that a name was chosen."""
         if name in self._due:
             due = max(self._due[name], self._earliest)
-            if due - _LONGEST_ARREARS > self._earliest:
-                self._earliest = due - _LONGEST_ARREARS
+            if due - _LONGEST_BACKLOG > self._earliest:
+                self._earliest = due - _LONGEST_BACKLOG
             self._due[name] = due + self._strides[name]

@@ -37,6 +37,8 @@ class _Individual(NamedTuple):
 
 
 class Selector:
+    """Picks parents by an island's `selection` and `lexicase` settings."""
+
     def __init__(self, method: str, lexicase: float, plugins: Plugins) -> None:
         self._method = method
         self._lexicase = lexicase
@@ -45,12 +47,12 @@ class Selector:
     def __call__(
         self, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
     ) -> Member:
-        """`ranked` is fastest first. Under `rank`, a member with many children gives others a turn."""
+        """Return one of `ranked`, which is fastest first. Under `rank`, having children lowers its chance."""
         if ranked[0].times_us and rng.random() < self._lexicase:
             return _by_lexicase(ranked, rng)
         if is_plug_in(self._method):
             return self._by_plug_in(ranked, children, rng)
-        entrants = [
+        individuals = [
             _Individual(
                 member, _Fitness((rank**-2 / (1 + children(member) if self._method == "rank" else 1),))
             )
@@ -58,34 +60,38 @@ class Selector:
         ]
         with deap_tools(rng) as tools:
             if self._method == "tournament":
-                chosen = tools.selTournament(entrants, 1, _TOURNAMENT_SIZE)
+                chosen = tools.selTournament(individuals, 1, _TOURNAMENT_SIZE)
             else:
                 selectors = {"rank": tools.selRoulette, "best": tools.selBest, "random": tools.selRandom}
-                chosen = selectors[self._method](entrants, 1)
-        # Rounding can leave the roulette's pointer past the last entrant.
-        return (chosen or entrants)[0].member
+                chosen = selectors[self._method](individuals, 1)
+        # Rounding can leave the roulette's pointer past the last individual.
+        return (chosen or individuals)[0].member
 
     def _by_plug_in(
         self, ranked: Sequence[Member], children: Callable[[Member], int], rng: random.Random
     ) -> Member:
-        contenders = [SelectorEntry(one.id, one.time_us, one.tags, children(one)) for one in ranked]
+        entries = [
+            SelectorEntry(member.id, member.time_us, member.tags, children(member)) for member in ranked
+        ]
         function = self._plugins.load(self._method)
         with blamed_on(self._method):
-            chosen = function(list(contenders), rng)
-        if chosen not in contenders:
+            chosen = function(list(entries), rng)
+        if chosen not in entries:
             raise UsageError(
                 f"the plug-in {self._method} must return one of the kernels that it is given, "
                 f"not {chosen!r:.60}"
             )
-        return ranked[contenders.index(chosen)]
+        return ranked[entries.index(chosen)]
 
 
 def _by_lexicase(members: Sequence[Member], rng: random.Random) -> Member:
-    """Shapes are taken in random order, and each keeps those that are about the fastest at it."""
-    entrants = [
-        _Individual(one, _Fitness(tuple(-math.log(us) for us in one.times_us), (1,) * len(one.times_us)))
-        for one in members
+    """Pick by epsilon-lexicase: go through the shapes in random order, and keep about the fastest at each."""
+    individuals = [
+        _Individual(
+            member, _Fitness(tuple(-math.log(us) for us in member.times_us), (1,) * len(member.times_us))
+        )
+        for member in members
     ]
     with deap_tools(rng) as tools:
-        chosen: list[_Individual] = tools.selEpsilonLexicase(entrants, 1, _EPSILON)
+        chosen: list[_Individual] = tools.selEpsilonLexicase(individuals, 1, _EPSILON)
     return chosen[0].member

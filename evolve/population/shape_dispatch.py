@@ -10,16 +10,18 @@ _BETTER_IN_ALL = 0.97
 
 
 def routes(members: Sequence[Member], weights: Sequence[float]) -> list[Member] | None:
-    """The kernel for each shape, if together they promise to beat the best one."""
+    """Return the kernel to use for each shape, if together they promise to beat the best single one."""
     timed = [member for member in members if member.times_us]
-    elite = min((one for one in timed if one.confirmed), key=lambda one: one.time_us, default=None)
+    elite = min(
+        (member for member in timed if member.confirmed), key=lambda member: member.time_us, default=None
+    )
     if elite is None:
         return None
     chosen = [elite] * len(weights)
     for shape in sorted(range(len(weights)), key=lambda shape: -weights[shape] * elite.times_us[shape]):
-        fastest = min(timed, key=lambda one: one.times_us[shape])
-        # One that is in use already keeps the dispatcher short.
-        in_use = min(chosen, key=lambda one: one.times_us[shape])
+        fastest = min(timed, key=lambda member: member.times_us[shape])
+        # A kernel that is in use already keeps the dispatcher short.
+        in_use = min(chosen, key=lambda member: member.times_us[shape])
         for member in (in_use, fastest):
             if member.times_us[shape] < _BETTER_AT_A_SHAPE * chosen[shape].times_us[shape]:
                 chosen[shape] = member

@@ -1,4 +1,4 @@
-"""How an island searches: which parent an idea goes to, and what may start beside what is under way."""
+"""The search strategies: which parent an idea goes to, and what may start while others are in flight."""
 
 from dataclasses import dataclass
 
@@ -6,52 +6,58 @@ from evolve.config import MutatorSettings
 from evolve.core.roles import Role
 from evolve.population.members import Member, Members
 
-_ROUND = MutatorSettings().ideas * MutatorSettings().branches  # attempts, where the playbook gives the ideas
+_ATTEMPTS_PER_ROUND = MutatorSettings().ideas * MutatorSettings().branches  # with the playbook's ideas
 
 
 @dataclass(frozen=True)
 class IslandActivity:
+    """What an island has in flight and in its queue."""
+
     busy: bool  # an attempt waits for its reply or its verdict
     ideas_wait: bool
     repairs_wait: bool
 
 
 class Strategy:
-    """`evolve`: any member can be a parent, and nothing waits for anything."""
+    """The default strategy, `evolve`: any member can be a parent, and no attempt waits for another."""
 
-    shares = True  # it looks at what won elsewhere
+    shows_wins = True  # its prompts show what won on other kernels
 
     def __init__(self, members: Members, *, ideates: bool) -> None:
         self._members = members
         self._ideates = ideates
 
-    def permits(self, role: Role, now: IslandActivity) -> bool:
+    def permits(self, role: Role, activity: IslandActivity) -> bool:
+        """Return whether a mutator in this role may start now."""
         return True
 
     def parent(self, proposed: Member | None) -> Member | None:
-        """`proposed` is the kernel that the idea was made for, if any. None leaves it to the selector."""
+        """Return the parent, or None to leave it to the selector.
+
+        `proposed` is the kernel that the idea was made for, if any.
+        """
         return proposed
 
     def started(self, parent: Member) -> None:
-        """An idea's implementation has begun."""
+        """Record that an idea's implementation has begun."""
 
 
 class Climb(Strategy):
-    """One change at a time, always to the elite, which it replaces only if it is confirmed as faster."""
+    """Hill climbing: makes one change at a time, always to the elite."""
 
-    def permits(self, role: Role, now: IslandActivity) -> bool:
-        return role is not Role.CROSSOVER and not now.busy
+    def permits(self, role: Role, activity: IslandActivity) -> bool:
+        return role is not Role.CROSSOVER and not activity.busy
 
     def parent(self, proposed: Member | None) -> Member:
         return self._members.best
 
 
 class SampleFromSeed(Strategy):
-    """Every attempt starts from the seed."""
+    """Repeated sampling: starts every attempt from the seed."""
 
-    shares = False
+    shows_wins = False
 
-    def permits(self, role: Role, now: IslandActivity) -> bool:
+    def permits(self, role: Role, activity: IslandActivity) -> bool:
         return role is not Role.CROSSOVER
 
     def parent(self, proposed: Member | None) -> Member:
@@ -59,13 +65,13 @@ class SampleFromSeed(Strategy):
 
 
 class Rounds(Strategy):
-    """Ideas, then all of their branches; the best kernel then starts the next round."""
+    """Asks for ideas and implements all of their branches. The best kernel then starts the next round."""
 
     _left = 0
     _parent: Member
 
-    def permits(self, role: Role, now: IslandActivity) -> bool:
-        between_rounds = not now.busy and not now.repairs_wait
+    def permits(self, role: Role, activity: IslandActivity) -> bool:
+        between_rounds = not activity.busy and not activity.repairs_wait
         match role:
             case Role.CROSSOVER:
                 return False
@@ -73,7 +79,7 @@ class Rounds(Strategy):
                 return True
             case Role.IDEATE:
                 return between_rounds
-        return now.ideas_wait or (not self._ideates and (self._left > 0 or between_rounds))
+        return activity.ideas_wait or (not self._ideates and (self._left > 0 or between_rounds))
 
     def parent(self, proposed: Member | None) -> Member:
         return proposed or (self._parent if self._left else self._members.best)
@@ -81,7 +87,7 @@ class Rounds(Strategy):
     def started(self, parent: Member) -> None:
         if not self._ideates:
             if not self._left:
-                self._left, self._parent = _ROUND, parent
+                self._left, self._parent = _ATTEMPTS_PER_ROUND, parent
             self._left -= 1
 
 

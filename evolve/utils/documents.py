@@ -1,4 +1,4 @@
-"""Records as JSON files, with a format version."""
+"""Reads and writes records as JSON files, with a format version."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -18,11 +18,13 @@ class _Versioned(msgspec.Struct):
 
 
 def write(path: Path, document: object) -> None:
+    """Write a record as JSON, atomically."""
     data = msgspec.json.encode({"version": _VERSION, **msgspec.to_builtins(document)})
     write_whole(path, [msgspec.json.format(data, indent=1).decode(), "\n"])
 
 
 def read(path: Path, kind: type[Document]) -> Document:
+    """Return the record in a JSON file, or raise UsageError if it is damaged or too new."""
     text = read_text(path, "file", FILE_BYTES)
     try:
         if msgspec.json.decode(text, type=_Versioned).version > _VERSION:

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, and sees a full disk coming."""
+"""Writes files atomically, and checks for a full disk."""
 
 import os
 import shutil
@@ -8,10 +8,11 @@ from pathlib import Path
 
 from evolve.core.errors import UsageError
 
-_RESERVE = 8 << 20  # enough for the replies in flight
+_RESERVE_BYTES = 8 << 20  # enough for the replies in flight
 
 
 def is_stream(path: Path) -> bool:
+    """Return whether a path is a pipe, a device or anything else that is not a plain file."""
     return path.parent == Path("/dev") or (path.exists() and not path.is_file())
 
 
@@ -22,7 +23,7 @@ def refuse_campaign_file(path: Path) -> None:
 
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """A pipe or a device, such as /dev/stdout, is written to directly."""
+    """Write a file whole or not at all. A pipe or a device, such as /dev/stdout, is written to directly."""
     refuse_campaign_file(path)
     is_special = is_stream(path)
     draft = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.draft")
@@ -43,8 +44,9 @@ def write_whole(path: Path, parts: Iterable[str]) -> None:
 
 
 def require_room(folder: Path) -> None:
+    """Raise UsageError if a folder's disk is nearly full."""
     usage = shutil.disk_usage(folder)
-    if usage.total and usage.free < _RESERVE:  # some network file systems report no size at all
+    if usage.total and usage.free < _RESERVE_BYTES:  # some network file systems report no size at all
         raise UsageError(
             f"the disk of {folder} is full, with {usage.free / 1e6:.1f} MB free; make room and run again"
         )

@@ -42,6 +42,7 @@ def is_replaceable(path: Path) -> bool:
 
 
 def require_replaceable(*paths: Path) -> None:
+    """Raise UsageError if writing to any of these paths could lose something of a user's."""
     for path in paths:
         refuse_campaign_file(path)
         if not is_replaceable(path):

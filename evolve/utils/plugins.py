@@ -1,4 +1,4 @@
-"""A user's own Python, named in the settings as module:name."""
+"""Loads a user's own Python functions, which the settings name as module:name."""
 
 import importlib
 import sys
@@ -12,12 +12,13 @@ from evolve.core.errors import UsageError
 
 
 class Plugins:
-    """Looks beside the settings file, then in the working folder, then wherever Python does."""
+    """Imports plug-ins from beside the settings file, then the working folder, then Python's path."""
 
     def __init__(self, base: Path | None = None) -> None:
         self._folders = [str(folder.resolve()) for folder in (base, Path()) if folder]
 
     def load(self, reference: str) -> Callable[..., Any]:
+        """Return the function that module:name refers to, or raise UsageError."""
         module, _, name = reference.partition(":")
         if module not in sys.modules:
             self._import(module, reference)
@@ -39,7 +40,7 @@ class Plugins:
 
 @contextmanager
 def blamed_on(reference: str) -> Iterator[None]:
-    """Whatever a plug-in raises becomes one message, with the line that raised it."""
+    """Turn whatever a plug-in raises into a UsageError, with the line that raised it."""
     try:
         yield
     except Exception as error:

@@ -16,18 +16,24 @@ _WATCHED = '(read _ < /dev/fd/{pipe}; kill -KILL 0) > /dev/null 2>&1 & exec sh -
 
 @dataclass(frozen=True)
 class Finished:
+    """The exit status and output of a command."""
+
     status: int
     stdout: str
     stderr: str
 
     @property
-    def complaint(self) -> str:
+    def error_line(self) -> str:
+        """The exit status, with the last line of output."""
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
         return ": ".join([f"exit status {self.status}", *lines[-1:]])
 
 
 def own_module(name: str, variables: Mapping[str, str] = os.environ) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment. It finds this copy of evolve, and nothing in the working folder."""
+    """Return the command and the environment that run one of evolve's modules.
+
+    The process finds this copy of evolve, and nothing in the working folder.
+    """
     path = filter(None, [variables.get("PYTHONPATH"), str(Path(__file__).parents[2])])
     return [sys.executable, "-P", "-m", name], {**variables, "PYTHONPATH": os.pathsep.join(path)}
 
@@ -35,20 +41,20 @@ def own_module(name: str, variables: Mapping[str, str] = os.environ) -> tuple[li
 async def run(
     command: str, timeout: float, stdin: str = "", variables: Mapping[str, str] | None = None
 ) -> Finished:
-    """Raises TimeoutError."""
-    theirs, ours = os.pipe()
+    """Run a shell command to its end, or kill it and raise TimeoutError."""
+    read_end, write_end = os.pipe()
     # Files, unlike pipes, need no reader, and nobody waits for a stray child to close them.
-    with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as errors:
+    with TemporaryFile() as stdin_file, TemporaryFile() as out, TemporaryFile() as errors:
         try:
-            given.write(stdin.encode(errors="replace"))
-            given.seek(0)
+            stdin_file.write(stdin.encode(errors="replace"))
+            stdin_file.seek(0)
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _WATCHED.format(pipe=theirs), command),
-                stdin=given,
+                *("/bin/sh", "-c", _WATCHED.format(pipe=read_end), command),
+                stdin=stdin_file,
                 stdout=out,
                 stderr=errors,
                 env={**os.environ, **(variables or {})},
-                pass_fds=[theirs],
+                pass_fds=[read_end],
                 start_new_session=True,  # Ctrl-C is for us, and we want the reply in flight
             )
             try:
@@ -58,8 +64,8 @@ async def run(
                 await process.wait()
                 raise
         finally:
-            os.close(theirs)
-            os.close(ours)
+            os.close(read_end)
+            os.close(write_end)
         out.seek(0)
         errors.seek(0)
-        return Finished(status, *(one.read(FILE_BYTES).decode(errors="replace") for one in (out, errors)))
+        return Finished(status, *(file.read(FILE_BYTES).decode(errors="replace") for file in (out, errors)))

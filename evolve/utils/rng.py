@@ -1,4 +1,4 @@
-"""Lends DEAP our randomness. DEAP draws from the global `random`, which nothing else may touch."""
+"""Runs DEAP on a seeded generator. DEAP draws from the global `random`, which nothing else may touch."""
 
 import random
 import threading

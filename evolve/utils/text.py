@@ -1,4 +1,4 @@
-"""Text from a model or a kernel is untrusted. These keep it from driving whatever shows it."""
+"""Cleans untrusted text from an LLM or a kernel, so that it cannot control a terminal that shows it."""
 
 import re
 
@@ -9,16 +9,18 @@ _COMPILER_ERROR = re.compile(r"(?:\d\)?[:;]|ptxas) (?:fatal |catastrophic )?(err
 
 
 def printable(text: str) -> str:
+    """Return a text without its control characters."""
     return _UNPRINTABLE.sub("", text)
 
 
 def one_line(text: str, most: int | None = None) -> str:
+    """Return a text as one printable line, cut to at most `most` characters."""
     line = printable(" ".join(text.split()))
     return line if most is None or len(line) <= most else f"{line[: most - 1].rstrip()}…"
 
 
 def as_tag(name: str) -> str:
-    """In the form memory-access."""
+    """Return a name as a tag, in the form memory-access."""
     return "-".join(re.findall(r"[^\W_]+", name.lower()))[:40]
 
 

@@ -28,8 +28,8 @@ def compare(simulation):
     Path("bad.md").write_text(BAD)
 
     def compare(*names, spend=(("replies", 24),), **more):
-        contest = replace(ComparisonRequest(Path("campaign"), names, dict(spend)), **more)
-        return simulation.play(hold(contest, simulation.stop, simulation.open))
+        request = replace(ComparisonRequest(Path("campaign"), names, dict(spend)), **more)
+        return simulation.play(hold(request, simulation.stop, simulation.open))
 
     return compare
 
@@ -91,10 +91,10 @@ def test_a_prompt_against_itself_is_inconclusive(compare):
 
 
 def test_settings_files_get_equal_dollars_and_not_equal_replies(compare):
-    for name, price in (("cheap", 1), ("dear", 4)):
+    for name, price in (("cheap", 1), ("costly", 4)):
         model = {**MODEL, "price": {"input": price, "output": price}}
         Path(f"{name}.yaml").write_text(yaml.safe_dump({"llm": {"main": model}}))
-    result = compare("cheap.yaml", "dear.yaml", spend={"usd": 0.08}, pairs=4)
+    result = compare("cheap.yaml", "costly.yaml", spend={"usd": 0.08}, pairs=4)
     assert (result.a.replies, result.b.replies) == (66, 16)
     assert result.better["usd_per_reply"] == "a"
 
@@ -134,7 +134,7 @@ def test_intervals_match_published_tables():
         ('{% include "parts/tsk.md" %}', "did you mean 'parts/task.md'"),
     ],
 )
-def test_a_mistake_in_a_template_comes_with_its_cure(template, hint):
+def test_a_mistake_in_a_template_comes_with_its_fix(template, hint):
     with pytest.raises(UsageError, match=re.escape(hint)):
         PromptRenderer({"mine.md": template}).check("edit", MutatorSettings(prompt="mine.md"))
 

@@ -101,14 +101,15 @@ def test_an_idea_keeps_quotes_and_braces_that_were_not_escaped():
     assert read_ideas(f'[{{"idea": "{text}", "tags": []}}]', 3) == (Idea(text),)
 
 
-@pytest.mark.parametrize("piece", ['{"idea": "', '{"idea": [', "{idea: a}", "{idea: {{", "{idea: [[[[[[}"])
-def test_the_work_of_reading_ideas_does_not_grow_with_a_hostile_reply(piece):
-    def calls(size):
-        with cProfile.Profile() as profile, suppress(UnusableReply):
-            read_ideas(piece * (size // len(piece)), 3)
-        return pstats.Stats(profile).total_calls
-
-    assert calls(REPLY_BYTES // 100) * 1.1 > calls(REPLY_BYTES)
+@pytest.mark.parametrize(
+    "piece",
+    ['{"idea": "', '{"idea": [', "{idea: a}", "{idea: {{", "{idea: [" + "{a}," * 500 + "}"],
+    ids=lambda piece: piece[:12],
+)
+def test_a_hostile_reply_of_the_greatest_size_takes_little_work(piece):
+    with cProfile.Profile() as profile, suppress(UnusableReply):
+        read_ideas(piece * (REPLY_BYTES // len(piece)), 3)
+    assert pstats.Stats(profile).total_calls < REPLY_BYTES / 4
 
 
 @pytest.mark.parametrize(

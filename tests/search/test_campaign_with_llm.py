@@ -112,7 +112,7 @@ def test_a_key_alone_brings_gemini_in_and_with_no_seed_it_writes_one(monkeypatch
 
 def test_a_run_that_is_killed_in_mid_search_loses_nothing_and_leaves_no_process(tmp_path_factory):
     def wait():
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 900  # only so that a broken run cannot hang the test
         while len(server.prompts) < 6 and time.monotonic() < deadline:
             time.sleep(0.05)
 
@@ -126,6 +126,7 @@ def test_a_run_that_is_killed_in_mid_search_loses_nothing_and_leaves_no_process(
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 def test_a_campaign_runs_through_the_other_sdks(tmp_path, provider):
     simulation = Simulation(tmp_path, world := World(), judge_seconds=0, real_time=True)
+    world.measured = lambda time_us: time_us  # noise would depend on the order in which replies arrive
     with LLMServer(lambda prompt: world.reply(prompt, provider)) as server:
         history = simulation.run({"llm": {"main": server.settings(provider)}}, replies=20).history
     assert len(server.prompts) == len(history.replies) == 20

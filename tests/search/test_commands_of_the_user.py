@@ -58,7 +58,7 @@ def test_a_command_that_overruns_is_recorded_as_such():
 def test_a_command_and_its_children_die_with_the_run(tmp_path):
     pipe = tmp_path / "pipe"
     subprocess.run(["mkfifo", pipe], check=True)
-    script = "import asyncio, sys; from evolve import shell; asyncio.run(shell.run(sys.argv[1], 1000))"
+    script = "import asyncio, sys; from evolve.utils.processes import run; asyncio.run(run(sys.argv[1], 999))"
     command = f"exec > {shlex.quote(str(pipe))}; sleep 200 & echo started; wait; echo survived"
     with subprocess.Popen([sys.executable, "-c", script, command]) as process, pipe.open() as output:
         assert output.readline() == "started\n"

@@ -77,10 +77,10 @@ def test_an_addition_that_cannot_be_used_changes_nothing(simulation, arguments, 
 
 def test_a_python_mutator_runs_with_no_llm_until_it_has_nothing_new(simulation, plug_in):
     code = """
-def grow(brief, rng):
-    if "[]" in brief.parent.source:
+def grow(context, rng):
+    if "[]" in context.parent.source:
         trick = f"loops/{rng.randrange(3)}"
-        return brief.parent.source.replace("[]", f'["{trick}"]'), f"Add {trick}."
+        return context.parent.source.replace("[]", f'["{trick}"]'), f"Add {trick}."
 """
     ending = simulation.run(plug_in(code, "mutators: {grow: {python: 'ours:grow'}}"))
     assert ending.reason == "no mutator has anything new to try"
@@ -91,7 +91,9 @@ def grow(brief, rng):
 
 
 def test_what_a_plug_in_prints_stays_out_of_the_json(simulation, plug_in, monkeypatch, capsys):
-    settings = plug_in("def grow(brief, rng): print('Thinking.')", "mutators: {grow: {python: 'ours:grow'}}")
+    settings = plug_in(
+        "def grow(context, rng): print('Thinking.')", "mutators: {grow: {python: 'ours:grow'}}"
+    )
     monkeypatch.setattr(campaign, "run", lambda request, watch: simulation.run(settings))
     app(["run", "softmax", "--json"], standalone_mode=False)
     printed = capsys.readouterr()
@@ -127,11 +129,11 @@ islands: [{selection: "ours:slowest", follow_ups: 0}]
         ("", "mutators: {a: {python: 'ours:f'}}", "has no function 'f'"),
         ("\nimport nothing_here", "mutators: {a: {python: 'ours:f'}}", "at ours.py, line 2: No module named"),
         (
-            "def f(brief, rng):\n  1 / 0",
+            "def f(context, rng):\n  1 / 0",
             "mutators: {a: {python: 'ours:f'}}",
             "ZeroDivisionError at ours.py, line 2",
         ),
-        ("def f(brief, rng): return 3", "mutators: {a: {python: 'ours:f'}}", "must return source"),
+        ("def f(context, rng): return 3", "mutators: {a: {python: 'ours:f'}}", "must return source"),
         (
             "def f(kernels, rng): return 0",
             "islands: [{selection: 'ours:f'}]",

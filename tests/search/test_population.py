@@ -120,7 +120,7 @@ def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
     assert world.start().mutator == "ideate"
 
 
-def test_a_mutator_that_joins_an_old_campaign_does_not_take_every_turn():
+def test_a_mutator_that_joins_an_old_campaign_does_not_take_every_attempt():
     world = World(mutators={"edit": {}, "rewrite": {}})
     for number in range(1000):
         world.observe(Plan(str(number), "a", "edit", ("seed",), Idea("An idea.")))
@@ -189,7 +189,7 @@ def test_a_win_is_carried_over_unless_it_is_a_design_that_lost_by_far(tag, time_
 
 
 @pytest.mark.parametrize(("time_us", "mutator"), [(80, "edit"), (50, "ideate")])
-def test_a_leap_brings_new_ideas_before_their_turn(time_us, mutator):
+def test_a_large_gain_brings_new_ideas_early(time_us, mutator):
     world = World(mutators={"ideate": {"weight": 1}, "edit": {"weight": 20}})
     world.observe(Attempt(world.start().id, Outcome.IDEAS))
     finish(world, "best", time_us, ("loops",))

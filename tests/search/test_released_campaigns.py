@@ -56,7 +56,7 @@ def test_each_format_opens_whole_and_is_upgraded_only_by_a_write(tmp_path, versi
 def test_a_campaign_keeps_its_ablations_and_instructions_and_shows_them_with_no_gpu(tmp_path):
     campaign = copy_of(3, tmp_path / "copy")
     assert (version_of(campaign), campaign.status().best.id) == (3, "7f96a192cd30")
-    assert [one.worth and round(one.worth, 2) for one in campaign.ablate()] == [None, 1.6]
+    assert [ablation.worth and round(ablation.worth, 2) for ablation in campaign.ablate()] == [None, 1.6]
     explanation = campaign.explain()
     assert explanation.winner.instructions["tensor cores"] == 48
     assert [claim.tag for claim in explanation.claims if claim.borne_out is False] == ["fusion"]
@@ -126,7 +126,7 @@ def test_a_kernel_enters_a_compiled_graph_only_as_it_was_verified(tmp_path, capl
     (folder / "verified.json").write_text(json.dumps(verified))
     model = runpy.run_path(str(SHIPPED / "models/llama.py"))["Model"](width=48, hidden=8, vocabulary=8)
     with apply(model, folder) as applied:
-        assert [one.in_graphs for one in applied._patch.kernels] == [form]
+        assert [kernel.in_graphs for kernel in applied._patch.kernels] == [form]
     assert ("stays out of torch.compile" in caplog.text) == (form is None)
 
 

@@ -42,9 +42,9 @@ def interrupted(simulation):
 
 @pytest.mark.parametrize("islands", [[B, A], [A, B, C], [B], [C]], ids=str)
 def test_islands_may_be_reordered_added_or_removed(interrupted, islands):
-    turns = Counter(entry.island for entry in newer(interrupted, {"islands": islands}, 150))
-    assert set(turns) == {island["name"] for island in islands}
-    assert min(turns.values()) > 20
+    attempts = Counter(entry.island for entry in newer(interrupted, {"islands": islands}, 150))
+    assert set(attempts) == {island["name"] for island in islands}
+    assert min(attempts.values()) > 20
 
 
 def test_the_prompts_of_a_model_that_was_removed_go_to_its_successor(interrupted):
@@ -85,7 +85,7 @@ def test_on_other_hardware_each_islands_elites_are_measured_again_first(simulati
 
 def test_a_campaign_that_was_killed_before_its_seeds_were_stored_gets_them(simulation, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("evolve.campaign.setup.launch._Launch._plant", lambda *_: 1 / 0)
+        patch.setattr("evolve.campaign.setup.launch._Launch._store_start", lambda *_: 1 / 0)
         simulation.run(evals=3)
     assert simulation.run(evals=3).history.seeds
 
@@ -102,14 +102,14 @@ def test_a_replay_judges_the_same_kernels_afresh_at_no_cost_and_resumes(simulati
     assert set(new.candidates) == set(old.candidates)
     assert (len(new.replies), new.usd, again.calls) == (len(old.replies), 0, [])
     assert new.time_us(old.best().id) != old.time_us(old.best().id)
-    chains = (one.campaign.lineage(old.best().id) for one in (simulation, again))
+    chains = (run.campaign.lineage(old.best().id) for run in (simulation, again))
     assert len({tuple((step.id, step.idea, step.model) for step in chain) for chain in chains}) == 1
     assert str(tmp_path).encode() not in (again.campaign.folder / "campaign.db").read_bytes()
 
 
 def test_a_campaign_cannot_replay_itself(simulation):
     simulation.run(evals=2)
-    with pytest.raises(UsageError, match="cannot draw on itself"):
+    with pytest.raises(UsageError, match="cannot start from or replay itself"):
         simulation.run({"llm": {"old": {"provider": "replay", "campaign": "campaign"}}})
 
 

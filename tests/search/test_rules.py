@@ -63,13 +63,13 @@ def test_a_resume_judges_the_elites_again_and_the_winner_keeps_its_story(simulat
 def test_an_unsettled_time_is_shown_as_such_and_measured_again(simulation):
     evaluate = simulation.evaluate
 
-    async def upset(source, rival=None, seed=None):
-        verdict = await evaluate(source, rival, seed)
-        if not (rival and verdict.confirmed):
+    async def unsettle(source, incumbent=None, seed=None):
+        verdict = await evaluate(source, incumbent, seed)
+        if not (incumbent and verdict.confirmed):
             return verdict
         return replace(verdict, confirmed=False, time_us=3 * verdict.time_us, unsettled_us=verdict.time_us)
 
-    simulation.evaluate = upset
+    simulation.evaluate = unsettle
     simulation.run(evals=30)
     campaign = simulation.campaign
     unsettled = [entry for entry in campaign.log() if entry.caveat]

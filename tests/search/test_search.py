@@ -25,15 +25,15 @@ def prompts(simulation):
     return [prompt for _, _, prompt in simulation.calls]
 
 
-def plans_with_what_was_under_way(simulation):
-    under_way = set()
+def plans_with_count_in_flight(simulation):
+    in_flight = set()
     with Store.open(simulation.campaign.folder) as store:
         for _, record in store.read():
             if isinstance(record, Plan) and record.mutator not in ("seed", "tune"):
-                yield record, len(under_way)
-                under_way.add(record.id)
+                yield record, len(in_flight)
+                in_flight.add(record.id)
             elif isinstance(record, Attempt):
-                under_way.discard(record.id)
+                in_flight.discard(record.id)
 
 
 @pytest.mark.parametrize("mutators", [{"edit": {}}, {"edit": {"weight": 6}, "ideate": {}}])
@@ -41,7 +41,7 @@ def test_useful_tags_come_to_be_preferred(tmp_path, mutators):
     assert fmean(over_seeds(tmp_path, 3, useful_share, mutators)) > 2 * len(USEFUL) / len(TAGS)
 
 
-def test_follow_ups_find_an_idea_that_pays_only_after_a_slower_step(tmp_path):
+def test_follow_ups_find_an_idea_that_is_faster_only_after_a_slower_step(tmp_path):
     assert sum(over_seeds(tmp_path / "with", 5, crosses_valley)) >= 4
     assert sum(over_seeds(tmp_path / "without", 5, crosses_valley, follow_ups=0)) <= 1
 
@@ -62,10 +62,14 @@ def test_without_migration_no_prompt_shows_another_islands_win(simulation):
     assert shown <= {(trial.plan.island, trial.idea.text) for trial in ending.idea_stats.trials if trial.won}
 
 
-def test_sixteen_in_flight_search_about_as_well_as_one(tmp_path):
-    one, many = (geometric_mean(over_seeds(tmp_path / str(count), 3, speedup, count)) for count in (1, 16))
-    assert one > 2
-    assert many > 0.85 * one
+def test_sixteen_in_flight_keep_most_of_the_gain_of_one(tmp_path):
+    """Attempts in flight cannot build on each other. They must still be combined as they come back."""
+    serial, concurrent = (
+        geometric_mean(over_seeds(tmp_path / str(count), 5, speedup, count, 400)) for count in (1, 16)
+    )
+    # At the optimum any two searches look alike, so both must stop short of it.
+    assert 2 < serial < 0.9 * geometric_mean(World(seed).best_speedup() for seed in range(5))
+    assert concurrent > 0.75 * serial
 
 
 def test_a_stall_brings_new_ideas_and_then_a_restart_with_other_tags(simulation):
@@ -84,8 +88,8 @@ def test_a_stall_brings_new_ideas_and_then_a_restart_with_other_tags(simulation)
 def test_climb_makes_one_change_at_a_time_and_keeps_only_gains(simulation):
     history = simulation.run(only("climb", mutators={"edit": {}}), evals=40).history
     elite = history.seeds[0].id
-    for plan, under_way in plans_with_what_was_under_way(simulation):
-        assert (plan.parents, under_way) == ((elite,), 0)
+    for plan, in_flight in plans_with_count_in_flight(simulation):
+        assert (plan.parents, in_flight) == ((elite,), 0)
         if history.attempts[plan.id].outcome == "improved":
             elite = history.attempts[plan.id].candidate
     assert elite == history.best().id != history.seeds[0].id
@@ -93,14 +97,14 @@ def test_climb_makes_one_change_at_a_time_and_keeps_only_gains(simulation):
 
 def test_sample_always_starts_from_the_seed(simulation):
     history = simulation.run(only("sample", mutators={"rewrite": {}, "crossover": {}}), evals=30).history
-    assert {plan.parents for plan, _ in plans_with_what_was_under_way(simulation)} == {(history.seeds[0].id,)}
-    assert not any("paid elsewhere" in prompt for prompt in prompts(simulation))
+    assert {plan.parents for plan, _ in plans_with_count_in_flight(simulation)} == {(history.seeds[0].id,)}
+    assert not any("made other kernels faster" in prompt for prompt in prompts(simulation))
 
 
 @pytest.mark.parametrize("ideas_from", [{"ideate": {}}, {}], ids=["ideate", "playbook"])
 def test_rounds_finish_all_branches_before_the_best_starts_the_next(simulation, ideas_from):
     history = simulation.run(only("rounds", mutators={"edit": {}, **ideas_from}), replies=42).history
-    edits = [one for one in plans_with_what_was_under_way(simulation) if one[0].mutator == "edit"]
+    edits = [pair for pair in plans_with_count_in_flight(simulation) if pair[0].mutator == "edit"]
     rounds = [edits[start : start + 6] for start in range(0, len(edits), 6)]
     assert all(branches[0][1] == 0 and branches[1][1] == 1 for branches in rounds)
     assert all(len({plan.parents for plan, _ in branches}) == 1 for branches in rounds)

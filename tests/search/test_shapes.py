@@ -21,7 +21,7 @@ from evolve.utils.plugins import Plugins
 
 
 def ranges(declared, *listed):
-    shapes = [ShapeSpec(index, one, 1) for index, one in enumerate(listed)]
+    shapes = [ShapeSpec(index, sizes, 1) for index, sizes in enumerate(listed)]
     return Ranges(declared, shapes, {"batch": 1, "seq": 1, "cols": 1})
 
 
@@ -30,16 +30,16 @@ def test_probes_keep_to_their_ranges_and_never_multiply_two_large_sizes():
         {"batch": (1, 256), "seq": (16, 8192, 16)}, {"batch": 256, "seq": 16}, {"batch": 1, "seq": 4096}
     )
     rng = random.Random(0)
-    probes = [one.arguments for one in found.ends() + found.sample(rng) + found.sweep("", rng)]
-    assert all(1 <= one["batch"] <= 256 and one["seq"] in range(16, 8193, 16) for one in probes)
-    assert max(one["batch"] * one["seq"] for one in probes) <= 8192
-    assert {16, 8192} <= {one.arguments["seq"] for one in found.ends()}
-    assert any(one["batch"] > 1 and one["seq"] > 16 for one in probes)
+    probes = [probe.arguments for probe in found.ends() + found.sample(rng) + found.sweep("", rng)]
+    assert all(1 <= probe["batch"] <= 256 and probe["seq"] in range(16, 8193, 16) for probe in probes)
+    assert max(probe["batch"] * probe["seq"] for probe in probes) <= 8192
+    assert {16, 8192} <= {probe.arguments["seq"] for probe in found.ends()}
+    assert any(probe["batch"] > 1 and probe["seq"] > 16 for probe in probes)
 
 
 def test_each_kernel_meets_new_sizes_with_odd_ones_among_them():
     found, rng = ranges({"seq": (1, 8192)}, {"seq": 64}), random.Random(0)
-    samples = [frozenset(one.sizes["seq"] for one in found.sample(rng)) for _ in range(50)]
+    samples = [frozenset(probe.sizes["seq"] for probe in found.sample(rng)) for _ in range(50)]
     assert len(set(samples)) == 50
     assert all(any(size % 2 for size in sample) for sample in samples)
 
@@ -66,7 +66,7 @@ def test_a_specialist_survives_a_full_island_and_its_own_faster_settings():
     for number in range(9):
         members.admit(member(f"later{number}", 9, 50 - number, structure="kind0"))
     assert len(members) == 4
-    assert [one.id for one in members.leaders()] == ["later8", "specialist"]
+    assert [leader.id for leader in members.leaders()] == ["later8", "specialist"]
 
 
 @pytest.mark.parametrize(("share", "least", "most"), [(0, 0, 0), (0.3, 45, 105), (1, 210, 290)])
@@ -80,7 +80,7 @@ def test_lexicase_gives_a_specialist_its_share_of_the_children(share, least, mos
 
 def test_a_dispatcher_is_worth_a_verdict_only_for_a_real_gain():
     elite = member("elite", 10, 100, confirmed=True)
-    assert [one.id for one in routes([elite, member("heavy", 20, 50)], [1, 1])] == ["elite", "heavy"]
+    assert [chosen.id for chosen in routes([elite, member("heavy", 20, 50)], [1, 1])] == ["elite", "heavy"]
     assert routes([elite, member("lucky", 20, 97)], [1, 1]) is None
     assert routes([elite, member("light", 9, 200)], [1, 1]) is None
     assert routes([elite, member("better at both", 5, 50)], [1, 1]) is None
@@ -136,14 +136,14 @@ def test_dispatchers_that_lose_come_ever_more_seldom(simulation):
     other = Simulation("other", World())
     two_shapes(other)
     assert "dispatch" not in {
-        one.mutator for one in other.run({"dispatch": False}, evals=40).history.plans.values()
+        plan.mutator for plan in other.run({"dispatch": False}, evals=40).history.plans.values()
     }
 
 
 def test_no_dispatcher_is_written_over_fixed_lines_or_shapes_that_look_alike():
     sources, shapes = [KERNEL.format(1), KERNEL.format(2)], [shape(1, "a"), shape(9, "a")]
     assert write_dispatcher(sources, [0, 1], shapes)
-    assert not write_dispatcher([f"{one}# EVOLVE-BLOCK-START\n" for one in sources], [0, 1], shapes)
+    assert not write_dispatcher([f"{source}# EVOLVE-BLOCK-START\n" for source in sources], [0, 1], shapes)
     assert not write_dispatcher(sources, [0, 1], [shapes[0]] * 2)
     assert not write_dispatcher([sources[0] + "TEXT = " + "'a' " * 900, sources[1]], [0, 1], shapes)
 
@@ -157,8 +157,8 @@ def two_shapes(simulation):
     )
     simulation.bench = replace(simulation.bench, shapes=tuple(shapes))
 
-    async def evaluate(source, rival=None, seed=None):
-        verdict = await judge("BUG = 1" if "Kernel1" in source else source, rival)
+    async def evaluate(source, incumbent=None, seed=None):
+        verdict = await judge("BUG = 1" if "Kernel1" in source else source, incumbent)
         slowdown = 1.3 if seed and verdict.ok and verdict.time_us < seed.timings[0].time_us else 1
         if not verdict.ok:
             return verdict

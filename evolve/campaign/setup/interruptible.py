@@ -13,7 +13,10 @@ _log = logging.getLogger("evolve")
 
 
 def run_interruptibly(work: Callable[[threading.Event], Coroutine[Any, Any, Result]]) -> Result:
-    """The first KeyboardInterrupt sets the event that `work` is given, and the second cancels it."""
+    """Run `work` in a thread, and return its result.
+
+    The first KeyboardInterrupt sets the event that `work` is given, and the second cancels it.
+    """
     stop = threading.Event()
     cancellers: list[Callable[[], object]] = []
 

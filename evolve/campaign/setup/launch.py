@@ -38,6 +38,8 @@ _log = logging.getLogger("evolve")
 
 @dataclass(frozen=True)
 class RunResult:
+    """How a run ended, with the campaign as it then stood."""
+
     folder: Path
     reason: str
     winner: Path | None
@@ -59,6 +61,7 @@ def run(request: RunRequest | RunSpec, watch: ProgressCallback | None = None) ->
 async def run_campaign(
     spec: RunSpec, stop: threading.Event, open_pool: OpenPool, watch: ProgressCallback | None = None
 ) -> RunResult:
+    """Connect to the LLMs and the judges, open the campaign, and run its loop."""
     async with AsyncExitStack() as stack:
         launch = _Launch(spec, stack)
         llm_pool = await stack.enter_async_context(
@@ -91,7 +94,9 @@ async def run_campaign(
             reason=reason,
             winner=winner.path if history.best() else None,
             wants_replies=llm_pool.has_external,
-            out_of_funds=all(budget.bars(endpoint.cost) for endpoint in llm_pool.endpoints.values()),
+            out_of_funds=all(
+                budget.why_unaffordable(endpoint.cost) for endpoint in llm_pool.endpoints.values()
+            ),
             history=history,
             idea_stats=state.population.idea_stats,
             projection=project(spec.limits, state, llm_pool, budget, loop.meter) if spec.pilot else None,
@@ -99,7 +104,7 @@ async def run_campaign(
 
 
 class _Launch:
-    """Everything that a run reads before it writes."""
+    """Reads all that a run needs before it writes anything, and then opens the campaign."""
 
     def __init__(self, spec: RunSpec, stack: AsyncExitStack) -> None:
         self.began = now()
@@ -116,29 +121,31 @@ class _Launch:
             store = stack.enter_context(Store.open(recording))
             recorded = History.of(store)
             self.replay, self._recorded_seeds = Replay(store, recorded), seeds.stored(store, recorded)
-        self._legacy = seeds.legacy(spec.start_from, spec.problem) if spec.start_from else None
+        self._inherited = seeds.legacy(spec.start_from, spec.problem) if spec.start_from else None
 
     async def open_campaign(self, pool: Pool, *, has_llm: bool) -> CampaignState:
-        """The seeds are judged first, and then stored with the settings and the bench in one step."""
-        state = self._state(pool.bench) if self._resumes else None
-        inheritance, elites = self._legacy or (None, [])
+        """Judge the seeds, and then store them with the settings and the bench in one step."""
+        state = self._open_state(pool.bench) if self._resumes else None
+        inheritance, elites = self._inherited or (None, [])
         if state and inheritance and inheritance.origin in state.history.inherited_from:
             inheritance, elites = None, []
-        wanted = elites + self._seeds(state, pool.bench, has_llm or bool(elites))
+        wanted = elites + self._wanted_seeds(state, pool.bench, has_llm or bool(elites))
         measured = state.history.verdicts.get(pool.bench.key, {}) if state else {}
-        new = [one for one in wanted if fingerprint(one.source) not in measured]
-        planted = await seeds.judged(
+        new = [seed for seed in wanted if fingerprint(seed.source) not in measured]
+        judged_seeds = await seeds.judged(
             new,
             pool,
             seeds.seed_baseline(state) if state and state.history.bench.key == pool.bench.key else None,
         )
         if state is None:
             self._create(pool.bench)
-            state = self._state(pool.bench)
-        self._plant(state, pool.bench, planted, inheritance)
+            state = self._open_state(pool.bench)
+        self._store_start(state, pool.bench, judged_seeds, inheritance)
         return state
 
-    def _seeds(self, state: CampaignState | None, bench: Bench, can_do_without: bool) -> list[seeds.Seed]:
+    def _wanted_seeds(
+        self, state: CampaignState | None, bench: Bench, can_do_without: bool
+    ) -> list[seeds.Seed]:
         spec = self._spec
         named = [*self._recorded_seeds, *spec.given_seeds]
         if state and state.history.plans:
@@ -146,7 +153,7 @@ class _Launch:
         found = named or seeds.by_default(spec.default_seeds, bench.device)
         if not (found or can_do_without or self.replay):
             others = [
-                f" ({one.name} is {backend_of(one.source).name})" for one in seeds.read(spec.default_seeds)
+                f" ({seed.name} is {backend_of(seed.source).name})" for seed in seeds.read(spec.default_seeds)
             ]
             raise NoStart(
                 f"{spec.problem.name} has no seed for {bench.device}{''.join(others)}, "
@@ -156,27 +163,27 @@ class _Launch:
             )
         return found
 
-    def _plant(
+    def _store_start(
         self,
         state: CampaignState,
         bench: Bench,
-        planted: list[tuple[seeds.Seed, Verdict]],
+        judged_seeds: list[tuple[seeds.Seed, Verdict]],
         inheritance: Inheritance | None,
     ) -> None:
         with state.step():
             if self._spec.config.setup != state.history.setup:
                 state.record(self._spec.config.setup)
-            if _outline(bench) != _outline(state.history.bench):
+            if _bench_identity(bench) != _bench_identity(state.history.bench):
                 state.record(bench)
             if inheritance:
                 state.record(inheritance)
             recorder = AttemptRecorder(state)
-            for seed, verdict in planted:
+            for seed, verdict in judged_seeds:
                 recorder.record_seed(
                     f"The seed, {seed.name}.", seed.source, verdict, inherited=seed.inherited
                 )
 
-    def _state(self, bench: Bench) -> CampaignState:
+    def _open_state(self, bench: Bench) -> CampaignState:
         store = self._stack.enter_context(Store.open(self._spec.folder, write=True))
         return CampaignState(store, self.settings, bench, self.plugins)
 
@@ -195,8 +202,8 @@ class _Launch:
             raise UsageError(f"cannot make a campaign in {folder}: {error.strerror}") from None
 
 
-def _outline(bench: Bench) -> object:
-    """An earlier release stored less about the same bench."""
+def _bench_identity(bench: Bench) -> object:
+    """Return what decides whether a bench is stored again. Older campaigns hold less under the same key."""
     return bench.key, bench.untimed_shapes, [(shape.traits, shape.overwrites) for shape in bench.shapes]
 
 

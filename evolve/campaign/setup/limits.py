@@ -31,6 +31,7 @@ def resolve(flags: Mapping[str, float | None], settings: Settings, earlier: Setu
 
 
 def on_spending(limits: BudgetSettings) -> dict[str, float]:
+    """Return the limits on dollars, tokens and replies that are set."""
     return {name: limit for name, limit in limits if name in SPENDING_LIMITS and limit is not None}
 
 

@@ -1,4 +1,4 @@
-"""What a user asks of `run`, checked before anything is spent or written."""
+"""Checks what a user asks of `run`, before anything is spent or written."""
 
 import os
 import shlex
@@ -40,6 +40,8 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class RunRequest:
+    """The arguments of `evolve run`, as the user gave them."""
+
     problem: str | Path
     folder: Path | None = None
     settings: Path | Mapping[str, Any] | None = None
@@ -51,8 +53,9 @@ class RunRequest:
     sibling: Setup | None = None  # of a campaign whose limits a new one takes over
 
     def resolve(self) -> RunSpec:
+        """Read the files and fill in the defaults, or raise UsageError."""
         if self._names_a_campaign():
-            return self._resumption(Path(self.problem))
+            return self._resolve_campaign(Path(self.problem))
         path = library.locate(self.problem)
         problem = library.read_problem(path)
         runs_in_place = path.name == "problem.py" and run_dirs.is_part(path.parent)
@@ -73,8 +76,8 @@ class RunRequest:
             raise UsageError(
                 f"{folder / library.SAMPLES_FILE} belongs to another problem; choose another folder with -o"
             )
-        resolved, budget = self._terms(folder, earlier, path.parent)
-        self._require_others(folder, resolved)
+        resolved, budget = self._settings_and_limits(folder, earlier, path.parent)
+        self._refuse_self_reference(folder, resolved)
         if recording := resolved.recording():
             with Store.open(recording) as store:
                 recorded = _stored_problem(store, problem, f"it cannot be replayed on {problem.name}")
@@ -98,7 +101,7 @@ class RunRequest:
         is_a_problem = (path / "problem.py").is_file() or str(self.problem) in library.problems()
         return not is_a_problem and path.is_dir() and Store.exists(path)
 
-    def _resumption(self, folder: Path) -> RunSpec:
+    def _resolve_campaign(self, folder: Path) -> RunSpec:
         if self.folder and self.folder.resolve() != folder.resolve():
             raise UsageError(
                 f"{folder} is a campaign, which goes on where it is; to start another from it, use --from"
@@ -106,50 +109,51 @@ class RunRequest:
         with Store.open(folder) as store:
             problem, earlier = store.latest(Problem), store.latest(Setup)
             device = self._device_for(folder, store.latest(Bench))
-        resolved, budget = self._terms(folder, earlier, folder)
-        self._require_others(folder, resolved)
+        resolved, budget = self._settings_and_limits(folder, earlier, folder)
+        self._refuse_self_reference(folder, resolved)
         given, samples = seeds.read(self.seed_kernels), library.read_samples(folder)
         return RunSpec(
             problem, folder, resolved, budget, device, given, (), self.start_from, self.pilot, samples
         )
 
-    def _require_others(self, folder: Path, resolved: ResolvedConfig) -> None:
+    def _refuse_self_reference(self, folder: Path, resolved: ResolvedConfig) -> None:
         for other in (self.start_from, resolved.recording()):
             if other and other.resolve() == folder.resolve():
                 raise UsageError(
-                    f"the campaign in {folder} cannot draw on itself; choose another folder with -o"
+                    f"the campaign in {folder} cannot start from or replay itself; "
+                    "choose another folder with -o"
                 )
 
-    def _terms(
+    def _settings_and_limits(
         self, folder: Path, earlier: Setup | None, home: Path
     ) -> tuple[ResolvedConfig, BudgetSettings]:
         """Return the settings and the limits. `home` is the problem's folder."""
-        resolved = self._resolved(folder, earlier)
+        resolved = self._choose_settings(folder, earlier)
         if not resolved.setup.chosen:
-            _require_no_rival(
+            _refuse_ambiguous_settings(
                 resolved, [home, folder, Path(), *([home.parent] if run_dirs.is_part(home) else [])]
             )
         budget = limits.resolve(self.limits, resolved.settings, earlier or self.sibling)
         return resolved.with_setup(limits=limits.on_spending(budget)), budget
 
-    def _resolved(self, folder: Path, earlier: Setup | None) -> ResolvedConfig:
+    def _choose_settings(self, folder: Path, earlier: Setup | None) -> ResolvedConfig:
         """Return the settings named now, else the campaign's own, else ./islands.yaml, else the defaults."""
         if self.settings is not None:
-            return _read(self.settings, folder, chosen=True)
+            return _read_settings(self.settings, folder, chosen=True)
         found = Path(SETTINGS_FILE)
         own = Path(os.path.relpath(folder.resolve() / earlier.file)) if earlier and earlier.file else None
         if earlier and own and own.is_file():
             if found.is_file() and own.samefile(found):
-                return _read(found, folder, chosen=earlier.chosen)
+                return _read_settings(found, folder, chosen=earlier.chosen)
             _require_unchanged(own, earlier, folder)
         if earlier and (earlier.chosen or own or not found.is_file()):
             return ResolvedConfig.stored(earlier)
         if found.is_file():
-            return _read(found, folder, chosen=False)
+            return _read_settings(found, folder, chosen=False)
         return ResolvedConfig.read(SHIPPED / SETTINGS_FILE, chosen=False)
 
     def _device_for(self, folder: Path, earlier: Bench) -> str:
-        """A campaign keeps to its kind of device."""
+        """Return the device to run on, which must be of the campaign's kind."""
         if is_other_kind(self.device, earlier.device):
             raise UsageError(
                 f"the campaign in {folder} runs on {earlier.device}; "
@@ -158,7 +162,7 @@ class RunRequest:
         return self.device or earlier.device
 
 
-def _read(given: Path | Mapping[str, Any], folder: Path, *, chosen: bool) -> ResolvedConfig:
+def _read_settings(given: Path | Mapping[str, Any], folder: Path, *, chosen: bool) -> ResolvedConfig:
     """Read settings, and note where their file lies, so that a later run can tell if it was edited."""
     resolved = ResolvedConfig.read(given, chosen=chosen)
     if isinstance(given, Mapping) or not given.is_file():
@@ -167,7 +171,10 @@ def _read(given: Path | Mapping[str, Any], folder: Path, *, chosen: bool) -> Res
 
 
 def _require_unchanged(file: Path, earlier: Setup, folder: Path) -> None:
-    """The file is not simply read again, for the campaign may be a stranger's, and settings run commands."""
+    """Raise UsageError if the settings file was edited since the campaign read it.
+
+    It is not simply read again, because the campaign may be a stranger's, and settings run commands.
+    """
     if config.for_storage(config.read_settings(file))[0] != earlier.settings:
         raise UsageError(
             f"{file} has changed since the campaign read it; to use it, add -c {shlex.quote(str(file))}, "
@@ -175,8 +182,8 @@ def _require_unchanged(file: Path, earlier: Setup, folder: Path) -> None:
         )
 
 
-def _require_no_rival(resolved: ResolvedConfig, folders: Sequence[Path]) -> None:
-    """Refuse to guess between the settings that would be used and others that lie at hand.
+def _refuse_ambiguous_settings(resolved: ResolvedConfig, folders: Sequence[Path]) -> None:
+    """Refuse to guess between the settings that would be used and a different file nearby.
 
     A file of defaults, as `init` writes it, asks for nothing.
     """

@@ -22,6 +22,8 @@ _log = logging.getLogger("evolve")
 
 @dataclass(frozen=True)
 class ResolvedConfig:
+    """Settings, with the record that stores them and the files that they name."""
+
     settings: Settings
     setup: Setup
     base: Path  # the folder that its paths start from
@@ -49,6 +51,7 @@ class ResolvedConfig:
 
     @classmethod
     def stored(cls, setup: Setup) -> Self:
+        """Return the settings that a campaign stored, or raise UsageError if some were withheld."""
         if setup.withheld:
             raise UsageError(
                 f"a campaign does not store {' or '.join(setup.withheld)}; give its settings again with -c"
@@ -57,21 +60,23 @@ class ResolvedConfig:
         return cls(config.validate(setup.settings, "the campaign's settings"), setup, Path())
 
     def changed(self, changes: Mapping[str, Any], templates: dict[str, str]) -> Self:
+        """Return a copy with some settings changed, with other templates, and with no baselines."""
         settings = config.validate({**self.settings.model_dump(exclude_unset=True), **changes}, "settings")
         stored, withheld = config.for_storage(settings)
         setup = Setup(stored, templates, self.setup.chosen, self.setup.notes, withheld)
         return replace(self, settings=settings, setup=setup)
 
     def with_setup(self, **changes: Any) -> Self:
+        """Return a copy with some fields of its stored record changed."""
         return replace(self, setup=replace(self.setup, **changes))
 
     def plugins(self) -> Plugins:
-        """Every mutator and selector is imported now, so that none fails to load in mid-run."""
+        """Import every Python mutator and selector now, so that none fails to load in mid-run."""
         plugins = Plugins(self.base)
         for island in self.settings.islands:
             references = [
                 island.selection,
-                *(one.python for one in self.settings.mutators_of(island).values()),
+                *(mutator.python for mutator in self.settings.mutators_of(island).values()),
             ]
             for reference in references:
                 if reference and is_plug_in(reference):
@@ -79,9 +84,9 @@ class ResolvedConfig:
         return plugins
 
     def recording(self) -> Path | None:
-        """The campaign to replay."""
+        """Return the folder of the campaign to replay, if there is one."""
         folders = [
-            self.base / Path(one.campaign).expanduser() for one in self.settings.llm.values() if one.campaign
+            self.base / Path(llm.campaign).expanduser() for llm in self.settings.llm.values() if llm.campaign
         ]
         if len(folders) > 1:
             raise UsageError("only one llm may have provider: replay")
@@ -89,7 +94,7 @@ class ResolvedConfig:
 
 
 def warn_of_edits(setup: Setup) -> None:
-    """Prompts come from the campaign's copy of a template, and not from its file."""
+    """Warn of each template whose file has changed, since prompts come from the campaign's copy."""
     for name, stored in setup.templates.items():
         with suppress(UsageError):
             if Path(name).is_file() and read_text(Path(name), "prompt file") != stored:
@@ -97,6 +102,7 @@ def warn_of_edits(setup: Setup) -> None:
 
 
 def read_filled(path: Path, what: str) -> str:
+    """Read a user's text file, and refuse one that is empty."""
     text = read_text(path, what)
     if not text.strip():
         raise UsageError(f"the {what} {path} is empty")
@@ -127,7 +133,10 @@ def _baselines(settings: Settings, base: Path) -> dict[str, str]:
 
 
 def _baseline(name: str, reference: str, base: Path) -> str:
-    """A kernel file, or a function. A vendor's package stays an import."""
+    """Return the source of a baseline, which is a kernel file or a function.
+
+    A vendor's package stays an import.
+    """
     if reference.endswith(".py"):
         source = read_text(base / Path(reference).expanduser(), "baseline")
     else:
@@ -136,5 +145,5 @@ def _baseline(name: str, reference: str, base: Path) -> str:
         function = Function(reference, f"baseline {name}", base, bring=False)
         source = function.as_model("ModelNew", "*inputs", "*inputs")
     if fault := static_fault(source):
-        raise UsageError(f"the baseline '{name}' is of no use: {fault}")
+        raise UsageError(f"the baseline '{name}' cannot be used: {fault}")
     return source

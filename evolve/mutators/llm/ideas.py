@@ -19,7 +19,10 @@ _CLOSED_OBJECT = re.compile(r"\{(?:[^{}]|\{[^{}]*+\})*+\}")
 # These bound the work for a reply of any length. Sizes are in characters.
 _MOST_OBJECTS = 200
 _LONGEST_OBJECT = 20_000
-_MOST_REPAIRED = 20_000  # in all; the repair is far slower than reading valid JSON
+# Repairing is far slower than reading valid JSON, and steeply so in an object's length and brackets.
+_LONGEST_REPAIRED = 2500
+_MOST_BRACKETS = 20
+_TOTAL_REPAIRED = 15_000
 
 
 def read_ideas(reply: str, most: int) -> tuple[Idea, ...]:
@@ -38,11 +41,12 @@ def _json_objects(text: str) -> Iterator[Any]:
         try:
             yield json.JSONDecoder(strict=False).raw_decode(rest)[0]
         except (ValueError, RecursionError):
-            if broken := _CLOSED_OBJECT.match(rest, endpos=_MOST_REPAIRED - repaired):
+            broken = _CLOSED_OBJECT.match(rest, endpos=min(_LONGEST_REPAIRED, _TOTAL_REPAIRED - repaired))
+            if broken and sum(map(broken[0].count, "{[(")) <= _MOST_BRACKETS:
                 import json_repair
 
                 repaired += len(broken[0])
-                with suppress(ValueError, RecursionError):
+                with suppress(ValueError):
                     yield json_repair.loads(broken[0])
 
 
@@ -56,7 +60,7 @@ def _as_idea(item: Any) -> Idea | None:
 
 
 def clean_idea(text: str, tags: Iterable[str]) -> Idea:
-    """One line of bounded length, and a few tags."""
+    """Return an idea as one line of bounded length, with a few normalised tags."""
     cleaned = map(as_tag, tags)
     printable = " ".join(text.split())[:_LONGEST_IDEA].encode(errors="replace").decode()
     return Idea(printable, tuple(dict.fromkeys(filter(None, cleaned)))[:_MOST_TAGS])

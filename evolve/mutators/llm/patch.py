@@ -16,7 +16,10 @@ _MOST_LINES_QUOTED = 12
 
 
 def apply_reply(reply: str, parent: str | None) -> str:
-    """Whatever the prompt asked for, a reply may hold edits or a whole file. Raises UnusableReply."""
+    """Return the source that a reply gives, or raise UnusableReply.
+
+    Whatever the prompt asked for, a reply may hold edits or a whole file.
+    """
     text = answer_of(reply)
     if edits := edits_in(text):
         if parent is None:
@@ -34,7 +37,7 @@ def apply_reply(reply: str, parent: str | None) -> str:
 
 
 def check_blocks(parent: str, child: str) -> None:
-    """Raises UnusableReply if the child differs outside the parent's evolve blocks."""
+    """Raise UnusableReply if the child differs outside the parent's evolve blocks."""
     fixed = blocks.fixed_lines(parent)
     for old, new in zip_longest(fixed, blocks.fixed_lines(child) if fixed else []):
         if old != new:
@@ -53,7 +56,7 @@ def _whole_file(text: str) -> str:
     code = fenced_blocks(text)
     _check_size("".join(code))
     if files := [block for block in code if _DEFINES_MODEL.search(block)]:
-        return _with_its_parts(files[-1], [block for block in code if block not in files])
+        return _with_needed_blocks(files[-1], [block for block in code if block not in files])
     if code:
         raise UnusableReply(
             "the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew"
@@ -63,8 +66,8 @@ def _whole_file(text: str) -> str:
     raise UnusableReply("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
 
 
-def _with_its_parts(file: str, others: list[str]) -> str:
-    """A file may come in several blocks. Those that define what it lacks go in front, in their order."""
+def _with_needed_blocks(file: str, others: list[str]) -> str:
+    """Return a file, preceded by the reply's other code blocks that define names which it lacks."""
     trees = {}
     for block in [*others, file]:
         with suppress(SyntaxError):
@@ -72,7 +75,7 @@ def _with_its_parts(file: str, others: list[str]) -> str:
     taken = [file]
     while file in trees:
         lacking = missing_names(parse("\n".join(taken)))
-        suppliers = [one for one in trees if one not in taken and lacking & bound_names(trees[one])]
+        suppliers = [block for block in trees if block not in taken and lacking & bound_names(trees[block])]
         if not suppliers:
             break
         taken.append(suppliers[-1])
@@ -86,7 +89,7 @@ def _apply(edit: Edit, file: EditedFile, which: str) -> None:
     matches = file.find(search)
     if not matches:
         raise UnusableReply(
-            f"{which}: its SEARCH is not in the file, as whole lines. {_nearest(search, lines)}"
+            f"{which}: its SEARCH is not in the file, as whole lines. {_describe_nearest(search, lines)}"
         )
     if len(matches) > 1:
         where = ", ".join(str(start + 1) for start, _ in matches)
@@ -104,40 +107,40 @@ def _reindented(replace: list[str], search: list[str], matched: list[str]) -> li
     pairs = list(zip(filter(str.strip, search), filter(str.strip, matched), strict=True))
     if all(quoted.rstrip() == actual.rstrip() for quoted, actual in pairs):
         return replace
-    shifts = {_width(actual) - _width(quoted) for quoted, actual in pairs}
-    levels = {_width(quoted): _width(actual) for quoted, actual in reversed(pairs)}
+    shifts = {_indentation(actual) - _indentation(quoted) for quoted, actual in pairs}
+    levels = {_indentation(quoted): _indentation(actual) for quoted, actual in reversed(pairs)}
     originals = {actual.strip(): actual for _, actual in pairs}
     result = []
     for line in replace:
         if len(shifts) > 1 and line.strip() in originals and len(levels) == 1:
             result.append(originals[line.strip()])  # all indentation was lost, but this line is known
         else:
-            level = max((one for one in levels if one <= _width(line)), default=min(levels))
+            level = max((width for width in levels if width <= _indentation(line)), default=min(levels))
             result.append(
-                " " * (levels[level] + _width(line) - level) + line.lstrip() if line.strip() else ""
+                " " * (levels[level] + _indentation(line) - level) + line.lstrip() if line.strip() else ""
             )
     return result
 
 
-def _width(line: str) -> int:
+def _indentation(line: str) -> int:
     expanded = line.expandtabs(4)
     return len(expanded) - len(expanded.lstrip())
 
 
 def _trimmed(lines: list[str]) -> list[str]:
-    filled = [number for number, line in enumerate(lines) if line.strip()]
-    return lines[filled[0] : filled[-1] + 1] if filled else []
+    non_blank = [number for number, line in enumerate(lines) if line.strip()]
+    return lines[non_blank[0] : non_blank[-1] + 1] if non_blank else []
 
 
-def _nearest(search: list[str], lines: list[str]) -> str:
+def _describe_nearest(search: list[str], lines: list[str]) -> str:
     size = min(len(search), _MOST_LINES_QUOTED)
     matcher = SequenceMatcher(None, "", " ".join(search[:size]).split(), autojunk=False)
 
-    def likeness(start: int) -> float:
+    def similarity(start: int) -> float:
         matcher.set_seq1(" ".join(lines[start : start + size]).split())
         return matcher.ratio()
 
-    start = max(range(len(lines)), key=likeness)
-    if not likeness(start):
-        return "Nothing there is like it."
+    start = max(range(len(lines)), key=similarity)
+    if not similarity(start):
+        return "No lines of the file resemble it."
     return f"The nearest is at line {start + 1}:\n" + "\n".join(lines[start : start + size])

@@ -18,11 +18,13 @@ from evolve.core.roles import Role, role_of
 from evolve.core.source import digest
 
 _BUILT_IN = Path(__file__).parents[1] / "prompts"
-_STABLE_PART = "parts/task.md"
+_SHARED_PREFIX = "parts/task.md"
 
 
 @dataclass(frozen=True)
 class KernelSummary:
+    """What a prompt sees of a parent or a mate."""
+
     id: str
     source: str
     time_us: float | None  # None if the judge rejected it
@@ -38,7 +40,7 @@ class KernelSummary:
 
 @dataclass(frozen=True)
 class Sibling:
-    """Something that was tried on the parent, and how it went."""
+    """An idea that was tried on the parent, and its result."""
 
     idea: Idea
     result: str
@@ -46,7 +48,7 @@ class Sibling:
 
 @dataclass(frozen=True)
 class Win:
-    """A change that paid on another kernel."""
+    """A change that made another kernel faster."""
 
     idea: Idea
     gain: float
@@ -55,12 +57,16 @@ class Win:
 
 @dataclass(frozen=True)
 class FailedAttempt:
+    """The failure that `repair` is asked to fix."""
+
     reason: str
     reply: str | None  # the reply that could not be applied; None if the parent is the failed kernel
 
 
 @dataclass(frozen=True)
 class PromptContext:
+    """The variables of a template, which are also the first argument of a Python mutator."""
+
     problem: Problem
     bench: Bench
     backend: str
@@ -74,27 +80,29 @@ class PromptContext:
     failure: FailedAttempt | None = None
     notes: tuple[str, ...] = ()
     wins: tuple[Win, ...] = ()
-    promising: tuple[str, ...] = ()  # tags, drawn by their record
+    promising: tuple[str, ...] = ()  # tags, sampled by their past results
     stalled: bool = False
     max_slowdown: float | None = None  # against the seed, at any one shape; None with no seed
 
 
 @dataclass(frozen=True)
 class RenderedPrompt:
+    """A prompt that is ready to send."""
+
     text: str
     template: str  # its hash
-    stable: int  # the length of the start that it shares with other prompts
+    stable: int  # the length of the prefix that it shares with other prompts
 
 
 def built_in_prompt(name: str) -> str:
-    """Or a part of one, such as parts/task."""
-    names = [one.removesuffix(".md") for one in _files("**/*.md")]
+    """Return the text of a built-in template, or of a part such as parts/task."""
+    names = [file.removesuffix(".md") for file in _built_in_files("**/*.md")]
     if (name := name.removesuffix(".md")) not in names:
         raise UsageError(f"there is no built-in prompt '{name}'; {suggest(name, names)}")
     return (_BUILT_IN / f"{name}.md").read_text(encoding="utf-8")
 
 
-def _files(pattern: str) -> list[str]:
+def _built_in_files(pattern: str) -> list[str]:
     return [str(path.relative_to(_BUILT_IN)) for path in _BUILT_IN.glob(pattern)]
 
 
@@ -116,7 +124,7 @@ class _HelpfulUndefined(jinja2.StrictUndefined):
 
 
 class PromptRenderer:
-    """The built-in templates and a user's, the latter by the path that the settings give."""
+    """Renders the built-in templates and a user's, which go by the path that the settings give."""
 
     def __init__(self, templates: Mapping[str, str]) -> None:
         self.own_templates = templates
@@ -132,7 +140,8 @@ class PromptRenderer:
             keep_trailing_newline=True,
         )
 
-    def render(self, mutator: str, settings: MutatorSettings, brief: PromptContext) -> RenderedPrompt:
+    def render(self, mutator: str, settings: MutatorSettings, context: PromptContext) -> RenderedPrompt:
+        """Return a mutator's prompt, or raise UsageError if its template has a mistake."""
         name = settings.prompt or f"the built-in {mutator}"
         try:
             if name not in self._compiled:
@@ -140,19 +149,19 @@ class PromptRenderer:
                     name, self.own_templates[name] if settings.prompt else built_in_prompt(mutator)
                 )
             template, version = self._compiled[name]
-            text = template.render(vars(brief)).strip() + "\n"
-            start = self._jinja.get_template(_STABLE_PART).render(vars(brief))
-            return RenderedPrompt(text, version, len(start) if text.startswith(start) else 0)
+            text = template.render(vars(context)).strip() + "\n"
+            prefix = self._jinja.get_template(_SHARED_PREFIX).render(vars(context))
+            return RenderedPrompt(text, version, len(prefix) if text.startswith(prefix) else 0)
         except jinja2.TemplateNotFound as error:
             raise UsageError(
                 f"the prompt {name} includes '{error.name}', which is not a built-in part; "
-                f"{suggest(str(error.name), _files('parts/*'))}"
+                f"{suggest(str(error.name), _built_in_files('parts/*'))}"
             ) from None
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise UsageError(f"the prompt {name}{_line_of(error)}: {_explain(error)}") from None
 
     def shows_idea(self, path: str) -> bool:
-        """Whether a user's template passes the plan's idea on to the model."""
+        """Return whether a user's template passes the plan's idea on to the model."""
         if path not in self._shows_idea:
             self._shows_idea[path] = "idea" in meta.find_undeclared_variables(
                 self._jinja.parse(self.own_templates[path])
@@ -161,10 +170,13 @@ class PromptRenderer:
 
     def check(self, mutator: str, settings: MutatorSettings) -> None:
         """Render on made-up values, to find a mistake before the campaign starts."""
-        self.render(mutator, settings, _sample_brief(mutator))
+        self.render(mutator, settings, _sample_context(mutator))
 
     def _compile(self, name: str, source: str) -> tuple[jinja2.Template, str]:
-        """The hash covers the built-in parts too, if it includes any, for those change between releases."""
+        """Return a template with its hash.
+
+        If it includes built-in parts, the hash covers them too, since they change between releases.
+        """
         known, tree = [field.name for field in fields(PromptContext)], self._jinja.parse(source)
         for variable in sorted(meta.find_undeclared_variables(tree) - set(known)):
             raise UsageError(
@@ -191,7 +203,7 @@ def _explain(error: Exception) -> str:
     return f"{error.message}{advice if '{{' in line else ''}"
 
 
-def _sample_brief(mutator: str) -> PromptContext:
+def _sample_context(mutator: str) -> PromptContext:
     idea = Idea("An idea.", ("tag",))
     timed = KernelSummary(
         "0" * 12,

@@ -11,17 +11,19 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([\w+#.:/-]*)\s*")
 
 
 class UnusableReply(Exception):
-    """A reply gives nothing. The message is for a person, and for the repair prompt."""
+    """A reply holds nothing to use. The message is for a person, and for the repair prompt."""
 
 
 @dataclass(frozen=True)
 class Edit:
+    """The lines of one SEARCH/REPLACE edit."""
+
     search: list[str]
     replace: list[str]
 
 
 def answer_of(reply: str) -> str:
-    """The reply without its thinking, and with Unix line ends."""
+    """Return a reply without its thinking, and with Unix line ends."""
     text = re.split(r"</think(?:ing)?>", reply.replace("\r\n", "\n"))[-1]
     if re.match(r"\s*<think(ing)?>", text):
         raise UnusableReply("the reply was cut off while thinking")
@@ -31,6 +33,7 @@ def answer_of(reply: str) -> str:
 
 
 def edits_in(text: str) -> list[Edit]:
+    """Return a reply's edits, or raise UnusableReply if one is malformed or cut off."""
     edits = []
     sides: list[list[str]] = []  # of the edit being read: none yet, its search, or both
     for line in text.split("\n"):
@@ -54,6 +57,7 @@ def edits_in(text: str) -> list[Edit]:
 
 
 def fenced_blocks(text: str) -> list[str]:
+    """Return a reply's code blocks, or raise UnusableReply if the last is cut off."""
     blocks: list[str] = []
     lines: list[str] = []
     opening = ""

@@ -10,8 +10,8 @@ from evolve.core.records import Idea
 from evolve.mutators.tuning.surrogate import Genes, most_promising
 from evolve.utils.rng import deap_tools
 
-_BREEDERS = 4
-_BROOD = 96
+_PARENTS = 4
+_OFFSPRING = 96
 _REMEMBERED = 32  # the surrogate sees this many of the fastest settings, and as many of the latest
 
 
@@ -21,14 +21,14 @@ def propose(
     is_known: Callable[[str], bool],
     rng: random.Random,
 ) -> tuple[str, Idea] | None:
-    """New source, and what changed in it. None once every setting has been tried.
+    """Return the source with a new setting, and what changed; None once every setting has been tried.
 
-    `results` has the parent's structure's settings so far, oldest first, each with its time: infinite if
-    it failed, and None if it has none yet.
+    `results` has the time of each setting that was tried on the parent's structure, oldest first. It is
+    infinite if the setting failed, and None if it is still in flight.
     """
     knobs = Knobs(parent)
     taken = {knobs.setting, *results}
-    for setting in itertools.chain(_bred(knobs, results, taken, rng), _every_setting(knobs, rng)):
+    for setting in itertools.chain(_suggested(knobs, results, taken, rng), _every_setting(knobs, rng)):
         if setting not in taken:
             taken.add(setting)
             if not is_known(source := knobs.set_to(setting)):
@@ -36,35 +36,39 @@ def propose(
     return None
 
 
-def _bred(
+def _suggested(
     knobs: Knobs, results: Mapping[Setting, float | None], taken: set[Setting], rng: random.Random
 ) -> Iterator[Setting]:
+    """Yield the surrogate's choice among the untried offspring of the fastest settings, if there are any."""
     times = {setting: time_us for setting, time_us in results.items() if time_us} or {knobs.setting: 1.0}
     fastest = sorted(times, key=times.__getitem__)[:_REMEMBERED]
-    timed = [(_genes(knobs, one), times[one]) for one in dict.fromkeys(fastest + [*times][-_REMEMBERED:])]
-    pending = [_genes(knobs, one) for one in results if one not in times][-_REMEMBERED:]
-    brood = _breed([genes for genes, _ in timed[:_BREEDERS]], knobs, rng)
-    if options := [genes for genes in brood if _setting(knobs, genes) not in taken]:
+    timed = [
+        (_genes(knobs, setting), times[setting])
+        for setting in dict.fromkeys(fastest + [*times][-_REMEMBERED:])
+    ]
+    pending = [_genes(knobs, setting) for setting in results if setting not in times][-_REMEMBERED:]
+    offspring = _breed([genes for genes, _ in timed[:_PARENTS]], knobs, rng)
+    if options := [genes for genes in offspring if _setting(knobs, genes) not in taken]:
         yield _setting(knobs, most_promising(options, timed, pending))
 
 
-def _breed(breeders: Sequence[Genes], knobs: Knobs, rng: random.Random) -> list[Genes]:
-    """Most mutations step to a neighbouring choice, and some leap."""
+def _breed(parents: Sequence[Genes], knobs: Knobs, rng: random.Random) -> list[Genes]:
+    """Return offspring by crossover and mutation. Most mutations step to a neighbouring choice."""
     last = [len(knob.choices) - 1 for knob in knobs.knobs]
-    brood = []
+    offspring = []
     with deap_tools(rng) as tools:
-        for _ in range(min(_BROOD, 2 * math.prod(top + 1 for top in last))):
-            genes, _ = tools.cxUniform(list(breeders[0]), list(rng.choice(breeders)), rng.random())
+        for _ in range(min(_OFFSPRING, 2 * math.prod(top + 1 for top in last))):
+            genes, _ = tools.cxUniform(list(parents[0]), list(rng.choice(parents)), rng.random())
             reach = rng.choice([1, 1, max(last)])
             low = [max(0, gene - reach) for gene in genes]
             high = [min(top, gene + reach) for gene, top in zip(genes, last, strict=True)]
             tools.mutUniformInt(genes, low, high, min(1, rng.uniform(1, 5) / len(genes)))
-            brood.append(tuple(genes))
-    return list(dict.fromkeys(brood))
+            offspring.append(tuple(genes))
+    return list(dict.fromkeys(offspring))
 
 
 def _genes(knobs: Knobs, setting: Setting) -> Genes:
-    """A value that is not among its knob's choices counts as the middle one."""
+    """Return the index of each value among its knob's choices. One that is not listed gets the middle."""
     return tuple(
         knob.choices.index(value) if value in knob.choices else len(knob.choices) // 2
         for knob, value in zip(knobs.knobs, setting, strict=True)
