@@ -63,13 +63,14 @@ def test_without_migration_no_prompt_shows_another_islands_win(simulation):
 
 
 def test_sixteen_in_flight_keep_most_of_the_gain_of_one(tmp_path):
-    """Attempts in flight cannot build on each other. They must still be combined as they come back."""
+    """Attempts in flight cannot build on each other, so their wins must be combined afterwards."""
+    optimum = geometric_mean(World(seed).best_speedup() for seed in range(5))
     serial, concurrent = (
-        geometric_mean(over_seeds(tmp_path / str(count), 5, speedup, count, 400)) for count in (1, 16)
+        geometric_mean(over_seeds(tmp_path / str(count), 5, speedup, count, 300)) for count in (1, 16)
     )
-    # At the optimum any two searches look alike, so both must stop short of it.
-    assert 2 < serial < 0.9 * geometric_mean(World(seed).best_speedup() for seed in range(5))
-    assert concurrent > 0.75 * serial
+    assert 2 < serial < 0.8 * optimum  # near the optimum, any two searches look alike
+    assert concurrent > 0.7 * serial
+    assert concurrent > 0.5 * optimum  # a fault that slows both down would keep their ratio
 
 
 def test_a_stall_brings_new_ideas_and_then_a_restart_with_other_tags(simulation):
