@@ -11,7 +11,7 @@ from support.stored import Stored
 
 from evolve import Campaign, UsageError
 from evolve.core.records import RULES, Range, UnlistedShape
-from evolve.experiments import preview
+from evolve.experiments.preview import preview
 
 FORMAT_3 = Path(__file__).parents[1] / "campaigns" / "format-3"
 RELU = problem("return x.relu()", "torch.randn(64)")
