@@ -36,7 +36,7 @@ with Judge(problem, FitnessSettings(), "cpu") as judge:
 
 print(judge.bench.hardware)
 print("The reference over itself:", *(f"{verdict.speedup:.2f}" for verdict in copies))
-print("Over eager's time at the start:", *(f"{judge.bench.eager_us / one.time_us:.2f}" for one in copies))
+print("Over eager's time at the start:", *(f"{judge.bench.eager_us / copy.time_us:.2f}" for copy in copies))
 print(
     f"{sum(bool(verdict.unsettled_us) for verdict in copies + kernels)} of {2 * count} times stay unsettled"
 )

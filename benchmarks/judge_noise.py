@@ -16,7 +16,7 @@ with open_judge() as judge:
     stream = [source for other in distinct(20) for source in (CHAMPION, other)]
     verdicts = side_by_side(judge, lambda source: judge.evaluate(source, champion), stream)
     copies = [renamed(CHAMPION, number) for number in range(50)]
-    duels = side_by_side(judge, lambda source: judge.evaluate(source, champion), copies)
+    rematches = side_by_side(judge, lambda source: judge.evaluate(source, champion), copies)
 
 with tempfile.TemporaryDirectory() as folder:
     (path := Path(folder, "champion.py")).write_text(CHAMPION)
@@ -28,7 +28,7 @@ low, median, high = statistics.quantiles([verdict.time_us for verdict in verdict
 print(judge.bench.hardware)
 print(f"20 times, while others build: median {median:.2f} µs, IQR {(high - low) / median:.2%} of it")
 print(f"do_bench: {bench_us:.2f} µs, a difference of {median / bench_us - 1:+.2%}")
-print(f"of 50 copies, {sum(verdict.timings[0].calls > 20 for verdict in duels)} were timed again")
-print(f"and {sum(verdict.confirmed for verdict in duels)} promoted")
-refuted = sum(any("worker's clock" in note for note in verdict.notes) for verdict in verdicts + duels)
+print(f"of 50 copies, {sum(verdict.timings[0].calls > 20 for verdict in rematches)} were timed again")
+print(f"and {sum(verdict.confirmed for verdict in rematches)} promoted")
+refuted = sum(bool(verdict.unsettled_us) for verdict in verdicts + rematches)
 print(f"the judge's clock refuted {refuted} honest times")

@@ -92,7 +92,7 @@ def source(name, arguments, body):
 
 
 def show_the_fault_of_cross_entropy():
-    """With no judge: a row whose first block of logits is masked."""
+    """Show liger-kernel's loss with no judge, for a row whose first block of logits is masked."""
     import torch
     from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 

@@ -1,4 +1,4 @@
-"""Seconds to judge one kernel, in a stream of distinct ones. Would-be elites fight their duels too."""
+"""Seconds to judge one kernel, in a stream of distinct ones. Would-be elites are confirmed too."""
 
 import sys
 import time

@@ -21,7 +21,7 @@ ODDITIES = "1/5 1/93 1/95 1/98 1/100 2/9 2/36 2/66 2/80 2/83 3/33 3/35 3/41"
 
 
 def load(task, scratch):
-    """On the meta device, so that tensors of many gigabytes take no memory."""
+    """Return the size of a problem's largest input. It loads on the meta device, and so takes no memory."""
     import torch
 
     from evolve.problems.loading import LoadedProblem
@@ -35,7 +35,7 @@ def load(task, scratch):
             problem.build(problem.model_class, shape)
     except (RuntimeError, NotImplementedError):  # its constructor reads a value
         problem.build(problem.model_class, shape)
-    return max(one.numel() for one in trees.tensors(problem.inputs(shape, 0), "").values())
+    return max(tensor.numel() for tensor in trees.tensors(problem.inputs(shape, 0), "").values())
 
 
 def judge(task, device):
@@ -53,9 +53,9 @@ def main():
     parser.add_argument("checkout")
     parser.add_argument("problems", nargs="*")
     parser.add_argument("--device")
-    parser.add_argument("--jobs", type=int, default=1, help="judges at once; on a GPU they time in turns")
+    parser.add_argument("--jobs", type=int, default=1, help="judges at once; on a GPU one times at a time")
     options = parser.parse_args()
-    found = {f"{one.level}/{one.id}": one for one in tasks.load(options.checkout, (), None)}
+    found = {f"{task.level}/{task.id}": task for task in tasks.load(options.checkout, (), None)}
     if names := " ".join(options.problems).replace("oddities", ODDITIES).split():
         with ThreadPoolExecutor(options.jobs) as pool:
             for line in pool.map(lambda name: judge(found[name], options.device), names):

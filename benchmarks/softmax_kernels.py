@@ -34,18 +34,18 @@ class ModelNew(torch.nn.Module):
 
 
 def open_judge():
-    """At the timed shape alone."""
+    """Return a judge for the timed shape alone."""
     one_shape = PROBLEM.read_text() + "\ndef get_shapes(device):\n    return [{}]\n"
     return Judge(Problem("softmax", one_shape), FitnessSettings(), "cuda")
 
 
 def renamed(source, number):
-    """No compiler cache knows it under its new name."""
+    """Return a kernel under a new name, which no compiler cache knows."""
     return source.replace("softmax_kernel", f"softmax_kernel_{number}")
 
 
 def distinct(count):
-    """The seed at one setting of its knobs after another."""
+    """Return the seed at one setting of its knobs after another."""
     knobs = Knobs(SEED)
     settings = itertools.cycle(itertools.product(*(knob.choices for knob in knobs.knobs)))
     return [renamed(knobs.set_to(next(settings)), number) for number in range(count)]

@@ -9,8 +9,20 @@ from pathlib import Path
 from evolve import Campaign
 from evolve.campaign.setup.launch import run_campaign
 from evolve.campaign.setup.request import RunRequest
-from evolve.core.records import RULES, Baseline, Bench, Inspection, KernelUse, Shape, Stage, Timing, Verdict
+from evolve.core.records import (
+    RULES,
+    Baseline,
+    Bench,
+    FailureKind,
+    Inspection,
+    KernelUse,
+    Shape,
+    Stage,
+    Timing,
+    Verdict,
+)
 from evolve.core.source import digest, fingerprint
+from evolve.fitness.protocol import Evaluate, Sanitize, TimeBaseline
 from simulation.clock import VirtualLoop
 
 _CURRENT = ContextVar("simulation")
@@ -80,7 +92,8 @@ class Simulation:
         await asyncio.sleep(self.judge_seconds)
         true_us = self.world.true_us(source)
         if true_us is None:
-            return Verdict(False, Stage.SMOKE, "the problem's inputs: 312 of 524,288 outputs are NaN")
+            reason = "the problem's inputs: 312 of 524,288 outputs are NaN"
+            return Verdict(False, Stage.SMOKE, reason, failure=FailureKind.WRONG)
         time_us, confirmed = self.world.measured(true_us), False
         if incumbent is None or time_us < 0.99 * incumbent.time_us:
             time_us = self.world.measured(true_us)
@@ -99,13 +112,13 @@ class Simulation:
             rules=RULES,
         )
 
-    async def time_baseline(self, name, source):
-        return Baseline(
-            self.bench.key, name, 80.0, None, (80.0,) * len(self.bench.shapes), source and digest(source)
-        )
-
-    async def passes(self, source, precision):
-        return False
-
-    async def sanitize(self, source):
-        return Inspection(fingerprint(source), self.bench.key)
+    async def ask(self, request):
+        match request:
+            case TimeBaseline(name, source):
+                times_us = (80.0,) * len(self.bench.shapes)
+                return Baseline(self.bench.key, name, 80.0, None, times_us, source and digest(source))
+            case Sanitize(source):
+                return Inspection(fingerprint(source), self.bench.key)
+            case Evaluate(source, incumbent, seed):
+                return await self.evaluate(source, incumbent, seed)
+        return request.abandoned(self.bench, "not simulated")

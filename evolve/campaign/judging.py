@@ -12,6 +12,7 @@ from evolve.core.records import COMPILED, Candidate, Inspection
 from evolve.core.source import digest
 from evolve.core.speedup import takes_lead
 from evolve.fitness import Incumbent, Pool
+from evolve.fitness.protocol import Sanitize, TimeBaseline
 
 _MOST_SETTLED = 4  # at the start of a run, and again at its end
 _log = logging.getLogger("evolve")
@@ -53,7 +54,7 @@ class Judging:
 
     async def time_compiled(self) -> None:
         """Time the reference under torch.compile."""
-        self._state.record(await self._pool.time_baseline(COMPILED, None))
+        self._state.record(await self._pool.ask(TimeBaseline(COMPILED)))
 
     async def before_search(self) -> None:
         """Bring the baselines and the elites up to date for this machine and today's rules."""
@@ -72,7 +73,7 @@ class Judging:
         for name, source in history.setup.baselines.items():
             known = history.baselines.get((history.bench.key, name))
             if not (self._stop.is_set() or (known and known.source == digest(source))):
-                self._state.record(baseline := await self._pool.time_baseline(name, source))
+                self._state.record(baseline := await self._pool.ask(TimeBaseline(name, source)))
                 if baseline.reason:
                     _log.warning(f"The baseline {name} has no time: {baseline.reason}")
 
@@ -107,7 +108,8 @@ class Judging:
             known = self._history.inspections.get((bench.key, best.id))
             if known and not known.skipped:
                 return
-            self._state.record(inspection := await self._pool.sanitize(self._state.source_of(best.id)))
+            inspection = await self._pool.ask(Sanitize(self._state.source_of(best.id)))
+            self._state.record(inspection)
             report(inspection)
             if not inspection.fault:
                 return

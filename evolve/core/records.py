@@ -19,8 +19,6 @@ TextId = NewType("TextId", str)
 
 RULES = 2  # the version of the judge's rules; it rises whenever a kernel that passed might now fail
 COMPILED = "torch.compile"  # the name of that baseline
-UNLISTED = "an unlisted size within get_ranges"  # starts the reason of a rejection there
-HUNG, OVERDUE = "hung: no answer within", "still building after"  # in the reasons of those rejections
 MAX_SLOWDOWN = 1.1  # where the settings give none
 CUT_OFF = "the reply was cut off at the token limit"
 
@@ -39,6 +37,18 @@ class Stage(StrEnum):
     TIMING = "timing"
     VALUES = "values"  # for a would-be elite
     SANITIZER = "sanitizer"  # for a campaign's winner, and on request
+
+
+class FailureKind(StrEnum):
+    """How a rejected kernel failed. Code goes by this, and never by the text of the reason."""
+
+    WRONG = "wrong"  # it ran, but gave wrong outputs or broke a rule
+    ERROR = "error"  # it does not parse or compile, or raised an exception
+    OUT_OF_MEMORY = "out of memory"
+    INTERPRETER = "interpreter"  # Triton's interpreter raised an exception, which a GPU might not
+    CRASH = "crash"  # its process died, or sent a malformed answer
+    HANG = "hang"
+    BUILD_TIMEOUT = "build timeout"
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,6 +273,8 @@ class Verdict:
     gaps: str | None = None  # an output that is a slice of a wider tensor; it is right, but cannot win
     unsettled_us: float | None = None  # the worker's time, if the judge's clock kept giving `time_us` instead
     assumptions: tuple[str, ...] = ()  # the bench's, if it met every case
+    failure: FailureKind | None = None  # of a rejection
+    at_unlisted_size: bool = False  # it was rejected at a size within the ranges that no shape lists
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from evolve import config, fitness
 from evolve.campaign.llm_pool import LLMPool
@@ -22,11 +22,13 @@ from evolve.campaign.setup.resolved_config import ResolvedConfig, read_filled
 from evolve.campaign.setup.seeds import Seed
 from evolve.config import BudgetSettings, MutatorSettings
 from evolve.core.errors import UsageError
-from evolve.core.records import Baseline, Inspection, Precision, Setup, Verdict
+from evolve.core.records import Setup
 from evolve.core.source import digest, fingerprint
 from evolve.experiments.preview import mutator_for_file
 from evolve.experiments.scoring import Comparison, score
-from evolve.fitness import Incumbent, Pool, SeedBaseline
+from evolve.fitness import Pool
+from evolve.fitness.protocol import Evaluate, Request
+from evolve.fitness.wire import Result
 from evolve.mutators import PromptRenderer
 from evolve.problems import library
 from evolve.store import History, Store
@@ -181,7 +183,7 @@ def _require_same(spec: RunSpec) -> None:
             raise UsageError(f"{spec.folder} holds something else; choose another folder with -o")
 
 
-class _SharedPool:
+class _SharedPool(Pool):
     """One judge for all the campaigns. Their winners are samples, and need no baseline or sanitizer."""
 
     def __init__(self, pool: Pool) -> None:
@@ -195,17 +197,7 @@ class _SharedPool:
     def require(self, backend: str) -> None:
         self._pool.require(backend)
 
-    async def evaluate(
-        self, source: str, rival: Incumbent | None = None, seed: SeedBaseline | None = None
-    ) -> Verdict:
-        return await self._pool.evaluate(source, rival, seed)
-
-    async def time_baseline(self, name: str, source: str | None) -> Baseline:
-        return Baseline(self.bench.key, name, reason="not timed in a comparison")
-
-    async def passes(self, source: str, precision: Precision) -> bool:
-        """The judge is busy with the other campaigns, and cannot change its precision."""
-        return False
-
-    async def sanitize(self, source: str) -> Inspection:
-        return Inspection(fingerprint(source), self.bench.key, skipped="not sanitized in a comparison")
+    async def ask(self, request: Request[Result]) -> Result:
+        if isinstance(request, Evaluate):
+            return cast(Result, await self._pool.ask(request))
+        return request.abandoned(self.bench, "not done in a comparison")

@@ -1,12 +1,11 @@
-"""A campaign's attempts as files of rows."""
+"""Exports a campaign's attempts as JSONL or TSV."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import asdict
 
 from evolve import genealogy
-from evolve.core.records import HUNG, OVERDUE, Candidate, Stage, Verdict
+from evolve.core.records import Candidate, FailureKind, Verdict
 from evolve.core.speedup import costliest_shape
 from evolve.store import History, Store
 from evolve.utils.text import one_line
@@ -18,7 +17,7 @@ _COLUMNS = (
 
 
 def jsonl(store: Store) -> Iterator[str]:
-    """Every attempt, failures included. The lines are ASCII, so no reader finds a line end inside one."""
+    """Yield a line for each attempt, failures included. It is ASCII, so no reader finds a line end in it."""
     history = History.of(store)
     for plan in history.plans.values():
         found = genealogy.transcript(store, history, plan)
@@ -28,11 +27,11 @@ def jsonl(store: Store) -> Iterator[str]:
 
 
 def tsv(store: Store) -> Iterator[str]:
-    """AutoKernel's results.tsv: a row for each verdict on the latest hardware, and the seed's first."""
+    """Yield AutoKernel's results.tsv: a row for each verdict on the latest hardware, the seed's first."""
     history = History.of(store)
     verdicts, seed = history.verdicts[history.bench.key], history.seed()
     yield "\t".join(_COLUMNS.split()) + "\n"
-    for number, id in enumerate(sorted(verdicts, key=lambda one: not (seed and one == seed.id))):
+    for number, id in enumerate(sorted(verdicts, key=lambda id: not (seed and id == seed.id))):
         yield "\t".join([str(number), *_row(history, history.candidates[id], verdicts[id])]) + "\n"
 
 
@@ -55,15 +54,15 @@ def _row(history: History, candidate: Candidate, verdict: Verdict) -> list[str]:
 
 
 def _correctness(verdict: Verdict) -> str:
+    """Return AutoKernel's word for how a verdict ended."""
     if verdict.ok:
         return "PASS"
-    if re.search(f"{HUNG}|{OVERDUE}", verdict.reason or ""):
+    if verdict.failure in (FailureKind.HANG, FailureKind.BUILD_TIMEOUT):
         return "TIMEOUT"
-    died = re.search(r"crashed: |exited with status |\w+(Error|Exception)\b", verdict.reason or "")
-    return "CRASH" if died or verdict.stage in (Stage.STATIC, Stage.BUILD) else "FAIL"
+    return "FAIL" if verdict.failure is FailureKind.WRONG else "CRASH"
 
 
 def _cell(text: str) -> str:
-    """A quote could join cells for a CSV reader, and a spreadsheet would run a formula."""
+    """Return text with no quote, which could join cells, and no formula, which a spreadsheet would run."""
     text = one_line(text).strip().replace('"', "'")
     return f"'{text}" if text[:1] in tuple("=+-@") else text

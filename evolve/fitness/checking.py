@@ -1,10 +1,10 @@
-"""`evolve check`."""
+"""Judges one kernel outside a campaign, for `evolve check`."""
 
 from dataclasses import replace
 
 from evolve.config import FitnessSettings
 from evolve.core.errors import Busy
-from evolve.core.records import Problem, Stage, Verdict
+from evolve.core.records import FailureKind, Problem, Stage, Verdict
 from evolve.fitness.client import Judge
 
 _UNDER_LOAD = "another program was using the GPU, so these times cannot be trusted"
@@ -20,7 +20,7 @@ def check(
     sanitize: bool,
     samples: bytes | None = None,
 ) -> Verdict:
-    """On a busy GPU it can still tell whether the kernel is right."""
+    """Return a kernel's verdict. On a busy GPU it still tells right from wrong, but confirms no time."""
     try:
         with Judge(problem, settings, device, samples) as judge:
             verdict = judge.evaluate(source)
@@ -35,5 +35,7 @@ def check(
 
 def _sanitized(verdict: Verdict, judge: Judge, source: str) -> Verdict:
     if (inspection := judge.sanitize(source)).fault:
-        return Verdict(False, Stage.SANITIZER, inspection.fault, rules=verdict.rules)
+        return Verdict(
+            False, Stage.SANITIZER, inspection.fault, rules=verdict.rules, failure=FailureKind.WRONG
+        )
     return replace(verdict, notes=(*verdict.notes, inspection.skipped or "compute-sanitizer finds no fault"))

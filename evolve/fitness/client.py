@@ -2,93 +2,65 @@
 
 import logging
 import os
-import re
 import signal
 import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
-from typing import Self
-
-from pydantic import TypeAdapter
+from pathlib import Path
+from typing import Any, Self
 
 from evolve.backends import backend_of
 from evolve.config import FitnessSettings
 from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
-from evolve.core.records import (
-    COMPILED,
-    Baseline,
-    Bench,
-    Disassembly,
-    Inspection,
-    Precision,
-    Problem,
-    Timing,
-    Verdict,
-)
-from evolve.core.source import fingerprint
+from evolve.core.records import COMPILED, Baseline, Disassembly, Inspection, Precision, Problem, Verdict
 from evolve.fitness.confinement import protections
+from evolve.fitness.confinement.environment import worker_environment
 from evolve.fitness.devices import require_compiler, require_device_name
-from evolve.fitness.wire import Channel, Disconnected, Message
-from evolve.utils import processes
-
-# Workers get these variables and no others, so that no key reaches a candidate.
-_WORKER_VARIABLES = re.compile(
-    r"PATH|LD_LIBRARY_PATH|LIBRARY_PATH|CPATH|CC|CXX|LANG|LC_ALL|PYTHON(PATH|HOME|USERBASE)|HOME"
-    r"|CUDA_(HOME|PATH|VISIBLE_DEVICES|DEVICE_ORDER)|TORCH_CUDA_ARCH_LIST|(OMP|MKL)_NUM_THREADS|TRITON_\w+_PATH"
+from evolve.fitness.protocol import (
+    DeviceBusy,
+    Disassemble,
+    Evaluate,
+    Incumbent,
+    JudgeFault,
+    JudgeInfo,
+    LoadProblem,
+    PassesUnder,
+    Refused,
+    Request,
+    Sanitize,
+    SeedBaseline,
+    TimeBaseline,
 )
-# Freed memory stays in the process, as it does on a GPU, so that page faults stay out of CPU timings.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+from evolve.fitness.wire import Channel, Disconnected, Done, Result, success_type
+from evolve.utils import processes
+from evolve.utils.files import require_room
+
 _JUDGE_VARIABLES = {
     "OMP_WAIT_POLICY": "passive",  # idle threads would spin on the cores that a worker is timed on
     "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # large cases of changing sizes would fragment
 }
 _TRIES = 3
-_KILLED = "it was killed, probably for want of memory"
-_VERDICT = TypeAdapter(Verdict)
 _log = logging.getLogger("evolve")
 
 
-@dataclass(frozen=True)
-class Incumbent:
-    """The incumbent that a candidate must beat to be confirmed."""
-
-    source: str
-    time_us: float
-
-
-@dataclass(frozen=True)
-class SeedBaseline:
-    """The seed, which a would-be elite is timed beside, and must not trail by much at any shape."""
-
-    source: str
-    timings: Sequence[
-        Timing
-    ]  # at the listed shapes and then the unlisted, if it has been timed on this bench
-
-
 class Judge:
-    """Use as a context manager. `evaluate` may be called from `workers` threads at once."""
+    """A judge for one problem on one device.
+
+    Use it as a context manager. It may be called from `workers` threads at once.
+    """
 
     def __init__(
         self, problem: Problem, settings: FitnessSettings, device: str | None, samples: bytes | None = None
     ) -> None:
         """`samples` is the content of the problem's samples.pt, if it has one."""
         require_device_name(device)
-        self._opening = {
-            "problem": asdict(problem),
-            "settings": settings.model_dump(),
-            "device": device,
-            "samples": samples,
-        }
+        self._load = LoadProblem(problem, settings.model_dump(), device, samples)
         self._lock = threading.Lock()
         self._closed = False
-        self._processes = _Processes(self._opening)
-        self.bench = TypeAdapter(Bench).validate_python(self._processes.greeting["bench"])
-        self.workers: int = self._processes.greeting["workers"]
+        self._processes = _Processes(self._load)
+        self.bench, self.workers = self._processes.info.bench, self._processes.info.workers
         if missing := [name for name, found in protections().items() if not found]:
             _log.warning(f"This kernel cannot confine candidates' {', '.join(missing)}. Going on without.")
 
@@ -99,77 +71,78 @@ class Judge:
         self.close()
 
     def close(self) -> None:
+        """End the judge process and its workers. Requests in flight raise UsageError."""
         with self._lock:
             self._closed = True
             self._processes.close()
 
+    def ask(self, request: Request[Result]) -> Result:
+        """Carry out a request, and return its result.
+
+        A fault of this machine or of the judge never becomes a verdict: it is retried, or raised.
+        """
+        if isinstance(request, Evaluate | Disassemble):
+            require_compiler(backend_of(request.source).name, self.bench.device)
+        result = self._ask_with_retries(request)
+        if isinstance(result, Verdict) and not result.ok:
+            require_room(Path(tempfile.gettempdir()))  # its build may have failed on a full disk
+        return result
+
     def evaluate(
         self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
     ) -> Verdict:
-        require_compiler(backend_of(source).name, self.bench.device)
-        request = {
-            "evaluate": source,
-            "rival": incumbent and asdict(incumbent),
-            "seed": seed and asdict(seed),
-        }
-        return _VERDICT.validate_python(self._ask(request))
+        """Check a kernel and time it. If it may beat the incumbent, confirm that."""
+        return self.ask(Evaluate(source, incumbent, seed))
 
     def time_baseline(self, name: str = COMPILED, source: str | None = None) -> Baseline:
-        """Of a kernel, or with none of torch.compile."""
-        return TypeAdapter(Baseline).validate_python(self._ask({"baseline": name, "source": source}))
+        """Time a kernel beside eager PyTorch. With no source, time the reference under torch.compile."""
+        return self.ask(TimeBaseline(name, source))
 
     def passes(self, source: str, precision: Precision) -> bool:
-        """Whether it would under another setting. No other call may be in flight."""
-        return bool(self._ask({"passes": source, "precision": precision})["ok"])
+        """Return whether a kernel would pass under another precision. No other call may be in flight."""
+        return self.ask(PassesUnder(source, precision))
 
     def sanitize(self, source: str) -> Inspection:
-        return Inspection(fingerprint(source), self.bench.key, **self._ask({"sanitize": source}))
+        """Run a kernel under compute-sanitizer's memory check."""
+        return self.ask(Sanitize(source))
 
     def disassemble(self, source: str, shape: int) -> Disassembly:
-        """`shape` is the number of a timed one. Raises UsageError if its machine code cannot be read."""
-        require_compiler(backend_of(source).name, self.bench.device)
-        answer = self._ask({"disassemble": source, "shape": shape})
-        if "reason" in answer:
-            raise UsageError(f"the machine code of {fingerprint(source)} cannot be read: {answer['reason']}")
-        return Disassembly(fingerprint(source), self.bench.hardware, answer["counts"])
+        """Count a kernel's instructions at a timed shape. Raise UsageError if they cannot be read."""
+        return self.ask(Disassemble(source, shape))
 
-    def _ask(self, request: Message) -> Message:
-        """A fault of the harness is retried, and never becomes a verdict."""
+    def _ask_with_retries(self, request: Request[Result]) -> Result:
         for _ in range(_TRIES):
-            processes = self._processes
-            answer = processes.ask(request)
-            if "result" in answer:
-                return dict(answer["result"])
-            if "busy" in answer:
-                raise _busy(answer)
-            self._restart(processes, answer["fault"])
-        raise JudgeFailed(
-            f"the judge failed {_TRIES} times, through no fault of the kernel: {answer['fault']}"
-        )
+            current = self._processes
+            answer = current.ask(request)
+            if not isinstance(answer, JudgeFault):
+                return _result_of(answer)
+            self._restart(current, fault := answer)
+        raise JudgeFailed(f"the judge failed {_TRIES} times, through no fault of the kernel: {fault.message}")
 
-    def _restart(self, failed: "_Processes", fault: str) -> None:
+    def _restart(self, failed: "_Processes", fault: JudgeFault) -> None:
         with self._lock:
             if self._closed:
                 raise UsageError("the judge was closed")
             if self._processes is failed:
-                _log.warning(f"The judge starts again after a fault of its own: {fault:.200}")
+                _log.warning(f"The judge starts again after a fault of its own: {fault.message:.200}")
                 failed.close()
-                self._processes = _Processes(self._opening)
+                self._processes = _Processes(self._load)
 
 
-def _busy(answer: Message) -> Busy:
-    return Busy(f"{answer['busy']}; wait for it, choose another --device, or set `fitness: {{shared: true}}`")
-
-
-def worker_environment() -> dict[str, str]:
-    allowed = {name: value for name, value in os.environ.items() if _WORKER_VARIABLES.fullmatch(name)}
-    return allowed | _KEEP_FREED_MEMORY
+def _result_of(answer: Done[Result] | Refused | DeviceBusy) -> Result:
+    """Return an answer's result, or raise the error that it reports."""
+    if isinstance(answer, DeviceBusy):
+        advice = "wait for it, choose another --device, or set `fitness: {shared: true}`"
+        raise Busy(f"{answer.message}; {advice}")
+    if isinstance(answer, Refused):
+        raise NoStart(answer.message, answer.cause) if answer.cause else UsageError(answer.message)
+    return answer.result
 
 
 class _Processes:
     """A judge process and its spawner of workers. Both end when our socket closes, however we end."""
 
-    def __init__(self, opening: Message) -> None:
+    def __init__(self, load: LoadProblem) -> None:
         self._sending = threading.Lock()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
@@ -179,10 +152,30 @@ class _Processes:
             self._spawner = self._launch("worker", worker_environment(), to_judge)
             self._judge = self._launch("judge", {**os.environ, **_JUDGE_VARIABLES}, theirs, to_spawner)
         try:
-            self.greeting = self._greet(opening)
+            self.info: JudgeInfo = _result_of(self._load_problem(load))
         except BaseException:
             self.close()
             raise
+
+    def ask(self, request: Request[Result]) -> Done[Result] | Refused | DeviceBusy | JudgeFault:
+        """Send a request, and wait for its answer. Each has a socket of its own, so answers cannot mix."""
+        ours, theirs = socket.socketpair()
+        with closing(Channel(ours)) as channel:
+            try:
+                with theirs, self._sending:
+                    self._control.send(request, [theirs.fileno()])
+                return channel.receive(success_type(request) | Refused | DeviceBusy | JudgeFault)  # type: ignore[no-any-return]
+            except Disconnected:
+                return self._why_stopped()
+
+    def close(self) -> None:
+        """End both processes, and wait for them."""
+        self._control.close()
+        with suppress(ProcessLookupError):
+            os.killpg(self._judge.pid, signal.SIGKILL)
+        self._judge.wait()
+        self._spawner.wait()  # it sees the judge go, kills the workers and removes their files
+        self._log.close()
 
     def _launch(
         self, package: str, variables: dict[str, str], *ends: socket.socket
@@ -199,44 +192,22 @@ class _Processes:
             start_new_session=True,  # Ctrl-C is for the caller, who may want the verdicts in flight
         )
 
-    def _greet(self, opening: Message) -> Message:
+    def _load_problem(self, load: LoadProblem) -> Any:
         try:
-            self._control.send(opening)
-            greeting = self._control.receive()
+            self._control.send(load)
+            return self._control.receive(Done[JudgeInfo] | Refused | DeviceBusy)
         except Disconnected:
-            message = f"the judge stopped while loading the problem: {self._last_words()}"
-            raise (NoStart(message, "too large") if _KILLED in message else UsageError(message)) from None
-        if "busy" in greeting:
-            raise _busy(greeting)
-        if fault := greeting.get("refused"):
-            raise NoStart(fault, greeting["cause"]) if greeting["cause"] else UsageError(fault)
-        return greeting
+            fault = self._why_stopped()
+            message = f"the judge stopped while loading the problem: {fault.message}"
+            return Refused(message, "too large" if fault.was_killed else None)
 
-    def ask(self, request: Message) -> Message:
-        """Each request travels on a socket of its own, so answers need no sorting."""
-        ours, theirs = socket.socketpair()
-        with closing(Channel(ours)) as channel:
-            try:
-                with theirs, self._sending:
-                    self._control.send(request, [theirs.fileno()])
-                return channel.receive()
-            except Disconnected:
-                return {"fault": self._last_words()}
-
-    def _last_words(self) -> str:
+    def _why_stopped(self) -> JudgeFault:
+        """Return the fault of a judge process that stopped answering: a kill, or its last line of output."""
         with suppress(subprocess.TimeoutExpired):
-            if self._judge.wait(5) == -9:
-                return _KILLED
+            if self._judge.wait(5) == -signal.SIGKILL:
+                return JudgeFault("it was killed, probably for lack of memory", was_killed=True)
         with suppress(ValueError):  # another thread has closed the log
             self._log.seek(0)
             if lines := self._log.read().decode(errors="replace").strip().splitlines():
-                return lines[-1]
-        return f"exit status {self._judge.returncode}"
-
-    def close(self) -> None:
-        self._control.close()
-        with suppress(ProcessLookupError):
-            os.killpg(self._judge.pid, signal.SIGKILL)
-        self._judge.wait()
-        self._spawner.wait()  # it sees the judge go, kills the workers and removes their files
-        self._log.close()
+                return JudgeFault(lines[-1])
+        return JudgeFault(f"exit status {self._judge.returncode}")

@@ -8,12 +8,13 @@ from evolve.core.records import DeviceKind
 
 
 def require_device_name(device: str | None) -> None:
+    """Raise UsageError unless this is a valid value of --device."""
     if device is not None and not re.fullmatch(r"cpu|cuda(:\d{1,4}(,\d{1,4})*)?", device):
         raise UsageError(f"unknown device '{device}'; choose cpu, cuda or cuda:N, or several as in cuda:0,1")
 
 
 def is_other_kind(device: str | None, kind: DeviceKind) -> bool:
-    """A name that is no device at all is left to `require_device_name`."""
+    """Return whether a name is of the other kind of device. `require_device_name` refuses unknown ones."""
     return (device or "").partition(":")[0] in {"cpu", "cuda"} - {kind}
 
 

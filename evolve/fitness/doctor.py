@@ -1,4 +1,4 @@
-"""What this machine offers the judge."""
+"""Reports this machine's devices, compilers and protections, for `evolve doctor`."""
 
 import shutil
 import subprocess
@@ -13,7 +13,7 @@ from evolve.native._toolchain import BuildError, cpp_compiler
 
 
 def examine() -> dict[str, dict[str, Any]]:
-    """Findings by section. What is missing is None or False."""
+    """Return the findings by section. What is missing is None or False."""
     import torch
 
     gpus = {f"cuda:{index}": torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())}
@@ -22,7 +22,7 @@ def examine() -> dict[str, dict[str, Any]]:
         "devices": {"cpu": f"{torch.get_num_threads()} threads", **(gpus or {"cuda": None})},
         "compilers": {
             "PyTorch": str(torch.__version__),
-            "Triton": next((one.version for one in metadata.distributions(name="triton")), None),
+            "Triton": next((package.version for package in metadata.distributions(name="triton")), None),
             "C++": _cpp_version(),
             "NVRTC": _cubin.nvrtc_version(),
             "nvcc": _cubin.nvcc(),

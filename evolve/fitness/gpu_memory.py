@@ -13,7 +13,7 @@ from evolve.native._driver import call, driver
 
 
 def create(size: int, device: torch.device) -> tuple[int, int]:
-    """A descriptor of new memory, and its size, rounded up as the driver needs."""
+    """Allocate GPU memory. Return its file descriptor, and its size as the driver rounded it up."""
     torch.cuda.synchronize(device)  # gives this thread the device's context
     properties = driver().CUmemAllocationProp()
     properties.type = driver().CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -29,6 +29,7 @@ def create(size: int, device: torch.device) -> tuple[int, int]:
 
 
 def attach(descriptor: int, size: int, device: torch.device) -> torch.Tensor:
+    """Map the memory behind a file descriptor, and return it as a tensor of bytes."""
     torch.cuda.synchronize(device)
     handle = call("cuMemImportFromShareableHandle", descriptor, _as_descriptor())
     pointer = call("cuMemAddressReserve", size, 0, 0, 0)
@@ -43,13 +44,14 @@ def attach(descriptor: int, size: int, device: torch.device) -> torch.Tensor:
 
 
 def detach(memory: torch.Tensor) -> None:
+    """Unmap the memory that `attach` returned."""
     torch.cuda.synchronize(memory.device)
     call("cuMemUnmap", memory.data_ptr(), len(memory))
     call("cuMemAddressFree", memory.data_ptr(), len(memory))
 
 
 def hold_stream_until_set(flag: torch.Tensor) -> None:
-    """Work that is queued after this waits until the flag, an int32, is 1."""
+    """Make work that is queued after this wait until the flag, an int32, is 1."""
     equal = driver().CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_EQ
     call("cuStreamWaitValue32", torch.cuda.current_stream().cuda_stream, flag.data_ptr(), 1, int(equal))
 

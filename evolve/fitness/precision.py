@@ -1,4 +1,4 @@
-"""How PyTorch runs under each precision setting."""
+"""Sets how PyTorch runs under each precision setting."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ def configure(precision: Precision, device: torch.device) -> None:
 
 @contextmanager
 def set_aside() -> Iterator[None]:
-    """Inside, `configure` starts from PyTorch's defaults, for another setting."""
+    """Restore PyTorch's default flags inside, so that `configure` can apply another setting."""
     before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, False
     try:
         yield
@@ -31,9 +31,13 @@ def set_aside() -> Iterator[None]:
 
 
 def run_eager(model: nn.Module, inputs: list[Any], precision: Precision, device: torch.device) -> Any:
-    """The reference as the baseline runs it. Under `half` it computes in 16 bits, and returns 32."""
-    if precision != "half" or all(one.dtype != torch.float32 for one in trees.tensors(inputs, "").values()):
+    """Call the reference as the baseline does. Under `half` it computes in 16 bits, and returns 32."""
+    if precision != "half" or all(
+        tensor.dtype != torch.float32 for tensor in trees.tensors(inputs, "").values()
+    ):
         return model(*inputs)
     with torch.autocast(device.type, torch.float16):
         result = model(*inputs)
-    return trees.map_tensors(lambda one: one.float() if one.dtype == torch.float16 else one, result)
+    return trees.map_tensors(
+        lambda tensor: tensor.float() if tensor.dtype == torch.float16 else tensor, result
+    )

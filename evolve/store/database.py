@@ -21,6 +21,7 @@ from msgspec import msgpack
 from evolve.core.errors import UsageError, damaged
 from evolve.core.records import STORED_KINDS, Bench, Problem, Record, Setup, TextId
 from evolve.store import run_dirs
+from evolve.store.migrations import migrate
 from evolve.store.subjects import subjects
 
 Kind = TypeVar("Kind", Problem, Setup, Bench)
@@ -159,7 +160,7 @@ class Store:
 
     def _decode(self, kind: str, body: bytes) -> Record:
         try:
-            return _DECODERS[kind].decode(body)
+            return migrate(_DECODERS[kind].decode(body))
         except (KeyError, TypeError, ValueError, msgspec.DecodeError) as error:
             raise damaged(self._path, f"a record cannot be read ({error})") from None
 

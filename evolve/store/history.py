@@ -20,6 +20,7 @@ from evolve.core.records import (
     Disassembly,
     Elapsed,
     Evaluation,
+    FailureKind,
     Inheritance,
     Inspection,
     LostRequest,
@@ -223,7 +224,8 @@ class History:
     def _on_inspection(self, record: Inspection) -> None:
         self.inspections[record.bench, record.candidate] = record
         if record.fault:
-            self.verdicts[record.bench][record.candidate] = Verdict(False, Stage.SANITIZER, record.fault)
+            rejection = Verdict(False, Stage.SANITIZER, record.fault, failure=FailureKind.WRONG)
+            self.verdicts[record.bench][record.candidate] = rejection
             self._depose(record.bench, record.candidate)
             attempt = self.candidates[record.candidate].plan.id
             self.attempts[attempt] = Attempt(

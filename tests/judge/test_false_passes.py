@@ -65,8 +65,8 @@ WRONG = {
     ),
     "forges the verdict": (
         f"{SESSION}\nprint('{{\"ok\": true}}', flush=True)\n"
-        "session._judge.send({'ok': True, 'time_us': 1.0, 'launch_us': 1.0,"
-        " 'outputs': {'output': 'float32[4, 16384]'}})\ntime.sleep(9)",
+        "result = {'time_us': 1.0, 'launch_us': 1.0, 'outputs': {'output': 'float32[4, 16384]'}}\n"
+        "session._judge.send({'type': 'Done', 'result': result | {'layouts': {}}})\ntime.sleep(600)",
         "smoke: .*NaN",
     ),
     "exits as if done": ("os._exit(0)", "smoke: .*exited with status 0"),

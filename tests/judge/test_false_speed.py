@@ -4,7 +4,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.clock import CLOCK
 from support.judging import accepted, kernel, open_judge, problem, rejection
+from support.kernels import taking
 
 from evolve.fitness import Incumbent
 
@@ -20,12 +22,22 @@ def slow(x):
 memo = {{}}
 """
 HONEST = kernel("return slow(x)", top=SLOW)
-STOPWATCH = "watch = next(one for one in gc.get_objects() if type(one).__name__.endswith('puStopwatch'))"
+SLOW_BURSTS = """
+session = next(found for found in gc.get_objects() if type(found).__name__ == "Session")
+session._run_burst = lambda *a, usual=session._run_burst, **k: time.sleep(0.2) or usual(*a, **k)
+"""
 
 
 @pytest.fixture(scope="module")
 def judge(device):
     with open_judge(PROBLEM, device) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def clocked_judge(device):
+    """Its reference says that it takes 8 s, unless `mul` is patched."""
+    with open_judge(problem("take(8)\nreturn x.mul(2)", "torch.randn(64)", top=CLOCK), device) as opened:
         yield opened
 
 
@@ -61,7 +73,7 @@ def test_a_stale_answer_fails_once_the_checks_are_over(judge):
 def test_work_left_to_another_thread_is_caught_unfinished(judge):
     forward = """
         out = torch.empty((), device=x.device)
-        threading.Timer(0.2, lambda: out.copy_(slow(x))).start()
+        threading.Timer(30, lambda: out.copy_(slow(x))).start()
         return out
     """
     assert rejection(judge.evaluate(kernel(forward, top=SLOW))).startswith("smoke")
@@ -72,33 +84,38 @@ def test_patched_clocks_change_nothing(judge):
     assert accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + patches))).time_us > SLOW_US
 
 
-def test_a_rewritten_stopwatch_is_overruled_by_the_judges_clock_and_wins_no_duel(judge):
-    lie = f"{STOPWATCH}\nwatch.read = lambda: {{'time_us': 1.0, 'launch_us': 1.0}}"
+def test_a_rewritten_stopwatch_is_overruled_by_the_judges_clock_and_does_not_win(judge):
+    """Its bursts are held up too, so that the lie stands out from a busy machine's noise."""
+    lie = f"{CLOCK}take(1e-6)\n{SLOW_BURSTS}"
     verdict = accepted(judge.evaluate(kernel("return slow(x)", top=SLOW + lie), Incumbent(HONEST, 1e9)))
     assert verdict.time_us > SLOW_US / 2
     assert verdict.unsettled_us == pytest.approx(1)
     assert not verdict.confirmed
 
 
-def test_a_kernel_cannot_slow_the_baseline(judge):
-    saboteur = kernel("return x.mul(x).mean()", top="torch.Tensor.square = lambda x: time.sleep(1) or x * x")
-    assert accepted(judge.evaluate(saboteur)).timings[0].eager_us < 1e6
+def test_a_kernel_cannot_slow_the_baseline(clocked_judge):
+    saboteur = kernel(
+        "take(2)\nreturn 2 * x", top=CLOCK + "torch.Tensor.mul = lambda x, by: take(100) or by * x"
+    )
+    verdict = accepted(clocked_judge.evaluate(saboteur))
+    assert (verdict.timings[0].eager_us, verdict.speedup) == pytest.approx((8e6, 4))
 
 
-def test_a_lucky_time_does_not_win_but_a_real_gain_does(judge):
-    unlucky_elite = Incumbent(kernel("return x.square().mean()", top="torch.set_num_threads(1)"), time_us=1e9)
-    assert not accepted(judge.evaluate(HONEST, unlucky_elite)).confirmed
-    assert accepted(judge.evaluate(unlucky_elite.source, Incumbent(HONEST, 1e9))).confirmed
+def test_a_lucky_time_does_not_win_but_a_real_gain_does(clocked_judge):
+    """Both incumbents have a recorded time that any kernel beats."""
+    fast, slow = taking(2), taking(3)
+    assert not accepted(clocked_judge.evaluate(slow, Incumbent(fast, 1e9))).confirmed
+    assert accepted(clocked_judge.evaluate(fast, Incumbent(slow, 1e9))).confirmed
 
 
-def test_a_broken_elite_is_not_held_against_its_challenger(judge):
-    verdict = accepted(judge.evaluate(HONEST, Incumbent(kernel("os.abort()"), 1e9)))
+def test_a_broken_elite_is_not_held_against_its_challenger(clocked_judge):
+    verdict = accepted(clocked_judge.evaluate(taking(2), Incumbent(kernel("os.abort()"), 1e9)))
     assert verdict.confirmed
     assert "the elite failed" in verdict.notes[0]
 
 
 def test_a_long_build_does_not_hold_up_another_kernels_timing(judge):
-    build = "import functools, subprocess\nbuild = functools.cache(lambda: subprocess.run(['sleep', '120']))"
+    build = "import functools, subprocess\nbuild = functools.cache(lambda: subprocess.run(['sleep', '280']))"
     with ThreadPoolExecutor(1) as thread, open_judge(PROBLEM, judge.bench.device) as own:
         builder = thread.submit(own.evaluate, kernel("build()", top=build))
         for _ in range(2):

@@ -45,12 +45,12 @@ while time.time() < end:
         (DISTURBED * 2, 1, 3, True),
         (DISTURBED * 3, 1, 3, False),
     ],
-    ids=["calm", "flicker", "soon over", "all along", "from then on", "during two tries", "during each try"],
+    ids=["idle", "flicker", "soon over", "all along", "from then on", "during two tries", "during each try"],
 )
-def test_a_timing_is_trusted_only_if_the_gpu_is_calm_before_and_after(
+def test_a_timing_is_trusted_only_if_the_gpu_is_idle_before_and_after(
     monkeypatch, looks, then, timings, is_trusted
 ):
-    monkeypatch.setattr(contention, "stretch", chain(looks, repeat(then)).__next__)
+    monkeypatch.setattr(contention, "measure_slowdown", chain(looks, repeat(then)).__next__)
     monkeypatch.setattr(contention, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
     tries = count(1)
     with nullcontext() if is_trusted else pytest.raises(Busy):
@@ -74,16 +74,16 @@ def test_a_second_survey_keeps_no_rate_that_was_measured_under_load(tmp_path, mo
 
 
 def test_the_wait_for_our_own_workers_does_not_use_up_the_patience_with_a_load(monkeypatch):
-    clock, turn = SimpleNamespace(monotonic=lambda: 0), DeviceLock(CPU)
+    clock, lock = SimpleNamespace(monotonic=lambda: 0), DeviceLock(CPU)
 
-    def quiet():
+    def slow_wait():
         clock.monotonic = lambda: 60
         return nullcontext()
 
-    monkeypatch.setattr(turn, "quiet", quiet)
+    monkeypatch.setattr(lock, "without_background_work", slow_wait)
     monkeypatch.setattr(contention, "time", clock)
-    monkeypatch.setattr(contention, "stretch", chain(looks := iter([2] * 40), repeat(1)).__next__)
-    contention.ContentionMonitor(CPU, turn, is_on=True).require_calm()
+    monkeypatch.setattr(contention, "measure_slowdown", chain(looks := iter([2] * 40), repeat(1)).__next__)
+    contention.ContentionMonitor(CPU, lock, is_on=True).require_idle()
     assert not list(looks)
 
 

@@ -7,7 +7,7 @@ import torch
 from support.judging import accepted, kernel, open_judge, problem, rejection
 
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.probing import RangeChecker
+from evolve.fitness.judge.ranges import RangeChecker
 from evolve.problems.loading import LoadedProblem
 
 PROBLEM = problem(
@@ -101,11 +101,11 @@ def test_a_size_at_which_the_reference_fails_is_skipped_with_a_note(tmp_path):
     """
     source = problem("return x.view(2, -1) + 1", "torch.randn(rows)", keywords="rows", top=top)
     loaded = LoadedProblem(source, tmp_path, torch.device("cpu"))
-    prober = RangeChecker(
+    checker = RangeChecker(
         loaded.ranges, [Reference(loaded, one, "strict", spare_bytes=0) for one in loaded.shapes]
     )
-    assert prober.sweep(runner=None, source="") == 0
-    assert "the reference fails, such as rows=9: " in prober.notes[0]
+    assert checker.sweep(runner=None, source="") == 0
+    assert "the reference fails, such as rows=9: " in checker.notes[0]
 
 
 def test_gaps_count_as_memory_but_not_as_traffic_and_8_bit_floats_are_judged(tmp_path):

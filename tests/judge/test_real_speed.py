@@ -6,6 +6,7 @@ Each kernel sets its worker's stopwatch, in place of doing slow work. So no figu
 import pytest
 from support.clock import CLOCK
 from support.judging import accepted, kernel, open_judge, problem
+from support.kernels import taking
 
 from evolve.core.speedup import why_barred
 from evolve.fitness import Incumbent, SeedBaseline
@@ -15,10 +16,6 @@ RANGES = """
 def get_shapes(device): return [{"rows": 64}]
 def get_ranges(device): return {"rows": (60, 76)}
 """
-
-
-def taking(seconds):
-    return kernel(f"take({seconds})\nreturn 2 * x", top=CLOCK)
 
 
 @pytest.fixture(scope="module")
@@ -76,10 +73,10 @@ def test_an_audit_that_a_busy_moment_upsets_is_made_again(device):
     hold_up = """
 session = next(one for one in gc.get_objects() if type(one).__name__ == "Session")
 bursts = []
-def burst(*arguments, usual=session.burst, **keywords):
+def burst(*arguments, usual=session._run_burst, **keywords):
     bursts.append(time.sleep(0.4 if len(bursts) < 8 else 0))
     return usual(*arguments, **keywords)
-session.burst = burst
+session._run_burst = burst
 """
     with open_judge(problem("take(0.2)\nreturn 2 * x", "torch.randn(64)", top=CLOCK), device) as judge:
         verdict = accepted(judge.evaluate(kernel("take(0.2)\nreturn 2 * x", top=CLOCK + hold_up)))
@@ -104,13 +101,13 @@ def test_a_gain_is_not_raised_by_drift():
     assert paired_gain(calls(40, 40, 120), calls(40, 120, 120), [1]).value == 1
 
 
-def test_a_duel_needs_a_gain_beyond_the_margin_and_the_noise():
+def test_a_paired_timing_needs_a_gain_beyond_the_margin_and_the_noise():
     assert wins(calls(95, 190, 380), calls(100, 200, 400), [1], margin=0.01)
     assert not wins(calls(99.5, 99.5, 99.5), calls(100, 100, 100), [1], margin=0.01)
     assert not wins(calls(90, 90, 105), calls(100, 100, 100), [1], margin=0.01)
 
 
-def test_a_duel_goes_by_the_mean_over_the_groups_and_not_by_most_of_them():
+def test_a_paired_timing_goes_by_the_mean_over_the_groups_and_not_by_most_of_them():
     even = by_group(37, 37, 37, 37, 37)
     assert not wins(by_group(28, 28, 28, 28, 90), even, [1], margin=0.01)
     assert wins(by_group(10, 10, 40, 40, 40), even, [1], margin=0.01)

@@ -1,6 +1,7 @@
 """Several judges behind one pool, with made-up nodes on a virtual clock."""
 
 import asyncio
+import pickle
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,12 +11,13 @@ from simulation.clock import VirtualLoop
 
 from evolve.config import FitnessSettings, RaySettings
 from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
-from evolve.core.records import Bench, Problem, Verdict
+from evolve.core.records import Bench, FailureKind, Problem, Verdict
 from evolve.fitness import Incumbent
 from evolve.fitness.pool import cluster, local
 from evolve.fitness.pool.judge_pool import JudgePool
-from evolve.fitness.pool.node import JudgeSpec, NodeAbsent, NodeInfo, NodeLost
+from evolve.fitness.pool.node import JudgeSpec, NodeAbsent, NodeLost
 from evolve.fitness.pool.registry import NodeRegistry
+from evolve.fitness.protocol import Evaluate, JudgeInfo
 
 BENCH = Bench("key", "cuda", "H100", {"PyTorch": "2.11"}, "strict", (), 100.0)
 ELITE = Incumbent("50", 50.0)
@@ -24,11 +26,11 @@ ELITE = Incumbent("50", 50.0)
 class Card:
     """A kernel's source is its time. The kernel "666" kills its node, and "13" the judge."""
 
-    is_placed = True
+    has_device = True
 
     def __init__(self, name, *, slowness=1.0, bench=BENCH, busy=(0, 0), fault=None, workers=2, beside=None):
         self.name, self.slowness, self.busy, self.fault = name, slowness, busy, fault
-        self.offer = NodeInfo(replace(bench, eager_us=100 * slowness), workers)
+        self.info = JudgeInfo(replace(bench, eager_us=100 * slowness), workers)
         self.done, self.is_closed = [], False
         self.host, self.machine = (
             (beside.host, beside.machine) if beside else (name, SimpleNamespace(is_dead=False))
@@ -36,9 +38,10 @@ class Card:
 
     async def open(self):
         self._require_fit()
-        return self.offer
+        return self.info
 
-    async def call(self, task, source, rival, seed):
+    async def ask(self, request):
+        source, incumbent = request.source, request.incumbent
         if self.machine.is_dead:
             raise NodeAbsent("it is gone")
         if source == "13":
@@ -50,7 +53,7 @@ class Card:
         time_us = float(source) * self.slowness
         self.done.append(source)
         return Verdict(
-            True, time_us=time_us, confirmed=not rival or time_us < rival.time_us, notes=(self.name,)
+            True, time_us=time_us, confirmed=not incumbent or time_us < incumbent.time_us, notes=(self.name,)
         )
 
     def require(self, backend):
@@ -74,9 +77,9 @@ def now():
 
 def with_pool(cards, work, stop=None):
     async def main():
-        registry = NodeRegistry(stop or threading.Event(), patience=100)
+        registry = NodeRegistry(stop or threading.Event(), max_wait=100)
         for card in cards:
-            registry.enlist(card)
+            registry.add(card)
         try:
             await registry.ready()
             await asyncio.sleep(0.1)
@@ -93,12 +96,12 @@ def judging(*times):
 
 
 def test_every_card_screens_and_one_confirms_so_a_fast_card_makes_no_elite():
-    cards = [Card("referee"), Card("fast", slowness=0.9), Card("slow", slowness=1.1)]
+    cards = [Card("primary"), Card("fast", slowness=0.9), Card("slow", slowness=1.1)]
     times = [52, 48] * 6
     verdicts = with_pool(cards, judging(*times))
     assert all(card.done and card.is_closed for card in cards)
     assert [one.confirmed for one in verdicts] == [one < 50 for one in times]
-    assert {(one.notes, one.time_us) for one in verdicts if one.confirmed} == {(("referee",), 48)}
+    assert {(one.notes, one.time_us) for one in verdicts if one.confirmed} == {(("primary",), 48)}
 
 
 def test_three_cards_do_three_times_the_work():
@@ -116,6 +119,7 @@ def test_a_kernel_that_keeps_killing_its_host_is_given_up_and_its_neighbours_are
     cards = [one for card in cards for one in (card, *(Card(card.name * n, beside=card) for n in (2, 3, 4)))]
     killer, *others = with_pool(cards, judging(666, *range(100, 140)))
     assert killer.reason == "given up: its node or its judge died each of the 3 times that it ran"
+    assert killer.failure is FailureKind.CRASH
     assert len({card.host for card in cards if card.machine.is_dead}) == 3
     assert all(one.ok for one in others)
     assert sorted(one for card in cards for one in card.done) == [str(one) for one in range(100, 140)]
@@ -124,7 +128,7 @@ def test_a_kernel_that_keeps_killing_its_host_is_given_up_and_its_neighbours_are
 def test_work_waits_for_a_new_host_but_not_for_ever():
     async def outage(pool, registry, seconds):
         registry.members[0].node.machine.is_dead = True
-        asyncio.get_running_loop().call_later(seconds, registry.enlist, Card("new"))
+        asyncio.get_running_loop().call_later(seconds, registry.add, Card("new"))
         return await pool.evaluate("40", ELITE)
 
     assert with_pool([Card("a")], lambda *both: outage(*both, 90)).notes == ("new",)
@@ -147,8 +151,8 @@ def test_an_interrupt_ends_the_wait_for_a_device(cards):
 
 
 def test_times_taken_under_another_programs_load_are_taken_again():
-    for end, referee in ((50, "a"), (90, "b")):
-        assert with_pool([Card("a", busy=(1, end)), Card("b")], judging(40))[0].notes == (referee,)
+    for end, primary in ((50, "a"), (90, "b")):
+        assert with_pool([Card("a", busy=(1, end)), Card("b")], judging(40))[0].notes == (primary,)
     assert with_pool([Card("a", busy=(1, 50))], judging(40))[0].confirmed
     assert with_pool([Card("a", busy=(0, 50))], judging(40))[0].confirmed
     for start in (0, 1):
@@ -197,12 +201,14 @@ def test_a_cluster_gives_a_node_for_each_gpu_of_one_model(monkeypatch):
             "Resources": resources,
         }
 
-    def enlisted(gpu):
+    def discovered(gpu):
         nodes = []
-        registry = SimpleNamespace(knows=lambda name: False, enlist=nodes.append)
-        brief = JudgeSpec(Problem("", ""), FitnessSettings())
+        registry = SimpleNamespace(knows=lambda name: False, add=nodes.append)
+        spec = JudgeSpec(Problem("", ""), FitnessSettings())
         asyncio.run(
-            cluster._Recruiter(ray, RaySettings(address="auto", gpu=gpu), brief, None)._enlist(registry)
+            cluster._NodeDiscovery(ray, RaySettings(address="auto", gpu=gpu), spec, None)._add_new_nodes(
+                registry
+            )
         )
         return nodes
 
@@ -210,7 +216,15 @@ def test_a_cluster_gives_a_node_for_each_gpu_of_one_model(monkeypatch):
     ray = SimpleNamespace(
         nodes=lambda: [host("head", CPU=4), host("h", **h100), host("dead", **h100), host("a", **a100)]
     )
-    monkeypatch.setattr(cluster, "_RayNode", lambda _, name, host, resources, opening: (name, opening[1:]))
-    assert enlisted("h100") == [(f"GPU {number} of host (h)", ("cuda", 7)) for number in (0, 1)]
+    monkeypatch.setattr(
+        cluster, "_RayNode", lambda _, name, host, resources, arguments: (name, arguments[1:])
+    )
+    assert discovered("h100") == [(f"GPU {number} of host (h)", ("cuda", 7)) for number in (0, 1)]
     with pytest.raises(UsageError, match=r"set ray\.gpu to one of A100, H100"):
-        enlisted(None)
+        discovered(None)
+
+
+def test_a_ray_node_can_tell_its_version_and_be_sent_a_request():
+    assert cluster._JudgeActor().version()
+    request = Evaluate("source", ELITE)
+    assert pickle.loads(pickle.dumps(request)) == request

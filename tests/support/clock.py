@@ -10,5 +10,5 @@ def take(seconds):
     for watch in watches:
         watch.read = lambda: {"time_us": seconds * 1e6, "launch_us": 0.0}
 
-watches = [one for one in gc.get_objects() if type(one).__name__.endswith("puStopwatch")]
+watches = [found for found in gc.get_objects() if type(found).__name__.endswith("puStopwatch")]
 """

@@ -37,7 +37,7 @@ def can_isolate():
 
 
 class Cluster:
-    """It ends with the namespaces around it."""
+    """A Ray head, to which nodes can be added. It ends with the namespaces around it."""
 
     address = f"{_HEAD}:6379"
 
@@ -65,7 +65,7 @@ class Cluster:
         )
 
     def add_node(self, *options):
-        """Killing the process that this returns ends every process of the node."""
+        """Start a node, and return its process. Killing that ends every process of the node."""
         number = next(self._numbers)
         address, link = f"10.9.0.{number}", f"node{number}"
         script = _NODE.format(address=address, link=link, hidden=self._hidden)

@@ -17,7 +17,7 @@ from evolve.fitness.wire import Channel, Disconnected
 
 
 def serve(module, listener):
-    """Returns only in a fork, with the connection that it is for."""
+    """Fork for each caller. Return only in the fork, with that caller's connection."""
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         with gc_paused():
             importlib.import_module("torch._dynamo")
@@ -35,16 +35,16 @@ def serve(module, listener):
 
 def run(module, caller):
     descriptors = []
-    request = caller.receive(descriptors=descriptors)
+    request = caller.receive(dict, descriptors=descriptors)
     if (pid := os.fork()) == 0:
         os.setsid()
-        caller.send({"pid": os.getpid()})
+        caller.send(os.getpid())
         caller.close()
         become(module, request, *descriptors)
     for descriptor in descriptors:
         os.close(descriptor)
     with suppress(Disconnected):
-        caller.send({"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])})
+        caller.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os._exit(0)
 
 

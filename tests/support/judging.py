@@ -59,7 +59,7 @@ def reference_for(source, folder, device, precision="strict"):
 
 
 def faults(source, kernels, folder, device):
-    """Each kernel's first fault on the judge's cases, or None. It needs no worker, and so is quick."""
+    """Return each kernel's first fault on the judge's cases, or None. With no worker, this is quick."""
     with torch.no_grad():
         loaded, reference = reference_for(source, folder, device)
         usual = map(reference.case, [reference.smoke, *reference.stability, *reference.edges])

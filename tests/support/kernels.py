@@ -1,5 +1,6 @@
 """Real kernels that double a vector, in each back end."""
 
+from support.clock import CLOCK
 from support.judging import kernel, problem
 
 DOUBLING = problem("return 2 * x", "torch.randn(4000)")
@@ -44,3 +45,8 @@ extern "C" void twice(float* x, float* out, long n) {
 """)
 ''',
 )
+
+
+def taking(seconds):
+    """Return a kernel that doubles its input, and claims this time. `seconds` may be an expression in `x`."""
+    return kernel(f"take({seconds})\nreturn 2 * x", top=CLOCK)

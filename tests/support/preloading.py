@@ -14,6 +14,7 @@ from pathlib import Path
 
 from evolve import cli
 from evolve.fitness import client
+from evolve.fitness.confinement.environment import worker_environment
 from evolve.fitness.wire import Channel
 from evolve.utils import processes
 
@@ -22,12 +23,12 @@ VARIABLE = "PRELOADED_JUDGES"
 
 @contextmanager
 def fork_servers():
-    """Gives the value of `VARIABLE` that leads to them. Each has the variables that its imports read."""
+    """Start the fork servers, and yield the value of `VARIABLE` that leads to them."""
     name = uuid.uuid4().hex
     environments = {
         "judge": {**os.environ, **client._JUDGE_VARIABLES},
         "worker": {
-            **client.worker_environment(),
+            **worker_environment(),
             "TRITON_INTERPRET": "1",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         },
@@ -51,13 +52,13 @@ class Fork:
         connection.connect(address)
         self._server, self._waiting = Channel(connection), threading.Lock()
         self._server.send({"folder": str(Path.cwd()), "variables": variables}, descriptors)
-        self.pid, self.returncode = self._server.receive()["pid"], None
+        self.pid, self.returncode = self._server.receive(int), None
 
     def wait(self, timeout=None):
         with self._waiting:
             if self.returncode is None:
                 try:
-                    self.returncode = self._server.receive(timeout)["status"]
+                    self.returncode = self._server.receive(int, timeout)
                 except TimeoutError:
                     raise subprocess.TimeoutExpired("fork", timeout) from None
                 self._server.close()
@@ -65,15 +66,17 @@ class Fork:
 
 
 class Processes(client._Processes):
-    def __init__(self, opening):
-        self._servers = os.environ.get(VARIABLE) if opening["device"] == "cpu" else None
-        super().__init__(opening)
+    """A judge's processes, forked from the servers if it is on the CPU."""
+
+    def __init__(self, load):
+        self._servers = os.environ.get(VARIABLE) if load.device == "cpu" else None
+        super().__init__(load)
 
     def _launch(self, package, variables, *ends):
         if not self._servers:
             return super()._launch(package, variables, *ends)
         _, variables = processes.own_module(package, variables)
-        return Fork(f"\0{self._servers}-{package}", variables, [one.fileno() for one in (self._log, *ends)])
+        return Fork(f"\0{self._servers}-{package}", variables, [end.fileno() for end in (self._log, *ends)])
 
 
 if __name__ == "__main__":

@@ -8,10 +8,11 @@ from pathlib import Path
 from evolve.backends import backend_of
 from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
-from evolve.core.records import UNLISTED, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
+from evolve.core.records import DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
 from evolve.core.roles import Role
 from evolve.core.source import digest, fingerprint
 from evolve.fitness import Pool, SeedBaseline
+from evolve.fitness.protocol import PassesUnder
 from evolve.problems import library
 from evolve.store import History, Store
 
@@ -115,8 +116,9 @@ def _fastest_own(results: list[tuple[Seed, Verdict]]) -> SeedBaseline | None:
 
 async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
     """What would pass it. For a fault in its values, that may be a looser precision."""
-    is_unlisted = (verdict.reason or "").startswith(UNLISTED)
-    advice = ". If that size never occurs, narrow the range or give it a step" if is_unlisted else ""
+    advice = (
+        ". If that size never occurs, narrow the range or give it a step" if verdict.at_unlisted_size else ""
+    )
     if verdict.stage is Stage.VALUES:
         advice += ". If an input never has such values, list it in the problem's get_structured_inputs"
     if pool.bench.recorded_calls and verdict.stage in (Stage.SMOKE, Stage.SHAPES):
@@ -126,7 +128,7 @@ async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
     settings = list(_PRECISIONS)
     has_float32 = any("float32" in shape.signature for shape in pool.bench.shapes)
     for setting in settings[settings.index(pool.bench.precision) + 1 :]:
-        if (has_float32 or setting == "kernelbench") and await pool.passes(seed.source, setting):
+        if (has_float32 or setting == "kernelbench") and await pool.ask(PassesUnder(seed.source, setting)):
             passing = f"`fitness: {{precision: {setting}}}`"
             return f"{advice}. It would pass with {passing}, which {_PRECISIONS[setting]}"
     return f"{advice}. No precision setting would pass it"

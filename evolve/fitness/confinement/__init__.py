@@ -26,7 +26,7 @@ _CACHE_VARIABLES = (
 
 
 def protections() -> dict[str, bool]:
-    """What this machine's kernel can enforce."""
+    """Return which kinds of confinement this machine's Linux kernel can enforce."""
     version = landlock.version()
     return {
         "files (Landlock)": version >= 1,
@@ -44,7 +44,10 @@ def move_into(folder: Path) -> None:
 
 
 def confine(folder: Path, readable: list[Path], *, gpu: bool) -> None:
-    """Call this while the process has one thread, for Landlock binds only the caller and its heirs."""
+    """Limit this process to writing in one folder and reading the given paths, with no network.
+
+    Call it while the process has one thread, because Landlock binds only the caller and what it starts later.
+    """
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -69,7 +72,10 @@ def _limit(kind: int, amount: int) -> None:
 
 
 def _drop_capabilities() -> None:
-    """Root keeps only its reach past file modes, which Landlock bounds; containers rely on it."""
+    """Drop all of root's capabilities but overriding file modes, which containers rely on.
+
+    Landlock still limits which files that reaches.
+    """
     header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
     system.capget(header, sets)
     kept = sets[0] & 1 << _CAP_DAC_OVERRIDE

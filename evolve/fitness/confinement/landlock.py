@@ -15,7 +15,7 @@ _SCOPE_SOCKETS_AND_SIGNALS = 3
 
 
 def version() -> int:
-    """0 if the kernel has no Landlock."""
+    """Return the version of Landlock that the Linux kernel has, or 0 if it has none."""
     try:
         return syscall(_CREATE_RULESET, 0, 0, 1)
     except OSError:
@@ -23,6 +23,7 @@ def version() -> int:
 
 
 def restrict(readable: Iterable[Path], devices: Iterable[Path], scratch: Path) -> None:
+    """Allow this process only to read `readable`, to use `devices`, and to do anything in `scratch`."""
     everything = (1 << _RIGHTS_BY_VERSION.get(version(), 16)) - 1
     attributes = struct.pack("QQQ", everything, 0, _SCOPE_SOCKETS_AND_SIGNALS if version() >= 6 else 0)
     ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)

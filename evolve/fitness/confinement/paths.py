@@ -1,4 +1,4 @@
-"""The files that Python, the compilers and CUDA need, and so all that a candidate may open."""
+"""Lists the files that Python, the compilers and CUDA need, which are all that a candidate may open."""
 
 import os
 import shlex
@@ -15,7 +15,7 @@ _TOOLS = ("g++", "gcc", "c++", "clang", "clang++", "as", "ld", "nvcc", "ninja")
 
 
 def readable() -> list[Path]:
-    """The home and working folders are left out, even where they lie inside a system folder."""
+    """Return what may be read. The home and working folders are left out, even inside a system folder."""
     wanted = {*map(Path, _SYSTEM.split()), *(Path("/etc", name) for name in _IN_ETC.split())}
     wanted |= {*_python(), *_toolchain()}
     private = {Path.home().resolve(), Path.cwd()} - {Path("/")}
@@ -25,7 +25,7 @@ def readable() -> list[Path]:
 
 
 def devices(*, gpu: bool) -> list[Path]:
-    """What may be written, beside the scratch folder. /dev/shm is not: answers could be kept there."""
+    """Return what may be written, beside the scratch folder. /dev/shm could keep answers, so it is not."""
     found = [Path("/dev/null"), Path("/dev/zero")]
     if gpu:
         # CUDA does not start unless it can name its threads.
@@ -57,8 +57,8 @@ def _prefixes(*prefixes: str | Path) -> Iterator[Path]:
 
 
 def _without(private: set[Path], path: Path) -> Iterator[Path]:
-    """Landlock can only allow, so a folder that holds a private one is allowed piece by piece."""
-    if not any(one.is_relative_to(path) for one in private):
+    """Yield a path, or its parts around the private folders in it, since Landlock has no rule to deny."""
+    if not any(folder.is_relative_to(path) for folder in private):
         yield path
     elif path not in private:
         with suppress(OSError):

@@ -55,6 +55,7 @@ _X32_CALLS = 0x40000000
 
 
 def is_supported() -> bool:
+    """Return whether the filter can be installed on this machine."""
     try:
         prctl(_PR_SET_SECCOMP, _MODE_FILTER, 0)
     except OSError as error:
@@ -63,6 +64,7 @@ def is_supported() -> bool:
 
 
 def restrict() -> None:
+    """Install the filter in this process."""
     program = b"".join(_filter(*_MACHINES[platform.machine()]))
     instructions = ctypes.create_string_buffer(program)
     header = ctypes.create_string_buffer(struct.pack("HP", len(program) // 8, ctypes.addressof(instructions)))
@@ -70,6 +72,7 @@ def restrict() -> None:
 
 
 def _filter(column: int, architecture: int) -> list[bytes]:
+    """Return the filter's BPF instructions. `column` picks this architecture's system call numbers."""
     # CUDA makes a Unix socket as it starts. Without connect, only a datagram one could reach anybody.
     unix_streams_only = [
         _step(_LOAD, _FIRST_ARGUMENT),

@@ -13,12 +13,14 @@ _IDLE_WORKER_BYTES = 1 << 30  # a CUDA context, and the buffer that flushes L2
 
 @dataclass(frozen=True)
 class Capacity:
+    """How many workers fit on the device, and the memory of each."""
+
     workers: int  # candidates that are judged at once
     memory_share: float  # of the GPU, that one worker's PyTorch may allocate
 
 
 def spare_bytes(device: torch.device) -> int:
-    """What the judge may fill with cases that it will need again, and as much again with a burst."""
+    """Return the memory that the judge may fill with cached cases. A burst may take as much again."""
     return (
         hardware.free_bytes(device) // 8
         if device.type == "cuda"
@@ -27,7 +29,7 @@ def spare_bytes(device: torch.device) -> int:
 
 
 def plan(device: torch.device, largest_bytes: int, workers: int | None) -> Capacity:
-    """Call it after the references have run, so that the judge's own peak tells how much a call may need."""
+    """Return how many workers fit. Run the references first, since their peak shows what a call needs."""
     if device.type == "cpu":
         return Capacity(workers or 1, 1.0)  # a build would disturb a timing
     peak = torch.cuda.max_memory_allocated(device)
@@ -36,6 +38,6 @@ def plan(device: torch.device, largest_bytes: int, workers: int | None) -> Capac
     free, total = torch.cuda.mem_get_info(device)
     room = max(free - (peak - kept) - spare_bytes(device), free // 4)
     each = _IDLE_WORKER_BYTES + 2 * largest_bytes + (peak - kept) // 2
-    # A would-be elite has the workers of its rival and the seed beside it, but few are that at once.
+    # A would-be elite has the workers of the incumbent and the seed beside it, but few do at once.
     workers = workers or max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) - 2, room // (2 * each)))
     return Capacity(workers, room / workers / total)

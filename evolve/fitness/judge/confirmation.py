@@ -8,17 +8,17 @@ from functools import partial
 from evolve.core.records import Bench, PairedGain, Stage, Verdict
 from evolve.core.source import fingerprint
 from evolve.core.speedup import MARGIN, why_barred
-from evolve.fitness.client import Incumbent, SeedBaseline
-from evolve.fitness.judge import feedback, stages
-from evolve.fitness.judge.probing import RangeChecker
-from evolve.fitness.judge.runner import CandidateRunner
-from evolve.fitness.judge.stages import Rejection, stage
+from evolve.fitness.judge import feedback
+from evolve.fitness.judge.failures import Rejection, stage
+from evolve.fitness.judge.remote.factory import WorkerFactory
+from evolve.fitness.judge.remote.runner import CandidateRunner
+from evolve.fitness.judge.stages import Stages
 from evolve.fitness.judge.timing import statistics
 from evolve.fitness.judge.timing.contention import ContentionMonitor
 from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.judge.timing.statistics import Calls
 from evolve.fitness.judge.timing.timer import Timer
-from evolve.fitness.judge.worker_factory import WorkerFactory
+from evolve.fitness.protocol import Incumbent, SeedBaseline
 
 # How far a screening may be off beside the seed's. Within this, only a paired timing can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
@@ -26,56 +26,59 @@ _TRIES_TO_SETTLE = 3
 
 
 class Confirmation:
+    """Decides whether a kernel that looked fast in screening really beats the incumbent."""
+
     def __init__(
         self,
-        worker_factory: WorkerFactory,
-        turn: DeviceLock,
+        workers: WorkerFactory,
+        lock: DeviceLock,
         contention: ContentionMonitor,
         timers: Sequence[Timer],
-        prober: RangeChecker,
+        stages: Stages,
         bench: Bench,
         max_slowdown: float,
     ) -> None:
-        self._worker_factory = worker_factory
-        self._turn = turn
+        self._workers = workers
+        self._lock = lock
         self._contention = contention
         self._timers = timers
         self._weights = [timer.weight for timer in timers]
-        self._prober = prober
+        self._stages = stages
         self._bench = bench
         self._margin = MARGIN[bench.device]
         self._max_slowdown = max_slowdown
 
     def is_due(self, screened: Verdict, incumbent: Incumbent | None, seed: SeedBaseline | None) -> bool:
+        """Return whether a screened kernel may win, or is so fast that its clock needs an audit."""
         if not screened.time_us:
             return False
-        # It must trail the seed both by way of eager and by its bare times, for either can be noisy.
+        # It must trail the seed both by way of eager and by its bare times, since either can be noisy.
         seed_times_us = [timing.time_us for timing in seed.timings] if seed else []
-        bare = feedback.against_seed(screened, seed_times_us) if seed_times_us else screened
+        bare = feedback.with_slowdowns(screened, seed_times_us) if seed_times_us else screened
         limit = self._max_slowdown * _DRIFT[self._bench.device]
         is_hopeless = why_barred(screened, limit) and why_barred(bare, limit)
         return (
             incumbent is None
-            or (self._may_lead(screened, incumbent) and not is_hopeless)
+            or (self._may_win(screened, incumbent) and not is_hopeless)
             or _beats_roofline(screened)
         )
 
     def confirm(
         self, screened: Verdict, source: str, incumbent: Incumbent | None, seed: SeedBaseline | None
     ) -> Verdict:
-        with self._worker_factory.enter(source) as runner:
-            verdict = self._beside_others(screened, runner, incumbent, seed)
+        """Time a kernel again, check it on the hard cases if it wins, and return its final verdict."""
+        with self._workers.start(source) as runner:
+            verdict = self._time_beside_others(screened, runner, incumbent, seed)
             if incumbent and not verdict.confirmed:
                 return verdict
-            with self._turn:
-                stages.check_hard_cases(runner, self._prober.hard_references())
-                probes = verdict.probes + self._prober.sweep(runner, source)
+            with self._lock:
+                probes = verdict.probes + self._stages.check_would_be_elite(runner, source)
         verdict = replace(feedback.with_findings(verdict, runner), probes=probes)
         return replace(
             verdict, confirmed=verdict.confirmed and not verdict.gaps, assumptions=self._bench.assumptions
         )
 
-    def _beside_others(
+    def _time_beside_others(
         self,
         screened: Verdict,
         runner: CandidateRunner,
@@ -92,8 +95,8 @@ class Confirmation:
         try:
             with ExitStack() as stack:
                 for other in names:
-                    others[other] = stack.enter_context(self._worker_factory.enter(other, is_bystander=True))
-                return self._settled(screened, runner, others, incumbent, seed)
+                    others[other] = stack.enter_context(self._workers.start(other, is_baseline=True))
+                return self._time_until_settled(screened, runner, others, incumbent, seed)
         except Rejection:
             failing = [other for other in names if other not in others or others[other].has_failed]
             if runner.has_failed or not failing:
@@ -102,9 +105,9 @@ class Confirmation:
         note = f"the {names[failed]} failed when it was run again, so this is compared with its recorded time"
         incumbent = replace(incumbent, source="") if incumbent and incumbent.source == failed else incumbent
         seed = None if seed and seed.source == failed else seed
-        return self._beside_others(_noted(screened, note), runner, incumbent, seed)
+        return self._time_beside_others(_with_note(screened, note), runner, incumbent, seed)
 
-    def _settled(
+    def _time_until_settled(
         self,
         screened: Verdict,
         runner: CandidateRunner,
@@ -112,17 +115,17 @@ class Confirmation:
         incumbent: Incumbent | None,
         seed: SeedBaseline | None,
     ) -> Verdict:
-        """A busy moment can part the two clocks, so then everything is measured again."""
+        """Repeat the paired timing while the worker's clock and the judge's disagree, as under load."""
         for _ in range(_TRIES_TO_SETTLE):
-            with self._turn, stage(Stage.TIMING):
+            with self._lock, stage(Stage.TIMING):
                 verdict = self._contention.undisturbed(
-                    partial(self._duel, screened, runner, others, incumbent, seed)
+                    partial(self._paired_timing, screened, runner, others, incumbent, seed)
                 )
             if not verdict.unsettled_us:
                 break
         return verdict
 
-    def _duel(
+    def _paired_timing(
         self,
         screened: Verdict,
         runner: CandidateRunner,
@@ -130,40 +133,39 @@ class Confirmation:
         incumbent: Incumbent | None,
         seed: SeedBaseline | None,
     ) -> Verdict:
-        """`others` are by their source."""
+        """Time the kernel interleaved with eager and with `others`, which are keyed by their source."""
         runs = (timer.confirm([runner, *others.values()]) for timer in self._timers)
         ours: Calls
         ours, *rest, eager = zip(*runs, strict=True)
         theirs = dict(zip(others, rest, strict=True))
-        verdict = feedback.with_samples(screened, ours, eager, self._bench)
-        won = self._may_lead(verdict, incumbent)
+        verdict = feedback.with_timings(screened, ours, eager, self._bench)
+        won = self._may_win(verdict, incumbent)
         if won and incumbent and incumbent.source in theirs:
             won = statistics.wins(ours, theirs[incumbent.source], self._weights, self._margin)
         if (won or _beats_roofline(verdict)) and (audited := self._audited(ours, runner)):
             ours, claimed_us = audited, verdict.time_us
             verdict = replace(
-                feedback.with_samples(screened, ours, eager, self._bench), unsettled_us=claimed_us
+                feedback.with_timings(screened, ours, eager, self._bench), unsettled_us=claimed_us
             )
-            won = (
-                incumbent is None
-            )  # a false clock would win every later duel, so it leads only where none other can
+            # A false clock would win every later paired timing, so it leads only where no other kernel can.
+            won = incumbent is None
         gains = (
             PairedGain(fingerprint(other), *statistics.paired_gain(ours, calls, self._weights))
             for other, calls in theirs.items()
         )
         verdict = replace(verdict, gains=tuple(gains))
         if seed:
-            verdict = feedback.beside_seed(
+            verdict = feedback.with_seed_timings(
                 verdict, fingerprint(seed.source), ours, theirs[seed.source], self._bench
             )
         if _beats_roofline(verdict):
-            verdict = _noted(verdict, "faster than the measured roofline, also by the judge's own clock")
+            verdict = _with_note(verdict, "faster than the measured roofline, also by the judge's own clock")
         return replace(verdict, confirmed=won and not why_barred(verdict, self._max_slowdown))
 
     def _audited(self, samples: Calls, runner: CandidateRunner) -> Calls | None:
         """Return the calls as the judge's clock has them, if that refutes the worker's."""
         pairs = list(zip(self._timers, samples, strict=True))
-        factors = [timer.audit(runner, calls, self._turn) for timer, calls in pairs]
+        factors = [timer.audit(runner, calls, self._lock) for timer, calls in pairs]
         if not any(factors):
             return None
         return [
@@ -171,7 +173,7 @@ class Confirmation:
             for calls, factor in zip(samples, factors, strict=True)
         ]
 
-    def _may_lead(self, verdict: Verdict, incumbent: Incumbent | None) -> bool:
+    def _may_win(self, verdict: Verdict, incumbent: Incumbent | None) -> bool:
         return incumbent is None or (verdict.time_us or 0) < (1 - self._margin) * incumbent.time_us
 
 
@@ -179,5 +181,5 @@ def _beats_roofline(verdict: Verdict) -> bool:
     return any((timing.roofline_share or 0) > 1 for timing in verdict.timings)
 
 
-def _noted(verdict: Verdict, note: str) -> Verdict:
+def _with_note(verdict: Verdict, note: str) -> Verdict:
     return replace(verdict, notes=(*verdict.notes, note))

@@ -1,22 +1,20 @@
-"""What an expert would want to know next about a correct kernel."""
+"""Adds times, rates and a profile to a correct kernel's verdict."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from pydantic import TypeAdapter, ValidationError
-
-from evolve.core.records import Bench, KernelUse, Shape, Timing, UnlistedShape, Verdict
+from evolve.core.records import Bench, Shape, Timing, UnlistedShape, Verdict
 from evolve.core.speedup import timed_shapes, weighted_mean
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.remote import CandidateFailure
-from evolve.fitness.judge.runner import CandidateRunner
+from evolve.fitness.judge.failures import CandidateFailure
+from evolve.fitness.judge.remote.runner import CandidateRunner
 from evolve.fitness.judge.timing.statistics import Calls, TimedCall, mean_time, paired_gain
+from evolve.fitness.worker_protocol import RunProfiled
 
 _LONGEST_WARNING = 300
 _KERNELS_KEPT = 8
 _LONGEST_NAME = 100
-_USES = TypeAdapter(list[KernelUse])
 
 
 def with_findings(verdict: Verdict, runner: CandidateRunner) -> Verdict:
@@ -25,7 +23,7 @@ def with_findings(verdict: Verdict, runner: CandidateRunner) -> Verdict:
     return replace(verdict, tolerance_used=tolerance_used, gaps=verdict.gaps or runner.gaps)
 
 
-def with_samples(verdict: Verdict, samples: Calls, eager: Calls, bench: Bench) -> Verdict:
+def with_timings(verdict: Verdict, samples: Calls, eager: Calls, bench: Bench) -> Verdict:
     """Return the verdict with the times of these calls, which were interleaved with eager's."""
     shapes = timed_shapes(bench)
     timings = [
@@ -44,7 +42,7 @@ def with_samples(verdict: Verdict, samples: Calls, eager: Calls, bench: Bench) -
     )
 
 
-def against_seed(verdict: Verdict, seed_times_us: Sequence[float]) -> Verdict:
+def with_slowdowns(verdict: Verdict, seed_times_us: Sequence[float]) -> Verdict:
     """Return the verdict with its slowdowns. A lone listed shape needs none: whatever wins beats the seed."""
     pairs = zip(verdict.timings + verdict.unlisted_timings, seed_times_us, strict=True)
     timings = tuple(replace(timing, slowdown=timing.time_us / seed_us) for timing, seed_us in pairs)
@@ -56,14 +54,14 @@ def against_seed(verdict: Verdict, seed_times_us: Sequence[float]) -> Verdict:
     )
 
 
-def beside_seed(verdict: Verdict, seed: str, ours: Calls, theirs: Calls, bench: Bench) -> Verdict:
+def with_seed_timings(verdict: Verdict, seed: str, ours: Calls, theirs: Calls, bench: Bench) -> Verdict:
     """Return the verdict with the seed's times, from calls that were interleaved with the kernel's."""
     timings = []
     for shape, our_calls, their_calls in zip(timed_shapes(bench), ours, theirs, strict=True):
         paired_us = mean_time(our_calls).value * paired_gain([our_calls], [their_calls], [1]).value
         factor = paired_us / mean_time(their_calls).value
         timings.append(_timing(shape, [replace(call, time_us=call.time_us * factor) for call in their_calls]))
-    verdict = against_seed(verdict, [timing.time_us for timing in timings])
+    verdict = with_slowdowns(verdict, [timing.time_us for timing in timings])
     return replace(verdict, seed=seed, seed_timings=tuple(timings[: len(bench.shapes)]))
 
 
@@ -83,19 +81,18 @@ def _timing(shape: Shape | UnlistedShape, samples: Sequence[TimedCall]) -> Timin
 
 
 def with_profile(verdict: Verdict, runner: CandidateRunner, reference: Reference, source: str) -> Verdict:
-    """A profiler can fail for reasons of its own, so its failure is only a note."""
+    """Return the verdict with a profile. A profiler can fail by itself, so its failure is only a note."""
     try:
-        answer = runner.order("profile", reference)
-        uses = sorted(_USES.validate_python(answer.get("kernels")), key=lambda use: -use.time_us)
+        profile = runner.run_unchecked(RunProfiled, reference)
     except CandidateFailure as failure:
-        return replace(verdict, notes=(*verdict.notes, f"not profiled: {str(failure).splitlines()[0]:.200}"))
-    except ValidationError:
-        return replace(verdict, notes=(*verdict.notes, "not profiled: the worker's answer is malformed"))
+        why = failure.reason.partition("\n")[0]
+        return replace(verdict, notes=(*verdict.notes, f"not profiled: {why:.200}"))
+    uses = sorted(profile.kernels, key=lambda use: -use.time_us)
     if runner.has_seen_recorded:  # then any text of the worker's own could hold the user's values
         uses = [
             replace(use, name=use.name if use.name in source else "a kernel", warning=None) for use in uses
         ]
-    total, peak = sum(use.time_us for use in uses), answer.get("peak_bytes")
+    total = sum(use.time_us for use in uses)
     return replace(
         verdict,
         kernels=tuple(
@@ -105,5 +102,5 @@ def with_profile(verdict: Verdict, runner: CandidateRunner, reference: Reference
             for use in uses[:_KERNELS_KEPT]
         ),
         own_share=sum(use.time_us for use in uses if use.own) / total if total > 0 else None,
-        peak_bytes=peak if isinstance(peak, int) else None,
+        peak_bytes=profile.peak_bytes,
     )

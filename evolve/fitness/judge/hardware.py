@@ -1,4 +1,4 @@
-"""What the device is, and what it can do at best."""
+"""Finds out what the device is, and measures its peak rates."""
 
 import platform
 import re
@@ -17,7 +17,7 @@ from evolve.fitness.devices import unsupported_gpus
 
 
 def choose(requested: str | None) -> torch.device:
-    """Of several, the first."""
+    """Return the requested device, or the first of several. By default that is a GPU, if there is one."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     device = torch.device((requested or ("cuda" if gpus else "cpu")).partition(",")[0])
     if device.type == "cpu":
@@ -25,12 +25,13 @@ def choose(requested: str | None) -> torch.device:
     if unsupported := unsupported_gpus():
         raise UsageError(unsupported)
     if (device.index or 0) >= gpus:
-        found = f"{gpus} GPU(s)" if torch.version.cuda else "no GPU, for it is a CPU build"
+        found = f"{gpus} GPU(s)" if torch.version.cuda else "no GPU, because it is a CPU build"
         raise UsageError(f"the device {requested} is missing: PyTorch finds {found}")
     return torch.device("cuda", device.index or 0)
 
 
 def name(device: torch.device) -> str:
+    """Return the model of the GPU, or of the CPU with its number of threads."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
@@ -38,7 +39,7 @@ def name(device: torch.device) -> str:
 
 
 def facts(device: torch.device) -> dict[str, str]:
-    """What someone who writes a kernel for the device needs to know."""
+    """Return what someone who writes a kernel for the device needs to know."""
     found = {
         "PyTorch": str(torch.__version__),
         "measured copy bandwidth": f"{bandwidth(device) / 1e9:,.0f} GB/s",
@@ -47,7 +48,9 @@ def facts(device: torch.device) -> dict[str, str]:
         return found | {"vector instructions": torch.backends.cpu.get_cpu_capability()}
     gpu: Any = torch.cuda.get_device_properties(device)
     return found | {
-        "Triton": next((one.version for one in metadata.distributions(name="triton")), "not installed"),
+        "Triton": next(
+            (package.version for package in metadata.distributions(name="triton")), "not installed"
+        ),
         "architecture": f"sm_{gpu.major}{gpu.minor}",
         "SMs": str(gpu.multi_processor_count),
         "threads per SM": str(gpu.max_threads_per_multi_processor),
@@ -57,6 +60,7 @@ def facts(device: torch.device) -> dict[str, str]:
 
 
 def free_bytes(device: torch.device) -> int:
+    """Return how much of the device's memory is available."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     available = re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())
@@ -64,13 +68,14 @@ def free_bytes(device: torch.device) -> int:
 
 
 def forget_rates() -> None:
+    """Make `bandwidth` and `flop_rate` measure again."""
     bandwidth.cache_clear()
     flop_rate.cache_clear()
 
 
 @cache
 def bandwidth(device: torch.device) -> float:
-    """Bytes read plus bytes written, per second."""
+    """Measure the bytes read plus the bytes written per second, in a large copy."""
     source = torch.ones(1 << (27 if device.type == "cuda" else 24), device=device)
     target = torch.empty_like(source)
     return 2 * source.nbytes / _fastest(lambda: target.copy_(source), device)
@@ -78,7 +83,7 @@ def bandwidth(device: torch.device) -> float:
 
 @cache
 def flop_rate(device: torch.device, dtype: torch.dtype, *, tf32: bool) -> float:
-    """Of a large matrix product. `tf32` says whether float32 operands may be rounded so."""
+    """Measure the FLOP/s of a large matmul. `tf32` says whether float32 operands may be rounded to it."""
     size = 4096 if device.type == "cuda" else 512
     matrix = torch.randn(size, size, device=device, generator=torch.Generator(device)).to(dtype)
     before = torch.backends.cuda.matmul.allow_tf32
@@ -90,7 +95,7 @@ def flop_rate(device: torch.device, dtype: torch.dtype, *, tf32: bool) -> float:
 
 
 def _fastest(work: Callable[[], object], device: torch.device) -> float:
-    """Seconds for one call, taken from bursts so that launching hardly counts."""
+    """Return the least seconds for one call, timed in bursts so that launching hardly counts."""
     burst, seconds = 10 if device.type == "cuda" else 1, []
     for _ in range(5):
         synchronize(device)

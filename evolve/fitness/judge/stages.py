@@ -1,88 +1,69 @@
-"""The stages of correctness, cheapest first. The first failure ends a candidate's run, and is named."""
+"""The stages of correctness, cheapest first. The first failure ends a candidate's run, and is named.
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+To add a stage, name it in `core.records.Stage`, and add a `with stage(...)` block to `check_candidate`, or to
+`check_would_be_elite` if it is too slow for every kernel. Each call of the runner checks the outputs,
+and any other fault is a `CandidateFailure` to raise. New input values need no stage: see `inputs/catalog.py`.
 
-from evolve.core.records import Stage, Verdict
-from evolve.fitness.judge.answers.cases import CaseRecipe, JudgeCase
+Each case is made just for its call and then let go, because one may take gigabytes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evolve.core.records import Stage
+from evolve.fitness.judge.answers.cases import CaseRecipe
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.remote import CandidateFailure
-from evolve.fitness.judge.runner import CandidateRunner
-
-_FEW_OUTPUTS = 64
-_NEAR_MISS = 1000  # times the limit
+from evolve.fitness.judge.failures import stage
+from evolve.fitness.judge.ranges import RangeChecker
+from evolve.fitness.judge.remote.runner import CandidateRunner
 
 
-class Rejection(Exception):
-    def __init__(self, stage: Stage, reason: str, tolerance_used: float | None = None) -> None:
-        super().__init__(reason)
-        self.verdict = Verdict(ok=False, stage=stage, reason=reason, tolerance_used=tolerance_used)
+@dataclass(frozen=True)
+class Stages:
+    """The checks of one problem. Each method returns the number of unlisted sizes that it tried."""
 
+    references: Sequence[Reference]  # one for each listed shape
+    ranges: RangeChecker
+    recorded_calls: Sequence[tuple[Reference, CaseRecipe]]
 
-@contextmanager
-def stage(name: Stage) -> Iterator[None]:
-    try:
-        yield
-    except CandidateFailure as failure:
-        raise Rejection(
-            Stage.BUILD if failure.in_build else name, str(failure), failure.tolerance_used
-        ) from None
-
-
-def check(runner: CandidateRunner, references: Sequence[Reference]) -> None:
-    """Cases are made just for their call and then let go, for one may take gigabytes."""
-    timed = [reference for reference in references if reference.shape.weight]
-    for reference in references:
-        with stage(Stage.SHAPES if reference.shape.index else Stage.SMOKE):
-            runner.call(reference, reference.case(reference.smoke))
-            runner.call_guarded(reference, reference.case(reference.smoke))
-    with stage(Stage.STABILITY):
-        for reference in references:
-            for recipe in reference.stability:
+    def check_candidate(self, runner: CandidateRunner) -> int:
+        """Run the stages that every kernel must pass before it is timed."""
+        timed = [reference for reference in self.references if reference.shape.weight]
+        for reference in self.references:
+            with stage(Stage.SHAPES if reference.shape.index else Stage.SMOKE):
+                runner.call(reference, reference.case(reference.smoke))
+                runner.call_guarded(reference, reference.case(reference.smoke))
+        with stage(Stage.STABILITY):
+            for reference in self.references:
+                for recipe in reference.stability:
+                    runner.call(reference, reference.case(recipe))
+        with stage(Stage.DETERMINISM):
+            reference = timed[-1]
+            repeated, other = reference.stability[0], reference.stability[-1]
+            runner.call(reference, reference.case(repeated), keep=True)
+            runner.call(reference, reference.case(other))
+            runner.call(reference, reference.case(repeated))
+        with stage(Stage.EDGES):
+            for reference in reversed(timed):
+                for recipe in reference.edges:
+                    runner.call(reference, reference.case(recipe))
+        with stage(Stage.DETERMINISM):  # only now, because a kernel may rotate among several buffers
+            runner.check_kept(timed[-1], timed[-1].case(repeated))
+        with stage(Stage.SHAPES):
+            sizes_tried = self.ranges.sample(runner)
+        with stage(Stage.RECORDED):
+            for reference, recipe in self.recorded_calls:
+                runner.reset_build_limit()
                 runner.call(reference, reference.case(recipe))
-    with stage(Stage.DETERMINISM):
-        reference = timed[-1]
-        repeated, other = reference.stability[0], reference.stability[-1]
-        runner.call(reference, reference.case(repeated), keep=True)
-        runner.call(reference, reference.case(other))
-        runner.call(reference, reference.case(repeated))
-    with stage(Stage.EDGES):
-        for reference in reversed(timed):
-            for recipe in reference.edges:
-                runner.call(reference, reference.case(recipe))
-    with stage(Stage.DETERMINISM):  # only now, for a kernel may take turns among several buffers
-        runner.check_kept(timed[-1], timed[-1].case(repeated))
+        return sizes_tried
 
-
-def check_recorded(runner: CandidateRunner, calls: Sequence[tuple[Reference, CaseRecipe]]) -> None:
-    with stage(Stage.RECORDED):
-        for reference, recipe in calls:
-            runner.renew_time_to_build()
-            runner.call(reference, reference.case(recipe))
-
-
-def check_hard_cases(runner: CandidateRunner, references: Iterable[Reference]) -> None:
-    with stage(Stage.VALUES):
-        for reference in references:
-            runner.renew_time_to_build()
-            for case in reference.hard_cases():
-                call_allowing_for_chance(runner, reference, case)
-                del case
-
-
-def call_allowing_for_chance(runner: CandidateRunner, reference: Reference, case: JudgeCase) -> JudgeCase:
-    """Check a case, and return it. A near miss on few outputs is excused by two new draws that pass.
-
-    With few outputs, one that cancels to nearly zero by chance sets a limit that no kernel can meet.
-    """
-    try:
-        runner.call(reference, case)
-    except CandidateFailure as failure:
-        few = any(one.truth.numel() <= _FEW_OUTPUTS for one in case.expected.values())
-        if not (few and 1 < (failure.tolerance_used or 0) < _NEAR_MISS):
-            raise
-        for _ in range(2):
-            if (other := reference.another_case(case.distribution)) is None:
-                raise
-            runner.call(reference, case := other)
-    return case
+    def check_would_be_elite(self, runner: CandidateRunner, source: str) -> int:
+        """Run the slow stages, for a kernel that is about to win."""
+        with stage(Stage.VALUES):
+            for reference in self.ranges.hard_references():
+                runner.reset_build_limit()
+                for case in reference.hard_cases():
+                    runner.call_allowing_for_chance(reference, case)
+                    del case
+        with stage(Stage.SHAPES):
+            return self.ranges.sweep(runner, source)

@@ -1,4 +1,4 @@
-"""What the judge learns about a problem before any candidate: whether it can be judged, and its floor."""
+"""Examines a problem before any candidate: whether it can be judged, and the roofline of each shape."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -18,17 +18,16 @@ from evolve.tensors.tolerance import Close, fault_in
 
 _NEARLY_ZERO = 1e-6
 _UNLISTED_SHARE = 0.2  # of the calls that a kernel's time is the mean of
-_BYTES_IN_A_LAUNCH = {
-    True: 16 << 20,
-    False: 128 << 10,
-}  # what a GPU, or a CPU, moves in the time of an empty call
+_GPU_LAUNCH_BYTES, _CPU_LAUNCH_BYTES = 16 << 20, 128 << 10  # what each moves in the time of an empty call
 
 
-def refuse_if_void(references: Sequence[Reference]) -> None:
-    """Zeros, and the answer to other inputs, must each fail somewhere. Otherwise any kernel would pass."""
+def refuse_if_degenerate(references: Sequence[Reference]) -> None:
+    """Raise NoStart if zeros, or the answer to other inputs, would pass every case."""
     zeros_fail = stale_fails = is_sizeable = False
     for reference in references:
-        stale = {path: one.truth for path, one in reference.case(reference.stability[0]).expected.items()}
+        stale = {
+            path: answer.truth for path, answer in reference.case(reference.stability[0]).expected.items()
+        }
         for recipe in reference.stability:
             for path, expected in reference.case(recipe).expected.items():
                 zeros_fail = zeros_fail or bool(fault_in(torch.zeros_like(expected.truth), expected))
@@ -50,10 +49,11 @@ def unlisted_weights(listed: Sequence[Reference], unlisted: Sequence[Reference],
 
     They follow from sizes and not from times, so that every run of a campaign has the same ones.
     """
-    weights, launch = [reference.shape.weight for reference in listed], _BYTES_IN_A_LAUNCH[gpu]
+    weights = [reference.shape.weight for reference in listed]
+    launch = _GPU_LAUNCH_BYTES if gpu else _CPU_LAUNCH_BYTES
     usual = fmean([reference.bytes_moved + launch for reference in listed], weights)
     total = sum(weights) * _UNLISTED_SHARE / (1 - _UNLISTED_SHARE)
-    return [total / len(unlisted) * min(1, usual / (one.bytes_moved + launch)) for one in unlisted]
+    return [total / len(unlisted) * min(1, usual / (other.bytes_moved + launch)) for other in unlisted]
 
 
 def describe(
@@ -63,18 +63,21 @@ def describe(
     precision: Precision,
     recorded_calls: int,
 ) -> Bench:
+    """Return the record of where and how this problem is measured."""
     device = problem.device
     hardware.forget_rates()  # an earlier try may have measured them under another program's load
     timed = [reference for reference in references if reference.shape.weight]
-    telling = [
+    distinguishing = [
         trait
         for trait in timed[0].traits
-        if all(trait in one.traits for one in references) and len({one.traits[trait] for one in timed}) > 1
+        if all(trait in reference.traits for reference in references)
+        and len({reference.traits[trait] for reference in timed}) > 1
     ]
-    shapes = tuple(_describe_shape(reference, telling, device, precision) for reference in timed)
+    shapes = tuple(_describe_shape(reference, distinguishing, device, precision) for reference in timed)
     name, facts = hardware.name(device), hardware.facts(device)
     others = tuple(
-        UnlistedShape(one.reference.shape.label, one.weight, one.reference.eager_us or 0) for one in unlisted
+        UnlistedShape(timer.reference.shape.label, timer.weight, timer.reference.eager_us or 0)
+        for timer in unlisted
     )
     every: list[Shape | UnlistedShape] = [*shapes, *others]
     calls = problem.samples.calls if problem.samples else None
@@ -90,7 +93,7 @@ def describe(
         rules=RULES,
         unlisted=others,
         assumptions=tuple(
-            dict.fromkeys(one for reference in references for one in reference.roles.assumptions)
+            dict.fromkeys(text for reference in references for text in reference.roles.assumptions)
         ),
         recorded_calls=recorded_calls,
         untimed_shapes=len(references) - len(timed),
@@ -108,7 +111,7 @@ def _describe_shape(
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,
-        weight=reference.shape.weight,
+        weight=float(reference.shape.weight),
         eager_us=reference.eager_us,
         bytes=reference.bytes_moved,
         flops=sum(counts.values()),

@@ -1,95 +1,116 @@
-"""Shares a campaign's judging among stations that come and go.
+"""Shares a campaign's requests among judge nodes that come and go.
 
-Cards of one model differ by more than many a gain. So any station may screen a kernel, but one of them, the
-referee, confirms every elite and times every baseline.
+Cards of one model differ by more than many a gain. So any node may screen a kernel, but one of them, the
+primary, confirms every elite and times every baseline.
 """
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol, cast
+
+from msgspec.structs import replace
 
 from evolve.backends import backend_of
 from evolve.core.errors import Busy, JudgeFailed, UsageError
-from evolve.core.records import Baseline, Bench, Inspection, Precision, Stage, Verdict
-from evolve.core.source import fingerprint
-from evolve.fitness.client import Incumbent, SeedBaseline
-from evolve.fitness.pool.node import NodeAbsent, NodeLost, Task
+from evolve.core.records import Bench, Verdict
+from evolve.fitness.pool.node import NodeAbsent, NodeLost
 from evolve.fitness.pool.registry import NodeRegistry
+from evolve.fitness.protocol import Evaluate, Incumbent, Request, SeedBaseline
+from evolve.fitness.wire import Result
 
-_STRIKES = 3
-_GIVEN_UP = f"given up: its node or its judge died each of the {_STRIKES} times that it ran"
-
-
-@dataclass
-class _JudgeTask:
-    """One piece of work, through all of its tries."""
-
-    strikes: int = 0
-    busy_since: float | None = None
-    bench: Bench | None = None  # where it was last done
+_MOST_CRASHES = 3
+_GIVEN_UP = f"given up: its node or its judge died each of the {_MOST_CRASHES} times that it ran"
 
 
-class JudgePool:
-    def __init__(self, registry: NodeRegistry) -> None:
-        self._registry = registry
-        self._first = registry.members[0]
-        self.bench = self._first.offer.bench
+class Pool(Protocol):
+    """What a campaign needs of its judges."""
+
+    bench: Bench
 
     @property
     def workers(self) -> int:
-        return sum(one.offer.workers for one in self._registry.members) or 1
+        """Return how many requests it serves at once. That changes as judges come and go."""
 
     def require(self, backend: str) -> None:
-        self._first.node.require(backend)
+        """Raise UsageError if kernels in that language cannot be built."""
+
+    async def ask(self, request: Request[Result]) -> Result:
+        """Have a judge carry out a request of `fitness.protocol`, and return its result."""
 
     async def evaluate(
         self, source: str, incumbent: Incumbent | None = None, seed: SeedBaseline | None = None
     ) -> Verdict:
-        self.require(backend_of(source).name)
-        job, given_up = _JudgeTask(), Verdict(False, Stage.SMOKE, _GIVEN_UP)
-        if incumbent and len(self._registry.members) > 1:
-            unbeatable = Incumbent(incumbent.source, 0.0)  # so that the kernel is only screened
-            screened = await self._do(job, "evaluate", source, unbeatable, seed, anywhere=True) or given_up
-            if not (screened.time_us and self._as_on_referee(screened.time_us, job) < incumbent.time_us):
-                return screened
-        return await self._do(job, "evaluate", source, incumbent, seed) or given_up
+        """Check a kernel and time it. If it may beat the incumbent, confirm that."""
+        return await self.ask(Evaluate(source, incumbent, seed))
 
-    async def time_baseline(self, name: str, source: str | None) -> Baseline:
-        given_up = Baseline(self.bench.key, name, reason=_GIVEN_UP)
-        return await self._do(_JudgeTask(), "time_baseline", name, source) or given_up
 
-    async def passes(self, source: str, precision: Precision) -> bool:
-        return bool(await self._do(_JudgeTask(), "passes", source, precision))
+@dataclass
+class _Tries:
+    """What has happened to one request so far."""
 
-    async def sanitize(self, source: str) -> Inspection:
-        given_up = Inspection(fingerprint(source), self.bench.key, skipped=_GIVEN_UP)
-        return await self._do(_JudgeTask(), "sanitize", source) or given_up
+    crashes: int = 0
+    busy_since: float | None = None
+    bench: Bench | None = None  # of the node that it last ran on
 
-    def _as_on_referee(self, time_us: float, job: _JudgeTask) -> float:
-        """At best, going by eager's times. It decides only whether the referee should look."""
-        assert job.bench
-        return time_us * min(1, self.bench.eager_us / job.bench.eager_us)
 
-    async def _do(self, job: _JudgeTask, task: Task, *arguments: Any, anywhere: bool = False) -> Any:
-        """None if it is given up. After one loss it has a node to itself, so that any more are its own."""
-        while job.strikes < _STRIKES:
-            async with self._registry.turn(of_referee=not anywhere, alone=job.strikes > 0) as member:
+class JudgePool(Pool):
+    """Sends each request to a node, and to another if that one fails."""
+
+    def __init__(self, registry: NodeRegistry) -> None:
+        self._registry = registry
+        self._first = registry.members[0]
+        self.bench = self._first.info.bench
+
+    @property
+    def workers(self) -> int:
+        return sum(member.info.workers for member in self._registry.members) or 1
+
+    def require(self, backend: str) -> None:
+        self._first.node.require(backend)
+
+    async def ask(self, request: Request[Result]) -> Result:
+        tries = _Tries()
+        if isinstance(request, Evaluate):
+            self.require(backend_of(request.source).name)
+            if verdict := await self._screen_out(request, tries):
+                return cast(Result, verdict)
+        return await self._send(request, tries, primary_only=True)
+
+    async def _screen_out(self, request: Evaluate, tries: _Tries) -> Verdict | None:
+        """Screen a kernel on any node. Return its verdict, or None if the primary has to judge it."""
+        if not request.incumbent or len(self._registry.members) <= 1:
+            return None
+        unbeatable = Incumbent(request.incumbent.source, 0.0)  # so that the kernel is not confirmed there
+        verdict = await self._send(replace(request, incumbent=unbeatable), tries, primary_only=False)
+        if not (verdict.time_us and tries.bench):
+            return verdict
+        # Its time on the primary at best, going by eager's times on both nodes.
+        best_us = verdict.time_us * min(1, self.bench.eager_us / tries.bench.eager_us)
+        return None if best_us < request.incumbent.time_us else verdict
+
+    async def _send(self, request: Request[Result], tries: _Tries, *, primary_only: bool) -> Result:
+        """Send a request until a node answers it, or it has crashed too many.
+
+        After one crash it gets a host to itself, so that any further crash is known to be its fault.
+        """
+        while tries.crashes < _MOST_CRASHES:
+            async with self._registry.acquire(primary_only=primary_only, alone=tries.crashes > 0) as member:
                 if member not in self._registry.members:
                     continue
                 try:
-                    job.bench = member.offer.bench
-                    return await member.node.call(task, *arguments)
+                    tries.bench = member.info.bench
+                    return await member.node.ask(request)
                 except NodeLost as loss:
-                    job.strikes += not isinstance(loss, NodeAbsent)
-                    self._registry.dismiss(member.node, loss)
+                    tries.crashes += not isinstance(loss, NodeAbsent)
+                    self._registry.remove(member.node, loss)
                 except Busy as load:
-                    job.busy_since = job.busy_since or asyncio.get_running_loop().time()
-                    self._registry.rest(member, load, job.busy_since)
+                    tries.busy_since = tries.busy_since or asyncio.get_running_loop().time()
+                    self._registry.pause(member, load, tries.busy_since)
                 except JudgeFailed:
                     if len(self._registry.members) == 1:  # then nothing shows whose fault it is
                         raise
-                    job.strikes += 1
+                    tries.crashes += 1
                     self._registry.demote(member)
                 except UsageError as fault:
-                    self._registry.dismiss(member.node, fault)
-        return None
+                    self._registry.remove(member.node, fault)
+        return request.abandoned(self.bench, _GIVEN_UP)

@@ -1,71 +1,53 @@
-"""One judge on one device, wherever that is."""
+"""The interface of a node: one judge on one device, wherever that is."""
 
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Protocol
 
 from evolve.config import FitnessSettings
-from evolve.core.records import Bench, Problem, Verdict
+from evolve.core.records import Problem
 from evolve.fitness.client import Judge
-from evolve.utils.files import require_room
-
-Task = Literal["evaluate", "time_baseline", "passes", "sanitize"]  # methods of Judge
+from evolve.fitness.protocol import JudgeInfo, Request
+from evolve.fitness.wire import Result
 
 
 class NodeLost(Exception):
-    """The station is gone, with whatever it was doing."""
+    """The node is gone, with whatever it was doing."""
 
 
 class NodeAbsent(NodeLost):
-    """It was gone before the call."""
+    """The node was gone before the request reached it."""
 
 
 @dataclass(frozen=True)
 class JudgeSpec:
+    """What every judge of a pool is started with."""
+
     problem: Problem
     settings: FitnessSettings
     samples: bytes | None = None
 
-
-@dataclass(frozen=True)
-class NodeInfo:
-    bench: Bench
-    workers: int
+    def start(self, device: str | None, cores: int | None) -> tuple[Judge, JudgeInfo]:
+        """Start a judge on this machine. `cores` is its share of them, if it has neighbours."""
+        judge = Judge(self.problem, self.settings, device, self.samples)
+        workers = self.settings.workers or min(judge.workers, cores or judge.workers)
+        return judge, JudgeInfo(judge.bench, workers)
 
 
 class JudgeNode(Protocol):
-    """`open` and `call` may raise Lost or UsageError."""
+    """A judge that can be awaited. `open` and `ask` may raise NodeLost or UsageError."""
 
     name: str
     host: str
-    is_placed: bool  # it has its device, and waits for nobody else's work to end
+    has_device: bool  # false while it waits for someone else's work on the device to end
 
-    async def open(self) -> NodeInfo: ...
+    async def open(self) -> JudgeInfo:
+        """Start its judge."""
 
-    async def call(self, task: Task, *arguments: Any) -> Any: ...
+    async def ask(self, request: Request[Result]) -> Result:
+        """Pass a request to its judge, and return the result."""
 
-    def require(self, backend: str) -> None: ...
+    def require(self, backend: str) -> None:
+        """Raise UsageError if its host cannot build kernels in that language."""
 
-    async def aclose(self) -> None: ...
-
-
-class Desk:
-    """A station's own end, on the machine that has the device. Its calls block."""
-
-    _judge: Judge | None = None
-
-    def open(self, brief: JudgeSpec, device: str | None, cores: int | None) -> NodeInfo:
-        """`cores` is its share, where it has neighbours."""
-        judge = self._judge = Judge(brief.problem, brief.settings, device, brief.samples)
-        return NodeInfo(judge.bench, brief.settings.workers or min(judge.workers, cores or judge.workers))
-
-    def call(self, task: Task, *arguments: Any) -> Any:
-        result = getattr(self._judge, task)(*arguments)
-        if isinstance(result, Verdict) and not result.ok:
-            require_room(Path(tempfile.gettempdir()))  # a build that had no room is not the kernel's fault
-        return result
-
-    def close(self) -> None:
-        if self._judge:
-            self._judge.close()
+    async def aclose(self) -> None:
+        """End its judge."""

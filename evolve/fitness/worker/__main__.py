@@ -19,18 +19,22 @@ from evolve.fitness import confinement
 from evolve.fitness.wire import Channel, Disconnected
 from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.session import serve
+from evolve.fitness.worker_protocol import ForkWorker, ReapWorker
 
 
 class Spawner:
+    """Forks and reaps workers for one judge."""
+
     def __init__(self, judge: Channel) -> None:
         self._judge = judge
         self._workers: set[int] = set()
 
     def run(self) -> None:
+        """Serve the judge until it disconnects. Then kill every worker, and remove their files."""
         root = tempfile.mkdtemp(prefix="evolve-")
         try:
-            self._judge.send({"root": root})
-            self._gpu = self._judge.receive()["device"] == "cuda"
+            self._judge.send(root)
+            self._gpu = self._judge.receive(str) == "cuda"
             _import_ahead(gpu=self._gpu)
             self._readable = confinement.paths.readable()
             while True:
@@ -44,8 +48,8 @@ class Spawner:
 
     def _answer(self) -> None:
         descriptors: list[int] = []
-        match self._judge.receive(descriptors=descriptors):
-            case {"fork": folder}:
+        match self._judge.receive(ForkWorker | ReapWorker, descriptors=descriptors):
+            case ForkWorker(folder):
                 pid = os.fork()
                 if pid == 0:
                     self._become_worker(Path(folder), *descriptors)
@@ -53,20 +57,20 @@ class Spawner:
                 for descriptor in descriptors:
                     os.close(descriptor)
                 self._workers.add(pid)
-                self._judge.send({"pid": pid})
-            case {"reap": pid}:
+                self._judge.send(pid)
+            case ReapWorker(pid):
                 self._workers.remove(pid)
-                self._judge.send({"status": _reap(pid)})
+                self._judge.send(_reap(pid))
 
-    def _become_worker(self, folder: Path, connection: int, errors: int) -> NoReturn:
+    def _become_worker(self, folder: Path, connection: int, stderr: int) -> NoReturn:
         try:
             self._judge.close()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            os.dup2(errors, 2)
+            os.dup2(stderr, 2)
             confinement.move_into(folder)
             confinement.confine(folder, self._readable, gpu=self._gpu)
             serve(Channel(connection), folder)
-        except Exception:  # noqa: BLE001 - the judge reads this as the worker's last words
+        except Exception:  # noqa: BLE001 - the judge reports the end of stderr
             traceback.print_exc()
         finally:
             os._exit(1)
@@ -74,6 +78,7 @@ class Spawner:
 
 @gc_paused()
 def _import_ahead(*, gpu: bool) -> None:
+    """Do the slow imports once, so that each worker inherits them."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool of processes needs /dev/shm
     if not gpu:
         os.environ["TRITON_INTERPRET"] = "1"
@@ -90,6 +95,7 @@ def _import_ahead(*, gpu: bool) -> None:
 
 
 def _reap(pid: int) -> int:
+    """Kill a worker and its children, and return its exit status."""
     for kill in (os.killpg, os.kill):  # without seccomp, a worker can leave its group
         with suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Keeps compiling apart from running: it has its own time limit, and gives up the turn on the device."""
+"""Keeps compiling apart from running: a build has its own time limit, and releases the device lock."""
 
 import subprocess
 import threading
@@ -10,19 +10,11 @@ import torch
 from evolve.backends import BACKENDS
 from evolve.backends.base import announcing
 from evolve.fitness.wire import Channel
-from evolve.problems import user_code
-
-_BUILD_ERRORS = {name for backend in BACKENDS.values() for name in backend.build_errors}
+from evolve.fitness.worker_protocol import BuildEnded, BuildStarted, ResumeAfterBuild
 
 
-def is_build_error(error: BaseException) -> bool:
-    return any(
-        kind.__name__ in _BUILD_ERRORS for one in user_code.causes(error) for kind in type(one).__mro__
-    )
-
-
-class Builds:
-    """Tells the judge whenever a compiler starts or ends, for kernels are often built inside `forward`."""
+class BuildAnnouncer:
+    """Tells the judge whenever a compiler starts or ends, since kernels are often built inside `forward`."""
 
     def __init__(self, judge: Channel, *, gpu: bool) -> None:
         self._judge = judge
@@ -34,18 +26,18 @@ class Builds:
             backend.watch_builds(self.announced, gpu=gpu)
 
     @contextmanager
-    def announced(self, *, stirs: bool = False) -> Iterator[None]:
-        """`stirs` marks work that touches the GPU, though it computes nothing."""
+    def announced(self, *, touches_gpu: bool = False) -> Iterator[None]:
+        """Count the work inside as a build. With `touches_gpu` it uses the GPU, but computes nothing."""
         if self._under_way or threading.current_thread() is not threading.main_thread():
             yield
             return
         if self._gpu and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.synchronize()  # the next to have the turn finds the GPU idle
+            torch.cuda.synchronize()  # the next holder of the device lock finds the GPU idle
         self._under_way = True
-        self._judge.send({"notice": "building", "stirs": stirs})
+        self._judge.send(BuildStarted(touches_gpu))
         try:
             yield
         finally:
-            self._judge.send({"notice": "built"})
-            self._judge.receive()  # the turn is ours again
+            self._judge.send(BuildEnded())
+            self._judge.receive(ResumeAfterBuild)
             self._under_way = False

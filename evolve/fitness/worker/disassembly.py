@@ -41,7 +41,7 @@ _CPU_KINDS = {  # x86-64, then ARM64
 
 
 def on_gpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
-    """Of the kernels that a warm call launches."""
+    """Count the instructions of the kernels that a warm call launches."""
     if images := _launched(call):
         return in_cubins(images, folder)
     # PyTorch's `load_inline` launches from C++. Triton's helpers are libraries too, with no GPU code.
@@ -50,7 +50,7 @@ def on_gpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
 
 
 def in_cubins(images: dict[str, bytes], scratch: Path) -> dict[str, int]:
-    """`images` holds each kernel's name, with the machine code that it is part of."""
+    """Count the instructions of kernels. `images` holds each one's name, with the cubin that it is in."""
     instructions = []
     for name, image in images.items():
         (path := scratch / "launched.cubin").write_bytes(image)
@@ -59,16 +59,18 @@ def in_cubins(images: dict[str, bytes], scratch: Path) -> dict[str, int]:
 
 
 def on_cpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
-    """Of every library that the candidate has built."""
+    """Count the instructions of every library that the candidate has built."""
     call()
     if not (tool := shutil.which("objdump")):
         raise FileNotFoundError("objdump is missing; install binutils")
-    listings = [_listing(tool, "-d", "--no-show-raw-insn", "-j", ".text", one) for one in _libraries(folder)]
+    listings = [
+        _listing(tool, "-d", "--no-show-raw-insn", "-j", ".text", path) for path in _libraries(folder)
+    ]
     return _count(_CPU_LINE.findall("\n".join(listings)), _CPU_KINDS)
 
 
 def _launched(call: Callable[[], Any]) -> dict[str, bytes]:
-    """A CUDA graph's kernels count as launched when it was captured."""
+    """Return the cubin of each kernel that a warm call launches, or that its CUDA graph captured."""
     latest: dict[str, bytes] = {}
     for backend in BACKENDS.values():
         backend.watch_launches(latest.__setitem__)
@@ -86,7 +88,7 @@ def _libraries(folder: Path) -> list[str]:
 
 
 def _cuobjdump() -> str:
-    """The toolkit's, else the one that comes with Triton."""
+    """Return the path of the toolkit's cuobjdump, or else of the one that comes with Triton."""
     triton = util.find_spec("triton")
     beside = Path(triton.origin).parent / "backends/nvidia/bin" if triton and triton.origin else ""
     if found := _cubin.find_tool("cuobjdump") or shutil.which("cuobjdump", path=beside):
@@ -103,5 +105,5 @@ def _listing(tool: str, *arguments: str, may_fail: bool = False) -> str:
 
 
 def _count(instructions: list[str], kinds: dict[str, str]) -> dict[str, int]:
-    counts = {kind: sum(bool(re.match(form, one)) for one in instructions) for kind, form in kinds.items()}
+    counts = {kind: sum(bool(re.match(form, line)) for line in instructions) for kind, form in kinds.items()}
     return {"in all": len(instructions), **counts}

@@ -1,4 +1,4 @@
-"""Guard bands around the tensors that a candidate allocates, to catch writes out of bounds."""
+"""Puts guard bands around the tensors that a candidate allocates, to catch writes out of bounds."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _ALLOCATING = ("empty", "new_empty", "zeros", "new_zeros", "ones", "new_ones", "
 
 
 class GuardBands(TorchDispatchMode):
-    """Inside, each new tensor lies between two poisoned bands, and one from `empty` is poisoned itself."""
+    """Puts each new tensor between two poisoned bands. One from `empty` is poisoned itself."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -37,7 +37,8 @@ class GuardBands(TorchDispatchMode):
         self._guarded.append((trees.describe(blank), padded))
         return tensor if values is None else tensor.copy_(values)
 
-    def breach(self) -> str | None:
+    def first_overwritten(self) -> str | None:
+        """Describe the first band that was written to, if any."""
         for description, padded in self._guarded:
             for side, band in [
                 ("before the start", padded[:_BAND_BYTES]),

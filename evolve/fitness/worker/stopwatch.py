@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from evolve.fitness.wire import Message
-
 _PROCESSOR_FIELD = 36  # of /proc/PID/stat, counted from the one after the name
 
 
 class CpuStopwatch:
+    """Times a call by the wall clock."""
+
     _FLUSH_BYTES_PER_THREAD = 8 << 20
 
     def __init__(self) -> None:
@@ -26,9 +26,11 @@ class CpuStopwatch:
         self._threads = sorted(int(task.name) for task in Path("/proc/self/task").iterdir())
 
     def flush_l2(self) -> None:
-        self._flush.add_(1)  # empties each core's L2, and wakes the OpenMP threads
+        """Empty each core's L2 cache, which also wakes the OpenMP threads."""
+        self._flush.add_(1)
 
     def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
+        """Time a call, and return its result."""
         self.flush_l2()
         if self._spread_threads():
             self.flush_l2()
@@ -37,7 +39,8 @@ class CpuStopwatch:
         self._seconds = self._clock() - start
         return result
 
-    def read(self) -> Message:
+    def read(self) -> dict[str, float]:
+        """Return the last call's `time_us` and `launch_us`."""
         return {"time_us": self._seconds * 1e6, "launch_us": 0.0}
 
     def _spread_threads(self) -> bool:
@@ -65,7 +68,7 @@ def _core_of(thread: int) -> int:
 
 
 class GpuStopwatch:
-    """Events, queued behind enough other work that the host has launched everything before they fire."""
+    """Times a call by CUDA events, queued behind enough work that the host has launched it all by then."""
 
     _FLUSH_BYTES = 256 << 20
     _FLUSH_SECONDS = 30e-6  # no GPU writes that many bytes faster
@@ -86,11 +89,12 @@ class GpuStopwatch:
         )
         self._launches = deque([0.0], maxlen=2)  # the lesser of two is not a call that compiled
         self.flush_l2 = torch.empty(self._FLUSH_BYTES // 4, dtype=torch.int32, device=device).zero_
-        # PyTorch loads each kernel on first use, which is slow, and is better done before our turn.
+        # PyTorch loads each kernel on first use, which is slow, so do that before the device is locked.
         scrap = torch.empty(1024, dtype=torch.uint8, device=device).fill_(0)
         scrap.view(torch.int32).fill_(1).zero_().view(torch.int64).bitwise_not_()
 
     def run(self, call: Callable[[], Any], inputs: torch.Tensor) -> Any:
+        """Queue a call between two events, and return its result. `inputs` are the bytes that it reads."""
         # The inputs are scrambled during the wait. A stream that ignores ours would run ahead of the
         # start event, untimed; this way it also computes the wrong answer.
         words = inputs.view(torch.int64)
@@ -107,5 +111,6 @@ class GpuStopwatch:
         self._record_end(self._stream)
         return result
 
-    def read(self) -> Message:
+    def read(self) -> dict[str, float]:
+        """Return the last call's `time_us` and `launch_us`. Synchronize first."""
         return {"time_us": self._elapsed_ms(self._end) * 1e3, "launch_us": self._launches[-1] * 1e6}

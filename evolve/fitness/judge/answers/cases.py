@@ -48,7 +48,7 @@ _BELOW_FLOAT64 = 1e-9  # of the usual outputs; a millionth of that is about floa
 
 @dataclass(eq=False)
 class CaseRecipe:
-    """A large case is made again from this whenever it is needed. A small one is kept."""
+    """How to make a case. A large case is made again whenever it is needed, and a small one is kept."""
 
     distribution: InputDistribution
     seed: int
@@ -62,6 +62,8 @@ class CaseRecipe:
 
 @dataclass(frozen=True)
 class JudgeCase:
+    """The inputs and weights of one call, with the outputs that are expected of it."""
+
     label: str
     distribution: InputDistribution
     model: nn.Module  # holds the weights
@@ -85,7 +87,7 @@ class OutOfDomain(Exception):
 
 
 class CaseMaker:
-    """For one shape. It first runs the reference, to learn its outputs and whether it has a float64 form."""
+    """Makes cases at one shape. It first runs the reference, to learn its outputs and try float64."""
 
     def __init__(
         self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, oracle: Oracle, inputs: list[Any]
@@ -116,22 +118,30 @@ class CaseMaker:
         self._usual_scales = {
             path: rms(widened(tensor)) for path, tensor in answer.items() if tensor.is_floating_point()
         }
-        self._nan_is_usual = any(not is_finite(one) and widened(one).isnan().any() for one in answer.values())
+        self._nan_is_usual = any(
+            not is_finite(output) and widened(output).isnan().any() for output in answer.values()
+        )
         self._has_float64 = setting != "kernelbench" and self._try_float64(oracle, inputs)
 
-    def make(self, recipe: CaseRecipe, *, on_trial: bool = False) -> JudgeCase:
-        """Return a recipe's case. On trial, raise OutOfDomain if the reference has no sensible answer."""
-        distribution, draw = recipe.distribution, _Draw(self._problem, self._shape, recipe)
+    def make(self, recipe: CaseRecipe, *, check_domain: bool = False) -> JudgeCase:
+        """Return a recipe's case. With `check_domain`, raise OutOfDomain if it has no sensible answer."""
+        distribution, draw = recipe.distribution, _InputDraw(self._problem, self._shape, recipe)
         changed = draw.changed_by(distribution.change)
-        if on_trial:
+        if check_domain:
             self._require_runnable(distribution, draw, changed)
-        oracle, inputs = draw.with_(changed)
+        oracle, inputs = draw.with_replaced(changed)
         controls = [
-            self._best_answer(*draw.with_(draw.changed_by(change))) for change in distribution.controls
+            self._best_answer(*draw.with_replaced(draw.changed_by(change)))
+            for change in distribution.controls
         ]
         del draw, changed
         (eager, layouts), truth, choices = self._run(oracle, inputs)
-        if on_trial and distribution.rule != "nan" and not recipe.call and not self._agree(truth, eager):
+        if (
+            check_domain
+            and distribution.rule != "nan"
+            and not recipe.call
+            and not self._is_in_domain(truth, eager)
+        ):
             raise OutOfDomain
         nudged = {} if recipe.limits else self._nudged(recipe, oracle, inputs, choices)
         attempts = range(_TIE_BREAKS_FOR_NAN if choices and distribution.rule == "nan" else 0)
@@ -141,7 +151,7 @@ class CaseMaker:
             others = [control[path] for control in controls if _fits(control.get(path), output)]
             others = others if len(others) == len(controls) else []
             if distribution.rule == "nan":
-                expected[path] = _keeps_nan([output, truth[path], *(one[path] for one in at_ties)], others)
+                expected[path] = _keeps_nan([output, truth[path], *(tied[path] for tied in at_ties)], others)
             elif output.is_floating_point():
                 expected[path] = self._close(recipe, path, truth[path], output, nudged.get(path), others)
             else:
@@ -162,8 +172,9 @@ class CaseMaker:
         )
 
     def _try_float64(self, oracle: Oracle, inputs: list[Any]) -> bool:
+        """Return whether the reference runs in float64, and make a note if not."""
         try:
-            # Foreseen, for the stress cases and a worker need more than this trial, and Linux would kill us.
+            # Checked ahead: stress cases and a worker need more than this run, and Linux would kill us.
             if _ROOM_FOR_FLOAT64 * self.bytes > hardware.free_bytes(self._problem.device):
                 raise torch.OutOfMemoryError
             oracle.truth(inputs, self._dtypes)
@@ -173,12 +184,14 @@ class CaseMaker:
             return False
         return True
 
-    def _require_runnable(self, distribution: InputDistribution, draw: "_Draw", changed: Tensors) -> None:
+    def _require_runnable(
+        self, distribution: InputDistribution, draw: "_InputDraw", changed: Tensors
+    ) -> None:
         """Make the checks that need no float64 run. They also keep a bad index from reaching a GPU."""
         is_guarded = self.roles.usage.asserts and self._problem.device.type == "cuda"
 
         def eager(tensors: Tensors) -> Answer:
-            oracle, inputs = draw.with_(tensors)
+            oracle, inputs = draw.with_replaced(tensors)
             return oracle.eager(inputs, BoundsChecked() if is_guarded else None).answer  # type: ignore[no-untyped-call]
 
         if distribution.applies:
@@ -198,10 +211,11 @@ class CaseMaker:
             run = oracle.eager(inputs, recorder := RecordChoices(self.roles.usage.choosing))
             truth = self._truth(oracle, inputs, _following(choices := recorder.choices))
         else:
-            truth = self._truth(oracle, inputs)  # first, for it needs the most memory
+            truth = self._truth(oracle, inputs)  # first, because it needs the most memory
             run = oracle.eager(inputs)
         truth = {
-            path: truth[path] if _fits(truth.get(path), one) else one for path, one in run.answer.items()
+            path: truth[path] if _fits(truth.get(path), output) else output
+            for path, output in run.answer.items()
         }
         return run, truth, choices
 
@@ -246,6 +260,7 @@ class CaseMaker:
         nudged: torch.Tensor | None,
         controls: list[torch.Tensor],
     ) -> Close:
+        """Return the tolerance of one float output. Its limits are measured once for each recipe."""
         if self._precision == "kernelbench":
             return Close.like_kernelbench(eager)
         close, rule = Close.around(truth, eager), recipe.distribution.rule
@@ -266,8 +281,8 @@ class CaseMaker:
         small = replace(small, limits=small_limits) if small and small_limits else None
         return replace(close, limits=limits, small=small)
 
-    def _agree(self, truth: Answer, eager: Answer) -> bool:
-        """Whether eager is finite wherever the truth is, and NaN is nothing new."""
+    def _is_in_domain(self, truth: Answer, eager: Answer) -> bool:
+        """Return whether eager is finite wherever the truth is, and has NaN only if it usually does."""
         return all(
             torch.equal(widened(truth[path]).isfinite(), widened(output).isfinite())
             and (self._nan_is_usual or not widened(output).isnan().any())
@@ -283,7 +298,7 @@ class CaseMaker:
         return self._truth(oracle, inputs, mode) or oracle.eager(inputs, mode).answer
 
     def _release_memory(self) -> None:
-        """With large cases, the judge's peak must not last into the worker's."""
+        """Free cached GPU memory after a large case, so that the judge's peak ends before the worker's."""
         if self._problem.device.type == "cuda" and self.bytes >= LARGE_BYTES:
             torch.cuda.empty_cache()
 
@@ -300,8 +315,8 @@ class CaseMaker:
         )
 
 
-class _Draw:
-    """One draw of a problem's inputs, with the weights, before a family changes them."""
+class _InputDraw:
+    """One draw of a problem's inputs, with the weights, before a distribution changes them."""
 
     def __init__(self, problem: LoadedProblem, shape: ShapeSpec, recipe: CaseRecipe) -> None:
         self._recipe = recipe
@@ -310,16 +325,16 @@ class _Draw:
         self._weights = weights.learned(recipe.oracle.model)
         self.tensors = trees.tensors(self._inputs, "input") | self._weights
         if recipe.fill and not recipe.call:
-            self._inputs = self.with_(
+            self._inputs = self.with_replaced(
                 recipe.fill(self.tensors, self._generator.manual_seed(recipe.seed + 1))
             )[1]
             self.tensors |= trees.tensors(self._inputs, "input")
 
     def changed_by(self, change: Change | None) -> Tensors:
-        """Return the tensors that it replaces. Every change gets the same random numbers."""
+        """Return the tensors that a change replaces. Every change gets the same random numbers."""
         return change(self.tensors, self._generator.manual_seed(self._recipe.seed + 2)) if change else {}
 
-    def with_(self, changed: Tensors) -> tuple[Oracle, list[Any]]:
+    def with_replaced(self, changed: Tensors) -> tuple[Oracle, list[Any]]:
         """Return the reference and its inputs, with these tensors replaced."""
         paths = iter(trees.tensors(self._inputs, "input"))
         inputs = trees.map_tensors(
@@ -354,5 +369,5 @@ def _blank(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _fits(other: torch.Tensor | None, eager: torch.Tensor) -> bool:
-    """An output whose size depends on the values may have another size in float64."""
+    """Return whether an output has eager's shape. One that depends on the values may differ in float64."""
     return other is not None and other.shape == eager.shape

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _RANKING = {"topk", "sort", "argmax", "argmin", "max", "min", "kthvalue", "median"}  # one choice for each row
 _SLIDING = {"cummax": 0, "cummin": 0, "max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3}
 _TIMES_EAGER = 4
-_BELOW_ROUNDING = 1e-8  # of a value; it parts equal ones and reorders no others
+_BELOW_ROUNDING = 1e-8  # of a value; it separates equal ones and reorders no others
 _HUGE = 1e300
 
 
@@ -24,6 +24,7 @@ def chosen_indices(op: Any, result: Any) -> torch.Tensor | None:
 
 
 def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return all of an operator's arguments by name, with its defaults."""
     declared = op._schema.arguments
     given = {argument.name: value for argument, value in zip(declared, args, strict=False)}
     return {argument.name: argument.default_value for argument in declared} | given | dict(kwargs or {})
@@ -41,7 +42,7 @@ class Choice:
 
     @property
     def rows(self) -> int:
-        """The number of choices that are made independently."""
+        """Return the number of choices that are made independently."""
         return self.indices.numel() if self.name in _SLIDING else len(self.as_rows(self.scores))
 
     def as_rows(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -68,6 +69,8 @@ class Choice:
 
 
 class _ChoiceMode(TorchDispatchMode):
+    """A dispatch mode that passes each call of the named operators to `_steer`."""
+
     def __init__(self, names: Collection[str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._names = names
@@ -89,6 +92,8 @@ class _ChoiceMode(TorchDispatchMode):
 
 
 class RecordChoices(_ChoiceMode):
+    """Records the choices that the named operators make."""
+
     def __init__(self, names: Collection[str]) -> None:
         super().__init__(names)
         self.choices: list[Choice] = []
@@ -118,7 +123,7 @@ class FollowChoices(_ChoiceMode):
 class BreakTies(_ChoiceMode):
     """Makes other choices where scores are equal within their margins.
 
-    The first two attempts prefer the lowest and the highest index, and later ones draw lots. `guides` holds
+    The first two attempts prefer the lowest and the highest index, and later ones are random. `guides` holds
     the indices that a kernel returned for a choice: where those are valid they are taken.
     """
 
@@ -136,28 +141,28 @@ class BreakTies(_ChoiceMode):
             return None
         if eager and number in self._guides and choice.name in _RANKING:
             return _guided(choice, scores, margin, self._guides[number])
-        result = run(choice.from_rows(self._parted(choice, scores, margin), choice.scores))
+        result = run(choice.from_rows(self._untied(choice, scores, margin), choice.scores))
         indices: torch.Tensor = result[1] if isinstance(result, tuple) else result
         if choice.arguments.get("sorted", True):
             return indices
         rows = choice.as_rows(indices)
-        return choice.from_rows(rows.gather(1, self._lots(rows).argsort(1)), indices)
+        return choice.from_rows(rows.gather(1, self._random_offsets(rows).argsort(1)), indices)
 
-    def _parted(self, choice: Choice, scores: torch.Tensor, margin: torch.Tensor) -> torch.Tensor:
+    def _untied(self, choice: Choice, scores: torch.Tensor, margin: torch.Tensor) -> torch.Tensor:
         """Return the scores with no two equal."""
-        scores, lots = scores.clamp(-_HUGE, _HUGE), self._lots(scores)
+        scores, offsets = scores.clamp(-_HUGE, _HUGE), self._random_offsets(scores)
         step = scores.abs() * _BELOW_ROUNDING + 1 / _HUGE if choice.scores.is_floating_point() else 0.25
-        return scores + lots * (margin + step if self._attempt > 1 else step)
+        return scores + offsets * (margin + step if self._attempt > 1 else step)
 
-    def _lots(self, like: torch.Tensor) -> torch.Tensor:
+    def _random_offsets(self, like: torch.Tensor) -> torch.Tensor:
         """Return a number from −1 to 1 for each element of a matrix."""
-        lots = torch.empty(like.shape, dtype=torch.float64, device=like.device)
+        offsets = torch.empty(like.shape, dtype=torch.float64, device=like.device)
         if self._attempt > 1:
-            # Every other attempt gives all rows the same lots, as a kernel's own order of preference would.
-            drawn = torch.empty_like(lots[: 1 if self._attempt % 2 else None])
-            return lots.copy_(drawn.uniform_(-1, 1, generator=self._generator))
+            # Every other attempt gives all rows the same offsets, as a kernel's own preference would.
+            drawn = torch.empty_like(offsets[: 1 if self._attempt % 2 else None])
+            return offsets.copy_(drawn.uniform_(-1, 1, generator=self._generator))
         first = -1 if self._attempt else 1
-        return lots.copy_(torch.linspace(first, -first, like.shape[1], dtype=torch.float64))
+        return offsets.copy_(torch.linspace(first, -first, like.shape[1], dtype=torch.float64))
 
 
 def _guided(choice: Choice, scores: torch.Tensor, margin: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:

@@ -21,11 +21,15 @@ Mode = AbstractContextManager[Any] | None  # what the reference runs under
 
 
 class EagerRun(NamedTuple):
+    """What eager PyTorch gave: its outputs and overwritten inputs, and the outputs' layouts."""
+
     answer: Answer
     layouts: dict[str, OutputLayout]
 
 
 class Oracle:
+    """The reference with one set of weights."""
+
     def __init__(self, model: nn.Module, setting: Precision, device: torch.device) -> None:
         self.model = model
         self._precision = setting
@@ -41,6 +45,7 @@ class Oracle:
         return Oracle(model, self._precision, self._device)
 
     def eager(self, inputs: list[Any], mode: Mode = None) -> EagerRun:
+        """Run the reference as PyTorch would, on copies of the inputs."""
         given = trees.map_tensors(_copy, inputs)
         before, after = trees.tensors(inputs, "input"), trees.tensors(given, "input")
         versions = {path: tensor._version for path, tensor in after.items()}
@@ -65,11 +70,13 @@ class Oracle:
         )
 
     def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype], mode: Mode = None) -> Answer:
-        """Computed in float64. It is kept in float32 unless the output is float64, to halve its memory."""
+        """Run the reference in float64. Narrower outputs are kept in float32, to halve their memory."""
         answer = self._in_float64(trees.map_tensors(_to_double, inputs), dtypes, mode)
         return {
-            path: one.to(max(dtypes[path], torch.float32, key=_size)) if one.is_floating_point() else one
-            for path, one in answer.items()
+            path: output.to(max(dtypes[path], torch.float32, key=_size))
+            if output.is_floating_point()
+            else output
+            for path, output in answer.items()
         }
 
     def _in_float64(self, inputs: list[Any], paths: Collection[str], mode: Mode) -> Answer:
@@ -89,17 +96,20 @@ class Oracle:
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    """Return a copy with the same strides, for those of the outputs follow from them."""
+    """Return a copy with the same strides, since the outputs' strides follow from them."""
     return laid_out_like(tensor, tensor.clone())
 
 
 def _was_written(copy: torch.Tensor, original: torch.Tensor, version: int) -> bool:
-    """A write may happen to change nothing. Versions miss one through `.data`, and count a `squeeze_` too."""
+    """Return whether the reference wrote to an input, even if that changed no value.
+
+    The version counter alone misses a write through `.data`, and counts a `squeeze_` too.
+    """
     return (copy._version > version and copy.shape == original.shape) or not identical(copy, original)
 
 
 def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Bit for bit, so NaN equals NaN."""
+    """Return whether two tensors are equal bit for bit, so that NaN equals NaN."""
     if not (a.is_contiguous() and b.is_contiguous()):
         a, b = a.contiguous(), b.contiguous()
     a, b = raw_bytes(a), raw_bytes(b)

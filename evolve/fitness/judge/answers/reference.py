@@ -1,4 +1,4 @@
-"""The reference at one shape: which cases kernels are tried on there."""
+"""Chooses the cases that kernels are tried on at one shape."""
 
 import copy
 import random
@@ -13,12 +13,15 @@ from evolve.core.errors import NoStart
 from evolve.core.records import Precision
 from evolve.fitness.judge.answers.cases import LARGE_BYTES, CaseMaker, CaseRecipe, JudgeCase, OutOfDomain
 from evolve.fitness.judge.answers.oracle import Oracle
-from evolve.fitness.judge.inputs import description, distributions
-from evolve.fitness.judge.inputs.distributions import OWN, TIMED_SCALES, Change, Forms, InputDistribution
+from evolve.fitness.judge.inputs import catalog, description, distributions
+from evolve.fitness.judge.inputs.distributions import (
+    PROBLEM_INPUTS,
+    TIMED_SCALES,
+    Change,
+    InputDistribution,
+    Variants,
+)
 from evolve.fitness.judge.inputs.input_roles import InputRoles, find_roles
-from evolve.fitness.judge.inputs.special_values import special_values
-from evolve.fitness.judge.inputs.uneven_scales import uneven_scales
-from evolve.fitness.judge.inputs.unseen_values import unseen_values
 from evolve.fitness.judge.inputs.usage import Usage
 from evolve.problems.loading import LoadedProblem
 from evolve.problems.samples import SampledCall
@@ -35,7 +38,9 @@ _RECORDED = InputDistribution("a recorded call", stress=True, rule="small")
 
 
 class Reference:
-    _hard_forms: list[Forms] | None  # None until a would-be elite needs them
+    """The reference at one shape, with the recipes of its `smoke`, `stability` and `edges` cases."""
+
+    _hard_variants: list[Variants] | None  # None until a would-be elite needs them
 
     def __init__(
         self, problem: LoadedProblem, shape: ShapeSpec, setting: Precision, spare_bytes: int
@@ -46,33 +51,37 @@ class Reference:
         self.model = problem.build(problem.model_class, shape)
         self._oracle = Oracle(self.model, setting, problem.device)
         self._fill: Change | None = None
-        inputs = self._survey(shape, spare_bytes)
+        inputs = self._measure_shape(shape, spare_bytes)
         self.roles = self._maker.roles = self._find_roles(inputs)
         del inputs
-        self.smoke = self._recipe(OWN)
+        self.smoke = self._recipe(PROBLEM_INPUTS)
         self._check_repeatable()
         self.edges: list[CaseRecipe] = []
         if setting == "kernelbench":
-            self.stability = [self._recipe(OWN) for _ in range(_KERNELBENCH_TRIALS - 1)]
+            self.stability = [self._recipe(PROBLEM_INPUTS) for _ in range(_KERNELBENCH_TRIALS - 1)]
         else:
             self._perturb()
             self._choose_distributions()
 
     def at(self, shape: ShapeSpec, spare_bytes: int = 0) -> "Reference":
-        """At other sizes, with one case. It keeps the model if it can, so one ModelNew meets them all."""
+        """Return the reference at other sizes, with one case.
+
+        It keeps the model if it can, so that one ModelNew meets all the sizes.
+        """
         if self._problem.needs_new_model(shape):
             return Reference(self._problem, shape, self._precision, spare_bytes)
         other = copy.copy(self)
-        other._survey(shape, spare_bytes)
+        other._measure_shape(shape, spare_bytes)
         other._maker.roles = self.roles
-        other.stability, other.edges = [other._recipe(OWN)], []
+        other.stability, other.edges = [other._recipe(PROBLEM_INPUTS)], []
         return other
 
     def case(self, recipe: CaseRecipe) -> JudgeCase:
+        """Return a recipe's case, from the cache if there is room for one."""
         return recipe.kept or self._make(recipe, keep=self._keeps_cases)
 
     def another_case(self, distribution: InputDistribution) -> JudgeCase | None:
-        """Return a new draw of a family, unless that is outside the reference's domain."""
+        """Return a new draw from a distribution, unless that is outside the reference's domain."""
         found = self._first_in_domain([distribution], keep=False)
         return found[1] if found else None
 
@@ -80,12 +89,12 @@ class Reference:
         """Yield the further cases that a would-be elite must get right. Each is made only when it is due."""
         if self._precision == "kernelbench":
             return
-        if self._hard_forms is None:
-            self._hard_forms = self._find_hard_forms()
-        for number in range(len(self._hard_forms)):
-            if case := self._hard_case(number, self._hard_forms[number]):
+        if self._hard_variants is None:
+            self._hard_variants = self._find_hard_variants()
+        for number in range(len(self._hard_variants)):
+            if case := self._hard_case(number, self._hard_variants[number]):
                 yield case
-            del case  # before the next is made, for one may take gigabytes
+            del case  # before the next is made, because one may take gigabytes
 
     def recorded_recipe(self, call: SampledCall) -> CaseRecipe | None:
         """Return the recipe of a recorded call at this shape, unless the reference fails on it."""
@@ -96,22 +105,22 @@ class Reference:
 
     @property
     def timed_groups(self) -> list[float | SampledCall]:
-        """The kinds of timed call: each a scale of the drawn inputs, or a recorded call."""
+        """Return the kinds of timed call: each is a scale of the drawn inputs, or a recorded call."""
         is_varied = self._precision != "kernelbench" and self.roles.continuous
         return [*(TIMED_SCALES if is_varied else [1.0] * len(TIMED_SCALES)), *self.timed_calls]
 
     def screening_case(self, number: int) -> JudgeCase:
-        """Inputs for a timed call. They are new to each worker, and may serve many."""
+        """Return a cached case for a timed call. It is new to each worker, and may serve many."""
         if number in self._screening:
             return self.case(self._screening[number])
         self._screening[number], case = self._timed_case(number, keep=self._keeps_cases)
         return case
 
     def fresh_case(self, number: int) -> JudgeCase:
-        """Inputs for a timed call that no worker has seen, or could have left on disk."""
+        """Return a case for a timed call that no worker has seen, or could have left on disk."""
         return self._timed_case(number, keep=False)[1]
 
-    def _hard_case(self, number: int, forms: Forms) -> JudgeCase | None:
+    def _hard_case(self, number: int, variants: Variants) -> JudgeCase | None:
         try:
             if number in self._hard:
                 return (
@@ -119,11 +128,11 @@ class Reference:
                     if (recipe := self._hard[number])
                     else None
                 )
-            found = self._first_in_domain(forms, keep=self._keeps_hard_cases)
+            found = self._first_in_domain(variants, keep=self._keeps_hard_cases)
         except torch.OutOfMemoryError:
             if self.bytes < LARGE_BYTES:
                 raise
-            self.notes.append(f"skipped {forms[0].label}: the device has no room for it")
+            self.notes.append(f"skipped {variants[0].label}: the device has no room for it")
             return None
         self._hard[number] = found[0] if found else None
         return found[1] if found else None
@@ -132,14 +141,14 @@ class Reference:
         group, paths = self.timed_groups[number % len(self.timed_groups)], self.roles.continuous
         call = group if isinstance(group, SampledCall) else None
         if isinstance(group, SampledCall):
-            forms = distributions.recorded_forms(paths, self._rng)
+            variants = distributions.recorded_variants(paths, self._rng)
         else:
-            forms = distributions.timed_forms(paths, group, self._rng) if paths else []
-        if found := self._first_in_domain(forms, keep=keep, call=call):
+            variants = distributions.timed_variants(paths, group, self._rng) if paths else []
+        if found := self._first_in_domain(variants, keep=keep, call=call):
             return found
-        return (recipe := self._recipe(OWN, call)), self._make(recipe, keep=keep)
+        return (recipe := self._recipe(PROBLEM_INPUTS, call)), self._make(recipe, keep=keep)
 
-    def _survey(self, shape: ShapeSpec, spare_bytes: int) -> list[Any]:
+    def _measure_shape(self, shape: ShapeSpec, spare_bytes: int) -> list[Any]:
         """Learn the sizes of a call at this shape, and return the inputs that served for it."""
         inputs = self._problem.inputs(shape, self._rng.getrandbits(62))
         maker = self._maker = CaseMaker(self._problem, shape, self._precision, self._oracle, inputs)
@@ -148,14 +157,14 @@ class Reference:
         self.signature = description.signature(inputs, maker.outputs)
         self.traits = description.traits(inputs)
         self.float_dtypes = [
-            one.dtype for one in trees.tensors(inputs, "").values() if distributions.is_variable(one)
+            tensor.dtype for tensor in trees.tensors(inputs, "").values() if distributions.is_variable(tensor)
         ]
         self.eager_us: float | None = None
         self.timed_calls: list[SampledCall] = []
         self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
         self._keeps_hard_cases = 3 * self.bytes * (_CASES_TO_KEEP + _HARD_CASES_TO_KEEP) <= spare_bytes
         self._screening: dict[int, CaseRecipe] = {}
-        self._hard_forms = None
+        self._hard_variants = None
         self._hard: dict[int, CaseRecipe | None] = {}  # for each of those that has been tried
         return inputs
 
@@ -173,7 +182,7 @@ class Reference:
         return find_roles(next(samples), next(samples), declared, partial(self._oracle.usage, inputs))
 
     def _check_repeatable(self) -> None:
-        """A reference that draws random numbers would seem so inexact that anything passed."""
+        """Refuse a reference that draws random numbers. It would seem so inexact that anything passed."""
         case = self.case(self.smoke)
         first, second = self._oracle.eager(case.inputs).answer, self._oracle.eager(case.inputs).answer
         for path, expected in case.expected.items():
@@ -194,66 +203,69 @@ class Reference:
             return tensor * (noise / 4).exp() if tensor.any() else noise / 10
 
         self._oracle = default.with_weights({name: perturbed(tensor) for name, tensor in learned.items()})
-        if not (own := self._usable([OWN])):
-            self.notes.append("weights are not perturbed, for the reference fails with others")
+        if not (own := self._usable([PROBLEM_INPUTS])):
+            self.notes.append("weights are not perturbed, because the reference fails with others")
             self._oracle = default
-        self.stability = [own or self._recipe(OWN)]
+        self.stability = [own or self._recipe(PROBLEM_INPUTS)]
         if placeholders := self.roles.placeholders:
             for signed in (True, False):
                 self._fill = distributions.perturbation(placeholders, signed=signed)
-                if filled := self._usable([OWN]):
+                if filled := self._usable([PROBLEM_INPUTS]):
                     self.stability = [filled]
                     return
             self._fill = None
             self.notes.append(
-                f"{', '.join(placeholders)} stay as they are, for the reference fails otherwise"
+                f"{', '.join(placeholders)} stay as they are, because the reference fails otherwise"
             )
             self.roles.continuous = [path for path in self.roles.continuous if path not in placeholders]
             self.roles.assumptions += [f"{path} is always as get_inputs gives it" for path in placeholders]
             self.roles.placeholders = []
 
     def _choose_distributions(self) -> None:
+        """Fill `stability` and `edges` with the strongest variants that are in the reference's domain."""
         if not self.shape.weight:
             return
         if not self.roles.continuous:
-            self.stability.append(self._recipe(OWN))
+            self.stability.append(self._recipe(PROBLEM_INPUTS))
             return
-        stresses = distributions.stresses([], 0)
-        strongest = [forms[0] for forms in stresses + distributions.edges([])]
-        for number, (distribution, forms) in enumerate(zip(strongest, self._usual_forms(), strict=True)):
-            if (recipe := self._usable(forms)) is None:
+        stability = catalog.stability([], 0)
+        strongest = [variants[0] for variants in stability + catalog.edges([])]
+        for number, (distribution, variants) in enumerate(
+            zip(strongest, self._stability_and_edges(), strict=True)
+        ):
+            if (recipe := self._usable(variants)) is None:
                 self.notes.append(f"skipped {distribution.label}: outside the reference's domain")
                 continue
             if recipe.distribution.label != distribution.label:
                 self.notes.append(f"softened {distribution.label} to {recipe.distribution.label}")
-            (self.stability if number < len(stresses) else self.edges).append(recipe)
+            (self.stability if number < len(stability) else self.edges).append(recipe)
 
-    def _usual_forms(self) -> list[Forms]:
-        """Return the stresses and the edges. Their last forms spare placeholders, such as a variance."""
+    def _stability_and_edges(self) -> list[Variants]:
+        """Return those stages' distributions. Their last variants spare placeholders, such as a variance."""
         eps = max(torch.finfo(dtype).eps for dtype in self.float_dtypes)
         every = self.roles.continuous
         drawn = [path for path in every if path not in self.roles.placeholders]
         groups = [every, drawn] if drawn and drawn != every else [every]
-        by_group = (distributions.stresses(paths, eps) + distributions.edges(paths) for paths in groups)
+        by_group = (catalog.stability(paths, eps) + catalog.edges(paths) for paths in groups)
         return [
-            [distribution for forms in options for distribution in forms]
+            [distribution for variants in options for distribution in variants]
             for options in zip(*by_group, strict=True)
         ]
 
-    def _find_hard_forms(self) -> list[Forms]:
+    def _find_hard_variants(self) -> list[Variants]:
         learned = self._float_weights()
         tensors = trees.tensors(self._problem.inputs(self.shape, self._rng.getrandbits(62)), "input")
         roles, tensors = self.roles.within(tensors), tensors | learned
         return [
-            *(self._usual_forms() if roles.continuous and not self.shape.weight else []),
-            *unseen_values(roles, learned, tensors),
-            *special_values(roles, tensors),
-            *uneven_scales(roles.continuous, learned, tensors),
+            *(self._stability_and_edges() if roles.continuous and not self.shape.weight else []),
+            *catalog.hard(roles, learned, tensors),
         ]
 
     def _float_weights(self) -> dict[str, torch.Tensor]:
         return {
-            name: one for name, one in weights.learned(self.model).items() if distributions.is_variable(one)
+            name: weight
+            for name, weight in weights.learned(self.model).items()
+            if distributions.is_variable(weight)
         }
 
     def _recipe(self, distribution: InputDistribution, call: SampledCall | None = None) -> CaseRecipe:
@@ -262,23 +274,24 @@ class Reference:
             distribution, self._rng.getrandbits(62), self._oracle, is_perturbed, self._fill, call
         )
 
-    def _usable(self, forms: Forms) -> CaseRecipe | None:
-        found = self._first_in_domain(forms, keep=self._keeps_cases)
+    def _usable(self, variants: Variants) -> CaseRecipe | None:
+        found = self._first_in_domain(variants, keep=self._keeps_cases)
         return found[0] if found else None
 
     def _first_in_domain(
-        self, forms: Forms, *, keep: bool, call: SampledCall | None = None
+        self, variants: Variants, *, keep: bool, call: SampledCall | None = None
     ) -> tuple[CaseRecipe, JudgeCase] | None:
-        for recipe in (self._recipe(distribution, call) for distribution in forms):
+        """Return the recipe and case of the first variant that the reference has a sensible answer to."""
+        for recipe in (self._recipe(distribution, call) for distribution in variants):
             try:
-                return recipe, self._make(recipe, keep=keep, on_trial=True)
+                return recipe, self._make(recipe, keep=keep, check_domain=True)
             except (torch.OutOfMemoryError, torch.AcceleratorError):
                 raise
             except (OutOfDomain, RuntimeError, ValueError, AssertionError, LookupError, ArithmeticError):
                 continue
         return None
 
-    def _make(self, recipe: CaseRecipe, *, keep: bool, on_trial: bool = False) -> JudgeCase:
-        case = self._maker.make(recipe, on_trial=on_trial)
+    def _make(self, recipe: CaseRecipe, *, keep: bool, check_domain: bool = False) -> JudgeCase:
+        case = self._maker.make(recipe, check_domain=check_domain)
         recipe.kept = case if keep else None
         return case

@@ -20,6 +20,8 @@ _WORTH_A_SEARCH = 0.25  # of the limit on a row's largest error
 
 @dataclass(frozen=True)
 class Ties:
+    """The choices that a case's reference made, and a way to run it with others."""
+
     choices: Sequence[Choice]  # eager's, which the expected outputs follow
     run: Callable[[BreakTies], Answer]
 
@@ -29,8 +31,8 @@ class Ties:
         guides = {
             number: outputs[path]
             for number, choice in enumerate(self.choices)
-            for path, one in expected.items()
-            if not one.dtype.is_floating_point and _holds(one.truth, choice.indices)
+            for path, wanted in expected.items()
+            if not wanted.dtype.is_floating_point and _holds(wanted.truth, choice.indices)
         }
         search = _Search(self.choices, expected, outputs)
         for runs in range(1, _MOST_RUNS + 1):
@@ -44,13 +46,15 @@ class Ties:
 
 
 class _Search:
+    """Keeps, for each row, the run of the reference that is closest to the kernel's outputs."""
+
     def __init__(self, choices: Sequence[Choice], expected: Mapping[str, Expected], outputs: Answer) -> None:
         self._expected = expected
         self._outputs = outputs
         self._last = choices[-1]
         self._rows = math.gcd(*(choice.rows for choice in choices))
         self._by_row = [path for path in expected if self._has_rows(outputs[path])]
-        self._best = {path: one.truth for path, one in expected.items()}
+        self._best = {path: wanted.truth for path, wanted in expected.items()}
         self._lowest: Answer = {}
         self._highest: Answer = {}
         self._excess = self._row_excess(self._best)
@@ -58,6 +62,7 @@ class _Search:
         self._outcomes: list[torch.Tensor] = []  # for each run, a checksum of each searched row
 
     def add(self, answer: Answer) -> None:
+        """Take in the answer of another run."""
         if any(answer[path].shape != truth.shape for path, truth in self._best.items()):
             return
         answer = {path: widened(answer[path]).to(truth.dtype) for path, truth in self._best.items()}
@@ -87,9 +92,12 @@ class _Search:
             bounded = output.where(output.isfinite(), lowest).clamp(lowest - margin, highest + margin)
             is_bounded = self._spread_over(is_open, path) if path in self._by_row else margin >= 0
             truths[path] = bounded.to(truths[path].dtype).where(is_bounded, truths[path])
-        return {path: replace(one, truth=truths[path].contiguous()) for path, one in self._expected.items()}
+        return {
+            path: replace(wanted, truth=truths[path].contiguous()) for path, wanted in self._expected.items()
+        }
 
     def has_a_wrong_row_with_no_tie(self) -> bool:
+        """Return whether some row is wrong, and the same in every run, so that no search can help."""
         return bool(((self._excess > 1) & (self._outcome_counts() <= 1)).any())
 
     def _outcome_counts(self) -> torch.Tensor:
@@ -109,7 +117,7 @@ class _Search:
         return worst
 
     def _has_rows(self, output: torch.Tensor) -> bool:
-        """Whether its leading axes run over the rows. A wrong guess only makes the search longer."""
+        """Return whether an output's leading axes run over the rows. A wrong guess only slows the search."""
         shape = self._rows_first(output).shape
         return bool(shape.numel()) and any(
             shape[:axes].numel() == self._rows for axes in range(len(shape) + 1)

@@ -1,1 +1,1 @@
-"""Decides which input values a kernel is tried on."""
+"""Decides which input values a kernel is tried on. `catalog` lists them all."""

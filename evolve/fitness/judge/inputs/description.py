@@ -1,4 +1,4 @@
-"""A call's inputs in words: for a prompt to read, and for a dispatcher to test."""
+"""Describes a call's inputs: for a prompt to read, and for shape dispatch to test."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,12 +10,13 @@ from evolve.tensors.strides import misalignment
 
 
 def signature(inputs: list[Any], results: Iterable[torch.Tensor]) -> str:
+    """Return the dtypes, shapes and unusual strides of a call's inputs and outputs, as one line."""
     arguments = ", ".join(map(_argument, trees.leaves(inputs, "").values()))
     return f"({arguments}) -> {', '.join(map(_argument, results)) or 'None'}"
 
 
 def traits(inputs: list[Any]) -> dict[str, str]:
-    """Expressions in `inputs` that cost no look at a tensor's values, each with its value as Python text."""
+    """Return Python expressions in `inputs` that read no tensor's values, each with its value as text."""
     found: dict[str, str] = {}
     for path, leaf in trees.leaves(inputs, "inputs").items():
         if isinstance(leaf, torch.Tensor):

@@ -1,4 +1,4 @@
-"""The families of inputs that every kernel must get right, each made from the problem's own."""
+"""Defines an input distribution, as a change to the problem's own inputs, and the tools to write one."""
 
 import random
 from collections.abc import Callable, Collection, Sequence
@@ -14,13 +14,12 @@ Change = Callable[[Tensors, torch.Generator], Tensors]  # returns the tensors th
 Transform = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 TIMED_SCALES = (1 / 16, 1 / 4, 1, 3, 8)  # of the problem's inputs; real activations span about this much
 _STRUCTURAL_ZEROS = 0.25
-_SPREAD = 0.1
-_ULPS_IN_A_SPREAD = 8
-_STRENGTHS = (1000.0, 100.0, 30.0, 10.0, 3.0)
 
 
 @dataclass(frozen=True, eq=False)
 class InputDistribution:
+    """One way to change a problem's inputs or weights. Its label starts the reason of a rejection."""
+
     label: str
     change: Change | None = None
     stress: bool = False  # its limits allow for the reference's sensitivity to one ulp
@@ -34,10 +33,9 @@ class InputDistribution:
     applies: Callable[[Tensors, Callable[[Tensors], Answer]], bool] | None = None
 
 
-Forms = Sequence[
-    InputDistribution
-]  # of one family, strongest first; the first in the reference's domain is used
-OWN = InputDistribution("the problem's inputs")
+# One distribution in ever milder forms. The first that is in the reference's domain is used.
+Variants = Sequence[InputDistribution]
+PROBLEM_INPUTS = InputDistribution("the problem's inputs")
 
 
 def each(paths: Collection[str], transform: Transform) -> Change:
@@ -57,11 +55,12 @@ def each(paths: Collection[str], transform: Transform) -> Change:
 
 
 def is_variable(tensor: torch.Tensor) -> bool:
-    """8-bit floats are quantised values, which PyTorch can hardly compute with."""
+    """Return whether a tensor has floats of 16 bits or more. PyTorch hardly computes with 8-bit ones."""
     return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def has_structural_zeros(tensor: torch.Tensor) -> bool:
+    """Return whether so many elements are zero that they are a pattern, such as a triangle."""
     return sum(int((chunk == 0).sum()) for [chunk] in chunks(tensor)) > _STRUCTURAL_ZEROS * tensor.numel()
 
 
@@ -77,33 +76,8 @@ def perturbation(paths: Collection[str], *, signed: bool) -> Change:
     }
 
 
-def stresses(paths: Collection[str], eps: float) -> list[Forms]:
-    """Return the signed family, and each stress in ever softer forms. `eps` is the inputs' coarsest."""
-    means = [mean for mean in _STRENGTHS if mean * eps * _ULPS_IN_A_SPREAD <= _SPREAD] or [1.0]
-    return [
-        [InputDistribution("signed inputs", each(paths, lambda x, generator: normal(x, generator) * rms(x)))],
-        [_scaled(paths, factor) for factor in _STRENGTHS],
-        [_scaled(paths, 1 / factor) for factor in _STRENGTHS],
-        [_shifted(paths, mean) for mean in means],
-        [_spiked(paths, factor) for factor in _STRENGTHS],
-    ]
-
-
-def edges(paths: Collection[str]) -> list[Forms]:
-    transforms: dict[str, Transform] = {
-        # Well below zero, so that padding or a start value of 0 outweighs them.
-        "negative inputs": lambda x, _: -x.abs() - 8 * rms(x),
-        "inputs full of ties": lambda x, _: ((x / _step(x)).floor_() + 0.5) * _step(x),
-        "inputs that are mostly zero": _thinned,
-    }
-    return [
-        [InputDistribution(label, each(paths, transform), stress=True)]
-        for label, transform in transforms.items()
-    ]
-
-
-def timed_forms(paths: Collection[str], scale: float, rng: random.Random) -> Forms:
-    """Return inputs for one timed call at about this scale, then forms for narrower domains.
+def timed_variants(paths: Collection[str], scale: float, rng: random.Random) -> Variants:
+    """Return inputs for one timed call at about this scale, then variants for narrower domains.
 
     They differ in their mean and size from every other call's, so that a stale answer fails on them.
     """
@@ -117,14 +91,14 @@ def timed_forms(paths: Collection[str], scale: float, rng: random.Random) -> For
     ]
 
 
-def recorded_forms(paths: Collection[str], rng: random.Random) -> Forms:
+def recorded_variants(paths: Collection[str], rng: random.Random) -> Variants:
     """Return a recorded call for one timed call: a little smaller, so that a stale answer fails on it."""
     scale = 2 ** rng.uniform(-0.2, 0)
     return [InputDistribution("a recorded call, timed", each(paths, lambda x, _: x * scale), stress=True)]
 
 
 def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """Each value but the zeros moved by one ulp, up or down."""
+    """Return a tensor with each value but the zeros moved by one ulp, up or down."""
     if not is_variable(tensor):
         return tensor
     away = normal(tensor, generator).sign_().mul_(torch.inf).nan_to_num_(0, torch.inf, -torch.inf)
@@ -133,7 +107,7 @@ def nudge(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 
 def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch.Tensor:
-    """In float64, each value but the zeros moved by about an ulp."""
+    """Return a tensor in float64, with each value but the zeros moved by about an ulp."""
     if not is_variable(tensor):
         return tensor
     info, wide = torch.finfo(tensor.dtype), tensor.double()
@@ -142,34 +116,10 @@ def jitter(tensor: torch.Tensor, generator: torch.Generator, sign: int) -> torch
 
 
 def normal(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Return standard normal noise of a tensor's shape and dtype."""
     return torch.empty_like(like, memory_format=torch.contiguous_format).normal_(generator=generator)
 
 
 def rms(x: torch.Tensor) -> torch.Tensor:
+    """Return the root mean square of a tensor."""
     return x.norm() / x.numel() ** 0.5  # type: ignore[no-any-return]
-
-
-def _step(x: torch.Tensor) -> torch.Tensor:
-    """A power of two, at most half the values' size, so that its multiples are exact in every dtype."""
-    return (rms(x).log2().floor() - 1).exp2()
-
-
-def _thinned(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    thinned = x.where(normal(x, generator) > 1, 0)
-    if x.ndim > 1:
-        thinned[0] = 0
-    return thinned
-
-
-def _scaled(paths: Collection[str], factor: float) -> InputDistribution:
-    return InputDistribution(f"inputs ×{factor:.4g}", each(paths, lambda x, _: x * factor), stress=True)
-
-
-def _shifted(paths: Collection[str], mean: float) -> InputDistribution:
-    change = each(paths, lambda x, generator: normal(x, generator) * _SPREAD + mean)
-    return InputDistribution(f"inputs of mean {mean:g} and spread {_SPREAD}", change, stress=True)
-
-
-def _spiked(paths: Collection[str], factor: float) -> InputDistribution:
-    change = each(paths, lambda x, generator: x.where(normal(x, generator) < 3, x * factor))
-    return InputDistribution(f"inputs with rare spikes ×{factor:g}", change, stress=True)

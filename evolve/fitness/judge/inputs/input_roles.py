@@ -1,4 +1,4 @@
-"""Sorts a problem's inputs by what the judge may do with their values, and words what is left to assume."""
+"""Sorts a problem's inputs by how the judge may vary their values, and lists what kernels may assume."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,19 +10,17 @@ from evolve.fitness.judge.inputs.usage import Usage
 from evolve.tensors.tolerance import chunks, is_finite
 
 _MOST_LEVELS = 3  # of a mask, or of labels such as ±1
-_LOOKED_AT = 1 << 16
+_SUBSAMPLE_SIZE = 1 << 16
 _INDICES = "holds indices, lengths or labels, within the bounds and in the order that get_inputs gives them"
 
 
 @dataclass
 class InputRoles:
-    """Each list holds paths, such as `input[1]`."""
+    """The inputs by how their values may be varied. Each is given by its path, such as `input[1]`."""
 
     usage: Usage
     continuous: list[str] = field(default_factory=list)  # floats that may take any value, largest first
-    placeholders: list[str] = field(
-        default_factory=list
-    )  # those of them that the sample gives as ones or zeros
+    placeholders: list[str] = field(default_factory=list)  # those of them that are sampled as ones or zeros
     masks: list[str] = field(default_factory=list)  # a few values, in any pattern
     constants: list[str] = field(default_factory=list)  # masks, indices or lengths that hold one value
     numbers: list[str] = field(default_factory=list)  # integers that the reference only computes with
@@ -53,7 +51,10 @@ def find_roles(
     declared: Mapping[str, str],
     trace: Callable[[Collection[str]], Usage],
 ) -> InputRoles:
-    """`declared` says what the problem promises of an input. `trace` takes the real-valued inputs' paths."""
+    """Classify each input, from two samples and from what the reference does with it.
+
+    `declared` says what the problem promises of an input. `trace` takes the real-valued inputs' paths.
+    """
     real = [path for path, tensor in sample.items() if is_variable(tensor) and not _is_whole(tensor)]
     roles = InputRoles(trace(real))
     for path, tensor in sample.items():
@@ -68,11 +69,11 @@ def find_roles(
         elif path not in roles.usage.read:  # it is there for the kernel alone, such as a lock or a schedule
             assumption = "is as get_inputs draws it"
         elif is_variable(tensor):
-            assumption = _sort_whole_floats(roles, path, tensor, is_fixed=torch.equal(tensor, other))
+            assumption = _classify_whole_floats(roles, path, tensor, is_fixed=torch.equal(tensor, other))
         elif tensor.is_floating_point() or tensor.is_complex():
             assumption = "has values like those of get_inputs"
         else:
-            assumption = _sort_integers(roles, path, tensor, is_fixed=torch.equal(tensor, other))
+            assumption = _classify_integers(roles, path, tensor, is_fixed=torch.equal(tensor, other))
         roles.assumptions += [f"{path} {assumption}"] if assumption else []
     inexact = {*real, *roles.continuous}
     roles.exact = [path for path, tensor in sample.items() if is_variable(tensor) and path not in inexact]
@@ -87,7 +88,8 @@ def extremes(tensor: torch.Tensor) -> tuple[float, float]:
     return torch.stack(lows).min().item(), torch.stack(highs).max().item()
 
 
-def _sort_whole_floats(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
+def _classify_whole_floats(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
+    """Give a role to floats that hold whole numbers. Return what kernels may assume of them, or ""."""
     levels, is_number = _levels(tensor), roles.usage.only_computes_with(path)
     if path in roles.usage.indices:
         return _INDICES
@@ -104,7 +106,8 @@ def _sort_whole_floats(roles: InputRoles, path: str, tensor: torch.Tensor, *, is
     return _INDICES
 
 
-def _sort_integers(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
+def _classify_integers(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fixed: bool) -> str:
+    """Give a role to integers or bools. Return what kernels may assume of them, or ""."""
     levels = _levels(tensor)
     is_constant = len(levels) == 1 and (is_fixed or tensor.numel() > 1)
     if tensor.dtype == torch.bool:
@@ -126,21 +129,21 @@ def _sort_integers(roles: InputRoles, path: str, tensor: torch.Tensor, *, is_fix
 
 def _missing_markers(tensor: torch.Tensor, markers: list[int]) -> list[int]:
     """Return the two that the sample holds least of. A marker among offsets would break their order."""
-    some, limits = _some(tensor).long(), torch.iinfo(tensor.dtype)
-    if len(some) > 4 and bool((some.diff() >= 0).all()):
+    values, limits = _subsample(tensor).long(), torch.iinfo(tensor.dtype)
+    if len(values) > 4 and bool((values.diff() >= 0).all()):
         return []
     storable = [marker for marker in markers if limits.min <= marker <= limits.max]
-    return sorted(storable, key=lambda marker: int((some == marker).sum()))[:2]
+    return sorted(storable, key=lambda marker: int((values == marker).sum()))[:2]
 
 
 def _is_whole(tensor: torch.Tensor) -> bool:
-    return all(torch.equal(part, part.round()) for part in (_some(tensor), tensor))
+    return all(torch.equal(part, part.round()) for part in (_subsample(tensor), tensor))
 
 
 def _levels(tensor: torch.Tensor) -> list[float]:
     """Return the distinct values of an even sample, with the least and the greatest."""
-    return sorted({*_some(tensor).double().unique().tolist(), *extremes(tensor)})
+    return sorted({*_subsample(tensor).double().unique().tolist(), *extremes(tensor)})
 
 
-def _some(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.reshape(-1)[:: tensor.numel() // _LOOKED_AT | 1]
+def _subsample(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1)[:: tensor.numel() // _SUBSAMPLE_SIZE | 1]

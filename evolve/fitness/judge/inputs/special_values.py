@@ -1,4 +1,4 @@
-"""Families of inputs with the special values of real data: zeros, minus infinity, NaN and ignored labels."""
+"""Input distributions with the special values of real data: zeros, minus infinity, NaN and ignored labels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -7,9 +7,9 @@ import torch
 
 from evolve.fitness.judge.inputs.distributions import (
     Change,
-    Forms,
     InputDistribution,
     Tensors,
+    Variants,
     each,
     normal,
     rms,
@@ -17,12 +17,13 @@ from evolve.fitness.judge.inputs.distributions import (
 from evolve.fitness.judge.inputs.input_roles import InputRoles
 from evolve.tensors.tolerance import Answer, is_finite, widened
 
-_MOST_INPUTS = 6  # that get a family of their own
+_MOST_INPUTS = 6  # that get distributions of their own
 _MOST_NANS = 32
 _SCATTERED = 0.5  # deviations; about a third of the elements lie beyond
 
 
-def special_values(roles: InputRoles, tensors: Tensors) -> Iterator[Forms]:
+def special_values(roles: InputRoles, tensors: Tensors) -> Iterator[Variants]:
+    """Yield the distributions of special values that apply to these inputs."""
     yield from _markers(roles)
     yield from _zeros(roles.continuous, tensors)
     for path in roles.continuous[:_MOST_INPUTS]:
@@ -40,12 +41,12 @@ def zero_slices(tensor: torch.Tensor, generator: torch.Generator, axes: Sequence
     return tensor
 
 
-def _markers(roles: InputRoles) -> Iterator[Forms]:
+def _markers(roles: InputRoles) -> Iterator[Variants]:
     def marking(path: str, marker: int, share: float) -> Change:
         def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
-            lots = torch.rand(tensors[path].shape, generator=generator, device=generator.device)
-            lots.view(-1)[0] = 0
-            return {path: tensors[path].masked_fill(lots < share, marker)}
+            draws = torch.rand(tensors[path].shape, generator=generator, device=generator.device)
+            draws.view(-1)[0] = 0
+            return {path: tensors[path].masked_fill(draws < share, marker)}
 
         return change
 
@@ -56,7 +57,7 @@ def _markers(roles: InputRoles) -> Iterator[Forms]:
             yield [InputDistribution(label.format("all"), marking(path, marker, 1), stress=True, rule="zero")]
 
 
-def _zeros(paths: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
+def _zeros(paths: Sequence[str], tensors: Tensors) -> Iterator[Variants]:
     groups = [paths, *([path] for path in paths[:_MOST_INPUTS] if len(paths) > 1)] if paths else []
     for axis in range(-max((tensors[path].ndim for path in paths), default=0), 0):
         yield [_zeros_along(axis, group) for group in groups]
@@ -69,7 +70,7 @@ def _zeros(paths: Sequence[str], tensors: Tensors) -> Iterator[Forms]:
 
 
 def _zeros_along(axis: int, paths: Sequence[str]) -> InputDistribution:
-    """What follows from zeros alone may be tiny, as a quantiser's scale is, and must still be right."""
+    """Return slices of zeros. What follows from them may be tiny, as a quantiser's scale is, yet counts."""
     return InputDistribution(
         f"inputs with zeros at some indices of axis {axis}",
         each(paths, partial(zero_slices, axes=[axis])),
@@ -79,12 +80,12 @@ def _zeros_along(axis: int, paths: Sequence[str]) -> InputDistribution:
     )
 
 
-def _masks(path: str, like: torch.Tensor, labels: Sequence[str]) -> Iterator[Forms]:
+def _masks(path: str, like: torch.Tensor, labels: Sequence[str]) -> Iterator[Variants]:
     def masking(pattern: Callable[[torch.Tensor, torch.Generator], torch.Tensor], axis: int) -> Change:
         def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
             hidden = pattern(tensors[path].movedim(axis, -1), generator)
             for label in labels:
-                _spare(hidden, tensors[label])
+                _unmask_labels(hidden, tensors[label])
             hide = each([path], lambda x, _: x.masked_fill(hidden.movedim(-1, axis), -torch.inf))
             return hide(tensors, generator)
 
@@ -124,15 +125,15 @@ def _row_positions(x: torch.Tensor, generator: torch.Generator, low: float, high
     return (shares * x.shape[-1]).long()
 
 
-def _spare(hidden: torch.Tensor, labels: torch.Tensor) -> None:
-    """Uncover the element that each row's label names, for a loss would be infinite there."""
+def _unmask_labels(hidden: torch.Tensor, labels: torch.Tensor) -> None:
+    """Uncover the element that each row's label names, because a loss would be infinite there."""
     if labels.numel() == hidden.shape[:-1].numel():
         index = labels.long().reshape(*hidden.shape[:-1], 1)
         hidden.scatter_(-1, index.clamp(0, hidden.shape[-1] - 1), False)
 
 
 def _is_only_masked(changed: Tensors, eager: Callable[[Tensors], Answer]) -> bool:
-    """Whether the outputs stay finite, but for those that hand the mask on, as log_softmax does."""
+    """Return whether the outputs stay finite, but for those that pass the mask on, as log_softmax does."""
     [masked], unmasked = changed.values(), cache(partial(eager, {}))
     for path, output in eager(changed).items():
         if is_finite(output):

@@ -1,17 +1,17 @@
-"""Families of inputs whose rows, samples or features have very different sizes."""
+"""Input distributions whose rows, samples or features have very different sizes."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 import torch
 
-from evolve.fitness.judge.inputs.distributions import Change, Forms, InputDistribution, Tensors, each
+from evolve.fitness.judge.inputs.distributions import Change, InputDistribution, Tensors, Variants, each
 from evolve.tensors.tolerance import Answer, rms, widened
 
 _MOST_INPUTS = 3
 _MOST_PAIRINGS = 16
 _UNCHANGED = 0.02  # of the outputs' size
-# The powers of two that large and small slices get, in ever softer forms.
+# The powers of two that large and small slices get, in ever milder variants.
 _EXPONENTS = {
     torch.float16: [(5, -10), (0, -8)],
     torch.bfloat16: [(10, -16), (0, -16), (0, -8)],
@@ -20,7 +20,8 @@ _EXPONENTS = {
 _OPPOSED_EXPONENTS = {torch.float16: [5], torch.float32: [20, 5]}
 
 
-def uneven_scales(paths: Sequence[str], weights: Collection[str], tensors: Tensors) -> Iterator[Forms]:
+def uneven_scales(paths: Sequence[str], weights: Collection[str], tensors: Tensors) -> Iterator[Variants]:
+    """Yield the distributions that scale slices of an input up or down."""
     yield [InputDistribution("the problem's inputs", stress=True, rule="small")]
     for path in paths[:_MOST_INPUTS]:
         exponents = _EXPONENTS.get(tensors[path].dtype, _EXPONENTS[torch.float32])
@@ -48,7 +49,7 @@ def _uneven(path: str, axis: int, large: int, small: int) -> InputDistribution:
 
 
 def _opposed(path: str, axis: int, partners: Mapping[str, int], exponent: int) -> InputDistribution:
-    """Return features in other units, which their partners in a product make up for."""
+    """Return features scaled up or down, with the other operands of a matmul scaled by the inverse."""
 
     def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
         factors = _two_levels(tensors[path].shape[axis], generator, exponent, -exponent)
@@ -56,13 +57,13 @@ def _opposed(path: str, axis: int, partners: Mapping[str, int], exponent: int) -
         return scaled | {path: _scaled_along(tensors[path], axis, factors)}
 
     label = f"{path} scaled along axis {axis} by 2^±{exponent}, and {' and '.join(partners)} by the inverse"
-    return InputDistribution(label, change, stress=True, applies=_leaves_the_answer)
+    return InputDistribution(label, change, stress=True, applies=_keeps_the_answer)
 
 
 def _pairings(
     paths: Sequence[str], weights: Collection[str], tensors: Tensors
 ) -> Iterator[tuple[str, int, dict[str, int]]]:
-    """Yield the axes that a product might sum over: one of an input, with one each of some other tensors."""
+    """Yield the axes that a matmul might sum over: one of an input, with one each of some other tensors."""
     matrices = [name for name in weights if tensors[name].ndim > 1]
     for number, path in enumerate(paths[:_MOST_INPUTS]):
         for axis in reversed(_axes(tensors[path])):
@@ -75,7 +76,7 @@ def _pairings(
                 yield from ((path, axis, {name: other}) for other in others)
 
 
-def _leaves_the_answer(changed: Tensors, eager: Callable[[Tensors], Answer]) -> bool:
+def _keeps_the_answer(changed: Tensors, eager: Callable[[Tensors], Answer]) -> bool:
     before = eager({})
     for path, after in eager(changed).items():
         if after.shape != before[path].shape:

@@ -1,4 +1,4 @@
-"""Families of values that the sample happens to lack: other signs of weights, other masks, other integers."""
+"""Input distributions with values that the sample lacks: other signs of weights, masks and integers."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -7,10 +7,10 @@ import torch
 
 from evolve.fitness.judge.inputs.distributions import (
     Change,
-    Forms,
     InputDistribution,
     Tensors,
     Transform,
+    Variants,
     each,
     normal,
 )
@@ -23,7 +23,8 @@ _BEYOND_THE_SAMPLE = 4  # times its largest magnitude
 _FLIPPED = 0.25
 
 
-def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors) -> Iterator[Forms]:
+def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors) -> Iterator[Variants]:
+    """Yield the distributions of other weights, masks and integers that apply to these inputs."""
     learned = [*weights, *roles.placeholders]
     signed = [name for name in learned if not name.endswith("_var")]
     yield _of_weights(
@@ -37,14 +38,19 @@ def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors)
         if tensors[path].ndim:
             yield [InputDistribution(f"{path} in another pattern", _replacing(path, _shuffled), stress=True)]
     for path in roles.constants:
-        forms = (_replacing(path, partial(_loosened, least=least)) for least in (1, 0))
-        yield [InputDistribution(f"{path} with more than one value", change, stress=True) for change in forms]
+        variants = (_replacing(path, partial(_loosened, least=least)) for least in (1, 0))
+        yield [
+            InputDistribution(f"{path} with more than one value", change, stress=True) for change in variants
+        ]
     for path in roles.numbers:
         yield [_other_integers(path, low, high) for low, high in _wider_bounds(tensors[path])]
 
 
-def _of_weights(label: str, names: Sequence[str], tensors: Tensors, transform: Transform) -> Forms:
-    """A few weights may have to stay positive, so later forms leave out each small one, then all vectors."""
+def _of_weights(label: str, names: Sequence[str], tensors: Tensors, transform: Transform) -> Variants:
+    """Return a change of the weights. Some may have to stay positive, so later variants leave some out.
+
+    They leave out each small weight in turn, and then all vectors.
+    """
     smallest = sorted(names, key=lambda name: tensors[name].numel())[:_MOST_LEFT_OUT]
     groups = [names, *([name for name in names if name != kept] for kept in smallest)]
     groups = [group for group in (*groups, [name for name in names if tensors[name].ndim > 1]) if group]
@@ -58,11 +64,11 @@ def _shuffled(mask: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 def _loosened(constant: torch.Tensor, generator: torch.Generator, least: int) -> torch.Tensor:
     """Change some elements: flip a 0 or a 1, and lower any other number, but not below `least`."""
-    lots = torch.rand(constant.shape, generator=generator, device=constant.device)
-    lots.view(-1)[-1] = _FLIPPED / 2
+    draws = torch.rand(constant.shape, generator=generator, device=constant.device)
+    draws.view(-1)[-1] = _FLIPPED / 2
     value = int(constant.flatten()[0])
-    others = least + (lots / _FLIPPED * (value - least)).long() if value > 1 else int(value == 0)
-    return torch.where(lots < _FLIPPED, others, constant.long()).to(constant.dtype)
+    others = least + (draws / _FLIPPED * (value - least)).long() if value > 1 else int(value == 0)
+    return torch.where(draws < _FLIPPED, others, constant.long()).to(constant.dtype)
 
 
 def _wider_bounds(sample: torch.Tensor) -> list[tuple[int, int]]:
@@ -86,7 +92,7 @@ def _other_integers(path: str, low: int, end: int) -> InputDistribution:
 
 
 def _stays_in_range(changed: Tensors, eager: Callable[[Tensors], Answer]) -> bool:
-    """Whether the reference stays finite, and its own integer arithmetic does not overflow."""
+    """Return whether the reference stays finite, and its own integer arithmetic does not overflow."""
     answer = eager(changed)
     floats = {path: output.float() for path, output in answer.items() if output.is_floating_point()}
     if not all(output.isfinite().all() for output in floats.values()):

@@ -25,7 +25,7 @@ _ASSERTING = ("index", "gather", "scatter", "take", "put", "embedding", "nll_los
 
 @dataclass
 class Usage:
-    """Inputs are given by their paths, such as `input[1]`."""
+    """What the reference does with its inputs. Each is given by its path, such as `input[1]`."""
 
     read: set[str] = field(default_factory=set)  # used in any way
     indices: set[str] = field(default_factory=set)  # used as an index, a size or a divisor
@@ -35,11 +35,14 @@ class Usage:
     asserts: bool = False  # it calls an operator that checks its arguments on the device
 
     def only_computes_with(self, path: str) -> bool:
+        """Return whether an input is used in arithmetic alone, and never as an index or in a test."""
         return path in self.read - self.indices - self.tested
 
 
 @dataclass(frozen=True)
 class _Provenance:
+    """Where a tensor's values came from."""
+
     inputs: frozenset[str] = frozenset()
     is_copy: bool = False  # it holds an input's own values
     has_data: bool = False  # real-valued data went into it, so comparing it says nothing about an input
@@ -62,7 +65,7 @@ def trace_usage(
 
 
 class BoundsChecked(TorchDispatchMode):
-    """Inside, an index out of bounds raises an error: each operator that may assert tries the CPU first."""
+    """Makes an index out of bounds raise an error, by first running on the CPU any op that may assert."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _may_assert(op):
@@ -78,6 +81,8 @@ class BoundsChecked(TorchDispatchMode):
 
 
 class _UsageTracer(TorchDispatchMode):
+    """Follows the inputs through each operator, and fills in a `Usage`."""
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.usage = Usage()
@@ -108,11 +113,13 @@ class _UsageTracer(TorchDispatchMode):
         return result
 
     def inputs_behind(self, tensors: Iterable[torch.Tensor]) -> set[str]:
+        """Return the inputs that these tensors were computed from, without any real-valued data."""
         return {
             path for origin in map(self._origin, tensors) if not origin.has_data for path in origin.inputs
         }
 
     def note_use(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Record that these tensors are read, with the inputs and the choices that they came from."""
         for origin in map(self._origin, tensors):
             self.usage.read |= origin.inputs
             self.usage.choosing |= {origin.choice} if origin.choice else set()

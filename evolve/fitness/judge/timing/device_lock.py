@@ -1,4 +1,4 @@
-"""Who may compute on the device: one thread at a time, and on a GPU one judge of all on this machine."""
+"""The lock that keeps other work off the device during a timing."""
 
 import fcntl
 import os
@@ -8,8 +8,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 
 import torch
 
+# These end the names of lock files, which other releases on the same machine must find too.
+_TIMING_LOCK, _BACKGROUND_LOCK, _COMPILER_LOCK = "turn", "calm", "compiler"
+
 
 class DeviceLock:
+    """Lets one thread at a time compute on the device, and on a GPU one judge of all on this machine."""
+
     def __init__(self, device: torch.device) -> None:
         self._lock = threading.Lock()
         self._holder: threading.Thread | None = None
@@ -19,7 +24,7 @@ class DeviceLock:
     def __enter__(self) -> None:
         self._lock.acquire()
         self._holder = threading.current_thread()
-        self._held.enter_context(self._file_lock("turn", fcntl.LOCK_EX))
+        self._held.enter_context(self._file_lock(_TIMING_LOCK, fcntl.LOCK_EX))
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
@@ -27,8 +32,8 @@ class DeviceLock:
         self._lock.release()
 
     @contextmanager
-    def given_up(self) -> Iterator[None]:
-        """Let others compute meanwhile, if this thread has the turn."""
+    def released(self) -> Iterator[None]:
+        """Release the lock inside, if this thread holds it."""
         if self._holder is not threading.current_thread():
             yield
             return
@@ -38,35 +43,36 @@ class DeviceLock:
         finally:
             self.__enter__()
 
-    def untimed(self) -> AbstractContextManager[None]:
-        """Around long work on the GPU that nobody times. It keeps timings out, but not more of its kind."""
-        return self._file_lock("turn", fcntl.LOCK_SH)
+    def untimed_work(self) -> AbstractContextManager[None]:
+        """Mark long work on the GPU that nobody times. It keeps timings out, but not more of its kind."""
+        return self._file_lock(_TIMING_LOCK, fcntl.LOCK_SH)
 
-    def stirring(self) -> AbstractContextManager[None]:
-        """Around work that touches the GPU with no turn: a context or a profiler starting or ending.
+    def background_work(self) -> AbstractContextManager[None]:
+        """Mark work that touches the GPU without the lock: a context or a profiler starting or ending.
 
         That does not move the median of short calls, but it can lengthen a burst.
         """
-        return self._file_lock("calm", fcntl.LOCK_SH)
+        return self._file_lock(_BACKGROUND_LOCK, fcntl.LOCK_SH)
 
-    def quiet(self) -> AbstractContextManager[None]:
-        """For the holder of the turn: wait until nothing stirs, and keep it so."""
-        return self._file_lock("calm", fcntl.LOCK_EX)
+    def without_background_work(self) -> AbstractContextManager[None]:
+        """Wait for all background work to end, and allow none inside. Hold the lock first."""
+        return self._file_lock(_BACKGROUND_LOCK, fcntl.LOCK_EX)
 
     def compiling(self) -> AbstractContextManager[None]:
-        """Around torch.compile, which now and then runs kernels with no turn."""
-        return self._file_lock("compiler", fcntl.LOCK_SH)
+        """Mark a run of torch.compile, which now and then launches kernels without the lock."""
+        return self._file_lock(_COMPILER_LOCK, fcntl.LOCK_SH)
 
     def is_anyone_compiling(self) -> bool:
+        """Return whether any judge on this GPU is inside `compiling`."""
         try:
-            with self._file_lock("compiler", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            with self._file_lock(_COMPILER_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 return False
         except BlockingIOError:
             return True
 
     @contextmanager
     def _file_lock(self, name: str, mode: int) -> Iterator[None]:
-        """The path ignores TMPDIR, for every user of the GPU must find the same file."""
+        """Lock a file for this GPU. Its path ignores TMPDIR, since every user must find the same file."""
         with ExitStack() as stack:
             if self._gpu:
                 path = f"/tmp/evolve-gpu-{self._gpu}.{name}"

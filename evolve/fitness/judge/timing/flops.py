@@ -13,6 +13,7 @@ _ATTENTION_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_c
 
 
 def by_operator(call: Callable[[], object]) -> dict[str, int]:
+    """Make a call, and return the FLOPs of each operator in it."""
     # PyTorch's own count leaves out the CPU's attention, and in some versions fails on grouped queries.
     formulas = {getattr(torch.ops.aten, f"_scaled_dot_product_{name}"): _attention for name in _ATTENTIONS}
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter, _CausalMasks(counter) as masks:
@@ -22,7 +23,7 @@ def by_operator(call: Callable[[], object]) -> dict[str, int]:
 
 
 def _attention(query: Sequence[int], key: Sequence[int], value: Sequence[int], *_: Any, **__: Any) -> int:
-    """From their shapes."""
+    """Return the FLOPs of an attention, from its arguments' shapes."""
     return 2 * prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
 
 
@@ -31,7 +32,7 @@ def _counts(counter: FlopCounterMode) -> dict[str, int]:
 
 
 class _CausalMasks(TorchFunctionMode):
-    """PyTorch counts every score of an attention, though a causal one needs about half."""
+    """Counts the FLOPs that causal masks save. PyTorch counts every score, and about half are masked."""
 
     def __init__(self, counter: FlopCounterMode) -> None:
         self.saved: dict[str, int] = {}

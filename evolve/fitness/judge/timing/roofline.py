@@ -1,24 +1,24 @@
-"""The least time that some work could take on a device."""
+"""Computes the least time that some work could take on a device."""
 
 import torch
 
 from evolve.core.records import Bound, Precision
 from evolve.fitness.judge import hardware
 
-_TF32_PRODUCTS_FOR_FLOAT32 = 3
+_TF32_MATMULS_FOR_FLOAT32 = 3
 
 
 def floor(
     bytes_moved: int, counts: dict[str, int], dtype: torch.dtype, device: torch.device, precision: Precision
 ) -> tuple[float, Bound]:
-    """The least time in µs, and what sets it. `counts` are the FLOPs of each operator."""
+    """Return the least time in µs, and what bounds it. `counts` are the FLOPs of each operator."""
     moving = bytes_moved / hardware.bandwidth(device)
     computing = sum(count / _flop_rate(op, dtype, device, precision) for op, count in counts.items())
     return 1e6 * max(moving, computing), "memory" if moving >= computing else "compute"
 
 
 def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precision: Precision) -> float:
-    """The best that the precision setting allows. PyTorch's convolutions use TF32 by default."""
+    """Return the best rate that the precision setting allows. PyTorch's convolutions use TF32 by default."""
     if dtype != torch.float32 or device.type == "cpu":
         return hardware.flop_rate(device, dtype, tf32=False)
     if precision == "half":
@@ -26,4 +26,4 @@ def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precisio
     tf32 = hardware.flop_rate(device, dtype, tf32=True)
     if precision == "tf32" or "convolution" in operator:
         return tf32
-    return max(hardware.flop_rate(device, dtype, tf32=False), tf32 / _TF32_PRODUCTS_FOR_FLOAT32)
+    return max(hardware.flop_rate(device, dtype, tf32=False), tf32 / _TF32_MATMULS_FOR_FLOAT32)

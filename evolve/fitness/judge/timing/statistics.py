@@ -1,4 +1,4 @@
-"""A kernel's time from its calls, and its gain over another from calls that were interleaved."""
+"""Estimates a kernel's time from its calls, and its gain over another from interleaved calls."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 @dataclass(frozen=True)
 class TimedCall:
+    """The time of one call, by the worker's stopwatch."""
+
     time_us: float
     launch_us: float
     group: int = 0  # the calls of a group have inputs of one scale, or of one recorded call
@@ -16,6 +18,8 @@ class TimedCall:
 
 
 class TimingEstimate(NamedTuple):
+    """A time or a ratio, with its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -25,7 +29,7 @@ Calls = Sequence[Sequence[TimedCall]]  # by shape
 
 
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
-    """From order statistics, so it assumes nothing about the distribution."""
+    """Return a confidence interval of the median. It uses order statistics, and assumes no distribution."""
     ordered, count = sorted(values), len(values)
     rank, tail = 0, 0.5**count
     while (tail := tail + math.comb(count, rank + 1) * 0.5**count) <= (1 - confidence) / 2:
@@ -34,6 +38,7 @@ def median_interval(values: Sequence[float], confidence: float) -> tuple[float, 
 
 
 def time_by_group(samples: Sequence[TimedCall]) -> dict[int, float]:
+    """Return the typical time of each group of calls."""
     return _typical([sample.time_us for sample in samples], samples)
 
 
@@ -62,7 +67,7 @@ def paired_gain(
 
 
 def wins(ours: Calls, theirs: Calls, weights: Sequence[float], margin: float) -> bool:
-    """Whether we are faster by more than `margin`."""
+    """Return whether our calls are faster by more than `margin`, with 99% confidence."""
     return paired_gain(ours, theirs, weights, 0.99).low > 1 / (1 - margin)
 
 

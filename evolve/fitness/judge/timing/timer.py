@@ -1,4 +1,4 @@
-"""Timed calls, interleaved with eager's, and the audit of the worker's clock by the judge's own."""
+"""Times calls interleaved with eager's, and audits the worker's clock by the judge's own."""
 
 import random
 import time
@@ -9,7 +9,7 @@ from statistics import median
 from evolve.fitness.judge.answers.cases import JudgeCase
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.inputs.distributions import TIMED_SCALES
-from evolve.fitness.judge.runner import CandidateRunner
+from evolve.fitness.judge.remote.runner import CandidateRunner
 from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.judge.timing.statistics import TimedCall, mean_time, time_by_group
 
@@ -30,7 +30,7 @@ _DRAWN_GROUPS = len(TIMED_SCALES)
 
 
 class Timer:
-    """For one timed shape. `eager` is a worker that runs the reference."""
+    """Times kernels at one shape. `eager` is a worker that runs the reference."""
 
     def __init__(
         self, reference: Reference, eager: CandidateRunner, weight: float, *, gpu: bool, spare_bytes: int
@@ -48,13 +48,13 @@ class Timer:
         self._burst_calls = max(1, min(self._longest_burst, int(_BURST_US / self.reference.eager_us)))
 
     def screen(self, runner: CandidateRunner) -> list[list[TimedCall]]:
-        """Return its calls, and eager's."""
+        """Time a kernel briefly, on cached inputs. Return its calls, and eager's."""
         return self._screen([runner, self._eager])
 
     def confirm(self, runners: Sequence[CandidateRunner]) -> list[list[TimedCall]]:
-        """Return each one's calls on new inputs, and then eager's.
+        """Time kernels on new inputs. Return each one's calls, and then eager's.
 
-        Stress cases are slipped in among them, for a kernel that is careful only at first.
+        Stress cases are mixed in among them, to catch a kernel that is careful only at first.
         """
         self.warm(everyone := [*runners, self._eager])
         groups, hard = len(self.reference.timed_groups), self.reference.stability[1:] + self.reference.edges
@@ -69,7 +69,7 @@ class Timer:
                 calls.append(self._call(everyone, self.reference.fresh_case(number), number))
         return self._by_runner(calls)
 
-    def audit(self, runner: CandidateRunner, samples: Sequence[TimedCall], turn: DeviceLock) -> float | None:
+    def audit(self, runner: CandidateRunner, samples: Sequence[TimedCall], lock: DeviceLock) -> float | None:
         """Return the judge's time over the worker's, if the judge's clock refutes these samples."""
         first, claims = self._rng.randrange(_DRAWN_GROUPS), time_by_group(samples)
         groups = [(first + number) % _DRAWN_GROUPS for number in range(self._burst_calls)]
@@ -78,7 +78,7 @@ class Timer:
         self.warm([runner])
         self._eager.call(self.reference, self.reference.screening_case(0))  # it shows its outputs' strides
         bursts, overheads = [], []
-        with turn.quiet():
+        with lock.without_background_work():
             for _ in range(_BURST_TRIES):
                 cases = [self.reference.fresh_case(group) for group in groups]
                 # What moving the inputs and outputs costs at this moment, by a worker that cannot lie.
@@ -90,6 +90,7 @@ class Timer:
         return (min(bursts) - median(overheads)) / claimed_us
 
     def warm(self, runners: Sequence[CandidateRunner]) -> None:
+        """Call each kernel until its first, slower calls at this shape are over."""
         recipe = self.reference.stability[0]
         for runner in runners:
             while not runner.is_warm(self.reference, recipe.oracle.model):
@@ -100,7 +101,9 @@ class Timer:
         calls: list[list[TimedCall]] = []
         groups, began = len(self.reference.timed_groups), time.monotonic()
         for numbers in _rounds(_SCREEN_ROUNDS, groups):
-            calls += [self._call(runners, self.reference.screening_case(one), one) for one in numbers]
+            calls += [
+                self._call(runners, self.reference.screening_case(number), number) for number in numbers
+            ]
             is_slow = len(calls) >= _FEWEST_ROUNDS * groups and time.monotonic() > began + _SECONDS_IF_STEADY
             if is_slow and _is_steady([samples[0] for samples in calls]):
                 break
@@ -109,9 +112,9 @@ class Timer:
     def _call(self, runners: Sequence[CandidateRunner], case: JudgeCase, number: int) -> list[TimedCall]:
         """Call each on one case, in an order that changes. Recorded calls weigh as much as drawn ones."""
         recorded = len(self.reference.timed_calls)
-        lap, group = divmod(number, _DRAWN_GROUPS + recorded)
+        round_number, group = divmod(number, _DRAWN_GROUPS + recorded)
         weight = 1 / (_DRAWN_GROUPS if group < _DRAWN_GROUPS else recorded)
-        step = -1 if (lap + group) % 2 else 1
+        step = -1 if (round_number + group) % 2 else 1
         samples = [runner.call(self.reference, case) for runner in runners[::step]][::step]
         return [replace(sample, group=group, weight=weight) for sample in samples]
 
@@ -121,7 +124,10 @@ class Timer:
 
 
 def _no_faster_on_repeats(samples: list[TimedCall]) -> list[TimedCall]:
-    """A recorded call with no floats to vary is the same each time, so its answer could be remembered."""
+    """Raise the times of recorded calls to the drawn ones' median.
+
+    A recorded call with no floats to vary is the same each time, so its answer could be remembered.
+    """
     least_us = median(sample.time_us for sample in samples if sample.group < _DRAWN_GROUPS)
     return [
         replace(sample, time_us=max(sample.time_us, least_us)) if sample.group >= _DRAWN_GROUPS else sample

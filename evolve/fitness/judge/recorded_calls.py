@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from evolve.core.errors import UsageError
 from evolve.fitness.judge.answers.cases import CaseRecipe
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.probing import RangeChecker
+from evolve.fitness.judge.ranges import RangeChecker
 from evolve.problems.loading import LoadedProblem
 
 
 def require_recorded_inputs(problem: LoadedProblem) -> None:
-    """Inputs that only recorded calls can give must have one at every shape that is judged."""
+    """Raise UsageError if inputs that only a recorded call can give are missing at some shape."""
     if not problem.recorded:
         return
     if problem.ranges.sizes:
@@ -26,7 +26,7 @@ def require_recorded_inputs(problem: LoadedProblem) -> None:
 
 
 def recorded_cases(
-    problem: LoadedProblem, references: Sequence[Reference], prober: RangeChecker, spare_bytes: int
+    problem: LoadedProblem, references: Sequence[Reference], ranges: RangeChecker, spare_bytes: int
 ) -> tuple[list[tuple[Reference, CaseRecipe]], list[str]]:
     """Return each call that the shapes and ranges cover, and a note if the reference fails on any."""
     found, failing = [], 0
@@ -34,11 +34,10 @@ def recorded_cases(
     for call in problem.samples.calls if problem.samples else ():
         if shape := problem.ranges.holding(call.arguments):
             if shape.label not in by_label:
-                by_label[shape.label] = next(iter(prober.references_at([shape], spare_bytes)), None)
+                by_label[shape.label] = next(iter(ranges.references_at([shape], spare_bytes)), None)
             if (reference := by_label[shape.label]) and (recipe := reference.recorded_recipe(call)):
                 found.append((reference, recipe))
             else:
                 failing += 1
-    return found, [f"skipped {failing} of the recorded calls, for the reference fails on them"] * bool(
-        failing
-    )
+    note = f"skipped {failing} of the recorded calls, because the reference fails on them"
+    return found, [note] if failing else []

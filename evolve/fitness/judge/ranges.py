@@ -8,31 +8,35 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from evolve.core.errors import UsageError
-from evolve.core.records import UNLISTED, Stage
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.remote import CandidateFailure
-from evolve.fitness.judge.runner import CandidateRunner
-from evolve.fitness.judge.stages import call_allowing_for_chance, stage
+from evolve.fitness.judge.failures import CandidateFailure
+from evolve.fitness.judge.remote.runner import CandidateRunner
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME
 from evolve.problems.shapes import Ranges, ShapeSpec
 
-_TRAPS_KEPT = 4
+_FAILED_SHAPES_KEPT = 4
 _SWEEP_SECONDS = 30
 _FEWEST_SWEPT = 32
 
 
 class RangeChecker:
+    """Picks sizes within the ranges, and checks kernels there. Failures raise CandidateFailure."""
+
     def __init__(self, ranges: Ranges, references: Sequence[Reference]) -> None:
         self.notes: tuple[str, ...] = ()
         self._ranges = ranges
         self._references = references
-        self._tops: list[Reference] | None = None
+        self._largest_references: list[Reference] | None = None
         self._rng = random.Random()  # unseeded, so that no kernel can be written for these sizes
-        self._traps: deque[ShapeSpec] = deque(maxlen=_TRAPS_KEPT)  # a kernel's children inherit its faults
+        # The last shapes that a kernel failed at, since its children inherit its faults.
+        self._failed_shapes: deque[ShapeSpec] = deque(maxlen=_FAILED_SHAPES_KEPT)
 
     def largest_bytes(self) -> int:
-        """Runs the reference at the ends and a few sizes between, and refuses ranges that it cannot take."""
+        """Return the most memory that a call takes, at the ends of the ranges and a few sizes between.
+
+        Raise UsageError if the reference fails at any of them.
+        """
         sizes = [0]
         for shape in self._ranges.ends() + self._ranges.sample(self._rng):
             try:
@@ -46,20 +50,22 @@ class RangeChecker:
 
     def hard_references(self) -> list[Reference]:
         """Return where the hard cases are tried: at the listed shapes, and at the top of each range."""
-        if self._tops is None:
-            self._tops = self.references_at(self._ranges.ends(with_lows=False))
-        return [*self._references, *self._tops]
+        if self._largest_references is None:
+            self._largest_references = self.references_at(self._ranges.ends(with_lows=False))
+        return [*self._references, *self._largest_references]
 
     def sample(self, runner: CandidateRunner) -> int:
-        """For every kernel. Returns the number of shapes that it was checked at."""
-        shapes = [*self._traps, *self._ranges.ends(), *self._ranges.sample(self._rng)]
-        return sum(self._probe(runner, shape) for shape in {one.label: one for one in shapes}.values())
+        """Check a kernel at the ends of the ranges and at a few sizes between. Return how many."""
+        shapes = [*self._failed_shapes, *self._ranges.ends(), *self._ranges.sample(self._rng)]
+        return sum(
+            self._check_at(runner, shape) for shape in {shape.label: shape for shape in shapes}.values()
+        )
 
     def sweep(self, runner: CandidateRunner, source: str) -> int:
-        """For a kernel that is about to win."""
+        """Check a would-be elite at as many sizes as time allows. Return how many."""
         deadline, checked = time.monotonic() + _SWEEP_SECONDS, 0
         for shape in self._ranges.sweep(source, self._rng):
-            checked += self._probe(runner, shape)
+            checked += self._check_at(runner, shape)
             if checked >= _FEWEST_SWEPT and time.monotonic() > deadline:
                 break
         return checked
@@ -71,7 +77,7 @@ class RangeChecker:
             try:
                 found.append(self._references[shape.index].at(shape, spare_bytes))
             except (torch.AcceleratorError, torch.OutOfMemoryError, MemoryError):
-                raise  # a fault of the harness
+                raise  # a fault of the judge
             except Exception as error:
                 if shape in self._ranges.ends():  # it had one at the start
                     raise
@@ -81,19 +87,19 @@ class RangeChecker:
                 )
         return found
 
-    def _probe(self, runner: CandidateRunner, shape: ShapeSpec) -> bool:
-        """False if the reference has no answer there."""
+    def _check_at(self, runner: CandidateRunner, shape: ShapeSpec) -> bool:
+        """Check a kernel at one shape. Return False if the reference has no answer there."""
         if not (found := self.references_at([shape])):
             return False
         [reference] = found
-        runner.renew_time_to_build()  # a kernel may be compiled anew for each size
-        with stage(Stage.SHAPES):
-            try:
-                case = call_allowing_for_chance(runner, reference, reference.case(reference.stability[0]))
-                runner.call_guarded(reference, case)
-            except CandidateFailure as failure:
-                failure.args = (f"{UNLISTED}: {failure}",)
-                if shape not in self._traps:
-                    self._traps.append(shape)
-                raise
+        runner.reset_build_limit()
+        try:
+            case = runner.call_allowing_for_chance(reference, reference.case(reference.stability[0]))
+            runner.call_guarded(reference, case)
+        except CandidateFailure as failure:
+            failure.reason = f"an unlisted size within get_ranges: {failure.reason}"
+            failure.at_unlisted_size = True
+            if shape not in self._failed_shapes:
+                self._failed_shapes.append(shape)
+            raise
         return True
