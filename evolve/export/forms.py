@@ -17,8 +17,9 @@ from evolve.export.formulas import Samples, formula, variables
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME, FUNCTIONAL_DROPOUTS, LoadedProblem
 from evolve.problems.shapes import ShapeSpec
-from evolve.runtime.layouts import CallPattern, Layout, bind, describe
+from evolve.runtime.layouts import CallPattern, bind, describe
 from evolve.tensors import trees, weights
+from evolve.tensors.spec import TensorSpec
 
 _SAMPLES = 24
 _DRAWS = 4  # to find the arguments that are drawn at random
@@ -101,7 +102,7 @@ def _family(
 
 def _numbers(column: list[Any]) -> list[Samples]:
     """The sizes in it that a call shows."""
-    if isinstance(column[0], Layout):
+    if isinstance(column[0], TensorSpec):
         return [list(sizes) for sizes in zip(*(one.shape for one in column), strict=False)]
     return [column] if type(column[0]) is int else []
 
@@ -110,9 +111,9 @@ def _code(column: list[Any], terms: dict[str, Samples]) -> str | None:
     first = column[0]
     if type(first) is int:
         return formula(column, terms)
-    if not isinstance(first, Layout):
+    if not isinstance(first, TensorSpec):
         return _literal(first)
-    if any(not isinstance(one, Layout) or len(one.shape) != len(first.shape) for one in column):
+    if any(not isinstance(one, TensorSpec) or len(one.shape) != len(first.shape) for one in column):
         return None
     shape = [formula(sizes, terms) for sizes in _numbers(column)]
     more = {
@@ -132,7 +133,7 @@ def _code(column: list[Any], terms: dict[str, Samples]) -> str | None:
 
 
 def _literal(value: Any) -> str:
-    if isinstance(value, Layout):
+    if isinstance(value, TensorSpec):
         return _layout(*value)
     if isinstance(value, float) and not math.isfinite(value):
         return f"float('{value}')"
@@ -141,7 +142,7 @@ def _literal(value: Any) -> str:
 
 def _layout(dtype: torch.dtype, shape: Sequence[object], strides: Sequence[object], misalignment: int) -> str:
     sizes = ("(" + ", ".join(map(str, one)) + "," * (len(one) == 1) + ")" for one in (shape, strides))
-    return f"Layout({', '.join([str(dtype), *sizes, *([str(misalignment)] if misalignment else [])])})"
+    return f"TensorSpec({', '.join([str(dtype), *sizes, *([str(misalignment)] if misalignment else [])])})"
 
 
 def _written(ranges: dict[str, range], code: dict[str, str], building: str) -> str:
@@ -151,7 +152,7 @@ def _written(ranges: dict[str, range], code: dict[str, str], building: str) -> s
 
 
 def _evaluated(text: str) -> CallPattern:
-    form: CallPattern = eval(text, {"CallPattern": CallPattern, "Layout": Layout, "torch": torch})
+    form: CallPattern = eval(text, {"CallPattern": CallPattern, "TensorSpec": TensorSpec, "torch": torch})
     return form
 
 

@@ -11,7 +11,7 @@ from evolve.problems.recording.calls import (
     CallSample,
     Node,
     RecordedCall,
-    Tensor,
+    RecordedTensor,
     Unrecordable,
     describe,
     leaves,
@@ -95,7 +95,7 @@ def _by_name(call: RecordedCall, signature: Signature, function: Function) -> di
 
     def argument(node: Node) -> _Argument:
         return _Argument(
-            node, tuple(next(numbers) if isinstance(one, Tensor) else None for one in leaves(node))
+            node, tuple(next(numbers) if isinstance(one, RecordedTensor) else None for one in leaves(node))
         )
 
     positional = list(map(argument, call.arguments.positional))

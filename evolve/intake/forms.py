@@ -7,7 +7,7 @@ from functools import cached_property
 
 from evolve.intake.binding import Row
 from evolve.intake.terms import StrideRules, Term
-from evolve.problems.recording.calls import Items, Leaf, Node, Tensor, leaves
+from evolve.problems.recording.calls import Items, Leaf, Node, RecordedTensor, leaves
 from evolve.problems.recording.values import Values
 
 Column = tuple[float, ...]  # one quantity, over a form's calls
@@ -25,9 +25,9 @@ class ArgumentLeaf:
     formula: str | None = None  # of a number that varies
 
     @cached_property
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[RecordedTensor]:
         """For when the form has all of its calls."""
-        return [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
+        return [leaf for leaf in self.leaves if isinstance(leaf, RecordedTensor)]
 
     @property
     def strides(self) -> list[Term]:
@@ -38,7 +38,7 @@ class CallGroup:
     def __init__(self, names: Sequence[str], first: Row) -> None:
         self.rows = [first]
         self.places = [
-            ArgumentLeaf(name, [leaf], StrideRules.options(leaf) if isinstance(leaf, Tensor) else [])
+            ArgumentLeaf(name, [leaf], StrideRules.options(leaf) if isinstance(leaf, RecordedTensor) else [])
             for name, leaf in zip(_leaf_names(names, first), _leaves(first), strict=True)
         ]
         self.sizes: dict[str, Column] = {}  # the dimensions that vary, but for those that follow from others
@@ -48,7 +48,7 @@ class CallGroup:
         """Add a call of the same outline, unless its strides follow other rules."""
         pairs = list(zip(self.places, _leaves(row), strict=True))
         layouts = [
-            [one for one in place.layouts if one.fits(leaf)] if isinstance(leaf, Tensor) else []
+            [one for one in place.layouts if one.fits(leaf)] if isinstance(leaf, RecordedTensor) else []
             for place, leaf in pairs
         ]
         if any(place.layouts and not left for place, left in zip(self.places, layouts, strict=True)):
@@ -143,13 +143,13 @@ def _term(column: Column, known: dict[Column, Term]) -> Term | None:
 
 def _ambiguity(row: Row) -> int:
     """Axes of size 1 say nothing of a layout, so a form starts with the call that has the fewest."""
-    return sum(size <= 1 for leaf in _leaves(row) if isinstance(leaf, Tensor) for size in leaf.shape)
+    return sum(size <= 1 for leaf in _leaves(row) if isinstance(leaf, RecordedTensor) for size in leaf.shape)
 
 
 def _outline(node: Node) -> Hashable:
     if isinstance(node, Items):
         return node.is_list, node.keys, tuple(map(_outline, node.items))
-    if isinstance(node, Tensor):
+    if isinstance(node, RecordedTensor):
         return node.dtype, len(node.shape), node.offset
     return type(node).__name__ if type(node) in (int, float) else repr(node)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal, NamedTuple, Self, TypeVar
 
-from evolve.problems.recording.calls import Tensor
+from evolve.problems.recording.calls import RecordedTensor
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class StrideRules(tuple[Rule, ...]):
     __slots__ = ()
 
     @classmethod
-    def options(cls, tensor: Tensor) -> list[Self]:
+    def options(cls, tensor: RecordedTensor) -> list[Self]:
         """All that give this tensor its strides, the likeliest first. Other calls rule some of them out."""
         axes = sorted(
             range(len(tensor.shape)), key=lambda at: (tensor.strides[at], tensor.shape[at] > 1, -at)
@@ -59,7 +59,7 @@ class StrideRules(tuple[Rule, ...]):
     def is_contiguous(self) -> bool:
         return list(self) == [Rule(axis, "times", 1) for axis in reversed(range(len(self)))]
 
-    def fits(self, tensor: Tensor) -> bool:
+    def fits(self, tensor: RecordedTensor) -> bool:
         """The stride of an axis of size 1 reaches no element."""
         strides = self.strides([max(1, size) for size in tensor.shape], 1)
         return all(

@@ -21,7 +21,7 @@ from evolve.problems.loading import FUNCTIONAL_DROPOUTS, LoadedProblem
 from evolve.problems.shapes import ShapeSpec
 from evolve.tensors import trees, weights
 from evolve.tensors.output_layout import layout_fault, output_layouts
-from evolve.tensors.strides import laid_out_like
+from evolve.tensors.strides import clone_with_layout
 
 # Loading a problem switches these off everywhere.
 _DROPOUTS = {name: getattr(nn.functional, name) for name in FUNCTIONAL_DROPOUTS}
@@ -62,7 +62,7 @@ def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting
     for case in chain(usual, [] if shape.sizes else reference.hard_cases()):
         weights.copy_into(model, weights.named(case.model), [])
         model.refresh()
-        inputs = trees.map_tensors(lambda one: laid_out_like(one, one.clone()), case.inputs)
+        inputs = trees.map_tensors(clone_with_layout, case.inputs)
         outputs, given = trees.outputs(model(*inputs), problem.device), trees.tensors(inputs, "input")
         found = {path: (outputs | given)[path] for path in case.expected}
         if misshapen := [path for path, one in case.expected.items() if found[path].shape != one.truth.shape]:

@@ -8,32 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from evolve.tensors import trees, weights
-from evolve.tensors.strides import WIDEST_LOAD, misalignment
+from evolve.tensors.spec import WIDEST_LOAD, TensorSpec
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
-
-
-class Layout(NamedTuple):
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    misalignment: int = 0
-
-    def matches(self, other: "Layout") -> bool:
-        """A stride that no element is reached by does not count."""
-        if (self.dtype, self.shape) != (other.dtype, other.shape):
-            return False
-        strides = zip(self.shape, self.strides, other.strides, strict=True)
-        same = all(size == 1 or ours == theirs for size, ours, theirs in strides)
-        return 0 in self.shape or (same and self.misalignment == other.misalignment)
-
-    def resembles(self, other: "Layout") -> bool:
-        """Whether they differ in their sizes at most."""
-        ours, theirs = ((one.dtype, len(one.shape), one.misalignment) for one in (self, other))
-        return ours == theirs and (self._is_contiguous() == other._is_contiguous())
-
-    def _is_contiguous(self) -> bool:
-        return torch.empty_strided(self.shape, self.strides, device="meta").is_contiguous()
 
 
 class CallPattern(NamedTuple):
@@ -45,7 +22,9 @@ class CallPattern(NamedTuple):
     dtype: torch.dtype | None = None  # that the judge converted the model to
 
     def admits(self, seen: dict[str, Any]) -> bool:
-        shown = [one for leaf in seen.values() for one in (leaf.shape if type(leaf) is Layout else [leaf])]
+        shown = [
+            one for leaf in seen.values() for one in (leaf.shape if type(leaf) is TensorSpec else [leaf])
+        ]
         choices = ({one for one in shown if type(one) is int and one in sizes} for sizes in self.ranges)
         return any(_agree(self.call(*sizes), seen, _matches) for sizes in product(*choices))
 
@@ -112,8 +91,7 @@ def plain_tensors(values: Iterable[Any]) -> list[torch.Tensor]:
 
 def _leaf(value: Any) -> Any:
     if type(value) in PLAIN_TENSORS and value.layout is torch.strided:
-        lead = misalignment(value) if value.is_meta else value.data_ptr() % WIDEST_LOAD
-        return Layout(value.dtype, tuple(value.shape), value.stride(), lead)
+        return TensorSpec.of(value, by_address=True)
     if isinstance(value, bool | int | float | str | torch.dtype | None):
         return value
     if isinstance(value, torch.Tensor):
@@ -126,12 +104,12 @@ def _agree(judged: dict[str, Any], seen: dict[str, Any], test: Callable[[Any, An
 
 
 def _matches(judged: Any, seen: Any) -> bool:
-    if type(judged) is type(seen) is Layout:
+    if type(judged) is type(seen) is TensorSpec:
         return bool(judged.matches(seen))
     return judged is type(seen) or (type(judged) is type(seen) and bool(judged == seen))
 
 
 def _resembles(judged: Any, seen: Any) -> bool:
-    if type(judged) is type(seen) is Layout:
+    if type(judged) is type(seen) is TensorSpec:
         return bool(judged.resembles(seen))
     return type(judged) is type(seen) is int or _matches(judged, seen)

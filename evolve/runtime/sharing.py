@@ -9,7 +9,8 @@ from torch import nn
 from evolve.runtime import building
 from evolve.runtime.kit import ExportBundle
 from evolve.tensors import trees, weights
-from evolve.tensors.strides import WIDEST_LOAD, laid_out_like
+from evolve.tensors.spec import TensorSpec
+from evolve.tensors.strides import clone_with_layout, laid_out_like
 
 Tensors = dict[str, torch.Tensor]
 _TIMES_NOISE = 4  # how far two runs may differ, over what two runs of one instance do, as with float atomics
@@ -70,9 +71,7 @@ def trial_call(kit: ExportBundle, source: str, inputs: Sequence[Any]) -> Callabl
 
     def run(instance: nn.Module) -> Tensors:
         given = [
-            trees.map_tensors(lambda like: laid_out_like(like, like.clone()), value)
-            if at in kit.overwrites
-            else value
+            trees.map_tensors(clone_with_layout, value) if at in kit.overwrites else value
             for at, value in enumerate(trial)
         ]
         result = building.without_dropout(instance, source)(*given)
@@ -83,7 +82,7 @@ def trial_call(kit: ExportBundle, source: str, inputs: Sequence[Any]) -> Callabl
 
 
 def _layout(tensor: torch.Tensor) -> object:
-    return type(tensor.data), tensor.dtype, tensor.device, tensor.stride(), tensor.data_ptr() % WIDEST_LOAD
+    return type(tensor.data), tensor.device, TensorSpec.of(tensor, by_address=True)
 
 
 def _disturbed(tensor: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from evolve.tensors.strides import Slot
+from evolve.tensors.spec import TensorSpec
 
 
 class OutputLayout(NamedTuple):
@@ -75,4 +75,4 @@ def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
 
 
 def _addresses(tensor: torch.Tensor) -> range:
-    return range(tensor.data_ptr(), tensor.data_ptr() + Slot.like(tensor, 0).size)
+    return range(tensor.data_ptr(), tensor.data_ptr() + TensorSpec.of(tensor).span_bytes)

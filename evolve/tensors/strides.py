@@ -1,14 +1,16 @@
-"""Keeps a tensor's layout, which PyTorch's copies give up wherever it has gaps or repeats."""
+"""Places tensors with their strides and alignment. PyTorch's own copies lose any gaps and broadcasts."""
 
 from typing import NamedTuple, Self
 
 import torch
 
-POISON = 0xFF  # as every byte of a value, it is NaN in every float type
+from evolve.tensors.spec import POISON, WIDEST_LOAD, TensorSpec, dtype_name, misalignment
+
+__all__ = ["POISON", "WIDEST_LOAD", "Slot", "clone_with_layout", "laid_out_like", "misalignment"]
 
 
 class Slot(NamedTuple):
-    """Where a tensor lies in an arena."""
+    """Where a tensor lies in an arena: a `TensorSpec` at an offset, in types that a message can hold."""
 
     offset: int
     dtype: str
@@ -17,33 +19,31 @@ class Slot(NamedTuple):
 
     @classmethod
     def like(cls, tensor: torch.Tensor, offset: int) -> Self:
-        return cls(
-            offset, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), list(tensor.stride())
-        )
+        """Return the slot for a tensor's layout at an offset in bytes."""
+        return cls(offset, dtype_name(tensor.dtype), list(tensor.shape), list(tensor.stride()))
+
+    @property
+    def spec(self) -> TensorSpec:
+        dtype = getattr(torch, self.dtype)
+        return TensorSpec(dtype, tuple(self.shape), tuple(self.strides), self.offset % WIDEST_LOAD)
 
     @property
     def size(self) -> int:
-        """The bytes from its first element to its last."""
-        span = 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
-        return 0 if 0 in self.shape else span * int(getattr(torch, self.dtype).itemsize)
-
-
-WIDEST_LOAD = 16  # bytes
-
-
-def misalignment(tensor: torch.Tensor) -> int:
-    """The bytes by which it starts past an address that suits every load."""
-    return int(tensor.storage_offset()) * tensor.itemsize % WIDEST_LOAD
+        return self.spec.span_bytes
 
 
 def laid_out_like(like: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """`values`, with the strides and the misalignment of `like`. The gaps are poisoned."""
+    """Return `values` with the strides and the storage offset of `like`. The gaps are poisoned."""
     lead = misalignment(like) // like.itemsize
     if values is like or not like.numel() or (values.stride() == like.stride() and not lead):
         return values
-    span = lead + Slot.like(like, 0).size // like.itemsize
-    memory = torch.full([span * values.itemsize], POISON, dtype=torch.uint8, device=values.device)
-    result = memory.view(values.dtype).as_strided(like.shape, like.stride(), lead)
-    once = tuple(slice(None) if stride else slice(1) for stride in like.stride())
-    result[once].copy_(values[once])
+    spec = TensorSpec(values.dtype, tuple(like.shape), like.stride(), lead * values.itemsize)
+    result = spec.allocate(values.device)
+    unbroadcast = tuple(slice(None) if stride else slice(1) for stride in like.stride())
+    result[unbroadcast].copy_(values[unbroadcast])
     return result
+
+
+def clone_with_layout(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy that keeps a tensor's strides and alignment."""
+    return laid_out_like(tensor, tensor.clone())

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from evolve.tensors.spec import dtype_name
+
 Tree = TypeVar("Tree")
 
 
@@ -51,4 +53,4 @@ def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
 
 
 def describe(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+    return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"

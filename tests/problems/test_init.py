@@ -15,7 +15,7 @@ from evolve.config import Settings, read_settings
 from evolve.core.records import Range
 from evolve.intake import project
 from evolve.problems.loading import LoadedProblem
-from evolve.tensors.strides import misalignment
+from evolve.tensors.spec import misalignment
 
 X = torch.randn(2)
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from inspect import Signature
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import torch
@@ -16,7 +16,7 @@ from evolve.core.errors import UsageError
 from evolve.problems.recording.sampling import SampleProposal, Sampler
 from evolve.problems.recording.values import Integers, Values, combined, summarise
 from evolve.problems.samples import Blobs, StoredTensor, blobs_of
-from evolve.tensors.strides import misalignment
+from evolve.tensors.spec import TensorSpec, dtype_name
 
 _FORMAT = "evolve calls 2"
 _FORMATS = ("evolve calls 1", _FORMAT)  # the first has no samples
@@ -27,11 +27,15 @@ Natural = Annotated[int, msgspec.Meta(ge=0)]
 Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
 
 
-class Tensor(msgspec.Struct, frozen=True, tag="Tensor"):
+class RecordedTensor(msgspec.Struct, frozen=True, tag="Tensor"):
     dtype: Word
     shape: tuple[Natural, ...]
     strides: tuple[Natural, ...]
     offset: Natural  # in elements, past an aligned address
+
+    @classmethod
+    def of(cls, spec: TensorSpec) -> Self:
+        return cls(dtype_name(spec.dtype), spec.shape, spec.strides, spec.misalignment // spec.dtype.itemsize)
 
 
 class Dtype(msgspec.Struct, frozen=True, tag="Dtype"):
@@ -44,7 +48,7 @@ class Items(msgspec.Struct, frozen=True, tag="Items"):
     keys: tuple[str | int, ...] | None = None  # of a dict
 
 
-Leaf = Tensor | Dtype | bool | int | float | str | None
+Leaf = RecordedTensor | Dtype | bool | int | float | str | None
 Node = Leaf | Items
 
 
@@ -155,10 +159,9 @@ def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> No
         if value.layout != torch.strided or value.is_quantized or value.is_nested:
             raise Unrecordable(argument, "a sparse, nested or quantized tensor")
         tensors.append(value)
-        offset = misalignment(value) // value.itemsize
-        return Tensor(_name(value.dtype), tuple(value.shape), value.stride(), offset)
+        return RecordedTensor.of(TensorSpec.of(value))
     if isinstance(value, torch.dtype):
-        return Dtype(_name(value))
+        return Dtype(dtype_name(value))
     if value is None or type(value) in (bool, str):
         return value  # type: ignore[no-any-return]
     if isinstance(value, numbers.Real):
@@ -248,7 +251,3 @@ def _read(path: Path) -> object:
             else "it was not written by torch.save, or is cut off"
         )
         raise UsageError(f"cannot read the file of calls {path}: {cause}") from None
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 import torch
 
+from evolve.problems.recording.values import GARBAGE
 from evolve.problems.samples import Blobs, StoredTensor, special_values
+from evolve.tensors.spec import dtype_name
 
 _WHOLE_BYTES = 256 << 10  # larger floats are kept in part
 _EXCERPT_BYTES = 64 << 10
 _WIDEST_ROW = 1 << 14
 _EXTREME_ROWS = 2  # with the largest values, and as many with the smallest
-_GARBAGE = 1e9  # what `torch.empty` may hold
 _CHUNK = 1 << 24  # elements that are looked at together, for the device may be nearly full
 
 
@@ -25,7 +26,7 @@ class TensorSnapshot:
         self.tensors = tuple(self._store(tensor.detach()) for tensor in tensors)
 
     def _store(self, tensor: torch.Tensor) -> StoredTensor:
-        dtype, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+        dtype, shape = dtype_name(tensor.dtype), tuple(tensor.shape)
         if tensor.nbytes <= _WHOLE_BYTES or not (tensor.is_floating_point() or tensor.is_complex()):
             return StoredTensor(dtype, shape, self._blob(tensor))
         width = next(size for size in range(min(shape[-1], _WIDEST_ROW), 0, -1) if shape[-1] % size == 0)
@@ -60,7 +61,7 @@ def _excerpt(matrix: torch.Tensor, *, has_peaks: bool) -> tuple[torch.Tensor, to
         peaks = torch.cat([part.masked_fill(_codes(part) > 0, 0).abs().amax(1) for part in parts]).float()
         count = min(_EXTREME_ROWS, len(matrix))
         extreme = torch.cat([peaks.topk(count).indices, peaks.topk(count, largest=False).indices])
-        if (is_usual := (peaks > 0) & (peaks < _GARBAGE)).any():
+        if (is_usual := (peaks > 0) & (peaks < GARBAGE)).any():
             usual = every[is_usual]
     usual = usual[:: 1 + len(usual) * matrix[0].nbytes // _EXCERPT_BYTES]
     kept, rows = torch.cat([usual, extreme]), every % len(usual)

@@ -10,7 +10,7 @@ import torch
 _SAMPLE = 1 << 16
 _MOST_LEVELS = 3
 _FEWEST_FOR_LEVELS = 16
-_GARBAGE = 1e9  # what `torch.empty` may hold
+GARBAGE = 1e9  # larger values are taken for the uninitialised memory of `torch.empty`
 
 Repeat = Literal["halves", "pairs"]  # along the last axis, as in the two kinds of rotary table
 
@@ -83,7 +83,7 @@ def _of_floats(tensor: torch.Tensor) -> Floats | None:
     tensor = tensor.half() if tensor.itemsize == 1 else tensor
     values = even_sample(tensor, _SAMPLE).double()
     levels, counts = values.unique(return_counts=True)
-    is_extreme = bool((values.abs() >= _GARBAGE).any())
+    is_extreme = bool((values.abs() >= GARBAGE).any())
     is_mask = 1 < len(levels) <= _MOST_LEVELS and (len(values) >= _FEWEST_FOR_LEVELS or is_extreme)
     if values.isnan().any() or (is_extreme and not is_mask):
         return None
