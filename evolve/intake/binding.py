@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from inspect import Parameter, Signature
 from itertools import count
 
+from torch.utils._pytree import tree_leaves
+
 from evolve.bundling import Function
 from evolve.core.errors import UsageError
 from evolve.problems.recording.calls import (
@@ -14,7 +16,6 @@ from evolve.problems.recording.calls import (
     RecordedTensor,
     Unrecordable,
     describe,
-    leaves,
     positional_names,
 )
 from evolve.problems.recording.values import Values
@@ -95,7 +96,8 @@ def _by_name(call: RecordedCall, signature: Signature, function: Function) -> di
 
     def argument(node: Node) -> _Argument:
         return _Argument(
-            node, tuple(next(numbers) if isinstance(one, RecordedTensor) else None for one in leaves(node))
+            node,
+            tuple(next(numbers) if isinstance(one, RecordedTensor) else None for one in tree_leaves(node)),
         )
 
     positional = list(map(argument, call.arguments.positional))
@@ -128,7 +130,7 @@ def _default(name: str, signature: Signature, kernel: Function) -> _Argument:
             f"only some calls give '{name.lstrip('*')}', and {kernel.name} has no plain default for it; "
             "give it in every call"
         ) from None
-    return _Argument(node, tuple(None for _ in leaves(node)))
+    return _Argument(node, tuple(None for _ in tree_leaves(node)))
 
 
 def _clash(interface: Interface, kernel: Signature, reference: Signature) -> str | None:

@@ -5,9 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from torch.utils._pytree import tree_leaves, tree_map
+
 from evolve.intake.binding import Row
 from evolve.intake.terms import StrideRules, Term
-from evolve.problems.recording.calls import Items, Leaf, Node, RecordedTensor, leaves
+from evolve.problems.recording.calls import Items, Leaf, RecordedTensor
 from evolve.problems.recording.values import Values
 
 Column = tuple[float, ...]  # one quantity, over a form's calls
@@ -39,14 +41,14 @@ class CallGroup:
         self.rows = [first]
         self.places = [
             ArgumentLeaf(name, [leaf], StrideRules.options(leaf) if isinstance(leaf, RecordedTensor) else [])
-            for name, leaf in zip(_leaf_names(names, first), _leaves(first), strict=True)
+            for name, leaf in zip(_leaf_names(names, first), tree_leaves(first.nodes), strict=True)
         ]
         self.sizes: dict[str, Column] = {}  # the dimensions that vary, but for those that follow from others
         self.numbers: dict[str, Column] = {}  # the scalars that do
 
     def take(self, row: Row) -> bool:
         """Add a call of the same outline, unless its strides follow other rules."""
-        pairs = list(zip(self.places, _leaves(row), strict=True))
+        pairs = list(zip(self.places, tree_leaves(row.nodes), strict=True))
         layouts = [
             [one for one in place.layouts if one.fits(leaf)] if isinstance(leaf, RecordedTensor) else []
             for place, leaf in pairs
@@ -115,7 +117,7 @@ def sort_into_forms(names: Sequence[str], rows: Sequence[Row]) -> list[CallGroup
     """The most frequent first."""
     by_outline: dict[Hashable, list[CallGroup]] = {}
     for row in sorted(rows, key=_ambiguity):
-        forms = by_outline.setdefault(tuple(map(_outline, row.nodes)), [])
+        forms = by_outline.setdefault(tree_map(_outline, row.nodes), [])
         if not any(form.take(row) for form in forms):
             forms.append(CallGroup(names, row))
     found = [form for forms in by_outline.values() for form in forms]
@@ -143,22 +145,21 @@ def _term(column: Column, known: dict[Column, Term]) -> Term | None:
 
 def _ambiguity(row: Row) -> int:
     """Axes of size 1 say nothing of a layout, so a form starts with the call that has the fewest."""
-    return sum(size <= 1 for leaf in _leaves(row) if isinstance(leaf, RecordedTensor) for size in leaf.shape)
+    return sum(
+        size <= 1
+        for leaf in tree_leaves(row.nodes)
+        if isinstance(leaf, RecordedTensor)
+        for size in leaf.shape
+    )
 
 
-def _outline(node: Node) -> Hashable:
-    if isinstance(node, Items):
-        return node.is_list, node.keys, tuple(map(_outline, node.items))
-    if isinstance(node, RecordedTensor):
-        return node.dtype, len(node.shape), node.offset
-    return type(node).__name__ if type(node) in (int, float) else repr(node)
-
-
-def _leaves(row: Row) -> Iterator[Leaf]:
-    return (leaf for node in row.nodes for leaf in leaves(node))
+def _outline(leaf: Leaf) -> Hashable:
+    if isinstance(leaf, RecordedTensor):
+        return leaf.dtype, len(leaf.shape), leaf.offset
+    return type(leaf).__name__ if type(leaf) in (int, float) else repr(leaf)
 
 
 def _leaf_names(names: Sequence[str], row: Row) -> Iterator[str]:
     for name, node in zip(names, row.nodes, strict=True):
-        count = sum(1 for _ in leaves(node))
+        count = len(tree_leaves(node))
         yield from (f"{name}_{number}" for number in range(count)) if isinstance(node, Items) else [name]

@@ -42,12 +42,8 @@ def why_linked(trial: DraftProblem, integers_only: DraftProblem, seed: str, *, s
 
 def _lost_relation(trial: DraftProblem, samples: Samples, *, scatters: bool) -> str | None:
     """Return a relation that all recorded calls have, and that too many draws lack for that to be chance."""
-    held, broken, drawn_held, drawn = (
-        Counter[str](),
-        set[str](),
-        Counter[str](),
-        Counter[str](),
-    )
+    held, drawn_held, drawn = Counter[str](), Counter[str](), Counter[str]()
+    broken = set[str]()
     for number, call in enumerate(samples.calls):
         shape = ShapeSpec(0, dict(call.arguments), 1)
         inputs, stored = trial.problem.inputs(shape, number), iter(call.tensors)
@@ -105,7 +101,7 @@ def _seed_needs_recorded(
     def agrees(shape: ShapeSpec, number: int, call: SampledCall | None) -> bool:
         inputs = problem.inputs(shape, number)
         if call:
-            real = iter(trees.tensors(problem.inputs(shape, number, call), "").values())
+            real = iter(trees.tensor_list(problem.inputs(shape, number, call)))
             inputs = trees.map_tensors(lambda drawn: _integers_of(next(real), drawn), inputs)
         try:
             with tempfile.TemporaryDirectory() as folder, torch.no_grad():

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from string import ascii_lowercase
 
+from torch.utils._pytree import tree_leaves
+
 from evolve.core.records import Range
 from evolve.intake.drawing import Drawing, Use, draw, literal
 from evolve.intake.forms import ArgumentLeaf, CallGroup
 from evolve.intake.helpers import HELPERS
 from evolve.intake.traffic import Pick
-from evolve.problems.recording.calls import Dtype, Items, Node, leaves
+from evolve.problems.recording.calls import Dtype, Items, Node
 
 _TEMPLATE = '''
 def get_inputs({parameters}):
@@ -142,7 +144,7 @@ class InputsCode:
 
 def _positions(form: CallGroup) -> list[int]:
     """Return the position of the argument that each place belongs to."""
-    return [position for position, node in enumerate(form.rows[0].nodes) for _ in leaves(node)]
+    return [position for position, node in enumerate(form.rows[0].nodes) for _ in tree_leaves(node)]
 
 
 def _is_float(place: ArgumentLeaf) -> bool:

@@ -65,7 +65,7 @@ class DraftProblem:
         return next(faults, None)
 
     def _elements(self, shape: ShapeSpec) -> int:
-        return sum(tensor.numel() for tensor in trees.tensors(self._meta.inputs(shape, 0), "").values())
+        return sum(tensor.numel() for tensor in trees.tensor_list(self._meta.inputs(shape, 0)))
 
 
 def _fault_of(
@@ -158,6 +158,6 @@ class _Watch(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if getattr(function, "__name__", "").strip("_") in _SCATTERING and not kwargs.get("accumulate"):
-            tensors = trees.tensors([args[1:], kwargs], "").values()
+            tensors = trees.tensor_list([args[1:], kwargs])
             self._scatters = self._scatters or any(one.dtype in (torch.int32, torch.int64) for one in tensors)
         return function(*args, **kwargs)

@@ -100,7 +100,7 @@ class LoadedProblem:
     def _with_values_of(self, call: SampledCall, drawn: list[Any]) -> list[Any]:
         assert self.samples
         stored, blobs = iter(call.tensors), self.samples.blobs
-        kinds = [trees.describe(tensor) for tensor in trees.tensors(drawn, "").values()]
+        kinds = [trees.describe(tensor) for tensor in trees.tensor_list(drawn)]
         if kinds != [f"{tensor.dtype}{list(tensor.shape)}" for tensor in call.tensors]:
             raise UsageError(
                 "get_inputs no longer makes tensors of the shapes and dtypes that were recorded; "

@@ -36,12 +36,13 @@ class CustomOp:
         # The same export may be imported twice, under two names.
         names = (f"{stem}_{number}" for number in count())
         name = next(one for one in names if not hasattr(getattr(torch.ops, _NAMESPACE), one))
-        self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
         returns = ", ".join(["Tensor"] * len(self._made))
         arguments = _ARGUMENTS.format("(a!)" if overwrites else "")
-        self._library.define(f"{name}({arguments}, Tensor[] weights) -> ({returns})")
-        self._library.impl(name, self._implemented_by(run), "CompositeExplicitAutograd")
-        torch.library.register_fake(f"{_NAMESPACE}::{name}", self._implemented_by(fake), lib=self._library)
+        # `torch.library.custom_op` would add layers of Python that cost several times as much for each call.
+        qualified = f"{_NAMESPACE}::{name}"
+        torch.library.define(qualified, f"({arguments}, Tensor[] weights) -> ({returns})")
+        torch.library.impl(qualified, "default", self._implemented_by(run))
+        torch.library.register_fake(qualified, self._implemented_by(fake))
         self._op = getattr(getattr(torch.ops, _NAMESPACE), name).default
 
     def call(self, model: int, inputs: Sequence[Any], weights: list[torch.Tensor]) -> Any:

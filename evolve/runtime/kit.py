@@ -14,7 +14,10 @@ from torch import nn
 from evolve.runtime import building, state
 from evolve.runtime.embedding import Embedded
 from evolve.runtime.layouts import CallPattern, Machine, plain_tensors
+from evolve.runtime.overlap import any_overlap
 from evolve.runtime.serial import Serializer
+
+OVERLAPPING = "an argument that is overwritten overlaps another"
 
 
 @dataclass
@@ -37,6 +40,11 @@ class ExportBundle:
     def written(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         """Return the tensors of a call that the kernel overwrites."""
         return plain_tensors([inputs[at] for at in self.overwrites if at < len(inputs)])
+
+    def overlaps(self, inputs: Sequence[Any], others: list[torch.Tensor]) -> bool:
+        """Return whether an overwritten input shares memory with another input, or with one of `others`."""
+        read = [value for at, value in enumerate(inputs) if at not in self.overwrites]
+        return any_overlap(self.written(inputs), plain_tensors(read) + others)
 
     def declared_inputs(self) -> set[int]:
         """Return the positions of the inputs whose values the kernel may rely on."""

@@ -1,7 +1,7 @@
 """What a kernel may rely on: the layout of each tensor, the other arguments, and the machine."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -65,28 +65,26 @@ def bind(constructor: Callable[..., None], *arguments: Any, **keywords: Any) -> 
 
 
 def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
-    """Equal for calls that take the same route. It is made for every call, so it is kept cheap."""
+    """Return a key that is equal for calls that take the same route.
+
+    This runs for every call, so it is one hand-written loop that builds no paths and no `TensorSpec`.
+    """
     return tuple(
         [
-            (one.shape, one.stride(), one.dtype, one.device, one.data_ptr() % WIDEST_LOAD)
-            if type(one) in PLAIN_TENSORS and one.layout is torch.strided
-            else key_of(one.items() if isinstance(one, dict) else one)
-            if isinstance(one, (list, tuple, dict))
-            else (type(one), _leaf(one))
-            for one in values
+            (value.shape, value.stride(), value.dtype, value.device, value.data_ptr() % WIDEST_LOAD)
+            if type(value) in PLAIN_TENSORS and value.layout is torch.strided
+            else key_of(value.items() if isinstance(value, Mapping) else value)
+            if isinstance(value, trees.CONTAINERS)
+            else (type(value), _leaf(value))
+            for value in values
         ]
     )
 
 
-def plain_tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+def plain_tensors(tree: Any) -> list[torch.Tensor]:
     """Return the ordinary dense tensors among some arguments. No other kind ever reaches a kernel."""
-    found = []
-    for value in values:
-        if isinstance(value, (list, tuple, dict)):
-            found += plain_tensors(value.values() if isinstance(value, dict) else value)
-        elif type(value) in PLAIN_TENSORS and value.layout is torch.strided:
-            found.append(value)
-    return found
+    tensors = trees.tensor_list(tree)
+    return [tensor for tensor in tensors if type(tensor) in PLAIN_TENSORS and tensor.layout is torch.strided]
 
 
 def _leaf(value: Any) -> Any:

@@ -109,7 +109,7 @@ class Guarded(nn.Module):
         if not torch.is_grad_enabled():
             return False
         own = _weights(self) if self._parameters or self._buffers or self._modules else []
-        return any(tensor.requires_grad for tensor in [*trees.tensors(inputs, "").values(), *own])
+        return any(tensor.requires_grad for tensor in trees.tensor_list(inputs) + own)
 
     def _enlist(self) -> None:
         self._router = Router(self._kit, self, self._origin, frozen=self._frozen)

@@ -8,15 +8,13 @@ import torch
 from torch import nn
 
 from evolve.runtime import building, sharing, side_effects, state
-from evolve.runtime.kit import ExportBundle, InitialState
-from evolve.runtime.layouts import describe, key_of, plain_tensors
-from evolve.runtime.overlap import any_overlap
+from evolve.runtime.kit import OVERLAPPING, ExportBundle, InitialState
+from evolve.runtime.layouts import describe, key_of
 from evolve.tensors import trees, weights
 
 _MOST_ROUTES = 16_384
 _FREEZE = "if the model's tensors no longer change, call its freeze()"
 _CAPTURING = f"nothing can be checked while a CUDA graph is captured; {_FREEZE}, and warm it up"
-_OVERLAPPING = "an argument that is overwritten overlaps another"
 _HOOKED = "a hook is registered for all modules"
 
 
@@ -85,7 +83,7 @@ class Router:
         needs_trial = self._kit.mentions_dropout or (tensors and not self._frozen)
         if needs_trial and self._is_capturing():
             return self._fall_back(_CAPTURING, inputs)
-        everything = [*trees.tensors(inputs, "").values(), *tensors.values()]
+        everything = trees.tensor_list([inputs, tensors])
         devices = list(dict.fromkeys(tensor.device for tensor in everything)) or [torch.device("cpu")]
         line = self._line_up(inputs, devices, key.obstacle)
         situation = key_of(trees.map_tensors(lambda _: None, inputs)), key.modes
@@ -109,7 +107,7 @@ class Router:
             return [
                 RoutingDecision("reference", "the model is not in the mode (train or eval) that was judged")
             ]
-        if obstacle in (_OVERLAPPING, _HOOKED):  # the user's own kernel may be no more right there than ours
+        if obstacle in (OVERLAPPING, _HOOKED):  # the user's own kernel may be no more right there than ours
             return [RoutingDecision("reference", obstacle)]
         if reason := side_effects.of_layers(self._model, frozen=self._frozen) or self._alteration:
             return [RoutingDecision("reference", reason)]
@@ -202,10 +200,9 @@ class Router:
 
     def _obstacle(self, inputs: Sequence[Any]) -> str | None:
         if self._kit.overwrites:
-            read = [value for at, value in enumerate(inputs) if at not in self._kit.overwrites]
             own = list(self._model.parameters()) if self._model._parameters or self._model._modules else []
-            if any_overlap(self._kit.written(inputs), plain_tensors(read) + own):
-                return _OVERLAPPING
+            if self._kit.overlaps(inputs, own):
+                return OVERLAPPING
         if state.has_global_hooks(self._model):
             return _HOOKED
         return "autocast is on" if torch.is_autocast_enabled(self._kit.machine.device) else None

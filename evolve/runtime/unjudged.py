@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from evolve.runtime.kit import OVERLAPPING
 from evolve.runtime.layouts import plain_tensors
 from evolve.runtime.model import Guarded, is_transformed
-from evolve.runtime.overlap import any_overlap
 from evolve.tensors import trees
 
 _REASON = "these arguments were not judged"
@@ -39,11 +39,10 @@ def call_unjudged(
     if bundle.overwrites and torch.compiler.is_compiling():  # a traced tensor has no address to compare
         return torch.compiler.disable(call_unjudged)(model, inputs, extras, seed, reference)
     written = bundle.written(inputs)
-    read = [value for at, value in enumerate(inputs) if at not in bundle.overwrites]
     needs_gradients = model._needs_gradients([inputs, extras])
     obstacle = "the call is traced or transformed" if is_transformed() else None
-    if written and any_overlap(written, plain_tensors([read, extras])):
-        obstacle = "an argument that is overwritten overlaps another"
+    if written and bundle.overlaps(inputs, plain_tensors(extras)):
+        obstacle = OVERLAPPING
     if obstacle or needs_gradients:
         if reference and extras.keys() <= inspect.signature(reference).parameters.keys():
             bundle.count("reference", _REASON)
@@ -53,14 +52,10 @@ def call_unjudged(
     bundle.count("seed", _REASON)
     result = seed()
     torch.autograd.graph.increment_version(written)  # or autograd would trust values that it has saved
-    floats = [tensor for tensor in _tensors([result, written]) if tensor.is_floating_point()]
+    floats = [tensor for tensor in trees.tensor_list([result, written]) if tensor.is_floating_point()]
     if needs_gradients and floats and not any(tensor.requires_grad for tensor in floats):
         raise RuntimeError(
             "gradients are needed, but your function has no backward pass, and the reference does not take "
             "these arguments; use torch.no_grad()"
         )
     return result
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return list(trees.tensors(tree, "").values())

@@ -1,4 +1,9 @@
-"""Tensors nested in lists, tuples and dicts."""
+"""Flattens and maps arguments and results that are nested in mappings, lists and tuples.
+
+PyTorch's pytrees cannot do this job. They take a subclass of list or Mapping for one leaf, which would hide
+its tensors from every check, and they give a named tuple other paths than the plain tuple that a kernel may
+return in its place.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -8,6 +13,7 @@ import torch
 from evolve.tensors.spec import dtype_name
 
 Tree = TypeVar("Tree")
+CONTAINERS = (list, tuple, Mapping)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -26,7 +32,7 @@ def map_tensors(function: Callable[[torch.Tensor], Any], tree: Tree) -> Tree:
 
 def leaves(tree: Any, name: str) -> dict[str, Any]:
     """Each leaf but None, under a path such as `output[0]`."""
-    if isinstance(tree, Mapping | list | tuple):
+    if isinstance(tree, CONTAINERS):
         items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
         return {path: leaf for key, item in items for path, leaf in leaves(item, f"{name}[{key!r}]").items()}
     return {} if tree is None else {name: tree}
@@ -34,6 +40,16 @@ def leaves(tree: Any, name: str) -> dict[str, Any]:
 
 def tensors(tree: Any, name: str) -> dict[str, torch.Tensor]:
     return {path: leaf for path, leaf in leaves(tree, name).items() if isinstance(leaf, torch.Tensor)}
+
+
+def tensor_list(tree: Any) -> list[torch.Tensor]:
+    """Return the tensors in order. It builds no paths, so it is cheap enough for every call of a kernel."""
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    if not isinstance(tree, CONTAINERS):
+        return []
+    items = tree if isinstance(tree, (list, tuple)) else tree.values()
+    return [tensor for item in items for tensor in tensor_list(item)]
 
 
 def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:

@@ -1,6 +1,7 @@
 """An export computes what its reference computes, in training and after any change to the model."""
 
 import copy
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -183,6 +184,15 @@ def test_a_function_keeps_its_guards_for_arguments_that_were_not_judged(
     for arguments in [(x, total, w), (X, total, total[5])]:
         with pytest.raises(RuntimeError, match="the reference does not take these arguments"):
             fast.raw(*arguments, beta=2)
+
+
+def test_the_tensors_in_any_mapping_are_checked(export_sources):
+    forward = "return x['a'] * 2"
+    fast = export_sources(problem(forward, "{'a': torch.randn(8, 4)}"), kernel(forward))
+    model = fast.ModelNew()
+    for x in (X, X.t().contiguous().t()):  # they print alike
+        model(UserDict(a=x))
+    assert fast.calls == {"kernel": 1, "reference": 1}
 
 
 def test_a_call_that_needs_gradients_gets_the_references(export):

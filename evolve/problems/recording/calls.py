@@ -4,13 +4,14 @@ import numbers
 import pickle
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from inspect import Signature
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import torch
+from torch.utils import _pytree as pytree
 
 from evolve.core.errors import UsageError
 from evolve.problems.recording.sampling import SampleProposal, Sampler
@@ -50,6 +51,11 @@ class Items(msgspec.Struct, frozen=True, tag="Items"):
 
 Leaf = RecordedTensor | Dtype | bool | int | float | str | None
 Node = Leaf | Items
+pytree.register_pytree_node(
+    Items,
+    lambda node: (list(node.items), (node.is_list, node.keys)),
+    lambda items, context: Items(context[0], tuple(items), context[1]),
+)
 
 
 class Arguments(msgspec.Struct, frozen=True):
@@ -171,14 +177,6 @@ def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> No
     if type(value) is dict and all(type(key) in (str, int) for key in value):
         return Items(False, tuple(describe(item, argument, tensors) for item in value.values()), tuple(value))
     raise Unrecordable(argument, f"an object of the class {type(value).__name__}")
-
-
-def leaves(node: Node) -> Iterator[Leaf]:
-    if isinstance(node, Items):
-        for item in node.items:
-            yield from leaves(item)
-    else:
-        yield node
 
 
 def save(recording: Recording, path: Path) -> None:
