@@ -1,4 +1,4 @@
-"""The host time that an export adds to a call, at the first shape of its problem.
+"""Measures the host time that an export adds to a call, at the first shape of its problem.
 
 python export_overhead.py fast.py
 """
@@ -18,7 +18,7 @@ with loaded_problem(export, "strict") as problem:
     models = {
         "export": problem.build(export.ModelNew, shape),
         "export, frozen": problem.build(export.ModelNew, shape).freeze(),
-        "kernel alone": problem.build(export.ModelNew._kit.kernel.module.ModelNew, shape),
+        "kernel alone": problem.build(export.ModelNew._bundle.kernel.module.ModelNew, shape),
     }
     for name, model in models.items():
         model(*inputs)

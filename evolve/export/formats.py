@@ -17,6 +17,7 @@ _log = logging.getLogger("evolve")
 
 
 def export(folder: Path, out: Path, id: str | None, format: str, upload: str | None) -> list[Path]:
+    """Write a campaign's kernel or its attempts in a format, and return the files' paths."""
     if format not in _FORMATS:
         raise UsageError(f"unknown format '{format}'; {suggest(format, _FORMATS)}")
     if upload is not None:
@@ -38,20 +39,20 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
             raise UsageError(f"{out.name} would hide the module {out.stem}; choose another name")
         require_replaceable(*(out.with_name(start + out.name) for start in ("", "test_", "bench_")))
     _log.info("Working out which calls were judged, and gathering the code…")
-    subject = ExportedKernel.read(folder, id)
-    root, files = (out, hub.layout(subject, upload)) if format == "hf" else _as_files(subject, out)
+    kernel = ExportedKernel.read(folder, id)
+    root, files = (out, hub.layout(kernel, upload)) if format == "hf" else _as_files(kernel, out)
     require_replaceable(*(root / name for name in files if not name.endswith("metadata.json")))
     for name, text in files.items():
         write_whole(root / name, [sealed(text, Path(name).suffix)])
     if upload:
-        hub.upload(files, upload, f"Add the kernel {subject.candidate.id}")
+        hub.upload(files, upload, f"Add the kernel {kernel.candidate.id}")
     return [root / name for name in files]
 
 
-def _as_files(subject: ExportedKernel, out: Path) -> tuple[Path, dict[str, str]]:
-    path = out if out.suffix == ".py" else out / f"{'fast_' * (subject.name in _TAKEN)}{subject.name}.py"
+def _as_files(kernel: ExportedKernel, out: Path) -> tuple[Path, dict[str, str]]:
+    path = out if out.suffix == ".py" else out / f"{'fast_' * (kernel.name in _TAKEN)}{kernel.name}.py"
     return path.parent, {
-        path.name: module.module(subject),
-        f"test_{path.name}": module.test(subject, path.name),
-        f"bench_{path.name}": module.benchmark(subject, path.name),
+        path.name: module.module(kernel),
+        f"test_{path.name}": module.test(kernel, path.name),
+        f"bench_{path.name}": module.benchmark(kernel, path.name),
     }

@@ -1,4 +1,4 @@
-"""The plain function that a seed from `evolve init` wraps, written again around the exported model."""
+"""Rewrites the plain function that a seed from `evolve init` wraps, so that it calls the exported model."""
 
 import ast
 import builtins
@@ -8,17 +8,17 @@ from typing import Self
 
 from evolve.core.source import parse
 
-_TAKEN = {"calls", "fallbacks", "call_unjudged", "differing", "cpp", "cuda", *vars(builtins)}
+_TAKEN = {"calls", "fallbacks", "call_unjudged", "non_default_arguments", "cpp", "cuda", *vars(builtins)}
 _TEMPLATE = '''
 def {name}({parameters}){returns}:
-    """As the function that the campaign started from. A call that needs gradients goes to the reference."""
-{detour}    return _model.forward({passed})
+    """Call the evolved kernel like your own function. A call that needs gradients goes to the reference."""
+{unjudged_branch}    return _model.forward({passed})
 '''
-_DETOUR = """\
-    _extras = differing({defaults})
+_UNJUDGED_BRANCH = """\
+    _extras = non_default_arguments({defaults})
     if {unjudged}:
         def _seed():
-            results = _kit.seed.module.{callee}({everything})
+            results = _bundle.seed.module.{callee}({everything})
             return {picked}
 
         return call_unjudged(_model, [{passed}], _extras, _seed, {reference})
@@ -27,15 +27,18 @@ _DETOUR = """\
 
 @dataclass(frozen=True)
 class PlainFunction:
+    """The user's function inside a seed from `evolve init`."""
+
     callee: str  # as the seed names it
     recorded: list[str]  # the parameters of the seed's `forward`
     picked: list[str]  # the positions of the results that the reference gives, if not all
     definition: ast.FunctionDef | None
 
     @classmethod
-    def behind(cls, seed: str) -> Self | None:
+    def wrapped_by(cls, seed: str) -> Self | None:
+        """Return the function that a seed wraps, or None if the seed is not such a wrapper."""
         body = parse(seed).body
-        models = [one.body for one in body if isinstance(one, ast.ClassDef) and one.name == "ModelNew"]
+        models = [node.body for node in body if isinstance(node, ast.ClassDef) and node.name == "ModelNew"]
         match models[-1:]:
             case [
                 [
@@ -47,15 +50,17 @@ class PlainFunction:
                 if len(calls := [node for node in nodes if isinstance(node, ast.Call)]) == 1:
                     callee = ast.unparse(calls[0].func)
                     picked = [ast.unparse(node.slice) for node in nodes if isinstance(node, ast.Subscript)]
-                    found = [one for one in body if isinstance(one, ast.FunctionDef) and one.name == callee]
-                    recorded = [one.arg for one in forward.args.args[1:]]
+                    found = [
+                        node for node in body if isinstance(node, ast.FunctionDef) and node.name == callee
+                    ]
+                    recorded = [argument.arg for argument in forward.args.args[1:]]
                     if all(map(str.isidentifier, callee.split("."))):
                         return cls(callee, recorded, picked, found[-1] if found else None)
         return None
 
     @property
     def name(self) -> str:
-        """The user's, unless that would hide something that the rest of the export needs."""
+        """The user's name for it, with `_` added if that would hide something that the export needs."""
         name = self.callee.replace(".", "_")
         return f"{name}_" if name in _TAKEN else name
 
@@ -63,11 +68,13 @@ class PlainFunction:
         """Return the function's definition. `problem` is the source that holds the reference."""
         if self.definition is None:
             names = ", ".join(self.recorded)
-            return _TEMPLATE.format(name=self.name, parameters=names, returns="", detour="", passed=names)
+            return _TEMPLATE.format(
+                name=self.name, parameters=names, returns="", unjudged_branch="", passed=names
+            )
         given = _portable(self.definition.args)
         passed, defaults, tests = self._forwarding(given)
         reference = self._bound_reference(problem, passed)
-        detour = _DETOUR.format(
+        unjudged_branch = _UNJUDGED_BRANCH.format(
             defaults=", ".join(f"{name}=({name}, {default})" for name, default in defaults.items()),
             unjudged=" or ".join(["_extras", *tests]),
             passed=", ".join(passed),
@@ -81,7 +88,7 @@ class PlainFunction:
             name=self.name,
             parameters=ast.unparse(given),
             returns=f" -> {ast.unparse(_annotation(annotation))}" if annotation else "",
-            detour=detour if defaults or tests else "",
+            unjudged_branch=unjudged_branch if defaults or tests else "",
             passed=", ".join(passed),
         )
 
@@ -89,10 +96,14 @@ class PlainFunction:
         """Return the recorded arguments, the defaults of the others, and tests for unjudged * and ** ones."""
         positional = given.posonlyargs + given.args
         defaults = dict(
-            zip((one.arg for one in reversed(positional)), reversed(given.defaults), strict=False)
+            zip((argument.arg for argument in reversed(positional)), reversed(given.defaults), strict=False)
         )
-        defaults |= {one.arg: to for one, to in zip(given.kwonlyargs, given.kw_defaults, strict=True) if to}
-        named = {one.arg for one in positional + given.kwonlyargs}
+        defaults |= {
+            argument.arg: default
+            for argument, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+            if default
+        }
+        named = {argument.arg for argument in positional + given.kwonlyargs}
         passed, starred, keyed = [], 0, []
         for name in self.recorded:
             if name in named:
@@ -103,7 +114,7 @@ class PlainFunction:
             elif given.kwarg:
                 passed.append(f"{given.kwarg.arg}[{name!r}]")
                 keyed.append(name)
-        left = {name: ast.unparse(to) for name, to in defaults.items() if name not in self.recorded}
+        left = {name: ast.unparse(default) for name, default in defaults.items() if name not in self.recorded}
         tests = [f"len({given.vararg.arg}) != {starred}"] if given.vararg else []
         tests += [f"sorted({given.kwarg.arg}) != {sorted(keyed)}"] if given.kwarg else []
         return passed, left, tests
@@ -122,7 +133,7 @@ class PlainFunction:
                     used = {ast.unparse(node) for node in (*args, *(keyword.value for keyword in keywords))}
                     if names == self.recorded and used <= set(names):
                         bound = ", ".join(
-                            [f"_kit.problem.module.{callee}", *map(ast.unparse, [*args, *keywords])]
+                            [f"_bundle.problem.module.{callee}", *map(ast.unparse, [*args, *keywords])]
                         )
                         return f"(lambda {', '.join(names)}: _partial({bound}))({', '.join(passed)})"
         return "None"
@@ -130,34 +141,34 @@ class PlainFunction:
 
 def _all_arguments(given: ast.arguments) -> list[str]:
     return [
-        *(one.arg for one in given.posonlyargs + given.args),
+        *(argument.arg for argument in given.posonlyargs + given.args),
         *([f"*{given.vararg.arg}"] if given.vararg else []),
-        *(f"{one.arg}={one.arg}" for one in given.kwonlyargs),
+        *(f"{argument.arg}={argument.arg}" for argument in given.kwonlyargs),
         *([f"**{given.kwarg.arg}"] if given.kwarg else []),
     ]
 
 
 def _portable(given: ast.arguments) -> ast.arguments:
-    """With defaults and annotations that mean the same outside the seed's file."""
+    """Return parameters whose defaults and annotations mean the same outside the seed's file."""
     given = copy.deepcopy(given)
     for node in ast.walk(given):
         if isinstance(node, ast.arg) and node.annotation:
             node.annotation = _annotation(node.annotation)
     given.defaults = list(map(_default, given.defaults))
-    given.kw_defaults = [one and _default(one) for one in given.kw_defaults]
+    given.kw_defaults = [default and _default(default) for default in given.kw_defaults]
     return given
 
 
 def _annotation(node: ast.expr) -> ast.expr:
-    names = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
-    is_plain = not any(isinstance(one, ast.Constant) and type(one.value) is str for one in ast.walk(node))
+    names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+    is_plain = not any(isinstance(part, ast.Constant) and type(part.value) is str for part in ast.walk(node))
     keeps = isinstance(node, ast.Constant) or (is_plain and names <= {"torch", *vars(builtins)})
     return node if keeps else ast.Constant(ast.unparse(node))
 
 
 def _default(node: ast.expr) -> ast.expr:
     node = copy.deepcopy(node)
-    for one in ast.walk(node):
-        if isinstance(one, ast.Name) and one.id != "torch" and one.id not in vars(builtins):
-            one.id = f"_kit.seed.module.{one.id}"
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name) and part.id != "torch" and part.id not in vars(builtins):
+            part.id = f"_bundle.seed.module.{part.id}"
     return node

@@ -1,4 +1,4 @@
-"""The layout of Hugging Face's `kernels`, and its upload."""
+"""Lays an export out for Hugging Face's `kernels`, and uploads it."""
 
 import json
 import logging
@@ -33,22 +33,22 @@ kernel = get_kernel("{repository}", version={version}, trust_remote_code=True)
 `tests` checks it as the judge did, and `benchmarks` times it.
 """
 _ADVICE = {  # by HTTP status
-    401: ", for the Hub wants a valid token, from HF_TOKEN or `hf auth login`",
+    401: ", because the Hub wants a valid token, from HF_TOKEN or `hf auth login`",
     403: (
-        ", for this account may not write that kernel repository. The Hub grants access to kernel "
+        ", because this account may not write that kernel repository. The Hub grants access to kernel "
         "repositories on request; if you have it, check the owner's name and that the token may write"
     ),
 }
 _log = logging.getLogger("evolve")
 
 
-def layout(subject: ExportedKernel, repository: str | None) -> dict[str, str]:
-    """Each file's text, by its path."""
-    name, device, code = subject.name.replace("_", "-"), subject.history.bench.device, module.module(subject)
+def layout(kernel: ExportedKernel, repository: str | None) -> dict[str, str]:
+    """Return the text of each file of the repository, by path."""
+    name, device, code = kernel.name.replace("_", "-"), kernel.history.bench.device, module.module(kernel)
     variant = f"build/torch-{device}"
     metadata = {
         "name": name,
-        "id": f"_{subject.name}_{device}_{digest(code)}",  # a second module with the same id would not load
+        "id": f"_{kernel.name}_{device}_{digest(code)}",  # a second module with the same id would not load
         "version": _VERSION,
         "license": "other",
         "python-depends": [],
@@ -56,21 +56,22 @@ def layout(subject: ExportedKernel, repository: str | None) -> dict[str, str]:
     }
     card = _CARD.format(
         name=name,
-        usage=" ".join(module.usage(subject)),
+        usage=" ".join(module.usage(kernel)),
         repository=repository or f"OWNER/{name}",
         version=_VERSION,
-        facts="\n".join(f"    {line}" for line in provenance(subject)),  # a block of code holds no markup
+        facts="\n".join(f"    {line}" for line in provenance(kernel)),  # a block of code holds no markup
     )
     return {
         "README.md": card,
         f"{variant}/__init__.py": code,
         f"{variant}/metadata.json": json.dumps(metadata, indent=2) + "\n",
-        f"tests/test_{subject.name}.py": module.test(subject, f"../{variant}/__init__.py"),
-        f"benchmarks/bench_{subject.name}.py": module.benchmark(subject, f"../{variant}/__init__.py"),
+        f"tests/test_{kernel.name}.py": module.test(kernel, f"../{variant}/__init__.py"),
+        f"benchmarks/bench_{kernel.name}.py": module.benchmark(kernel, f"../{variant}/__init__.py"),
     }
 
 
 def require_upload(repository: str) -> None:
+    """Raise a `UsageError` unless the repository's name is valid and huggingface_hub is installed."""
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         raise UsageError(f"--upload takes a repository as OWNER/NAME, not '{repository}'")
     if not util.find_spec("huggingface_hub"):
@@ -78,7 +79,7 @@ def require_upload(repository: str) -> None:
 
 
 def upload(files: dict[str, str], repository: str, message: str) -> None:
-    """To the main branch for people, and to the version's branch for `get_kernel`."""
+    """Commit the files to the main branch for people, and to the version's branch for `get_kernel`."""
     from huggingface_hub import CommitOperationAdd, HfApi
 
     hub = HfApi()

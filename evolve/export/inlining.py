@@ -11,11 +11,11 @@ STAND_IN = "_inlined"  # takes the place of the package, in a kernel's globals
 
 
 def without_evolve(source: str) -> str:
-    """Each import of evolve becomes an assignment from the stand-in. No other line changes."""
+    """Replace each import of evolve with an assignment from the stand-in. No other line changes."""
     source = source.replace("\r\n", "\n").replace("\r", "\n")
     lines = [line.encode() for line in source.split("\n")]  # the parser's columns count bytes
-    imports = (one for one in ast.walk(parse(source)) if isinstance(one, ast.Import | ast.ImportFrom))
-    for node in sorted(imports, key=lambda one: (one.lineno, one.col_offset), reverse=True):
+    imports = (node for node in ast.walk(parse(source)) if isinstance(node, ast.Import | ast.ImportFrom))
+    for node in sorted(imports, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         if (text := _replacement(node)) and node.end_lineno:
             before, after = lines[node.lineno - 1][: node.col_offset], lines[node.end_lineno - 1]
             lines[node.lineno - 1 : node.end_lineno] = [before + text.encode() + after[node.end_col_offset :]]
@@ -23,7 +23,7 @@ def without_evolve(source: str) -> str:
 
 
 def stand_in_for(sources: str) -> tuple[str, str]:
-    """As code: the import of the builders that they use, and the stand-in's keyword arguments."""
+    """Return code to import the native builders that `sources` use, and to pass them to the stand-in."""
     used = [
         name
         for name in sorted(filter(None, (backend.native_builder for backend in BACKENDS.values())))
@@ -32,16 +32,18 @@ def stand_in_for(sources: str) -> tuple[str, str]:
     if not re.search(r"\bevolve\b", sources):
         return "", ""
     builders = ["BuildError", *used]
-    return f"from evolve.native import {', '.join(builders)}", ", ".join(f"{one}={one}" for one in builders)
+    return f"from evolve.native import {', '.join(builders)}", ", ".join(
+        f"{name}={name}" for name in builders
+    )
 
 
 def as_literal(text: str) -> str:
-    """A string literal that reads like the text itself, wherever it can."""
+    """Return a string literal for a text. It is raw where possible, so that it reads like the text."""
     text += "" if text.endswith("\n") else "\n"
     for quotes in ("'''", '"""'):
         if quotes not in text and printable(text) == text:
             return f"r{quotes}\n{text}{quotes}[1:]"
-    escaped = (one if printable(one) else ascii(one)[1:-1] for one in text.replace("\\", "\\\\"))
+    escaped = (char if printable(char) else ascii(char)[1:-1] for char in text.replace("\\", "\\\\"))
     return "'''\\\n" + "".join(escaped).replace("'''", r"\'\'\'") + "'''"
 
 
@@ -52,14 +54,16 @@ def _replacement(node: ast.Import | ast.ImportFrom) -> str | None:
             return None
         if node.names[0].name == "*":
             return f"globals().update(vars({STAND_IN}{dot}{rest}))"
-        return "; ".join(f"{one.asname or one.name} = {STAND_IN}{dot}{rest}.{one.name}" for one in node.names)
-    if not any(one.name.partition(".")[0] == "evolve" for one in node.names):
+        return "; ".join(
+            f"{alias.asname or alias.name} = {STAND_IN}{dot}{rest}.{alias.name}" for alias in node.names
+        )
+    if not any(alias.name.partition(".")[0] == "evolve" for alias in node.names):
         return None
     return "; ".join(map(_plain_import, node.names))
 
 
-def _plain_import(one: ast.alias) -> str:
-    package, dot, rest = one.name.partition(".")
+def _plain_import(alias: ast.alias) -> str:
+    package, dot, rest = alias.name.partition(".")
     if package != "evolve":
-        return f"import {ast.unparse(one)}"
-    return f"{one.asname} = {STAND_IN}{dot}{rest}" if one.asname else f"evolve = {STAND_IN}"
+        return f"import {ast.unparse(alias)}"
+    return f"{alias.asname} = {STAND_IN}{dot}{rest}" if alias.asname else f"evolve = {STAND_IN}"

@@ -1,4 +1,4 @@
-"""What there is to know about the kernel that is exported."""
+"""Gathers what an export needs to know about its kernel."""
 
 import json
 import re
@@ -19,6 +19,8 @@ from evolve.utils import processes
 
 @dataclass(frozen=True)
 class ExportedKernel:
+    """A kernel to export, with its verdict, its lineage and the calls that were judged."""
+
     history: History
     candidate: Candidate
     verdict: Verdict  # under today's rules
@@ -27,29 +29,31 @@ class ExportedKernel:
     lineage: list[tuple[Change, Idea]]
     seed: str | None  # the user's own
     function: PlainFunction | None
-    forms: list[str]  # as code, like `result`
+    patterns: list[str]  # as code, like `result`
     result: str | None
     notes: list[str]
 
     @classmethod
     def read(cls, folder: Path, id: str | None) -> Self:
+        """Read a candidate, or else the best kernel, from a campaign. It is judged again if it must be."""
         with Store.open(folder) as store:
             history = excerpt(store, id)
             candidate = history.find_timed(id)
             source, seed = store.text(candidate.source), _users_seed(store, history)
             lineage = [(change, change.idea(store, history)) for change in changes(history, candidate.id)]
         verdict, hardware = _under_current_rules(folder, history, candidate)
-        function = PlainFunction.behind(seed) if seed else None
+        function = PlainFunction.wrapped_by(seed) if seed else None
         return cls(history, candidate, verdict, hardware, source, lineage, seed, function, **_survey(history))
 
     @property
     def name(self) -> str:
-        """The problem's, fit to be a module's."""
+        """The problem's name, as a valid module name."""
         name = "_".join(re.findall(r"[a-z0-9]+", self.history.problem.name.lower()))
         return name if name[:1].isalpha() else f"kernel_{name}".rstrip("_")
 
     @property
     def overwrites(self) -> list[int]:
+        """The positions of the inputs that the kernel writes to."""
         paths = (path for shape in self.history.bench.shapes for path in shape.overwrites)
         return sorted({int(re.findall(r"\d+", path)[0]) for path in paths})
 
@@ -67,7 +71,7 @@ def _under_current_rules(folder: Path, history: History, candidate: Candidate) -
         verdict = recheck.verdict
     if fault := verdict.gaps if verdict.ok else f"{verdict.stage}: {verdict.reason}":
         raise UsageError(
-            f"{candidate.id} is not exported, for it fails the judge's current rules: {fault}. "
+            f"{candidate.id} is not exported, because it fails the judge's current rules: {fault}. "
             f"`evolve run {folder}` judges the other elites again, and goes on from those that pass"
         )
     is_own = verdict is history.verdict(candidate.id)
@@ -75,19 +79,23 @@ def _under_current_rules(folder: Path, history: History, candidate: Candidate) -
 
 
 def _users_seed(store: Store, history: History) -> str | None:
-    """One from the library or from another campaign is known to be right only where the winner is."""
-    own = [one for one in history.seeds if not one.plan.added and history.time_us(one.id)]
+    """Return the source of the user's own seed, preferring a plain function and then the fastest.
+
+    A seed from the library or from another campaign is known to be right only where the winner is.
+    """
+    own = [seed for seed in history.seeds if not seed.plan.added and history.time_us(seed.id)]
     shipped = (path for problem in library.problems().values() for path in library.seeds_beside(problem))
     ours = {fingerprint(read_text(path, "seed kernel")) for path in shipped}
     sources = [
-        store.text(one.source)
-        for one in sorted(own, key=lambda one: history.time_us(one.id) or 0)
-        if one.id not in ours
+        store.text(seed.source)
+        for seed in sorted(own, key=lambda seed: history.time_us(seed.id) or 0)
+        if seed.id not in ours
     ]
-    return max(sources, key=lambda one: bool(PlainFunction.behind(one)), default=None)
+    return max(sources, key=lambda source: bool(PlainFunction.wrapped_by(source)), default=None)
 
 
 def _survey(history: History) -> dict[str, Any]:
+    """Run `forms.survey` on the problem, in a process of its own."""
     command, variables = processes.own_module("evolve.export.forms")
     done = subprocess.run(
         [*command, history.bench.device],
@@ -95,8 +103,8 @@ def _survey(history: History) -> dict[str, Any]:
         capture_output=True,
         env=variables | {"PYTHONUTF8": "1"},
     )
-    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    found = json.loads(done.stdout) if done.stdout else {"error": last_words or f"status {done.returncode}"}
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    found = json.loads(done.stdout) if done.stdout else {"error": last_line or f"status {done.returncode}"}
     if "error" in found:
-        raise UsageError(f"cannot tell which calls were judged, for the problem fails here: {found['error']}")
+        raise UsageError(f"cannot tell which calls were judged, as the problem fails here: {found['error']}")
     return dict(found)

@@ -9,10 +9,10 @@ from string import ascii_lowercase
 from torch.utils._pytree import tree_leaves
 
 from evolve.core.records import Range
-from evolve.intake.drawing import Drawing, Use, draw, literal
-from evolve.intake.forms import ArgumentLeaf, CallGroup
-from evolve.intake.helpers import HELPERS
-from evolve.intake.traffic import Pick
+from evolve.intake.call_groups import ArgumentLeaf, CallGroup
+from evolve.intake.input_generators import InputGenerator, TensorUse, draw, literal
+from evolve.intake.problem_helpers import HELPERS
+from evolve.intake.timed_shapes import CallShape
 from evolve.problems.recording.calls import Dtype, Items, Node
 
 _TEMPLATE = '''
@@ -40,7 +40,7 @@ _STRUCTURED = '''
 
 def get_structured_inputs():
     """The values of these arguments repeat, and kernels may rely on that."""
-    return {promises}
+    return {assumptions}
 '''
 _RECORDED = '''
 
@@ -51,109 +51,118 @@ def get_recorded_inputs():
 
 
 class InputsCode:
+    """The source of a problem's input functions, for some groups of calls and their timed shapes."""
+
     def __init__(
         self,
         names: Sequence[str],
-        forms: Sequence[CallGroup],
-        picks: Sequence[Pick],
-        uses: Mapping[CallGroup, Sequence[Use]],
+        groups: Sequence[CallGroup],
+        timed: Sequence[CallShape],
+        uses: Mapping[CallGroup, Sequence[TensorUse]],
         *,
         are_linked: bool = False,
     ) -> None:
-        """`uses` has one for each tensor of a form. If the integers `are_linked`, they are never drawn."""
+        """Write each argument's code. If the integers `are_linked`, they are never drawn.
+
+        `uses` has an entry for each tensor of a group.
+        """
         self._names = names
-        self._labels = dict(zip(forms, ascii_lowercase, strict=False))
-        self._drawings: dict[CallGroup, list[Drawing]] = {}
+        self._labels = dict(zip(groups, ascii_lowercase, strict=False))
+        self._generators: dict[CallGroup, list[InputGenerator]] = {}
         linkable = set()
-        for form in forms:
-            remaining, self._drawings[form] = iter(uses.get(form, ())), []
-            for position, place in zip(_positions(form), form.places, strict=True):
-                use = next(remaining, Use()) if place.tensors else Use()
-                self._drawings[form].append(
-                    draw(form, place, use) if place.tensors else Drawing(_scalar(place))
+        for group in groups:
+            remaining, self._generators[group] = iter(uses.get(group, ())), []
+            for position, arg in zip(_positions(group), group.args, strict=True):
+                use = next(remaining, TensorUse()) if arg.tensors else TensorUse()
+                self._generators[group].append(
+                    draw(group, arg, use) if arg.tensors else InputGenerator(_scalar(arg))
                 )
                 if (
-                    place.tensors
-                    and not _is_float(place)
-                    and (self._drawings[form][-1].is_mask or not use.only_computes)
+                    arg.tensors
+                    and not _is_float(arg)
+                    and (self._generators[group][-1].is_mask or not use.only_computes)
                 ):
                     linkable.add(position)
         self.linkable = sorted(linkable)  # the positions of indices, lengths and masks
         self._recorded = self.linkable if are_linked else []
-        self.shapes = [self.arguments(one) | {"weight": one.weight} for one in picks]
+        self.shapes = [self.arguments(call) | {"weight": call.weight} for call in timed]
 
-    def arguments(self, pick: Pick) -> dict[str, float | str]:
+    def arguments(self, call: CallShape) -> dict[str, float | str]:
         """Return what `get_inputs` takes for a call."""
-        return {**({"form": self._labels[pick.form]} if len(self._labels) > 1 else {}), **pick.arguments}
+        return {**({"form": self._labels[call.group]} if len(self._labels) > 1 else {}), **call.arguments}
 
     def without_floats(self) -> "InputsCode":
         """Return code that draws the integers as this does, and empty tensors for the floats."""
         other = copy.copy(self)
-        other._drawings = {
-            form: [
-                Drawing("torch.empty(0)") if _is_float(place) else one
-                for place, one in zip(form.places, drawings, strict=True)
+        other._generators = {
+            group: [
+                InputGenerator("torch.empty(0)") if _is_float(arg) else generator
+                for arg, generator in zip(group.args, generators, strict=True)
             ]
-            for form, drawings in self._drawings.items()
+            for group, generators in self._generators.items()
         }
         return other
 
     @property
-    def promises(self) -> list[str]:
-        """What was guessed of the values, which kernels may rely on."""
-        promises = [f"{self._names[at]} is as in the recorded calls" for at in self._recorded]
-        for form, drawings in self._drawings.items():
-            for at, place, drawing in zip(_positions(form), form.places, drawings, strict=True):
-                if drawing.promises and at not in self._recorded:
-                    promises.append(f"{place.name} is {', '.join(drawing.promises)}")
-        return list(dict.fromkeys(promises))
+    def assumptions(self) -> list[str]:
+        """What was inferred about the values, which kernels may rely on."""
+        assumptions = [f"{self._names[at]} is as in the recorded calls" for at in self._recorded]
+        for group, generators in self._generators.items():
+            for at, arg, generator in zip(_positions(group), group.args, generators, strict=True):
+                if generator.assumptions and at not in self._recorded:
+                    assumptions.append(f"{arg.name} is {', '.join(generator.assumptions)}")
+        return list(dict.fromkeys(assumptions))
 
     def text(self, ranges: Mapping[str, Range]) -> str:
+        """Return the source, with the helper functions that it calls."""
         defaults: dict[str, object] = {}
         for entry in sorted(self.shapes, key=lambda entry: -int(entry["weight"])):
             defaults |= {name: value for name, value in entry.items() if name not in {*defaults, "weight"}}
         *others, last = self._labels
         branches = [
-            f'if form == "{self._labels[form]}":\n{_indented(self._returned(form))}' for form in others
+            f'if form == "{self._labels[group]}":\n{_indented(self._return_statement(group))}'
+            for group in others
         ]
         code = _TEMPLATE.format(
             parameters=", ".join(f"{name}={literal(value)}" for name, value in defaults.items()),
-            body=_indented("\n".join([*branches, self._returned(last)])),
+            body=_indented("\n".join([*branches, self._return_statement(last)])),
             shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in self.shapes))),
-            ranges=_dict({name: astuple(one)[: 2 + (one.step > 1)] for name, one in ranges.items()}),
+            ranges=_dict({name: astuple(bounds)[: 2 + (bounds.step > 1)] for name, bounds in ranges.items()}),
         )
-        if structured := {at: words for form in self._labels for at, words in self._structured(form).items()}:
-            code += _STRUCTURED.format(promises=dict(sorted(structured.items())))
+        if structured := {
+            at: words for group in self._labels for at, words in self._structured(group).items()
+        }:
+            code += _STRUCTURED.format(assumptions=dict(sorted(structured.items())))
         if self._recorded:
             code += _RECORDED.format(positions=self._recorded)
         return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
 
-    def _returned(self, form: CallGroup) -> str:
-        pieces = (one.code for one in self._drawings[form])
-        pairs = zip(self._names, form.rows[0].nodes, strict=True)
+    def _return_statement(self, group: CallGroup) -> str:
+        pieces = (generator.code for generator in self._generators[group])
+        pairs = zip(self._names, group.calls[0].nodes, strict=True)
         return (
             "return [\n"
             + _indented("\n".join(f"{_code(node, pieces)},  # {name}" for name, node in pairs))
             + "\n]"
         )
 
-    def _structured(self, form: CallGroup) -> dict[int, str]:
-        pairs = zip(_positions(form), self._drawings[form], strict=True)
-        return {at: ", ".join(drawing.promises) for at, drawing in pairs if drawing.is_structured}
+    def _structured(self, group: CallGroup) -> dict[int, str]:
+        pairs = zip(_positions(group), self._generators[group], strict=True)
+        return {at: ", ".join(generator.assumptions) for at, generator in pairs if generator.is_structured}
 
 
-def _positions(form: CallGroup) -> list[int]:
-    """Return the position of the argument that each place belongs to."""
-    return [position for position, node in enumerate(form.rows[0].nodes) for _ in tree_leaves(node)]
+def _positions(group: CallGroup) -> list[int]:
+    """Return the position of the argument that each leaf belongs to."""
+    return [position for position, node in enumerate(group.calls[0].nodes) for _ in tree_leaves(node)]
 
 
-def _is_float(place: ArgumentLeaf) -> bool:
-    return bool(place.tensors) and any(word in place.tensors[0].dtype for word in ("float", "complex"))
+def _is_float(arg: ArgumentLeaf) -> bool:
+    return bool(arg.tensors) and any(word in arg.tensors[0].dtype for word in ("float", "complex"))
 
 
-def _scalar(place: ArgumentLeaf) -> str:
-    leaf = place.leaves[0]
-    return f"torch.{leaf.name}" if isinstance(leaf, Dtype) else place.formula or literal(leaf)
+def _scalar(arg: ArgumentLeaf) -> str:
+    leaf = arg.leaves[0]
+    return f"torch.{leaf.name}" if isinstance(leaf, Dtype) else arg.formula or literal(leaf)
 
 
 def _code(node: Node, pieces: Iterator[str]) -> str:

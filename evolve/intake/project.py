@@ -1,4 +1,4 @@
-"""`evolve init`: the files that a campaign starts from. Either all of them are written, or none."""
+"""Writes the files of `evolve init`, which a campaign starts from: all of them, or none."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ _SETTINGS = "islands.yaml"
 
 @dataclass(frozen=True)
 class Project:
+    """What `evolve init` wrote."""
+
     folder: str
     files: list[str]
     calls: int = 0
@@ -36,6 +38,7 @@ def init(
     *,
     samples: bool = True,
 ) -> Project:
+    """Write a problem and a seed for the user's kernel, or an example if no kernel is named."""
     if kernel and reference and inputs:
         _require_free(folder, ["problem.py", "seed.py", SAMPLES_FILE])
         return _for_kernel(
@@ -62,20 +65,20 @@ def _for_kernel(
     from evolve.problems.recording import calls
     from evolve.problems.samples import encode_samples
 
-    if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", one) for one in kernel.decorators):
+    if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", decorator) for decorator in kernel.decorators):
         raise UsageError(
             f"the kernel {kernel.name} is a Triton kernel; name the Python function that launches it"
         )
     results = _read_positions(returns)
     names = calls.positional_names(binding.signature_of(kernel, reference))
     recording = calls.load(inputs, names, samples=samples)
-    interface, rows = binding.bind(recording.calls, kernel, reference)
+    interface, bound_calls = binding.bind(recording.calls, kernel, reference)
     parameters = ", ".join(interface.names)
     seed = kernel.as_model("ModelNew", parameters, interface.passed, results=results)
     if fault := static_fault(seed):
         raise UsageError(f"the kernel {kernel.name} cannot be a seed: {fault}")
 
-    draft = draft_problem(reference, interface, rows, recording.blobs, seed)
+    draft = draft_problem(reference, interface, bound_calls, recording.blobs, seed)
     if backend_of(seed).device is None:
         draft.notes.append(
             "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
@@ -92,11 +95,13 @@ def _for_kernel(
     if draft.fault:
         raise UsageError(
             f"the reference fails in the problem that was written, {draft.fault}\n"
-            f"Mend {folder / 'problem.py'}; the files are there to be edited: {', '.join(files)}"
+            f"Fix {folder / 'problem.py'}; the files are there to be edited: {', '.join(files)}"
             + ("" if draft.samples else "\nIf its integer inputs depend on each other, record with samples.")
         )
-    count, kept = sum(row.count for row in rows), len(draft.samples.calls) if draft.samples else 0
-    return Project(str(folder), files, count, draft.shapes, draft.ranges, draft.promises, draft.notes, kept)
+    count, kept = sum(call.count for call in bound_calls), len(draft.samples.calls) if draft.samples else 0
+    return Project(
+        str(folder), files, count, draft.shapes, draft.ranges, draft.assumptions, draft.notes, kept
+    )
 
 
 def _read_positions(returns: str | None) -> list[int]:
@@ -116,7 +121,7 @@ def _require_free(folder: Path, names: list[str]) -> None:
 
 
 def _write(folder: Path, files: dict[str, str | bytes]) -> list[str]:
-    """Settings that are there already stay."""
+    """Write the files, and return their paths. A settings file that exists already is kept."""
     if not (folder / _SETTINGS).exists():
         files = files | {_SETTINGS: _shipped(_SETTINGS)}
     _require_free(folder, list(files))

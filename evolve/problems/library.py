@@ -13,7 +13,7 @@ from evolve.core.records import Problem
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
-OPTIONAL_SEED = "# optional seed"  # a campaign goes on without a seed that starts so, if it fails
+OPTIONAL_SEED = "# optional seed"  # a seed that starts with this may fail without stopping its campaign
 SAMPLES_FILE = "samples.pt"  # real values from recorded calls, beside a problem.py or in a campaign's folder
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 # The fingerprints of problems as earlier releases had them, so that their campaigns still resume.
@@ -22,12 +22,15 @@ _EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca2
 
 @dataclass(frozen=True)
 class Listing:
+    """A library problem, as `evolve list` shows it."""
+
     name: str
     description: str
     seeds: list[str]
 
 
 def listing() -> list[Listing]:
+    """Return each library problem with its description and its seeds' languages."""
     return [
         Listing(
             name,
@@ -39,15 +42,17 @@ def listing() -> list[Listing]:
 
 
 def problems() -> dict[str, Path]:
+    """Return the path of each library problem, by name."""
     return {file.parent.name: file for file in sorted(SHIPPED.glob("kernels/*/problem.py"))}
 
 
 def holds(path: Path) -> bool:
+    """Return whether a path lies in the library."""
     return path.resolve().is_relative_to((SHIPPED / "kernels").resolve())
 
 
 def locate(problem: str | Path) -> Path:
-    """The problem file meant by a path, a folder that holds problem.py, or a library name."""
+    """Return the problem file meant by a path, a folder that holds problem.py, or a library name."""
     path, library = Path(problem), problems()
     if path.is_file():
         return path
@@ -63,6 +68,7 @@ def locate(problem: str | Path) -> Path:
 
 
 def read_problem(path: Path) -> Problem:
+    """Read a problem file, and check that it defines the required names. It is not run."""
     text = read_text(path, "problem file")
     try:
         names = source.bound_names(source.parse(text))
@@ -74,7 +80,7 @@ def read_problem(path: Path) -> Problem:
 
 
 def stands_for(problem: Problem, stored: Problem) -> bool:
-    """Whether a problem is the stored one, or what the library has made of it since."""
+    """Return whether a problem is the stored one, or the library's newer version of it."""
     wanted, found = source.fingerprint(problem.source), source.fingerprint(stored.source)
     if found in _EARLIER and found != wanted:
         found = source.fingerprint(read_problem(problems()[_EARLIER[found]]).source)
@@ -82,6 +88,7 @@ def stands_for(problem: Problem, stored: Problem) -> bool:
 
 
 def samples_beside(path: Path) -> bytes | None:
+    """Return the content of the samples file beside a problem.py, if there is one."""
     return read_samples(path.parent) if path.name == "problem.py" else None
 
 
@@ -99,5 +106,5 @@ def read_samples(folder: Path) -> bytes | None:
 
 
 def seeds_beside(path: Path) -> list[Path]:
-    """A file named problem.py has its folder to itself, and seed*.py there are its seeds."""
+    """Return the seed*.py files beside a problem.py. A problem file of another name has none."""
     return sorted(path.parent.glob("seed*.py")) if path.name == "problem.py" else []

@@ -1,4 +1,4 @@
-"""A problem file, loaded: its shapes, its inputs and its models."""
+"""Loads a problem file, and makes its shapes, its inputs and its models."""
 
 import inspect
 from collections.abc import Callable
@@ -28,6 +28,8 @@ FUNCTIONAL_DROPOUTS = (
 
 
 class LoadedProblem:
+    """A problem file that has been run, and the device that its tensors are made on."""
+
     def __init__(
         self,
         source: str,
@@ -36,7 +38,7 @@ class LoadedProblem:
         kind: str | None = None,
         samples: Samples | None = None,
     ) -> None:
-        """`kind` is the device that the shapes are for, if tensors are to be made on another."""
+        """Run the file. `kind` is the device type to ask `get_shapes` for, if it is not that of `device`."""
         self.device = device
         self.samples = samples
         kind = kind or device.type
@@ -55,16 +57,16 @@ class LoadedProblem:
         self.recorded = list(self._positions("get_recorded_inputs"))
         # What kernels may rely on in each input that the judge leaves alone, in words that follow its name.
         self.declarations = {
-            position: "is as get_inputs draws it" + (f": {promise}" if promise else "")
-            for position, promise in self._positions("get_structured_inputs").items()
+            position: "is as get_inputs draws it" + (f": {assumption}" if assumption else "")
+            for position, assumption in self._positions("get_structured_inputs").items()
         } | dict.fromkeys(self.recorded, "is as in the recorded calls, and linked to the others that are")
 
     def needs_new_model(self, shape: ShapeSpec) -> bool:
-        """Whether its sizes reach the constructor."""
+        """Return whether the constructor takes any of a shape's changed sizes."""
         return not self._constructor_keys.keys().isdisjoint(shape.sizes)
 
     def inputs(self, shape: ShapeSpec, seed: int, call: SampledCall | None = None) -> list[Any]:
-        """Return a draw of the inputs, or with a recorded call at that shape, that call's."""
+        """Return random inputs for a shape, or the inputs of a recorded `call` at that shape."""
         values = self._draw(self._module.get_inputs, shape, seed)
         if not isinstance(values, list | tuple):
             raise UsageError(f"get_inputs must return a list of arguments, not a {type(values).__name__}")
@@ -73,14 +75,15 @@ class LoadedProblem:
             return self._with_values_of(call, drawn)
         if self.recorded and self.samples and (calls := self.samples.at(shape.arguments)):
             real = self._with_values_of(calls[seed % len(calls)], drawn)
-            return [real[at] if at in self.recorded else one for at, one in enumerate(drawn)]
+            return [real[at] if at in self.recorded else value for at, value in enumerate(drawn)]
         return drawn
 
     def init_inputs(self, shape: ShapeSpec) -> list[Any]:
+        """Return the constructor's arguments for a shape."""
         return list(self._draw(self._module.get_init_inputs, shape, weights.CONSTRUCTOR_SEED))
 
     def build(self, model_class: type[nn.Module], shape: ShapeSpec) -> nn.Module:
-        """A model as its constructor leaves it, on the device, with dropout off."""
+        """Construct a model with a fixed seed, on the device, with dropout off."""
         arguments = self.init_inputs(shape)
         with seeded(weights.CONSTRUCTOR_SEED, self.device):
             model = model_class(*arguments)
@@ -93,7 +96,7 @@ class LoadedProblem:
     def _positions(self, function: str) -> dict[int, str]:
         """Return the positions that a function of the problem lists, with any words that it gives them."""
         listed: Any = getattr(self._module, function, list)()
-        if not isinstance(listed, list | tuple | dict) or any(type(one) is not int for one in listed):
+        if not isinstance(listed, list | tuple | dict) or any(type(item) is not int for item in listed):
             raise UsageError(f"{function} must return positions such as [2, 3], not {listed!r}")
         return {position: str(listed[position]) if isinstance(listed, dict) else "" for position in listed}
 
@@ -125,11 +128,11 @@ class LoadedProblem:
 
 
 def _switch_off_functional_dropout() -> None:
-    """Dropout layers call these too. Their random masks would leave no answer right."""
+    """Disable dropout in this process, in layers too, because no answer could match its random masks."""
     for name in FUNCTIONAL_DROPOUTS:
         setattr(nn.functional, name, lambda input, *_, **__: input)
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
-    """Each with its default."""
-    return {name: one.default for name, one in inspect.signature(function).parameters.items()}
+    """Return the default of each of a function's parameters."""
+    return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}

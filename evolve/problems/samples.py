@@ -1,4 +1,4 @@
-"""Real values from a user's recorded calls, and the file that holds them."""
+"""Reads and writes samples.pt, which holds real values from a user's recorded calls."""
 
 import io
 import zlib
@@ -26,6 +26,7 @@ class StoredTensor:
     runs: str | None = None  # the codes of `special_values`, then how often each repeats
 
     def restore(self, blobs: Blobs, device: torch.device) -> torch.Tensor:
+        """Return the values as a contiguous tensor."""
         dtype = getattr(torch, self.dtype)
         values = _unpack(blobs[self.values], dtype).to(device)
         if self.rows:
@@ -42,16 +43,21 @@ class StoredTensor:
 
 @dataclass(frozen=True)
 class SampledCall:
+    """The real values of one call, and the shape that it was made at."""
+
     arguments: dict[str, int | float | str]  # of `get_inputs`, as an entry of `get_shapes` gives them
     tensors: tuple[StoredTensor, ...]
 
 
 @dataclass(frozen=True)
 class Samples:
+    """The contents of samples.pt."""
+
     calls: Sequence[SampledCall]  # typical ones first, then extreme ones
     blobs: Blobs
 
     def at(self, arguments: Mapping[str, Any]) -> list[SampledCall]:
+        """Return the calls that were made at a shape's arguments."""
         return [call for call in self.calls if call.arguments == arguments]
 
 
@@ -61,10 +67,12 @@ def special_values(dtype: torch.dtype) -> tuple[float, ...]:
 
 
 def blobs_of(tensors: Sequence[StoredTensor], blobs: Blobs) -> Blobs:
+    """Return the blobs that some stored tensors refer to."""
     return {key: blobs[key] for tensor in tensors for key in (tensor.values, tensor.rows, tensor.runs) if key}
 
 
 def encode_samples(samples: Samples) -> bytes:
+    """Return the bytes of samples.pt, without unused blobs."""
     used = blobs_of([tensor for call in samples.calls for tensor in call.tensors], samples.blobs)
     torch.save(
         {"format": _FORMAT, "calls": msgspec.to_builtins(samples.calls), "blobs": used}, file := io.BytesIO()
@@ -73,6 +81,7 @@ def encode_samples(samples: Samples) -> bytes:
 
 
 def decode_samples(data: bytes) -> Samples:
+    """Read the bytes of samples.pt. Nothing in them is run."""
     try:
         content = torch.load(io.BytesIO(data), weights_only=True)
         if content["format"] == _FORMAT:

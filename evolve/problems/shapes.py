@@ -1,4 +1,4 @@
-"""A problem's listed shapes, and the sizes between them that its ranges allow."""
+"""Reads a problem's listed shapes, and picks other sizes within its ranges."""
 
 import math
 import random
@@ -15,7 +15,7 @@ _DRAWS_IN_A_SWEEP = 8
 # Where in a range the unlisted timed sizes lie: as shares of its length, and then of that length's logarithm.
 _TIMED_SHARES = ((0.8, 1.0), (0.3, 0.7))
 _TIMED_EXPONENTS = ((0.65, 0.85), (0.4, 0.65), (0.15, 0.4), (0, 0))
-_ROOM = 2  # other sizes give way, so that a shape is at most this many times the largest listed one
+_MAX_GROWTH = 2  # other sizes shrink, so that a shape is at most this many times the largest listed one
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class ShapeSpec:
 
     @classmethod
     def read(cls, index: int, entry: object, known: Iterable[str]) -> Self:
+        """Validate an entry of `get_shapes`. `known` are the names that it may give."""
         if not isinstance(entry, dict):
             raise UsageError(f"get_shapes must return a list of dicts, but one entry is {entry!r}")
         arguments = dict(entry)
@@ -50,6 +51,7 @@ class ShapeSpec:
         return " ".join(pairs) or "default"
 
     def resized(self, sizes: Mapping[str, int]) -> Self:
+        """Return an untimed copy with other sizes."""
         return replace(self, weight=0, sizes={**self.sizes, **sizes})
 
 
@@ -62,33 +64,37 @@ class Ranges:
         _require_known("get_ranges", declared, defaults)
         self.sizes = {name: _read_range(name, bounds) for name, bounds in declared.items()}
         self._shapes = shapes
-        unlisted = (name for name in self.sizes if not any(name in one.listed for one in shapes))
+        unlisted = (name for name in self.sizes if not any(name in shape.listed for shape in shapes))
         self._defaults = {name: defaults[name] for name in unlisted}
-        self._bases = {name: [one for one in shapes if name in one.listed] or shapes for name in self.sizes}
-        self._most = _ROOM * max(map(self._volume, shapes))
+        self._bases = {
+            name: [shape for shape in shapes if name in shape.listed] or shapes for name in self.sizes
+        }
+        self._max_volume = _MAX_GROWTH * max(map(self._volume, shapes))
 
     def ends(self, *, with_lows: bool = True) -> list[ShapeSpec]:
-        """Both ends of each range, for each listed shape that differs from the others in more than that."""
+        """Return both ends of each range, for each listed shape that differs in more than ranged sizes."""
         found = []
         for name, sizes in self.sizes.items():
             kinds = {self._kind(base): base for base in self._bases[name]}.values()
             for end in (sizes[0], sizes[-1]) if with_lows else (sizes[-1],):
-                found += self._affordable([self._fitted(base, name, end) for base in kinds])
+                found += self._small_enough([self._fitted(base, name, end) for base in kinds])
         return self._unlisted(found)
 
     def sample(self, rng: random.Random) -> list[ShapeSpec]:
-        """A few sizes from each range, new each time."""
+        """Return shapes at a few random sizes from each range."""
         return self._at([(name, size) for name in self.sizes for size in _draw(self.sizes[name], rng)], rng)
 
     def sweep(self, source: str, rng: random.Random) -> list[ShapeSpec]:
-        """Many sizes. Those beside a number in the kernel come first, for that is where it changes paths."""
+        """Return shapes at many sizes. Those near a number in the kernel, where it may branch, go first."""
         numbers = {int(digits) for digits in re.findall(r"\b\d{1,12}\b", re.sub(r"(?<=\d)_", "", source))}
         suspects, others = [], []
         for name, sizes in self.sizes.items():
             powers = [1 << bits for bits in range(sizes[-1].bit_length())]
             drawn = [size for _ in range(_DRAWS_IN_A_SWEEP) for size in _draw(sizes, rng)]
-            suspects += [(name, size) for size in _beside(numbers, sizes)]
-            others += [(name, size) for size in {*sizes[:_SMALLEST_SWEPT], *_beside(powers, sizes), *drawn}]
+            suspects += [(name, size) for size in _neighbours(numbers, sizes)]
+            others += [
+                (name, size) for size in {*sizes[:_SMALLEST_SWEPT], *_neighbours(powers, sizes), *drawn}
+            ]
         rng.shuffle(suspects)
         rng.shuffle(others)
         return self._at(dict.fromkeys(suspects + others), rng)
@@ -128,16 +134,16 @@ class Ranges:
         return None
 
     def of(self, shape: ShapeSpec) -> dict[str, range]:
-        """The ranges that hold for a listed shape."""
+        """Return the ranges that hold for a listed shape."""
         return {name: sizes for name, sizes in self.sizes.items() if shape in self._bases[name]}
 
     def around(self, shape: ShapeSpec, rng: random.Random, count: int) -> list[ShapeSpec]:
-        """A listed shape with other sizes: at the ends of its ranges, and about `count` between."""
+        """Return a listed shape at other sizes: the ends of its ranges, and about `count` between."""
         found = []
         for name, sizes in (ranges := self.of(shape)).items():
             drawn = (rng.choice(_draw(sizes, rng)) for _ in range(1 + count // len(ranges)))
             found += [
-                self._fitted(self._varied(shape, rng), name, one) for one in (sizes[0], sizes[-1], *drawn)
+                self._fitted(self._varied(shape, rng), name, size) for size in (sizes[0], sizes[-1], *drawn)
             ]
         return found
 
@@ -145,19 +151,20 @@ class Ranges:
         found = []
         for name, size in choices:
             options = [self._fitted(self._varied(base, rng), name, size) for base in self._bases[name]]
-            found.append(rng.choice(self._affordable(options)))
+            found.append(rng.choice(self._small_enough(options)))
         return self._unlisted(found)
 
     def _varied(self, base: ShapeSpec, rng: random.Random) -> ShapeSpec:
         return base.resized({name: rng.choice(_draw(sizes, rng)) for name, sizes in self.of(base).items()})
 
     def _fitted(self, base: ShapeSpec, name: str, size: int) -> ShapeSpec:
-        """With one size set, and the others halved while all together would be too large."""
+        """Return a shape with one size set, and the others halved until the whole is small enough."""
         shape = base.resized({name: size})
-        others = [one for one in self.sizes if one != name and one in shape.arguments]
-        while self._volume(shape) > self._most:
+        others = [other for other in self.sizes if other != name and other in shape.arguments]
+        while self._volume(shape) > self._max_volume:
             spare = {
-                one: (shape.arguments[one] - self.sizes[one][0]) // self.sizes[one].step for one in others
+                other: (shape.arguments[other] - self.sizes[other][0]) // self.sizes[other].step
+                for other in others
             }
             if max(spare.values(), default=0) <= 0:
                 break
@@ -165,18 +172,20 @@ class Ranges:
             shape = shape.resized({largest: _nearest(self.sizes[largest], spare[largest] // 2)})
         return shape
 
-    def _affordable(self, shapes: list[ShapeSpec]) -> list[ShapeSpec]:
-        return [one for one in shapes if self._volume(one) <= self._most] or [min(shapes, key=self._volume)]
+    def _small_enough(self, shapes: list[ShapeSpec]) -> list[ShapeSpec]:
+        return [shape for shape in shapes if self._volume(shape) <= self._max_volume] or [
+            min(shapes, key=self._volume)
+        ]
 
     def _unlisted(self, shapes: list[ShapeSpec]) -> list[ShapeSpec]:
-        listed = {one.label for one in self._shapes}
-        return list({one.label: one for one in shapes if one.label not in listed}.values())
+        listed = {shape.label for shape in self._shapes}
+        return list({shape.label: shape for shape in shapes if shape.label not in listed}.values())
 
     def _kind(self, shape: ShapeSpec) -> str:
         return str({name: value for name, value in shape.listed.items() if name not in self.sizes})
 
     def _volume(self, shape: ShapeSpec) -> int:
-        """A stand-in for its memory, which is not known until the inputs are made."""
+        """Return the product of a shape's sizes. Its memory is not known until the inputs are made."""
         values = {**self._defaults, **shape.arguments}.values()
         return math.prod(max(1, value) for value in values if isinstance(value, int))
 
@@ -199,20 +208,21 @@ def _read_range(name: str, bounds: object) -> range:
 
 
 def _draw(sizes: range, rng: random.Random) -> list[int]:
-    """Even over the sizes, and even over their logarithms; of each kind an odd size too, if there is one."""
+    """Return four sizes: two drawn uniformly and two log-uniformly, one of each odd if possible."""
     places = [rng.randrange(len(sizes)) for _ in range(2)]
     places += [int((len(sizes) + 1) ** rng.random()) - 1 for _ in range(2)]
     odd = [place + (sizes[place] % 2 == 0) for place in places[::2]]
     return [_nearest(sizes, place) for place in odd + places[1::2]]
 
 
-def _beside(numbers: Iterable[int], sizes: range) -> set[int]:
+def _neighbours(numbers: Iterable[int], sizes: range) -> set[int]:
+    """Return the sizes at and next to some numbers."""
     inside = (number for number in numbers if sizes[0] <= number <= sizes[-1])
-    return {_nearest(sizes, (one - sizes[0]) // sizes.step + by) for one in inside for by in (-1, 0, 1)}
+    return {_nearest(sizes, (number - sizes[0]) // sizes.step + by) for number in inside for by in (-1, 0, 1)}
 
 
 def _roughly(size: int, sizes: range) -> str:
-    """Word a size only within a factor of two."""
+    """Describe a size only to within a factor of two."""
     power = 1 << size.bit_length()
     return f"{max(power // 2, sizes[0])}..{min(power - 1, sizes[-1])}"
 

@@ -1,4 +1,4 @@
-"""Runs a user's Python file, and words what goes wrong in it."""
+"""Runs a user's Python file, and explains the errors that it raises."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ _BOILERPLATE = re.compile(
 
 
 def load(source: str, path: Path) -> ModuleType:
-    """Triton reads a kernel's source back from its file, so the source is put on disk first."""
+    """Run source as a module. It is written to `path` first, because Triton reads a kernel from its file."""
     data = source.encode()
     if not path.exists() or path.read_bytes() != data:
         path.write_bytes(data)
@@ -26,7 +26,7 @@ def load(source: str, path: Path) -> ModuleType:
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """An error, then what it was raised from."""
+    """Return an error, followed by the errors that it was raised from."""
     chain = [error]
     while (cause := chain[-1].__cause__) and cause not in chain:
         chain.append(cause)
@@ -34,8 +34,8 @@ def causes(error: BaseException) -> list[BaseException]:
 
 
 def explain(error: BaseException, file_name: str) -> str:
-    """The error and the user's line that led to it, without the frames of libraries."""
-    parts = [f"{type(one).__name__}: {one}".strip(": \n") for one in causes(error)]
+    """Return an error's text and the user's line that led to it, without the frames of libraries."""
+    parts = [f"{type(cause).__name__}: {cause}".strip(": \n") for cause in causes(error)]
     text = "\n".join(part for index, part in enumerate(parts) if part not in parts[:index])
     text = _BOILERPLATE.sub("", text)
     if len(text) > _LONGEST_MESSAGE:
@@ -45,5 +45,6 @@ def explain(error: BaseException, file_name: str) -> str:
 
 
 def last_frame_in(file_name: str, error: BaseException) -> traceback.FrameSummary | None:
+    """Return the innermost frame of a traceback that lies in a file of that name."""
     frames = reversed(traceback.extract_tb(error.__traceback__))
     return next((frame for frame in frames if Path(frame.filename).name == file_name), None)

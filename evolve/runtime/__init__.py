@@ -1,1 +1,1 @@
-"""Code that exports carry with them. It is copied into their files, with whatever it needs of evolve."""
+"""Runs a kernel in a user's program. This code is copied into exports, with what it needs of evolve."""

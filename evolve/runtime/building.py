@@ -16,25 +16,31 @@ _CALLS_DROPOUT = re.compile(r"(?<!self\.)\b\w*dropout\w*\s*\(")
 
 
 def build(
-    kind: Callable[..., nn.Module], arguments: Sequence[Any], device: torch.device, dtype: torch.dtype | None
+    model_class: Callable[..., nn.Module],
+    arguments: Sequence[Any],
+    device: torch.device,
+    dtype: torch.dtype | None,
 ) -> nn.Module:
+    """Construct a model with the judge's seed, and move it to a device and a dtype."""
     with _as_in_the_judge(device):
-        model = kind(*arguments)
+        model = model_class(*arguments)
         weights.convert(model, device, dtype)
         weights.switch_off_dropout(model)
     return model
 
 
 def modes(model: nn.Module, source: str) -> list[bool]:
-    """Return train or eval, for the layers whose results depend on that in more than dropout."""
+    """Return the `training` flag of each layer that depends on it for more than dropout."""
     everywhere = any(".training" in line and not _CALLS_DROPOUT.search(line) for line in source.split("\n"))
     return [
-        one.training for one in model.modules() if everywhere or getattr(one, "track_running_stats", False)
+        layer.training
+        for layer in model.modules()
+        if everywhere or getattr(layer, "track_running_stats", False)
     ]
 
 
 def without_dropout(function: Callable[..., Any], source: str) -> Callable[..., Any]:
-    """Layers are switched off one by one. This is for the calls of `nn.functional`."""
+    """Wrap a function to skip the dropouts of `nn.functional`, if its source calls any."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         with _NoDropout():
@@ -44,6 +50,8 @@ def without_dropout(function: Callable[..., Any], source: str) -> Callable[..., 
 
 
 class _NoDropout(TorchFunctionMode):
+    """Makes each dropout of `nn.functional` return its input."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_dropout = getattr(func, "__module__", "") == "torch.nn.functional" and "dropout" in func.__name__
         return args[0] if is_dropout else func(*args, **(kwargs or {}))

@@ -1,4 +1,4 @@
-"""The judge's own checks, for the tests beside an export."""
+"""Runs the judge's own checks in the tests beside an export."""
 
 import random
 import sys
@@ -28,6 +28,7 @@ _DROPOUTS = {name: getattr(nn.functional, name) for name in FUNCTIONAL_DROPOUTS}
 
 
 def import_file(path: Path) -> ModuleType:
+    """Import a Python file under a new module name."""
     spec = util.spec_from_file_location(f"exported_{len(sys.modules)}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = util.module_from_spec(spec)
@@ -37,9 +38,9 @@ def import_file(path: Path) -> ModuleType:
 
 @contextmanager
 def loaded_problem(export: ModuleType, setting: Precision) -> Iterator[LoadedProblem]:
-    """PyTorch is set up as it was for the judge, and put back afterwards."""
-    kit = export.ModelNew._kit
-    device = torch.device("cuda", torch.cuda.current_device()) if kit.machine.device == "cuda" else "cpu"
+    """Load an export's problem, with PyTorch set up as it was for the judge until the block ends."""
+    bundle = export.ModelNew._bundle
+    device = torch.device("cuda", torch.cuda.current_device()) if bundle.machine.device == "cuda" else "cpu"
     with (
         TemporaryDirectory() as folder,
         mock.patch.multiple(nn.functional, **_DROPOUTS),
@@ -47,15 +48,19 @@ def loaded_problem(export: ModuleType, setting: Precision) -> Iterator[LoadedPro
         precision.set_aside(),
     ):
         precision.configure(setting, torch.device(device))
-        yield LoadedProblem(kit.problem.text, Path(folder), torch.device(device))
+        yield LoadedProblem(bundle.problem.text, Path(folder), torch.device(device))
 
 
 def unlisted_shapes(problem: LoadedProblem) -> list[ShapeSpec]:
+    """Return the shapes at the ends of the problem's ranges, and a few between."""
     return problem.ranges.ends() + problem.ranges.sample(random.Random())
 
 
 def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting: Precision) -> Iterator[str]:
-    """On the problem's inputs and, at a listed shape, the hard cases, against the reference in float64."""
+    """Yield each way in which an export differs from the float64 reference at a shape.
+
+    It runs on the problem's inputs and, at a listed shape, on the judge's hard cases too.
+    """
     reference = Reference(problem, shape, setting, spare_bytes=0)
     model = problem.build(export.ModelNew, shape).freeze()  # type: ignore[operator]
     usual = map(reference.case, [reference.smoke, *reference.stability, *reference.edges])
@@ -65,12 +70,14 @@ def faults(export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, setting
         inputs = trees.map_tensors(clone_with_layout, case.inputs)
         outputs, given = trees.outputs(model(*inputs), problem.device), trees.tensors(inputs, "input")
         found = {path: (outputs | given)[path] for path in case.expected}
-        if misshapen := [path for path, one in case.expected.items() if found[path].shape != one.truth.shape]:
+        if misshapen := [
+            path for path, expected in case.expected.items() if found[path].shape != expected.truth.shape
+        ]:
             yield f"{case.label}: {misshapen[0]} has another shape than PyTorch's"
             continue
-        path, finding = case.check(found)
-        if finding.fault:
-            yield f"{case.label}: {path}: {finding.fault}"
+        path, result = case.check(found)
+        if result.fault:
+            yield f"{case.label}: {path}: {result.fault}"
         layouts = output_layouts(outputs, given, weights.named(model))
         for path, expected in case.layouts.items():
             if fault := layout_fault(outputs[path].shape, layouts[path], expected):

@@ -1,4 +1,4 @@
-"""The custom operator that stands for a whole call in a graph of torch.compile."""
+"""Defines the custom operator that stands for a whole call in a graph of torch.compile."""
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,11 @@ Runner = Callable[[int, Sequence[Any], Sequence[torch.Tensor]], Any]  # a model'
 
 
 class CustomOp:
-    """`result` is what a call returns, with a number for each new tensor and a path for each input."""
+    """One export's operator. Its schema is flat, so a call's nesting travels in a string, the `outline`.
+
+    `result` has the structure of what a call returns, with a number for each new tensor and a path for each
+    input that is returned.
+    """
 
     def __init__(
         self,
@@ -32,11 +36,13 @@ class CustomOp:
         self._may_be_random = may_be_random
         self._result = result
         self._overwrites = overwrites
-        self._made = [path for path, leaf in trees.leaves(result, "").items() if isinstance(leaf, int)]
+        self._new_paths = [path for path, leaf in trees.leaves(result, "").items() if isinstance(leaf, int)]
         # The same export may be imported twice, under two names.
         names = (f"{stem}_{number}" for number in count())
-        name = next(one for one in names if not hasattr(getattr(torch.ops, _NAMESPACE), one))
-        returns = ", ".join(["Tensor"] * len(self._made))
+        name = next(
+            candidate for candidate in names if not hasattr(getattr(torch.ops, _NAMESPACE), candidate)
+        )
+        returns = ", ".join(["Tensor"] * len(self._new_paths))
         arguments = _ARGUMENTS.format("(a!)" if overwrites else "")
         # `torch.library.custom_op` would add layers of Python that cost several times as much for each call.
         qualified = f"{_NAMESPACE}::{name}"
@@ -46,46 +52,52 @@ class CustomOp:
         self._op = getattr(getattr(torch.ops, _NAMESPACE), name).default
 
     def call(self, model: int, inputs: Sequence[Any], weights: list[torch.Tensor]) -> Any:
-        """torch.compile traces this."""
+        """Call the operator, and return its results in their structure. torch.compile traces this."""
         parts: dict[str, list[Any]] = {"read": [], "written": [], "int": [], "float": []}
         outlines = [
-            _take_apart(one, "written" if at in self._overwrites else "read", parts)
-            for at, one in enumerate(inputs)
+            _flatten(argument, "written" if at in self._overwrites else "read", parts)
+            for at, argument in enumerate(inputs)
         ]
         if self._may_be_random and parts["read"]:
             # The compiler merges equal calls, but never two of `empty`.
             parts["read"].append(torch.empty(0, device=parts["read"][0].device))
-        made = self._op(model, f"[{', '.join(outlines)}]", *parts.values(), weights)
-        return _fill(self._result, [made] if len(self._made) == 1 else made, trees.tensors(inputs, "input"))
+        outputs = self._op(model, f"[{', '.join(outlines)}]", *parts.values(), weights)
+        return _unflatten_result(
+            self._result, [outputs] if len(self._new_paths) == 1 else outputs, trees.tensors(inputs, "input")
+        )
 
     def _implemented_by(self, runner: Runner) -> Callable[..., Any]:
         def implementation(model: int, outline: str, *lists: Any) -> Any:
             read, written, ints, floats, weights = lists
             parts = {"read": iter(read), "written": iter(written), "int": iter(ints), "float": iter(floats)}
-            inputs = trees.map_leaves(lambda leaf: _put_back(leaf, parts), _parsed(outline))
+            inputs = trees.map_leaves(lambda leaf: _restore_leaf(leaf, parts), _parsed(outline))
             results = trees.leaves(runner(model, inputs, weights), "")
-            made, taken = [], [*read, *written, *weights]
-            for path in self._made:
+            outputs, taken = [], [*read, *written, *weights]
+            for path in self._new_paths:
                 # The graph counts on new, contiguous tensors.
-                one = results[path].contiguous()
-                is_view = one.storage_offset() or any(
-                    one.untyped_storage() is other.untyped_storage() for other in taken
+                tensor = results[path].contiguous()
+                is_view = tensor.storage_offset() or any(
+                    tensor.untyped_storage() is other.untyped_storage() for other in taken
                 )
-                made.append(one.clone() if is_view else one)
-                taken.append(one)
-            return made[0] if len(made) == 1 else tuple(made) or None
+                outputs.append(tensor.clone() if is_view else tensor)
+                taken.append(tensor)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
         return implementation
 
 
-def _take_apart(value: Any, use: str, parts: dict[str, list[Any]]) -> str:
-    """Adds its tensors and numbers to `parts`, and returns the rest as the text of a literal."""
+def _flatten(value: Any, use: str, parts: dict[str, list[Any]]) -> str:
+    """Add a value's tensors and numbers to `parts`, and return the rest as the text of a literal.
+
+    An operator cannot take a pytree's `TreeSpec`, and torch.compile must trace this, so it is written by
+    hand.
+    """
     if isinstance(value, Mapping):
         return (
-            "{" + "".join([f"{key!r}: {_take_apart(one, use, parts)}, " for key, one in value.items()]) + "}"
+            "{" + "".join([f"{key!r}: {_flatten(item, use, parts)}, " for key, item in value.items()]) + "}"
         )
     if isinstance(value, (list, tuple)):
-        items = "".join([f"{_take_apart(one, use, parts)}, " for one in value])
+        items = "".join([f"{_flatten(item, use, parts)}, " for item in value])
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if value is None or isinstance(value, bool):
         return str(value)
@@ -96,7 +108,8 @@ def _take_apart(value: Any, use: str, parts: dict[str, list[Any]]) -> str:
     return repr(kind)
 
 
-def _put_back(leaf: Any, parts: dict[str, Iterator[Any]]) -> Any:
+def _restore_leaf(leaf: Any, parts: dict[str, Iterator[Any]]) -> Any:
+    """Return the argument that a leaf of an outline stands for."""
     if not isinstance(leaf, str):
         return leaf
     if leaf.startswith("torch."):
@@ -104,9 +117,9 @@ def _put_back(leaf: Any, parts: dict[str, Iterator[Any]]) -> Any:
     return leaf.removeprefix("str ") if leaf.startswith("str ") else next(parts[leaf])
 
 
-def _fill(result: Any, made: Sequence[torch.Tensor], given: dict[str, torch.Tensor]) -> Any:
+def _unflatten_result(result: Any, outputs: Sequence[torch.Tensor], given: dict[str, torch.Tensor]) -> Any:
     return trees.map_leaves(
-        lambda leaf: None if leaf is None else made[leaf] if isinstance(leaf, int) else given[leaf], result
+        lambda leaf: None if leaf is None else outputs[leaf] if isinstance(leaf, int) else given[leaf], result
     )
 
 

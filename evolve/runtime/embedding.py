@@ -1,4 +1,4 @@
-"""Files that an export holds as text."""
+"""Imports the files that an export holds as text."""
 
 import linecache
 import sys
@@ -7,7 +7,7 @@ from types import ModuleType
 
 
 class Embedded:
-    """It runs on first use, so a kernel that cannot be built here does not keep the rest from loading."""
+    """A module's source. It runs on first use, so a kernel that cannot be built does not stop the import."""
 
     def __init__(self, name: str, text: str, **given: object) -> None:
         self.text = text

@@ -1,4 +1,4 @@
-"""What a kernel may rely on: the layout of each tensor, the other arguments, and the machine."""
+"""Checks what a kernel may rely on: the layout of each tensor, the other arguments, and the machine."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 class CallPattern(NamedTuple):
-    """A family of calls that was judged. `call` takes a size from each range."""
+    """The calls that were judged around one shape. `call` takes a size from each range."""
 
     ranges: Sequence[range]
     call: Callable[..., dict[str, Any]]  # as `describe` gives it; a type stands for any of its values
@@ -22,23 +22,26 @@ class CallPattern(NamedTuple):
     dtype: torch.dtype | None = None  # that the judge converted the model to
 
     def admits(self, seen: dict[str, Any]) -> bool:
-        shown = [
-            one for leaf in seen.values() for one in (leaf.shape if type(leaf) is TensorSpec else [leaf])
-        ]
-        choices = ({one for one in shown if type(one) is int and one in sizes} for sizes in self.ranges)
+        """Return whether a call, as `describe` gives it, is one of the judged calls."""
+        groups = (leaf.shape if type(leaf) is TensorSpec else [leaf] for leaf in seen.values())
+        integers = {value for group in groups for value in group if type(value) is int}
+        choices = ([size for size in integers if size in sizes] for sizes in self.ranges)
         return any(_agree(self.call(*sizes), seen, _matches) for sizes in product(*choices))
 
     def resembles(self, seen: dict[str, Any]) -> bool:
+        """Return whether a call differs from the judged calls in its sizes at most."""
         return _agree(self.call(*(sizes[-1] for sizes in self.ranges)), seen, _resembles)
 
 
 class Machine(NamedTuple):
+    """The kind of device that a kernel was judged on."""
+
     device: str
     architecture: str
     processors: int = 0  # a kernel whose blocks wait for each other would hang on a GPU with fewer
 
     def lack_of(self, device: torch.device) -> str | None:
-        """How a device falls short of this one."""
+        """Return why a device cannot run the kernel, or None if it can."""
         if device.type == "cpu":
             architecture, processors = torch.backends.cpu.get_cpu_capability(), 0
         else:
@@ -50,21 +53,21 @@ class Machine(NamedTuple):
 
 
 def describe(model: torch.nn.Module, construction: inspect.BoundArguments, inputs: Sequence[Any]) -> Any:
-    """A call, leaf by leaf. The shapes of the weights follow from the constructor's arguments."""
+    """Return a call's leaves by path. The weights' shapes follow from the constructor's arguments."""
     leaves = trees.leaves([*construction.args, construction.kwargs], "init") | trees.leaves(inputs, "input")
-    dtypes = {str(one.dtype) for one in weights.named(model).values()}
-    return {path: _leaf(one) for path, one in leaves.items()} | {"weights": ", ".join(sorted(dtypes))}
+    dtypes = {str(weight.dtype) for weight in weights.named(model).values()}
+    return {path: _leaf(leaf) for path, leaf in leaves.items()} | {"weights": ", ".join(sorted(dtypes))}
 
 
 def bind(constructor: Callable[..., None], *arguments: Any, **keywords: Any) -> inspect.BoundArguments:
-    """With the defaults filled in, so that it does not matter how the arguments were spelt."""
+    """Bind a constructor's arguments with the defaults filled in, so that their spelling does not matter."""
     signature = inspect.signature(constructor)
     bound = signature.replace(parameters=list(signature.parameters.values())[1:]).bind(*arguments, **keywords)
     bound.apply_defaults()
     return bound
 
 
-def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
+def call_key(values: Iterable[Any]) -> tuple[Any, ...]:
     """Return a key that is equal for calls that take the same route.
 
     This runs for every call, so it is one hand-written loop that builds no paths and no `TensorSpec`.
@@ -73,7 +76,7 @@ def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
         [
             (value.shape, value.stride(), value.dtype, value.device, value.data_ptr() % WIDEST_LOAD)
             if type(value) in PLAIN_TENSORS and value.layout is torch.strided
-            else key_of(value.items() if isinstance(value, Mapping) else value)
+            else call_key(value.items() if isinstance(value, Mapping) else value)
             if isinstance(value, trees.CONTAINERS)
             else (type(value), _leaf(value))
             for value in values
@@ -88,6 +91,7 @@ def plain_tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def _leaf(value: Any) -> Any:
+    """Return a comparable description of one argument."""
     if type(value) in PLAIN_TENSORS and value.layout is torch.strided:
         return TensorSpec.of(value, by_address=True)
     if isinstance(value, bool | int | float | str | torch.dtype | None):

@@ -20,7 +20,7 @@ def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
         return False
     if not (first.numel() and second.numel()):
         return False
-    return _may_meet(_axes(first), _axes(second), second.data_ptr() - first.data_ptr())
+    return _may_intersect(_axes(first), _axes(second), second.data_ptr() - first.data_ptr())
 
 
 def _axes(tensor: torch.Tensor) -> _Axes:
@@ -29,8 +29,11 @@ def _axes(tensor: torch.Tensor) -> _Axes:
 
 
 @lru_cache(maxsize=1024)
-def _may_meet(first: _Axes, second: _Axes, distance: int) -> bool:
-    """Slices that interleave, as q and k of one projection do, take different parts of some period."""
+def _may_intersect(first: _Axes, second: _Axes, distance: int) -> bool:
+    """Return whether two tensors that start `distance` bytes apart may share a byte.
+
+    Slices that interleave, as q and k of one projection do, take different parts of some period.
+    """
     if not -_extent(second) < distance < _extent(first):
         return False
     periods = {stride for _, stride in (*first, *second) if stride}

@@ -7,25 +7,27 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from evolve.runtime import building, sharing, side_effects, state
-from evolve.runtime.kit import OVERLAPPING, ExportBundle, InitialState
-from evolve.runtime.layouts import describe, key_of
+from evolve.runtime import building, side_effects, state, weight_sharing
+from evolve.runtime.bundle import OVERLAPPING, ExportBundle, InitialState
+from evolve.runtime.layouts import call_key, describe
 from evolve.tensors import trees, weights
 
-_MOST_ROUTES = 16_384
+_MAX_ROUTES = 16_384
 _FREEZE = "if the model's tensors no longer change, call its freeze()"
 _CAPTURING = f"nothing can be checked while a CUDA graph is captured; {_FREEZE}, and warm it up"
 _HOOKED = "a hook is registered for all modules"
 
 
 class RoutingDecision(NamedTuple):
+    """Where a call goes, and why if that is not the kernel."""
+
     target: str  # kernel, seed or reference
     reason: str | None = None
-    form: int = 0  # the one that the kernel or the seed is built for
+    pattern: int = 0  # the index of the call pattern that the kernel or the seed is built for
 
 
 class CallKey(NamedTuple):
-    """Equal for calls that take the same route."""
+    """A key that is equal for calls that take the same route."""
 
     inputs: tuple[Any, ...]
     obstacle: str | None  # what keeps the call from the kernel, whatever its layout
@@ -37,17 +39,20 @@ class _NeedsFreezing(Exception):
 
 
 class Router:
-    """For one model. The kernel reads the model's own weights, or a copy if those are `frozen`."""
+    """Routes one model's calls. The kernel reads the model's own weights, or a copy if they are `frozen`."""
 
-    def __init__(self, kit: ExportBundle, model: nn.Module, origin: InitialState, *, frozen: bool) -> None:
-        self._kit = kit
+    def __init__(
+        self, bundle: ExportBundle, model: nn.Module, initial: InitialState, *, frozen: bool
+    ) -> None:
+        self._bundle = bundle
         self._model = model
-        self._origin = origin
+        self._initial = initial
         self._frozen = frozen
-        self._reference = partial(kit.problem.module.Model.forward, model)
+        self._reference = partial(bundle.problem.module.Model.forward, model)
         self.refresh()
 
     def refresh(self) -> None:
+        """Forget all routes and kernel instances, so that the next call checks the model again."""
         if self._frozen:
             state.count_loads(self._model)
         self._stamp: list[Any] | None = None
@@ -60,11 +65,12 @@ class Router:
         vars(self).pop("_alteration", None)
 
     def call(self, inputs: Sequence[Any]) -> Any:
+        """Make a call by its cached route, or find one. This is the hot path."""
         modes: list[bool] = []
         if (stamp := state.stamp(self._model, modes, count_writes=self._frozen)) != self._stamp:
             self.refresh()
             self._stamp = stamp
-        key = CallKey(key_of(inputs), self._obstacle(inputs), tuple(modes))
+        key = CallKey(call_key(inputs), self._obstacle(inputs), tuple(modes))
         known = self._routes.get(key)
         if self._checked_values and not (known and known[0].target == "reference"):
             if self._is_capturing():
@@ -75,35 +81,36 @@ class Router:
         if not known:
             return self._first_call(key, inputs)
         route, function = known
-        self._kit.count(route.target, route.reason)
+        self._bundle.count(route.target, route.reason)
         return function(*inputs)
 
     def _first_call(self, key: CallKey, inputs: Sequence[Any]) -> Any:
+        """Find the route for a new kind of call, and make the call."""
         tensors = weights.named(self._model)
-        needs_trial = self._kit.mentions_dropout or (tensors and not self._frozen)
+        needs_trial = self._bundle.mentions_dropout or (tensors and not self._frozen)
         if needs_trial and self._is_capturing():
             return self._fall_back(_CAPTURING, inputs)
         everything = trees.tensor_list([inputs, tensors])
         devices = list(dict.fromkeys(tensor.device for tensor in everything)) or [torch.device("cpu")]
-        line = self._line_up(inputs, devices, key.obstacle)
-        situation = key_of(trees.map_tensors(lambda _: None, inputs)), key.modes
-        if line[0].target != "reference" and situation not in self._side_effects:
-            result, self._side_effects[situation] = self._watch_reference(inputs, devices[0])
-            if effect := self._side_effects[situation]:
-                self._kit.count("reference", effect)
+        routes = self._possible_routes(inputs, devices, key.obstacle)
+        context = call_key(trees.map_tensors(lambda _: None, inputs)), key.modes
+        if routes[0].target != "reference" and context not in self._side_effects:
+            result, self._side_effects[context] = self._watch_reference(inputs, devices[0])
+            if effect := self._side_effects[context]:
+                self._bundle.count("reference", effect)
                 return result
-        if effect := self._side_effects.get(situation):
-            line = [RoutingDecision("reference", effect)]
-        return self._try_in_turn(line, key, inputs, devices[0])
+        if effect := self._side_effects.get(context):
+            routes = [RoutingDecision("reference", effect)]
+        return self._call_first_working(routes, key, inputs, devices[0])
 
-    def _line_up(
+    def _possible_routes(
         self, inputs: Sequence[Any], devices: Sequence[torch.device], obstacle: str | None
     ) -> list[RoutingDecision]:
         """Return the routes that a call may take, the best first."""
-        kit = self._kit
-        if devices[0].type != kit.machine.device:
-            return [RoutingDecision("reference", f"the tensors are not on {kit.machine.device}")]
-        if building.modes(self._model, kit.problem.text) != self._origin.modes:
+        bundle = self._bundle
+        if devices[0].type != bundle.machine.device:
+            return [RoutingDecision("reference", f"the tensors are not on {bundle.machine.device}")]
+        if building.modes(self._model, bundle.problem.text) != self._initial.modes:
             return [
                 RoutingDecision("reference", "the model is not in the mode (train or eval) that was judged")
             ]
@@ -111,41 +118,42 @@ class Router:
             return [RoutingDecision("reference", obstacle)]
         if reason := side_effects.of_layers(self._model, frozen=self._frozen) or self._alteration:
             return [RoutingDecision("reference", reason)]
-        seen = describe(self._model, self._origin.construction, inputs)
-        judged = [number for number, form in enumerate(kit.forms) if form.admits(seen)]
+        seen = describe(self._model, self._initial.construction, inputs)
+        patterns = list(enumerate(bundle.patterns))
+        judged = [number for number, pattern in patterns if pattern.admits(seen)]
         unusual = obstacle or ("the tensors are on several devices" if len(devices) > 1 else None)
-        reason = unusual or kit.machine.lack_of(devices[0])
+        reason = unusual or bundle.machine.lack_of(devices[0])
         reason = reason or (None if judged else "these shapes, strides, dtypes or arguments were not judged")
-        similar = [] if unusual else [number for number, form in enumerate(kit.forms) if form.resembles(seen)]
-        for_seed = [0] if kit.seed_is_general else similar if kit.seed else []
+        similar = [number for number, pattern in patterns if not unusual and pattern.resembles(seen)]
+        for_seed = [0] if bundle.seed_is_general else similar if bundle.seed else []
         return [
-            *([] if reason else [RoutingDecision("kernel", form=judged[0])]),
-            *(RoutingDecision("seed", reason, form) for form in for_seed[:1]),
+            *([] if reason else [RoutingDecision("kernel", pattern=judged[0])]),
+            *(RoutingDecision("seed", reason, pattern) for pattern in for_seed[:1]),
             RoutingDecision("reference", reason),
         ]
 
     def _watch_reference(self, inputs: Sequence[Any], device: torch.device) -> tuple[Any, str | None]:
-        """Run the reference if it may have a side effect. With none, its call is undone."""
+        """Run the reference if it may have a side effect. If it has none, undo the call."""
         has_state = self._constants or next(self._model.buffers(), None) is not None
-        if not (self._kit.mentions_dropout or (has_state and not self._frozen)):
+        if not (self._bundle.mentions_dropout or (has_state and not self._frozen)):
             return None, None
-        restore, call = self._saved(inputs), partial(self._reference, *inputs)
+        restore, call = self._save_overwritten(inputs), partial(self._reference, *inputs)
         result, effect = side_effects.observe(call, self._model, device, frozen=self._frozen)
         if not effect:
             restore()
             self._stamp = state.stamp(self._model, [], count_writes=self._frozen)
         return result, effect
 
-    def _try_in_turn(
-        self, line: list[RoutingDecision], key: CallKey, inputs: Sequence[Any], device: torch.device
+    def _call_first_working(
+        self, routes: list[RoutingDecision], key: CallKey, inputs: Sequence[Any], device: torch.device
     ) -> Any:
-        """Make the call. A route that cannot be built here, or refuses these inputs, is passed over."""
+        """Make the call. A route that cannot be built here, or refuses these inputs, is skipped."""
         failure = None
-        for route in line:
+        for route in routes:
             route = route._replace(reason=failure or route.reason)
-            restore = self._saved(inputs)  # a call that fails half way may already have written to them
+            restore = self._save_overwritten(inputs)  # a call may write to them before it fails
             try:
-                function = _on(device, _on(device, self._function)(route, device, inputs))
+                function = _on_device(device, _on_device(device, self._function)(route, device, inputs))
                 result = function(*inputs)
             except _NeedsFreezing:
                 failure = failure or f"the {route.target} may keep its own copy of the weights; {_FREEZE}"
@@ -156,72 +164,76 @@ class Router:
                 failure = failure or f"the {route.target} fails with {type(error).__name__}: {error!s:.300}"
                 restore()
                 continue
-            if len(self._routes) >= _MOST_ROUTES:
+            if len(self._routes) >= _MAX_ROUTES:
                 self._routes.clear()
                 self._side_effects.clear()
             self._routes[key] = route, function
-            self._kit.count(route.target, route.reason)
+            self._bundle.count(route.target, route.reason)
             return result
-        raise AssertionError("the reference ends every line")
+        raise AssertionError("the reference is always the last route")
 
     def _function(
         self, route: RoutingDecision, device: torch.device, inputs: Sequence[Any]
     ) -> Callable[..., Any]:
+        """Return the callable for a route, and build its model on first use."""
         if route.target == "reference":
             return self._reference
-        file = self._kit.kernel if route.target == "kernel" else self._kit.seed
+        file = self._bundle.kernel if route.target == "kernel" else self._bundle.seed
         assert file
-        slot, form = (route._replace(reason=None), device), self._kit.forms[route.form]
-        arguments = self._origin.construction.args[: form.arity]
-        build = partial(building.build, file.module.ModelNew, arguments, device, form.dtype)
+        slot, pattern = (route._replace(reason=None), device), self._bundle.patterns[route.pattern]
+        arguments = self._initial.construction.args[: pattern.arity]
+        build = partial(building.build, file.module.ModelNew, arguments, device, pattern.dtype)
         values, learned = weights.named(self._model), list(weights.learned(self._model))
         if shares := bool(learned) and not self._frozen:
             # Each new layout is tried, since a kernel may repack for some sizes only.
-            run = sharing.trial_call(self._kit, file.text, inputs)
-            probe = self._kit.serializer.wrap(sharing.follows_shared_weights, device)
+            run = weight_sharing.trial_call(self._bundle, file.text, inputs)
+            probe = self._bundle.serializer.wrap(weight_sharing.follows_shared_weights, device)
             if not probe(build, run, values, learned):
                 raise _NeedsFreezing
         if slot not in self._instances:
             instance = build()
             if not shares:
                 weights.copy_into(instance, values, learned)
-            elif not sharing.share_weights(instance, values, learned):
+            elif not weight_sharing.share_weights(instance, values, learned):
                 raise _NeedsFreezing
             self._instances[slot] = instance
-        if route.target == "seed" and self._kit.seed_is_general:  # the user's own function, as they ship it
+        if route.target == "seed" and self._bundle.seed_is_general:  # it runs as the user ships it
             return self._instances[slot]
-        return self._kit.serializer.wrap(building.without_dropout(self._instances[slot], file.text), device)
+        return self._bundle.serializer.wrap(
+            building.without_dropout(self._instances[slot], file.text), device
+        )
 
     @cached_property
     def _alteration(self) -> str | None:
-        alteration = self._origin.alteration(self._model, self._kit.problem.module.Model)
+        alteration = self._initial.alteration(self._model, self._bundle.problem.module.Model)
         self._checked_values = [] if alteration else [tensor.clone() for tensor in self._constants]
         return alteration
 
     def _obstacle(self, inputs: Sequence[Any]) -> str | None:
-        if self._kit.overwrites:
+        """Return what keeps a call from the kernel, whatever its layouts are."""
+        if self._bundle.overwrites:
             own = list(self._model.parameters()) if self._model._parameters or self._model._modules else []
-            if self._kit.overlaps(inputs, own):
+            if self._bundle.overlaps(inputs, own):
                 return OVERLAPPING
         if state.has_global_hooks(self._model):
             return _HOOKED
-        return "autocast is on" if torch.is_autocast_enabled(self._kit.machine.device) else None
+        return "autocast is on" if torch.is_autocast_enabled(self._bundle.machine.device) else None
 
     def _is_capturing(self) -> bool:
         return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
     def _fall_back(self, reason: str, inputs: Sequence[Any]) -> Any:
-        self._kit.count("reference", reason)
+        self._bundle.count("reference", reason)
         return self._reference(*inputs)
 
-    def _saved(self, inputs: Sequence[Any]) -> Callable[[], object]:
+    def _save_overwritten(self, inputs: Sequence[Any]) -> Callable[[], object]:
         """Return a function that puts back the present values of the inputs that are overwritten."""
-        saved = [(tensor, tensor.clone()) for tensor in self._kit.written(inputs)]
+        saved = [(tensor, tensor.clone()) for tensor in self._bundle.written(inputs)]
         return lambda: [tensor.copy_(values) for tensor, values in saved]
 
 
-def _on(device: torch.device, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Kernels are built for the current GPU and launched on it, wherever their tensors are."""
+def _on_device(device: torch.device, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function to run with `device` current, because kernels build and launch on the current GPU."""
     if device.type != "cuda" or torch.cuda.device_count() == 1:
         return function
 

@@ -1,4 +1,4 @@
-"""Notices what a reference does and no kernel does: draw random numbers, and update the model's state."""
+"""Detects what a reference may do and no kernel does: draw random numbers, or update the model's state."""
 
 from collections.abc import Callable
 from typing import Any

@@ -8,23 +8,23 @@ from torch import nn
 
 from evolve.tensors import weights
 
-_NO_SETTINGS = {
+_NOT_SETTINGS = {
     *vars(nn.Module()),
     "_compiled_call_impl",
-    "_origin",
+    "_as_constructed",
     "_router",
-    "_number",
+    "_graph_id",
     "_frozen",
     "_loads",
 }
 _SCALARS = {bool, int, float, str, type(None)}
-_DEEPEST = 5
+_MAX_DEPTH = 5
 
 
 def stamp(module: nn.Module, modes: list[bool], *, count_writes: bool) -> list[Any]:
-    """Return what changes with the model's attributes and its tensors' places. This also fills `modes`.
+    """Return a value that changes with the model's attributes and its tensors' addresses. Also fill `modes`.
 
-    It is made for every call, so it is kept cheap.
+    It is computed for every call, so it is kept cheap.
     """
     modes.append(module.training)
     tensors = {**module._parameters, **module._buffers}
@@ -63,7 +63,7 @@ def has_global_hooks(model: nn.Module) -> bool:
 
 
 def structure(model: nn.Module) -> list[Any]:
-    """Return its layers, whether they are intercepted, and its weights' shapes. A tied one is missing."""
+    """Return a model's layers, whether they are hooked, and its weights' shapes. A tied one is omitted."""
     layers = [
         (
             name,
@@ -74,7 +74,7 @@ def structure(model: nn.Module) -> list[Any]:
         for name, layer in model.named_modules()
         if name
     ]
-    return [*layers, *((name, tuple(one.shape)) for name, one in weights.named(model).items())]
+    return [*layers, *((name, tuple(weight.shape)) for name, weight in weights.named(model).items())]
 
 
 def settings(model: nn.Module) -> dict[str, Any]:
@@ -105,9 +105,9 @@ def constants(model: nn.Module) -> dict[str, torch.Tensor]:
 def _attributes(module: nn.Module, tensors: dict[str, Any]) -> dict[str, Any]:
     """Return a module's plain attributes as comparable values, and add the tensors in them to `tensors`."""
     return {
-        name: value if type(value) in _SCALARS else _comparable(value, name, tensors, _DEEPEST)
+        name: value if type(value) in _SCALARS else _comparable(value, name, tensors, _MAX_DEPTH)
         for name, value in vars(module).items()
-        if name not in _NO_SETTINGS
+        if name not in _NOT_SETTINGS
     }
 
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from evolve.runtime.kit import OVERLAPPING
+from evolve.runtime.bundle import OVERLAPPING
 from evolve.runtime.layouts import plain_tensors
-from evolve.runtime.model import Guarded, is_transformed
+from evolve.runtime.model import GuardedModel, is_transformed
 from evolve.tensors import trees
 
 _REASON = "these arguments were not judged"
 
 
-def differing(**values: tuple[Any, Any]) -> dict[str, Any]:
+def non_default_arguments(**values: tuple[Any, Any]) -> dict[str, Any]:
     """Return the arguments that are not at their defaults. Each is given as its value and its default."""
     return {
         name: value
@@ -24,7 +24,7 @@ def differing(**values: tuple[Any, Any]) -> dict[str, Any]:
 
 
 def call_unjudged(
-    model: Guarded,
+    model: GuardedModel,
     inputs: Sequence[Any],
     extras: dict[str, Any],
     seed: Callable[[], Any],
@@ -35,7 +35,7 @@ def call_unjudged(
     `inputs` are the arguments that the problem has, and `extras` the others. `reference` is bound to the
     inputs. If it is needed but does not take the extras, this raises rather than return a wrong result.
     """
-    bundle = model._kit
+    bundle = model._bundle
     if bundle.overwrites and torch.compiler.is_compiling():  # a traced tensor has no address to compare
         return torch.compiler.disable(call_unjudged)(model, inputs, extras, seed, reference)
     written = bundle.written(inputs)

@@ -1,4 +1,4 @@
-"""How a call's outputs lie in memory: their strides, and what they share it with."""
+"""Compares how a call's outputs lie in memory: their strides, and the tensors that they alias."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from evolve.tensors.spec import TensorSpec
 
 
 class OutputLayout(NamedTuple):
+    """An output's strides, and what it shares memory with."""
+
     strides: list[int]
     shares: list[str]  # the inputs, weights and earlier outputs that its memory overlaps
 
@@ -18,7 +20,7 @@ def output_layouts(
     inputs: Mapping[str, torch.Tensor],
     weights: Mapping[str, torch.Tensor],
 ) -> dict[str, OutputLayout]:
-    """Return the layout of each output. Weights go by one name, for a kernel may rename them."""
+    """Return the layout of each output. All weights share one name, because a kernel may rename them."""
     others = [(path, _addresses(tensor)) for path, tensor in inputs.items()]
     others += [("a weight", _addresses(tensor)) for tensor in weights.values()]
     layouts = {}
@@ -51,7 +53,7 @@ def gaps_in(shape: Sequence[int], found: OutputLayout, expected: OutputLayout) -
 
 
 def _is_interchangeable(shape: Sequence[int], found: Sequence[int], expected: Sequence[int]) -> bool:
-    """Whether the strides are equal, or a dense tensor stands in for a slice or a broadcast."""
+    """Return whether the strides are equal, or a dense tensor replaces a slice or a broadcast."""
     if 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, found, expected, strict=True)):
         return True
     order = _axis_order(shape, found)

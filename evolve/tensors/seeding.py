@@ -10,7 +10,7 @@ import torch
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Users' files draw from the global generators, so those are lent a seed for the call."""
+    """Seed the global generators, which users' files draw from, and restore them afterwards."""
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(gpus), ExitStack() as afterwards:
         torch.default_generator.manual_seed(seed)

@@ -1,4 +1,4 @@
-"""When an output counts as right: when it is about as close to the float64 answer as PyTorch's own."""
+"""Decides whether an output is right: it must be about as close to the float64 answer as PyTorch's is."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -16,18 +16,22 @@ _TIMES_EAGER = 4
 _FULL_SLACK = (32, 256)  # of the rms and of the largest error, in units of eps
 _HALF_SLACK = (1, 4)
 _BYTE_SLACK = (1 / 8, 1)  # a few values may round the other way
-_ROOM_FOR_FEW = 4  # small outputs may be few and share their errors, so eager's are a rougher guide there
+_SMALL_OUTPUT_SLACK = 4  # small outputs may be few, with correlated errors, so eager's say less there
 _MANY_VALUES = 6
 _WHOLLY_WRONG = 1e9  # times the limit; JSON has no NaN
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
 
 
 class Errors(NamedTuple):
+    """The root mean square and the maximum of an output's relative errors."""
+
     rms: float
     largest: float
 
 
 class ToleranceResult(NamedTuple):
+    """What is wrong with an output, if anything, and its error as a share of the limit."""
+
     fault: str | None
     tolerance_used: float = 0.0
 
@@ -45,13 +49,14 @@ class Exact:
         return self.truth.dtype
 
     def compare(self, output: torch.Tensor) -> ToleranceResult:
+        """Check that each element equals the truth, or one of its alternatives."""
         if torch.equal(output, self.truth):
             return ToleranceResult(None)
         wrong = (output != self.truth).contiguous()
         if self.alternatives:
             places, values = self.alternatives()
             wrong.view(-1)[places] &= ~_is_among(output.flatten()[places].long(), values.long())
-        return ToleranceResult(_count(output, self.truth, wrong, "differ") if wrong.any() else None)
+        return ToleranceResult(_describe_wrong(output, self.truth, wrong, "differ") if wrong.any() else None)
 
     def excess(self, output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
         """Return each element's error over its limit, against another truth."""
@@ -67,8 +72,11 @@ class KeepsNaN:
     required: torch.Tensor
 
     def compare(self, output: torch.Tensor) -> ToleranceResult:
+        """Check that each required element is NaN."""
         lost = self.required & ~(output := widened(output)).isnan()
-        return ToleranceResult(_count(output, self.truth, lost, "should be NaN") if lost.any() else None)
+        return ToleranceResult(
+            _describe_wrong(output, self.truth, lost, "should be NaN") if lost.any() else None
+        )
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,7 @@ class Close:
 
     @classmethod
     def around(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
-        """Still without limits."""
+        """Return the answer for a float64 result and PyTorch's own. `limited_by` then sets its limits."""
         dtype, truth, eager = eager.dtype, widened(truth), widened(eager)
         finite = is_finite(eager) and is_finite(truth)
         if not finite:
@@ -99,21 +107,25 @@ class Close:
 
     @classmethod
     def like_kernelbench(cls, eager: torch.Tensor) -> Self:
-        """With a scale of 1, the bound on the largest error is `allclose` with rtol = atol."""
+        """Return KernelBench's check. With a scale of 1, it is `allclose` with rtol = atol."""
         limits = Errors(math.inf, 1e-2 if eager.itemsize < 4 else 1e-4)
         return cls(widened(eager).contiguous(), eager.dtype, is_finite(eager), 1.0, limits)
 
     def limited_by(self, eager: torch.Tensor, nudged: torch.Tensor | None, precision: Precision) -> Self:
-        """`nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these."""
+        """Return a copy whose limits follow from the errors of eager PyTorch.
+
+        `nudged` is the truth for inputs that are one ulp away, which no kernel can tell from these.
+        """
         lowered = precision != "strict" and self.dtype == torch.float32
         eps = torch.finfo(torch.float16 if lowered else self.dtype).eps
         slack = {1: _BYTE_SLACK, 2: _HALF_SLACK}.get(2 if lowered else eager.itemsize, _FULL_SLACK)
         pairs = zip(self._errors(widened(eager), nudged), slack, strict=True)
-        room = 1 if self.scales is None else _ROOM_FOR_FEW
+        room = 1 if self.scales is None else _SMALL_OUTPUT_SLACK
         limits = (room * (_TIMES_EAGER * error + units * eps) for error, units in pairs)
         return replace(self, limits=Errors(*limits))
 
     def compare(self, output: torch.Tensor) -> ToleranceResult:
+        """Check an output's errors against the limits, and then those of its small elements."""
         errors = self._errors(output := widened(output))
         used = max(errors.largest / self.limits.largest, errors.rms / self.limits.rms)
         if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
@@ -135,7 +147,7 @@ class Close:
         if not math.isfinite(errors.largest):
             odd = ~(output.isfinite() & self.truth.isfinite()) & ~_same(output, self.truth)
             if odd.any():
-                return _count(output, self.truth, odd, "disagree about being NaN or infinite") + (
+                return _describe_wrong(output, self.truth, odd, "disagree about being NaN or infinite") + (
                     " (memory that was never written reads as NaN)" if output.isnan().any() else ""
                 )
         sizes = f"largest relative error {errors.largest:.2g} (limit {self.limits.largest:.2g})"
@@ -144,10 +156,10 @@ class Close:
         if errors.largest <= self.limits.largest:
             return f"less accurate than PyTorch: {sizes}"
         wrong = torch.cat([error > self.limits.largest for error in self._errors_by_chunk(output)])
-        return f"{_count(output, self.truth, wrong.view(output.shape), 'are wrong')}; {sizes}"
+        return f"{_describe_wrong(output, self.truth, wrong.view(output.shape), 'are wrong')}; {sizes}"
 
     def _error(self, output: torch.Tensor, truth: torch.Tensor, scale: float | torch.Tensor) -> torch.Tensor:
-        """NaN or infinite wherever the two disagree about being finite."""
+        """Return the relative errors. They are NaN or infinite where the two disagree about being finite."""
         truth = truth.float() if truth.itemsize < 4 else truth
         error = (output.to(truth.dtype) - truth).abs_().div_(truth.abs().add_(scale))
         return error if self.finite else error.masked_fill_(_same(output, truth), 0)
@@ -159,7 +171,7 @@ class Close:
             yield self._error(chunk, truth, scales[0] if scales else self.scale)
 
     def _errors(self, output: torch.Tensor, alternative: torch.Tensor | None = None) -> Errors:
-        """Of the worse at each element, if there is an alternative."""
+        """Return an output's errors. With an alternative, the worse of the two counts at each element."""
         if not self.truth.numel():
             return Errors(0, 0)
         figures, others = [], None if alternative is None else self._errors_by_chunk(alternative)
@@ -182,32 +194,34 @@ Expected = Exact | Close | KeepsNaN
 
 
 def first_fault(expected: Mapping[str, Expected], outputs: Answer) -> tuple[str, ToleranceResult]:
-    """Return the path of the first output that is wrong, with its finding; else the worst use of a limit."""
+    """Return the path and the result of the first wrong output; if none is, the most tolerance used."""
     used = 0.0
     for path, output in outputs.items():
-        if (finding := expected[path].compare(output)).fault:
-            return path, finding
-        used = max(used, finding.tolerance_used)
+        if (result := expected[path].compare(output)).fault:
+            return path, result
+        used = max(used, result.tolerance_used)
     return "", ToleranceResult(None, used)
 
 
 def blank(expected: Expected) -> torch.Tensor:
-    """The output's shape and dtype."""
+    """Return a meta tensor with the expected shape and dtype."""
     return torch.empty(expected.truth.shape, dtype=expected.dtype, device="meta")
 
 
 def fault_in(output: torch.Tensor, expected: Expected) -> str | None:
+    """Return what is wrong with an output's shape or values, or None."""
     if output.shape != expected.truth.shape:
         return f"is {trees.describe(output)}, but should be {trees.describe(blank(expected))}"
     return expected.compare(output).fault
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """PyTorch has few operators for 8-bit floats."""
+    """Return an 8-bit float tensor as float32, because PyTorch has few operators for it."""
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor has no NaN and no infinity."""
     return (
         not tensor.is_floating_point()
         or not tensor.numel()
@@ -216,29 +230,31 @@ def is_finite(tensor: torch.Tensor) -> bool:
 
 
 def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
-    """Outputs reach gigabytes, so they are compared piece by piece."""
-    return zip(*(one.reshape(-1).split(_CHUNK[one.device.type]) for one in tensors), strict=True)
+    """Yield matching flat pieces of some tensors. Outputs reach gigabytes, too much to compare at once."""
+    return zip(*(tensor.reshape(-1).split(_CHUNK[tensor.device.type]) for tensor in tensors), strict=True)
 
 
 def _is_among(output: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """Whether each element is in its column of values, or within their span if they only sample that."""
+    """Return whether each element is in its column of values, or within their span if they only sample it."""
     ordered = values.sort(0).values
     low, high, distinct = ordered[0], ordered[-1], 1 + (ordered.diff(dim=0) > 0).sum(0)
     is_a_sample = (distinct >= _MANY_VALUES) | (high - low + 1 < 2 * distinct)
     return (output == values).any(0) | (is_a_sample & (low <= output) & (output <= high))
 
 
-def _count(output: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, how: str) -> str:
+def _describe_wrong(output: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, how: str) -> str:
+    """Describe how many elements are wrong, and the first of them."""
     first = int(wrong.flatten().byte().argmax())
-    index = tuple(int(one) for one in np.unravel_index(first, wrong.shape))
+    index = tuple(int(coordinate) for coordinate in np.unravel_index(first, wrong.shape))
     share = f"{sum(int(chunk.count_nonzero()) for [chunk] in chunks(wrong)):,} of {wrong.numel():,}"
     values = f"{output[index].item():.6g} instead of {truth[index].item():.6g}"
     return f"{share} outputs {how}, first at {list(index)}: {values}"
 
 
 def rms(truth: torch.Tensor, finite: bool = False) -> float:
+    """Return the root mean square of the finite elements. Set `finite` if all are known to be."""
     pieces = (chunk if finite else chunk[chunk.isfinite()] for [chunk] in chunks(truth))
-    parts = [(float(torch.linalg.vector_norm(one, dtype=torch.float64)), one.numel()) for one in pieces]
+    parts = [(float(torch.linalg.vector_norm(piece, dtype=torch.float64)), piece.numel()) for piece in pieces]
     return math.hypot(*(norm for norm, _ in parts)) / math.sqrt(max(1, sum(count for _, count in parts)))
 
 

@@ -17,6 +17,7 @@ CONTAINERS = (list, tuple, Mapping)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply a function to each leaf. The containers become plain dicts, lists and tuples."""
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, value) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
@@ -26,12 +27,13 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Tree) -> Tree:
+    """Apply a function to each tensor, and keep the other leaves."""
     mapped: Tree = map_leaves(lambda leaf: function(leaf) if isinstance(leaf, torch.Tensor) else leaf, tree)
     return mapped
 
 
 def leaves(tree: Any, name: str) -> dict[str, Any]:
-    """Each leaf but None, under a path such as `output[0]`."""
+    """Return each leaf but None, by a path such as `output[0]`."""
     if isinstance(tree, CONTAINERS):
         items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
         return {path: leaf for key, item in items for path, leaf in leaves(item, f"{name}[{key!r}]").items()}
@@ -39,6 +41,7 @@ def leaves(tree: Any, name: str) -> dict[str, Any]:
 
 
 def tensors(tree: Any, name: str) -> dict[str, torch.Tensor]:
+    """Return each tensor, by a path such as `input[0]`."""
     return {path: leaf for path, leaf in leaves(tree, name).items() if isinstance(leaf, torch.Tensor)}
 
 
@@ -53,7 +56,7 @@ def tensor_list(tree: Any) -> list[torch.Tensor]:
 
 
 def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
-    """What a model returned, with plain numbers made tensors, and complex ones pairs of reals."""
+    """Return a model's results by path. Numbers become tensors, and complex values pairs of reals."""
     found = {}
     for path, leaf in leaves(tree, "output").items():
         # A subclass could put off its work until the comparison looks at it.
@@ -63,10 +66,11 @@ def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:
             )
         found[path] = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf, device=device)
     return {
-        path: torch.view_as_real(one.resolve_conj()) if one.is_complex() else one
-        for path, one in found.items()
+        path: torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        for path, tensor in found.items()
     }
 
 
 def describe(tensor: torch.Tensor) -> str:
+    """Return a tensor's dtype and shape, such as `float16[4, 8]`."""
     return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"

@@ -1,4 +1,4 @@
-"""A model's tensors: parameters, buffers and plain attributes alike."""
+"""Finds, converts and copies a model's tensors: parameters, buffers and plain attributes alike."""
 
 from collections.abc import Iterator
 
@@ -9,18 +9,19 @@ CONSTRUCTOR_SEED = 42
 
 
 def named(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Return all of a model's tensors by name."""
     attributes = {f"{prefix}.{name}".lstrip("."): tensor for prefix, _, name, tensor in _attributes(model)}
     return {**dict(model.named_parameters()), **dict(model.named_buffers()), **attributes}
 
 
 def learned(model: nn.Module) -> dict[str, torch.Tensor]:
-    """The tensors that training would change. A kernel may rely on the others, such as a causal mask."""
-    statistics = {name: one for name, one in model.named_buffers() if name.endswith(("_mean", "_var"))}
+    """Return the tensors that training would change. A kernel may rely on the others, such as a mask."""
+    statistics = {name: buffer for name, buffer in model.named_buffers() if name.endswith(("_mean", "_var"))}
     return {**dict(model.named_parameters()), **statistics}
 
 
 def convert(model: nn.Module, device: torch.device, dtype: torch.dtype | None) -> None:
-    """Like `model.to`, which leaves plain attributes behind."""
+    """Do what `model.to` does, and also to the plain attributes that it leaves behind."""
     model.to(device=device, dtype=dtype)
     for _, module, name, tensor in list(_attributes(model)):
         setattr(module, name, tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None))
@@ -34,6 +35,7 @@ def dropout_attribute(layer: nn.Module) -> str | None:
 
 
 def switch_off_dropout(model: nn.Module) -> None:
+    """Set the dropout rate of every layer to 0."""
     for layer in model.modules():
         if rate := dropout_attribute(layer):
             setattr(layer, rate, 0.0)
@@ -57,11 +59,11 @@ def places(
 
 
 def copy_into(model: nn.Module, values: dict[str, torch.Tensor], by_order: list[str]) -> list[str]:
-    """Copy values to their `places`. Returns the names of those that have none."""
-    found, homeless = places(model, values, by_order)
+    """Copy values into the tensors that `places` matches them to. Return the names left unmatched."""
+    found, unmatched = places(model, values, by_order)
     for name, place in found.items():
         place.copy_(values[name])
-    return homeless
+    return unmatched
 
 
 def _attributes(model: nn.Module) -> Iterator[tuple[str, nn.Module, str, torch.Tensor]]:

@@ -131,7 +131,7 @@ def test_a_module_runs_its_kernel_only_where_that_was_judged_and_follows_the_wei
         with pytest.raises(SystemExit, match="0"):
             runpy.run_path("bench_fast.py", run_name="__main__")
 
-        fast._kit.machine = fast._kit.machine._replace(architecture="another")
+        fast._bundle.machine = fast._bundle.machine._replace(architecture="another")
         goes_to("seed", x[:8], fast.ModelNew(16))
         """,
         files[0].parent,
@@ -268,7 +268,7 @@ def test_the_calls_within_ranges_become_formulas(tmp_path, inputs, expected):
     top = "def get_ranges(device): return {'b': (1, 8), 'n': (1, 100)}"
     source = problem("return x[0] + 1", inputs, "*x", top=top, keywords="b=2, n=10")
     found = survey(LoadedProblem(source, tmp_path, torch.device("meta"), kind="cpu"))
-    assert expected in " ".join(found["forms"] + found["notes"])
+    assert expected in " ".join(found["patterns"] + found["notes"])
 
 
 @given(st.text(st.sampled_from("'\"\\\n\r\0\x1b\u202e\u2028aµ")))
@@ -345,7 +345,7 @@ def test_a_winner_of_the_showcase_runs_on_the_gpu(tmp_path, name, format):
         import kernels
         from pathlib import Path
         fast = {load[format]}
-        problem = fast._kit.problem.module
+        problem = fast._bundle.problem.module
         sizes = problem.get_shapes("cuda")[0]
         model = fast.ModelNew(sizes["cols"]).cuda().half()
         x = torch.randn(sizes["rows"], sizes["cols"], device="cuda", dtype=torch.half)

@@ -19,7 +19,7 @@ from evolve.intake import project
 from evolve.problems.loading import FUNCTIONAL_DROPOUTS
 from evolve.runtime.checking import import_file
 from evolve.runtime.overlap import any_overlap
-from evolve.runtime.serial import Serializer
+from evolve.runtime.serializer import Serializer
 
 pytestmark = pytest.mark.usefixtures("surveyed_here")
 LAYERS = """
@@ -63,7 +63,9 @@ def target_of(fast, model, call=None):
     """Where a call goes, once it is seen to return what the reference does."""
     fast.calls.clear()
     with torch.no_grad():
-        assert_close((model if call is None else call)(X), fast._kit.problem.module.Model.forward(model, X))
+        assert_close(
+            (model if call is None else call)(X), fast._bundle.problem.module.Model.forward(model, X)
+        )
     [target] = fast.calls
     return target
 
@@ -258,7 +260,7 @@ def test_a_users_function_still_drops_after_init_and_export(export_sources, tmp_
 )
 def test_batch_norm_updates_its_statistics_unless_they_are_frozen(export, forward, init):
     fast = export(forward, init)
-    model, reference = fast.ModelNew(), fast._kit.problem.module.Model()
+    model, reference = fast.ModelNew(), fast._bundle.problem.module.Model()
     with torch.no_grad():
         for x in (X, X + 1, X[:5]):
             assert_close(model(x), reference(x))
@@ -278,7 +280,7 @@ def test_compiled_models_share_a_graph_and_each_follows_its_own_changes(export):
         assert target_of(fast, models[0], torch.compile(models[0], backend="aot_eager")) == "reference"
 
 
-def test_threads_take_turns_with_a_kernel_that_has_scratch_space(export):
+def test_threads_call_a_kernel_with_scratch_space_one_at_a_time(export):
     fast = export("return x * 2", "", "self.scratch = x\ntime.sleep(0.01)\nreturn self.scratch * 2")
     (model := fast.ModelNew())(X)
     with ThreadPoolExecutor(4) as pool:

@@ -221,7 +221,7 @@ def test_floats_keep_their_kind_but_fresh_weights_and_garbage_are_varied():
             [(torch.randn(3), 0)],
             "assert x.is_cuda, 'needs CUDA'",
             {},
-            "not tried in full, for it needs a GPU",
+            "not tried in full, because it needs a GPU",
         ),
     ],
 )
@@ -233,7 +233,7 @@ def test_a_range_is_given_only_where_the_reference_can_take_it(calls, body, rang
 
 def test_a_problem_whose_reference_fails_is_no_success():
     with pytest.raises(
-        evolve.UsageError, match=r"(?s)the reference fails .* no attribute 'nothing'.*Mend out"
+        evolve.UsageError, match=r"(?s)the reference fails .* no attribute 'nothing'.*Fix out"
     ):
         init([(X,)], body="return x.nothing")
 

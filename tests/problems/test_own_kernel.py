@@ -55,7 +55,7 @@ def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_
     low, high = status.best.interval_over_seed
     assert 1 < low <= status.best.speedup_over_seed <= high
     assert tuple(shape.best_us for shape in status.shapes) == dispatch.times_us
-    # The gain is over the seed's times from the same duel.
+    # The gain is over the seed's times from the same paired timing.
     assert [shape.best_us / shape.seed_us for shape in status.shapes] == [
         one.slowdown for one in status.best.timings
     ]

@@ -1,4 +1,4 @@
-"""Calls of a kernel, with the real values of a few, and the files that hold them."""
+"""Describes a kernel's recorded calls, and reads and writes calls.pt, which holds them."""
 
 import numbers
 import pickle
@@ -24,26 +24,33 @@ _FORMATS = ("evolve calls 1", _FORMAT)  # the first has no samples
 _ALWAYS_READ = 1000  # calls
 _SMALL = 1 << 16  # elements
 Natural = Annotated[int, msgspec.Meta(ge=0)]
-# A file's words end up in the code of a problem, so they must be no more than words.
-Word = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
+# A file's names end up in the code of a problem, so they must be identifiers.
+Identifier = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
 
 
 class RecordedTensor(msgspec.Struct, frozen=True, tag="Tensor"):
-    dtype: Word
+    """A `TensorSpec` as calls.pt stores it."""
+
+    dtype: Identifier
     shape: tuple[Natural, ...]
     strides: tuple[Natural, ...]
     offset: Natural  # in elements, past an aligned address
 
     @classmethod
     def of(cls, spec: TensorSpec) -> Self:
+        """Return the stored form of a spec."""
         return cls(dtype_name(spec.dtype), spec.shape, spec.strides, spec.misalignment // spec.dtype.itemsize)
 
 
 class Dtype(msgspec.Struct, frozen=True, tag="Dtype"):
-    name: Word
+    """An argument that is a `torch.dtype`."""
+
+    name: Identifier
 
 
 class Items(msgspec.Struct, frozen=True, tag="Items"):
+    """An argument that is a list, a tuple or a dict. It is a pytree node."""
+
     is_list: bool
     items: "tuple[Node, ...]"
     keys: tuple[str | int, ...] | None = None  # of a dict
@@ -59,8 +66,10 @@ pytree.register_pytree_node(
 
 
 class Arguments(msgspec.Struct, frozen=True):
+    """A call's arguments, without the values in its tensors."""
+
     positional: tuple[Node, ...]
-    keywords: tuple[tuple[Word, Node], ...] = ()
+    keywords: tuple[tuple[Identifier, Node], ...] = ()
 
 
 class CallSample(msgspec.Struct, frozen=True):
@@ -71,6 +80,8 @@ class CallSample(msgspec.Struct, frozen=True):
 
 
 class RecordedCall(msgspec.Struct):
+    """All calls with the same arguments, with a summary of their tensors' values."""
+
     arguments: Arguments
     values: list[Values | None]  # for each tensor
     count: Annotated[int, msgspec.Meta(gt=0)] = 1
@@ -78,23 +89,28 @@ class RecordedCall(msgspec.Struct):
 
 
 class Recording(NamedTuple):
+    """The contents of calls.pt."""
+
     calls: list[RecordedCall]
     blobs: Blobs  # of the samples
 
 
 class Reading(NamedTuple):
-    """What was seen of one call, before it was made."""
+    """What was read from one call's arguments, before the call was made."""
 
     call: RecordedCall
-    offer: SampleProposal | None
+    proposal: SampleProposal | None
 
 
 class Unrecordable(Exception):
+    """An argument holds something that calls.pt cannot describe."""
+
     def __init__(self, argument: int | str, what: str) -> None:
         self.argument = argument  # its position or its keyword
         self.what = what
 
     def explain(self, names: Sequence[str]) -> str:
+        """Return the message for the user. `names` are the function's positional parameters."""
         at = self.argument
         name = (
             f"'{at}'" if isinstance(at, str) else f"'{names[at]}'" if at < len(names) else f"number {at + 1}"
@@ -106,14 +122,17 @@ class Unrecordable(Exception):
 
 
 class CallCounter:
-    """Counts calls. Those that differ only in their tensors' values are one."""
+    """Counts calls. Those that differ only in their tensors' values count as the same."""
 
     def __init__(self, *, samples: bool) -> None:
         self._sampler = Sampler() if samples else None
         self.calls: dict[str, RecordedCall] = {}  # by the arguments' text, in which 1, 1.0 and True differ
 
     def read(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
-        """Reading values waits for the GPU, so large tensors and floats are read ever more seldom."""
+        """Describe a call's arguments, and summarise the values that are due to be read.
+
+        Reading values waits for the GPU, so large tensors and floats are read less often as a call repeats.
+        """
         tensors: list[torch.Tensor] = []
         arguments = Arguments(
             tuple(describe(value, place, tensors) for place, value in enumerate(positional)),
@@ -122,29 +141,35 @@ class CallCounter:
         count = known.count if (known := self.calls.get(repr(arguments))) else 0
         is_due = count % (1 + count // _ALWAYS_READ) == 0
         # A rare length or label matters most, and those are small.
-        are_due = [is_due or (not one.is_floating_point() and one.numel() <= _SMALL) for one in tensors]
+        are_due = [
+            is_due or (not tensor.is_floating_point() and tensor.numel() <= _SMALL) for tensor in tensors
+        ]
         wanted = (
-            not count or (due and not one.is_floating_point())
-            for one, due in zip(tensors, are_due, strict=True)
+            not count or (due and not tensor.is_floating_point())
+            for tensor, due in zip(tensors, are_due, strict=True)
         )
-        values = [summarise(one) if read else None for one, read in zip(tensors, wanted, strict=True)]
-        offer = (
+        values = [summarise(tensor) if read else None for tensor, read in zip(tensors, wanted, strict=True)]
+        proposal = (
             self._sampler.consider(repr(arguments), tensors, are_due)
             if self._sampler and any(are_due)
             else None
         )
-        return Reading(RecordedCall(arguments, values), offer)
+        return Reading(RecordedCall(arguments, values), proposal)
 
     def recording(self) -> Recording:
+        """Return the calls so far, with their samples."""
         kept = self._sampler.kept() if self._sampler else []
         for kind, call in self.calls.items():
-            call.samples = [CallSample(one.tensors, one.is_typical) for one in kept if one.kind == kind]
+            call.samples = [
+                CallSample(sample.tensors, sample.is_typical) for sample in kept if sample.kind == kind
+            ]
         return Recording(list(self.calls.values()), self._sampler.blobs if self._sampler else {})
 
     def add(self, reading: Reading) -> None:
-        call, offer = reading
-        if self._sampler and offer:
-            self._sampler.keep(offer)
+        """Count a call that has succeeded."""
+        call, proposal = reading
+        if self._sampler and proposal:
+            self._sampler.keep(proposal)
         known = self.calls.setdefault(repr(call.arguments), call)
         if known is not call:
             known.count += 1
@@ -156,11 +181,19 @@ class CallCounter:
 
 
 def positional_names(signature: Signature) -> list[str]:
-    return [name for name, one in signature.parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    """Return the names of the parameters that can be passed by position."""
+    return [
+        name
+        for name, parameter in signature.parameters.items()
+        if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
 
 
 def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> Node:
-    """The tensors that it meets are appended."""
+    """Return the stored form of an argument, and append its tensors to `tensors`.
+
+    It also refuses each container that a problem file could not rebuild, which a pytree walk would accept.
+    """
     if isinstance(value, torch.Tensor):
         if value.layout != torch.strided or value.is_quantized or value.is_nested:
             raise Unrecordable(argument, "a sparse, nested or quantized tensor")
@@ -180,6 +213,7 @@ def describe(value: Any, argument: int | str, tensors: list[torch.Tensor]) -> No
 
 
 def save(recording: Recording, path: Path) -> None:
+    """Write a recording to a file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
@@ -190,14 +224,14 @@ def save(recording: Recording, path: Path) -> None:
 
 
 def load(path: Path, names: Sequence[str], *, samples: bool) -> Recording:
-    """What `evolve.record` saved, or a saved list of argument tuples. `names` are the arguments'."""
+    """Read what `evolve.record` saved, or a saved list of argument tuples. `names` are the parameters'."""
     content = _read(path)
     if isinstance(content, dict) and content.get("format") in _FORMATS:
         recording = _decode(content, path)
     elif isinstance(content, dict) and str(content.get("format")).startswith("evolve calls"):
         raise UsageError(f"{path} was recorded by a newer release; upgrade evolve")
     elif isinstance(content, list | tuple):
-        recording = _tally(content, path, names, CallCounter(samples=samples))
+        recording = _count_calls(content, path, names, CallCounter(samples=samples))
     else:
         raise UsageError(f"{path} must hold a list of argument tuples, not a {type(content).__name__}")
     if not recording.calls:
@@ -216,7 +250,7 @@ def _decode(content: dict[str, Any], path: Path) -> Recording:
         raise UsageError(f"the recording {path} is damaged: {error}") from None
 
 
-def _tally(content: Sequence[Any], path: Path, names: Sequence[str], tally: CallCounter) -> Recording:
+def _count_calls(content: Sequence[Any], path: Path, names: Sequence[str], counter: CallCounter) -> Recording:
     for number, entry in enumerate(content, 1):
         if not isinstance(entry, list | tuple):
             raise UsageError(
@@ -224,10 +258,10 @@ def _tally(content: Sequence[Any], path: Path, names: Sequence[str], tally: Call
                 f"{type(entry).__name__}; one call with one argument is [(x,)]"
             )
         try:
-            tally.add(tally.read(entry, {}))
+            counter.add(counter.read(entry, {}))
         except Unrecordable as error:
             raise UsageError(f"{path}, call {number}: {error.explain(names)}") from None
-    return tally.recording()
+    return counter.recording()
 
 
 def _read(path: Path) -> object:

@@ -18,11 +18,13 @@ from evolve.problems.recording import calls
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result", covariant=True)
-_MOST_KINDS = 20_000
+_MAX_DISTINCT_CALLS = 20_000
 _log = logging.getLogger("evolve")
 
 
 class CallRecorder(Protocol[Given, Result]):
+    """A function that records its calls."""
+
     def __call__(self, *args: Given.args, **kwargs: Given.kwargs) -> Result: ...
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -41,7 +43,7 @@ def record(function: Callable[Given, Result], *, samples: bool = True) -> CallRe
         raise UsageError(
             "evolve.record takes the Python function that launches a Triton kernel, not the kernel"
         )
-    log = _Log(function, samples=samples)
+    log = _CallLog(function, samples=samples)
 
     @functools.wraps(function, updated=())
     def recorder(*args: Given.args, **kwargs: Given.kwargs) -> Result:
@@ -49,7 +51,7 @@ def record(function: Callable[Given, Result], *, samples: bool = True) -> CallRe
             return function(*args, **kwargs)
         reading = log.read(args, kwargs)  # before the arguments are overwritten
         result = function(*args, **kwargs)
-        if reading:  # one that raises is no part of the traffic
+        if reading:  # a call that raises is not recorded
             log.add(reading)
         return result
 
@@ -57,9 +59,11 @@ def record(function: Callable[Given, Result], *, samples: bool = True) -> CallRe
     return cast(CallRecorder[Given, Result], recorder)
 
 
-class _Log:
+class _CallLog:
+    """The calls of one function, and the reasons why some were left out. Threads may share it."""
+
     def __init__(self, function: Callable[..., Any], *, samples: bool) -> None:
-        self._tally = calls.CallCounter(samples=samples)
+        self._counter = calls.CallCounter(samples=samples)
         self._faults: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._names: list[str] = []
@@ -67,27 +71,30 @@ class _Log:
             self._names = calls.positional_names(inspect.signature(function))
 
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> calls.Reading | None:
+        """Read a call's arguments. If they cannot be recorded, warn and return None."""
         try:
-            return self._tally.read(args, kwargs)
+            return self._counter.read(args, kwargs)
         except calls.Unrecordable as error:
             with self._lock:
                 self._leave_out(error.explain(self._names))
             return None
 
     def add(self, reading: calls.Reading) -> None:
+        """Count a call that has succeeded."""
         with self._lock:
-            self._tally.add(reading)
-            if len(self._tally.calls) > _MOST_KINDS:
-                self._tally.calls.popitem()
-                self._leave_out(f"there are over {_MOST_KINDS:,} different calls")
+            self._counter.add(reading)
+            if len(self._counter.calls) > _MAX_DISTINCT_CALLS:
+                self._counter.calls.popitem()
+                self._leave_out(f"there are over {_MAX_DISTINCT_CALLS:,} different calls")
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the calls so far, and warn of those that were left out."""
         with self._lock:
-            if not self._tally.calls:
+            if not self._counter.calls:
                 raise UsageError(f"nothing to save: {next(iter(self._faults), 'no call was made')}")
-            calls.save(self._tally.recording(), Path(path))
+            calls.save(self._counter.recording(), Path(path))
             for fault, count in self._faults.items():
-                _log.warning(f"{path} lacks {count:,} of the calls, for {fault}")
+                _log.warning(f"{path} lacks {count:,} of the calls, because {fault}")
 
     def _leave_out(self, fault: str) -> None:
         if fault not in self._faults:

@@ -1,7 +1,7 @@
 """Chooses the few calls whose real values are kept: typical ones, and those that are extreme in some way.
 
-Each measure of a call, such as the share of ignored labels, has a record. A call is kept while it holds one.
-Typical calls hold the records of random numbers.
+For each measure of a call, such as the share of ignored labels, the call with the highest value is kept.
+Typical calls are those with the highest values of measures that are random numbers.
 """
 
 import random
@@ -21,20 +21,22 @@ from evolve.problems.samples import Blobs, StoredTensor
 MOST_CALLS = 32
 MOST_BYTES = 48_000_000  # compressed
 _MOST_INTEGER_BYTES = 256_000_000  # of one call, before they are compressed
-_KINDS_WITH_RECORDS = 24
-_LOOKED_AT = 1 << 16
-# What holding a record is worth, when too many calls hold one.
+_MAX_SAMPLED_KINDS = 24
+_MAX_ELEMENTS_READ = 1 << 16
+# What the highest value of a measure is worth. When too many calls are kept, the least valuable goes.
 _FLOAT_WORTH, _TYPICAL_WORTH, _STRUCTURE_WORTH = 1, 3, 4
 
 
 class Measure(NamedTuple):
+    """One way in which a call can be extreme."""
+
     name: Hashable
     worth: int
 
 
 @dataclass(eq=False)
 class SampleProposal:
-    """A call that would break a record."""
+    """A call that would set a new maximum for some measure."""
 
     kind: str
     measures: dict[Measure, float]
@@ -42,15 +44,19 @@ class SampleProposal:
 
 
 class KeptCall(NamedTuple):
+    """A call whose values are in the sample."""
+
     kind: str
     tensors: tuple[StoredTensor, ...]
     is_typical: bool
 
 
 class Sampler:
+    """Keeps the calls that hold the maximum of some measure, within limits on their number and size."""
+
     def __init__(self) -> None:
         self.blobs: Blobs = {}
-        self._records: dict[Measure, float] = {}
+        self._maxima: dict[Measure, float] = {}
         self._holders: dict[Measure, SampleProposal] = {}
         self._kinds: list[str] = []
         self._rng = random.Random(0)  # its own, so that the program's random numbers stay as they were
@@ -58,13 +64,13 @@ class Sampler:
     def consider(self, kind: str, tensors: list[torch.Tensor], are_due: list[bool]) -> SampleProposal | None:
         """Return a copy of a call's values if it would be kept.
 
-        `kind` tells its shapes and scalars, and `are_due` which of its tensors to look at.
+        `kind` identifies its shapes and scalars, and `are_due` says which of its tensors to look at.
         """
         if not tensors or not all(map(is_readable, tensors)):
             return None
         with suppress(RuntimeError):  # under vmap, or on a full device
             measures = dict(self._measure(kind, tensors, are_due))
-            if not any(map(self._is_record, measures.items())):
+            if not any(map(self._is_new_maximum, measures.items())):
                 return None
             whole_bytes = sum(tensor.nbytes for tensor in tensors if not tensor.is_floating_point())
             snapshot = TensorSnapshot(tensors, self.blobs) if whole_bytes <= _MOST_INTEGER_BYTES else None
@@ -73,32 +79,36 @@ class Sampler:
             )
         return None
 
-    def keep(self, offer: SampleProposal) -> None:
-        broken = dict(filter(self._is_record, offer.measures.items()))
-        self._records |= broken
-        if offer.kind not in self._kinds and len(self._kinds) < _KINDS_WITH_RECORDS:
-            self._kinds.append(offer.kind)
-        if offer.snapshot:
-            self._holders |= dict.fromkeys(broken, offer)
+    def keep(self, proposal: SampleProposal) -> None:
+        """Add a proposed call, and drop the least valuable calls until the sample is within its limits."""
+        exceeded = dict(filter(self._is_new_maximum, proposal.measures.items()))
+        self._maxima |= exceeded
+        if proposal.kind not in self._kinds and len(self._kinds) < _MAX_SAMPLED_KINDS:
+            self._kinds.append(proposal.kind)
+        if proposal.snapshot:
+            self._holders |= dict.fromkeys(exceeded, proposal)
         while True:
             worths = Counter[SampleProposal]()
             for measure, holder in self._holders.items():
                 worths[holder] += measure.worth
             self.blobs = {
-                key: blob for one in worths if one.snapshot for key, blob in one.snapshot.blobs.items()
+                key: blob for call in worths if call.snapshot for key, blob in call.snapshot.blobs.items()
             }
             if len(worths) <= MOST_CALLS and _size(self.blobs) <= MOST_BYTES:
                 return
             least = min(worths, key=worths.__getitem__)
-            self._holders = {measure: one for measure, one in self._holders.items() if one is not least}
+            self._holders = {measure: call for measure, call in self._holders.items() if call is not least}
 
     def kept(self) -> list[KeptCall]:
+        """Return the calls in the sample."""
         typical = {holder for measure, holder in self._holders.items() if measure.worth == _TYPICAL_WORTH}
         holders = dict.fromkeys(self._holders.values())
-        return [KeptCall(one.kind, one.snapshot.tensors, one in typical) for one in holders if one.snapshot]
+        return [
+            KeptCall(call.kind, call.snapshot.tensors, call in typical) for call in holders if call.snapshot
+        ]
 
-    def _is_record(self, item: tuple[Measure, float]) -> bool:
-        return item[0] not in self._records or item[1] > self._records[item[0]]
+    def _is_new_maximum(self, item: tuple[Measure, float]) -> bool:
+        return item[0] not in self._maxima or item[1] > self._maxima[item[0]]
 
     def _measure(
         self, kind: str, tensors: list[torch.Tensor], are_due: list[bool]
@@ -106,7 +116,7 @@ class Sampler:
         outline = tuple((tensor.dtype, tensor.ndim) for tensor in tensors)
         # Typical calls are drawn from all, from each order of size, and from each of the first kinds.
         pools: list[Hashable] = ["a", "b", "c", tuple(tensor.numel().bit_length() for tensor in tensors)]
-        if kind in self._kinds or len(self._kinds) < _KINDS_WITH_RECORDS:
+        if kind in self._kinds or len(self._kinds) < _MAX_SAMPLED_KINDS:
             pools.append(kind)
         yield from ((Measure((outline, pool), _TYPICAL_WORTH), self._rng.random()) for pool in pools)
         for place, tensor in compress(enumerate(tensors), are_due):
@@ -120,7 +130,7 @@ def _traits(tensor: torch.Tensor) -> dict[str, tuple[float, int]]:
     traits = {"size": (float(tensor.numel()), _STRUCTURE_WORTH)}
     if not tensor.numel() or tensor.is_complex():
         return traits
-    values = even_sample(tensor, _LOOKED_AT).double()
+    values = even_sample(tensor, _MAX_ELEMENTS_READ).double()
     if tensor.is_floating_point():
         is_finite = values.isfinite()
         finite = values.where(is_finite, 0)
@@ -132,8 +142,11 @@ def _traits(tensor: torch.Tensor) -> dict[str, tuple[float, int]]:
         }
         traits |= {name: (float(value), _FLOAT_WORTH) for name, value in sizes.items()}
         return traits | {name: (float(value), _STRUCTURE_WORTH) for name, value in shares.items()}
-    steps, rows = values.diff(append=values[-1:] + 1), torch.atleast_2d(tensor).flatten(0, -2)[:_LOOKED_AT]
-    in_rows = (rows[:: 1 + rows.numel() // _LOOKED_AT].long() > 0).double().mean(1)
+    steps, rows = (
+        values.diff(append=values[-1:] + 1),
+        torch.atleast_2d(tensor).flatten(0, -2)[:_MAX_ELEMENTS_READ],
+    )
+    in_rows = (rows[:: 1 + rows.numel() // _MAX_ELEMENTS_READ].long() > 0).double().mean(1)
     found = {
         "least": values.min(),
         "greatest": values.max(),

@@ -14,11 +14,11 @@ _WHOLE_BYTES = 256 << 10  # larger floats are kept in part
 _EXCERPT_BYTES = 64 << 10
 _WIDEST_ROW = 1 << 14
 _EXTREME_ROWS = 2  # with the largest values, and as many with the smallest
-_CHUNK = 1 << 24  # elements that are looked at together, for the device may be nearly full
+_CHUNK = 1 << 24  # elements that are read at once, because the device may be nearly full
 
 
 class TensorSnapshot:
-    """The tensors of one call. `known` blobs are not compressed again."""
+    """The compressed values of one call's tensors. Blobs that are `known` are not compressed again."""
 
     def __init__(self, tensors: list[torch.Tensor], known: Mapping[str, torch.Tensor]) -> None:
         self.blobs: Blobs = {}
@@ -52,7 +52,7 @@ class TensorSnapshot:
 def _excerpt(matrix: torch.Tensor, *, has_peaks: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the rows to keep, and for every row the kept one that stands for it.
 
-    Evenly spaced rows stand for the others in turn. The extreme ones stand only for themselves.
+    Evenly spaced rows stand for the others cyclically. The extreme ones stand only for themselves.
     """
     every = usual = torch.arange(len(matrix), device=matrix.device)
     extreme = every[:0]

@@ -1,4 +1,4 @@
-"""What a tensor's values are like: enough to draw others of their kind, and too little to give them away."""
+"""Summarises a tensor's values: enough to draw similar ones, and too little to reveal them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +16,8 @@ Repeat = Literal["halves", "pairs"]  # along the last axis, as in the two kinds 
 
 
 class Floats(msgspec.Struct, frozen=True, tag="Floats"):
+    """The distribution of a float tensor's values."""
+
     low: float
     high: float
     mean: float
@@ -26,7 +28,7 @@ class Floats(msgspec.Struct, frozen=True, tag="Floats"):
 
 
 class Integers(msgspec.Struct, frozen=True, tag="Integers"):
-    """Of bools too. Positions and lengths change from call to call, so these are read in many."""
+    """The values of an integer or bool tensor, over many calls, since positions and lengths change."""
 
     low: int
     high: int
@@ -46,36 +48,39 @@ Values = Floats | Integers
 
 
 def summarise(tensor: torch.Tensor) -> Values | None:
-    """None if they cannot be read, or say nothing."""
+    """Return a summary of a tensor's values, or None if they cannot be read or tell nothing."""
     if not is_readable(tensor) or tensor.is_complex() or not tensor.numel():
         return None
-    with suppress(RuntimeError):  # under vmap, for one
+    with suppress(RuntimeError):  # as under vmap
         tensor = torch.atleast_1d(tensor.detach())
         return _of_floats(tensor) if tensor.is_floating_point() else _of_integers(tensor)
     return None
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor has values that can be copied to the host now."""
     return not (tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()))
 
 
 def combined(parts: Sequence[Integers]) -> Integers:
-    readings = sum(one.readings for one in parts)
+    """Merge the summaries of several calls."""
+    readings = sum(part.readings for part in parts)
     return Integers(
-        low=min(one.low for one in parts),
-        high=max(one.high for one in parts),
+        low=min(part.low for part in parts),
+        high=max(part.high for part in parts),
         readings=readings,
-        mean=sum(one.mean * one.readings for one in parts) / readings,
-        ascending=all(one.ascending for one in parts),
-        distinct=all(one.distinct for one in parts),
-        distinct_in_rows=all(one.distinct_in_rows for one in parts),
-        spans_all=all(one.spans_all for one in parts) and len({(one.low, one.high) for one in parts}) == 1,
-        negatives=tuple(sorted({value for one in parts for value in one.negatives})[:2]),
-        negative_share=sum(one.negative_share * one.readings for one in parts) / readings,
+        mean=sum(part.mean * part.readings for part in parts) / readings,
+        ascending=all(part.ascending for part in parts),
+        distinct=all(part.distinct for part in parts),
+        distinct_in_rows=all(part.distinct_in_rows for part in parts),
+        spans_all=all(part.spans_all for part in parts)
+        and len({(part.low, part.high) for part in parts}) == 1,
+        negatives=tuple(sorted({value for part in parts for value in part.negatives})[:2]),
+        negative_share=sum(part.negative_share * part.readings for part in parts) / readings,
         least_natural=min(
-            (one.least_natural for one in parts if one.least_natural is not None), default=None
+            (part.least_natural for part in parts if part.least_natural is not None), default=None
         ),
-        in_every_row=tuple(value for value in (0, 1) if all(value in one.in_every_row for one in parts)),
+        in_every_row=tuple(value for value in (0, 1) if all(value in part.in_every_row for part in parts)),
     )
 
 
@@ -123,6 +128,7 @@ def _of_integers(tensor: torch.Tensor) -> Integers:
 
 
 def even_sample(tensor: torch.Tensor, size: int) -> torch.Tensor:
+    """Return about `size` evenly spaced elements, on the CPU."""
     flat = tensor.reshape(-1)
     return flat[:: len(flat) // size | 1].cpu()  # an odd step does not keep to a few columns
 

@@ -1,4 +1,4 @@
-"""What an export holds, and what it remembers of a model's construction."""
+"""Holds an export's code and call counts, and each model's state at construction."""
 
 import inspect
 import logging
@@ -15,20 +15,22 @@ from evolve.runtime import building, state
 from evolve.runtime.embedding import Embedded
 from evolve.runtime.layouts import CallPattern, Machine, plain_tensors
 from evolve.runtime.overlap import any_overlap
-from evolve.runtime.serial import Serializer
+from evolve.runtime.serializer import Serializer
 
 OVERLAPPING = "an argument that is overwritten overlaps another"
 
 
 @dataclass
 class ExportBundle:
+    """What all models of one export share: the sources, the judged calls, and the counters."""
+
     problem: Embedded
     kernel: Embedded
-    seed: Embedded | None  # the user's own
-    seed_is_general: bool  # a function that they ship, and not a file that was written for this problem
-    forms: Sequence[CallPattern]
+    seed: Embedded | None  # only if it is the user's own
+    seed_is_general: bool  # it is a function that they ship, and not a file that was written for this problem
+    patterns: Sequence[CallPattern]
     machine: Machine
-    overwrites: Sequence[int]  # the positions of inputs
+    overwrites: Sequence[int]  # the positions of the inputs that the kernel writes to
     calls: Counter[str] = field(default_factory=Counter)
     fallbacks: Counter[str] = field(default_factory=Counter)
     serializer: Serializer = field(default_factory=Serializer)
@@ -41,10 +43,10 @@ class ExportBundle:
         """Return the tensors of a call that the kernel overwrites."""
         return plain_tensors([inputs[at] for at in self.overwrites if at < len(inputs)])
 
-    def overlaps(self, inputs: Sequence[Any], others: list[torch.Tensor]) -> bool:
+    def overlaps(self, inputs: Sequence[Any], others: Sequence[torch.Tensor]) -> bool:
         """Return whether an overwritten input shares memory with another input, or with one of `others`."""
         read = [value for at, value in enumerate(inputs) if at not in self.overwrites]
-        return any_overlap(self.written(inputs), plain_tensors(read) + others)
+        return any_overlap(self.written(inputs), [*plain_tensors(read), *others])
 
     def declared_inputs(self) -> set[int]:
         """Return the positions of the inputs whose values the kernel may rely on."""
@@ -57,6 +59,7 @@ class ExportBundle:
         }
 
     def count(self, target: str, reason: str | None) -> None:
+        """Count a call by where it went. Each reason for a fallback is logged once."""
         self.calls[target] += 1
         if reason:
             if reason not in self.fallbacks:
@@ -72,15 +75,15 @@ class InitialState(NamedTuple):
     settings: dict[str, Any]
     modes: list[bool]
 
-    def alteration(self, model: nn.Module, kind: type[nn.Module]) -> str | None:
+    def alteration(self, model: nn.Module, model_class: type[nn.Module]) -> str | None:
         """Return how a model now differs from the one that was judged, if it does."""
         now = state.settings(model)
-        has_its_settings = all(name in now and now[name] == then for name, then in self.settings.items())
+        has_its_settings = all(name in now and now[name] == value for name, value in self.settings.items())
         if not has_its_settings or state.structure(model) != self.structure:
             return "the model's layers or settings have changed since it was constructed"
         if ours := state.constants(model):
             arguments, keywords = self.construction.args, self.construction.kwargs
-            original = building.build(partial(kind, **keywords), arguments, torch.device("cpu"), None)
+            original = building.build(partial(model_class, **keywords), arguments, torch.device("cpu"), None)
             for name, judged in state.constants(original).items():
                 if name not in ours or not torch.equal(ours[name], judged.to(ours[name])):
                     return f"the kernel was judged with other values in {name}"

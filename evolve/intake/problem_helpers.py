@@ -1,4 +1,4 @@
-"""Functions for a written problem to call. It must stand alone, so it carries those that it uses."""
+"""Holds the functions that a written problem may call. It must stand alone, so it gets a copy of each."""
 
 HELPERS = {
     "strided": '''

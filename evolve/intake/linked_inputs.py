@@ -1,4 +1,4 @@
-"""Notices integer inputs that depend on each other, and so cannot be drawn one by one."""
+"""Detects integer inputs that depend on each other, and so cannot be drawn independently."""
 
 import tempfile
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from evolve.backends import backend_of
-from evolve.intake.trial import DraftProblem
+from evolve.intake.dry_run import DryRun
 from evolve.problems import user_code
 from evolve.problems.samples import SampledCall, Samples
 from evolve.problems.shapes import ShapeSpec
@@ -22,31 +22,31 @@ _DIFFERENT = 0.1  # of an output's size
 _COLLIDE = "named no place twice"
 
 
-def why_linked(trial: DraftProblem, integers_only: DraftProblem, seed: str, *, scatters: bool) -> str | None:
+def why_linked(dry_run: DryRun, integers_only: DryRun, seed: str, *, scatters: bool) -> str | None:
     """Return the evidence that drawn integers lack something that the recorded ones have, if there is any.
 
     `integers_only` is the same problem with empty tensors for its floats, which are slow to draw.
     """
-    assert trial.problem.samples
-    samples, shapes = trial.problem.samples, trial.problem.shapes
+    assert dry_run.problem.samples
+    samples, shapes = dry_run.problem.samples, dry_run.problem.shapes
     recorded = [(shape, calls[0]) for shape in shapes if (calls := samples.at(shape.arguments))]
     for shape, call in recorded:
-        if any(trial.fault(shape) for _ in range(_DRAWS)) and not trial.fault(shape, call):
+        if any(dry_run.fault(shape) for _ in range(_DRAWS)) and not dry_run.fault(shape, call):
             return "the reference fails on drawn ones"
     if relation := _lost_relation(integers_only, samples, scatters=scatters):
         return f"{relation} in every recorded call"
-    if backend_of(seed).device is None and _seed_needs_recorded(trial, seed, recorded):
+    if backend_of(seed).device is None and _seed_needs_recorded(dry_run, seed, recorded):
         return "your kernel agrees with the reference only on recorded ones"
     return None
 
 
-def _lost_relation(trial: DraftProblem, samples: Samples, *, scatters: bool) -> str | None:
+def _lost_relation(dry_run: DryRun, samples: Samples, *, scatters: bool) -> str | None:
     """Return a relation that all recorded calls have, and that too many draws lack for that to be chance."""
     held, drawn_held, drawn = Counter[str](), Counter[str](), Counter[str]()
     broken = set[str]()
     for number, call in enumerate(samples.calls):
         shape = ShapeSpec(0, dict(call.arguments), 1)
-        inputs, stored = trial.problem.inputs(shape, number), iter(call.tensors)
+        inputs, stored = dry_run.problem.inputs(shape, number), iter(call.tensors)
 
         def real(like: torch.Tensor) -> torch.Tensor:
             tensor = next(stored)  # noqa: B023 - it is used up within this pass
@@ -56,15 +56,25 @@ def _lost_relation(trial: DraftProblem, samples: Samples, *, scatters: bool) -> 
             held[relation] += 1
             broken |= set() if holds else {relation}
         for draw in range(_DRAWS):
-            for relation, holds in _relations(trial.problem.inputs(shape, _DRAWS * number + draw)):
+            for relation, holds in _relations(dry_run.problem.inputs(shape, _DRAWS * number + draw)):
                 drawn[relation] += 1
                 drawn_held[relation] += holds
     chances = {
-        one: ((drawn_held[one] + 1) / (drawn[one] + 1)) ** held[one] for one in held if one not in broken
+        relation: ((drawn_held[relation] + 1) / (drawn[relation] + 1)) ** held[relation]
+        for relation in held
+        if relation not in broken
     }
     if scatters:  # then even a rare collision leaves the answer open
-        chances |= {one: 0 for one in chances if one.endswith(_COLLIDE) and drawn_held[one] < drawn[one]}
-    return min((one for one in chances if chances[one] < _BY_CHANCE), key=chances.__getitem__, default=None)
+        chances |= {
+            relation: 0
+            for relation in chances
+            if relation.endswith(_COLLIDE) and drawn_held[relation] < drawn[relation]
+        }
+    return min(
+        (relation for relation in chances if chances[relation] < _BY_CHANCE),
+        key=chances.__getitem__,
+        default=None,
+    )
 
 
 def _relations(inputs: list[Any]) -> Iterator[tuple[str, bool]]:
@@ -92,11 +102,9 @@ def _relations(inputs: list[Any]) -> Iterator[tuple[str, bool]]:
         )
 
 
-def _seed_needs_recorded(
-    trial: DraftProblem, seed: str, recorded: list[tuple[ShapeSpec, SampledCall]]
-) -> bool:
-    """Whether a kernel in plain PyTorch is right with recorded integers, and wrong with drawn ones."""
-    problem = trial.problem
+def _seed_needs_recorded(dry_run: DryRun, seed: str, recorded: list[tuple[ShapeSpec, SampledCall]]) -> bool:
+    """Return whether a kernel in plain PyTorch is right with recorded integers, and wrong with drawn ones."""
+    problem = dry_run.problem
 
     def agrees(shape: ShapeSpec, number: int, call: SampledCall | None) -> bool:
         inputs = problem.inputs(shape, number)
@@ -111,7 +119,7 @@ def _seed_needs_recorded(
         except (Exception, SystemExit):  # noqa: BLE001 - a kernel may raise anything
             return False
 
-    small = [(shape, call) for shape, call in recorded if trial.is_small(shape)]
+    small = [(shape, call) for shape, call in recorded if dry_run.is_small(shape)]
     draws = [(shape, number, call) for shape, call in small for number in range(_DRAWS)]
     is_wrong = not all(agrees(shape, number, None) for shape, number, _ in draws)
     return is_wrong and all(agrees(*draw) for draw in draws)

@@ -1,4 +1,4 @@
-"""The benchmark beside an export, with the judge's stopwatch."""
+"""Times an export with the judge's stopwatch, for the benchmark beside it."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -22,14 +22,14 @@ _WARM_CALLS, _TIMED_CALLS = 3, 30
 def compare(
     export: ModuleType, setting: Precision, recorded_us: Mapping[str, float], *, compile: bool
 ) -> bool:
-    """Prints each timed shape's medians. Returns whether every call of the export reached the kernel."""
+    """Print each timed shape's medians. Return whether every call of the export reached the kernel."""
     with loaded_problem(export, setting) as problem:
         gpu = problem.device.type == "cuda"
         device = torch.cuda.get_device_name() if gpu else "CPU"
         print(f"{device}, PyTorch {torch.__version__}, cold cache, frozen weights")
-        for shape in (one for one in problem.shapes if one.weight):
+        for shape in (shape for shape in problem.shapes if shape.weight):
             print(f"\n{shape.label}: the kernel took {recorded_us[shape.label]:,.1f} µs in its campaign")
-            times = _time(_contenders(export, problem, shape, compile=compile), problem, shape, setting)
+            times = _time(_build_models(export, problem, shape, compile=compile), problem, shape, setting)
             for name, (time_us, launch_us) in times.items():
                 launch = f"   launching takes the host {launch_us:,.1f} µs" if gpu else ""
                 gain = (
@@ -41,15 +41,16 @@ def compare(
     return not export.fallbacks
 
 
-def _contenders(
+def _build_models(
     export: ModuleType, problem: LoadedProblem, shape: ShapeSpec, *, compile: bool
 ) -> dict[str, torch.nn.Module]:
+    """Build the models to compare, all with the same weights."""
     classes = {"export": export.ModelNew, "PyTorch": problem.model_class}
-    if seed := export.ModelNew._kit.seed:
+    if seed := export.ModelNew._bundle.seed:
         classes["seed"] = seed.module.ModelNew
     if compile:
         classes["torch.compile"] = problem.model_class
-    models = {name: problem.build(one, shape) for name, one in classes.items()}
+    models = {name: problem.build(model_class, shape) for name, model_class in classes.items()}
     for model in models.values():
         weights.copy_into(model, weights.named(models["PyTorch"]), list(weights.learned(models["PyTorch"])))
     models["export"].freeze()  # type: ignore[operator]
@@ -61,7 +62,7 @@ def _contenders(
 def _time(
     models: dict[str, torch.nn.Module], problem: LoadedProblem, shape: ShapeSpec, setting: Precision
 ) -> dict[str, tuple[float, float]]:
-    """Turn about, so that drift is shared."""
+    """Return each model's median time and launch time. Calls are interleaved, so that drift is shared."""
     device, nothing = problem.device, torch.zeros(8, dtype=torch.uint8, device=problem.device)
     watches = {name: GpuStopwatch(device) if device.type == "cuda" else CpuStopwatch() for name in models}
     readings: dict[str, list[dict[str, float]]] = {name: [] for name in models}
@@ -73,7 +74,10 @@ def _time(
             synchronize(device)
             readings[name].append(watches[name].read())
     return {
-        name: (median(one["time_us"] for one in found), median(one["launch_us"] for one in found))
+        name: (
+            median(reading["time_us"] for reading in found),
+            median(reading["launch_us"] for reading in found),
+        )
         for name, everything in readings.items()
         if (found := everything[_WARM_CALLS:])
     }

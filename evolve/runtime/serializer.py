@@ -8,6 +8,8 @@ import torch
 
 
 class Serializer:
+    """Orders calls across threads with a lock, and across CUDA streams with waits."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._streams: dict[int, tuple[int, torch.cuda.Stream]] = {}  # each GPU's last, with its handle

@@ -15,33 +15,34 @@ from torch.overrides import TorchFunctionMode
 
 from evolve.core.records import Range
 from evolve.fitness.judge.inputs.usage import Usage, trace_usage
-from evolve.intake.drawing import Use
-from evolve.intake.forms import CallGroup
-from evolve.intake.traffic import Pick
+from evolve.intake.call_groups import CallGroup
+from evolve.intake.input_generators import TensorUse
+from evolve.intake.timed_shapes import CallShape
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME, LoadedProblem
 from evolve.problems.samples import SampledCall, Samples
 from evolve.problems.shapes import ShapeSpec
 from evolve.tensors import trees
 
-_FEW_ELEMENTS = 1 << 22  # beyond that only shapes are worked out, if the reference allows it
-_MOST_ELEMENTS = 1 << 26  # beyond that a CPU could take minutes
+_SMALL_ELEMENTS = 1 << 22  # beyond that only shapes are worked out, if the reference allows it
+_MAX_ELEMENTS = 1 << 26  # beyond that a CPU could take minutes
 _SCATTERING = {"setitem", "index_copy", "index_put", "scatter", "put"}
 _NEEDS_A_GPU = re.compile(r"cuda|nvidia|not implemented for|NotImplementedError", re.IGNORECASE)
 
 
-class DraftProblem:
-    """A problem's source, loaded. Its calls run on the CPU, or on the meta device where they are large."""
+class DryRun:
+    """Runs a problem's reference on the CPU, or on the meta device where its inputs are large."""
 
     def __init__(self, source: str, samples: Samples | None = None) -> None:
         self.untried: list[str] = []  # why some calls could not be made here
-        self._folder = tempfile.TemporaryDirectory()  # it lasts as long as this, for errors quote its file
+        self._folder = tempfile.TemporaryDirectory()  # it lasts as long as this, since errors quote its file
         folder = Path(self._folder.name)
         self.problem = LoadedProblem(source, folder, torch.device("cpu"), samples=samples)
         self._meta = LoadedProblem(source, folder, torch.device("meta"), "cpu")
 
     def is_small(self, shape: ShapeSpec) -> bool:
-        return self._elements(shape) <= _FEW_ELEMENTS
+        """Return whether a shape's inputs are small enough to run quickly on a CPU."""
+        return self._elements(shape) <= _SMALL_ELEMENTS
 
     def fault(
         self,
@@ -52,7 +53,7 @@ class DraftProblem:
         """Return how the reference fails on drawn inputs, or on a recorded call's."""
         if not self.is_small(shape) and not _fault_of(self._meta, shape, None, run):
             return None
-        if self._elements(shape) > _MOST_ELEMENTS:
+        if self._elements(shape) > _MAX_ELEMENTS:
             self.untried.append("its tensors are too large for a CPU")
         elif (fault := _fault_of(self.problem, shape, call, run)) and not _NEEDS_A_GPU.search(fault):
             return fault
@@ -61,6 +62,7 @@ class DraftProblem:
         return None
 
     def first_fault(self, shapes: Sequence[ShapeSpec]) -> str | None:
+        """Return how the reference fails at the first of these shapes where it does."""
         faults = (f"at {shape.label}: {fault}" for shape in shapes if (fault := self.fault(shape)))
         return next(faults, None)
 
@@ -85,35 +87,37 @@ def _fault_of(
     return None
 
 
-def find_uses(trial: DraftProblem, picks: Sequence[Pick]) -> dict[CallGroup, list[Use]]:
-    """Return what the reference does with each tensor of each form. The problem lists the picks as shapes."""
+def find_uses(dry_run: DryRun, timed: Sequence[CallShape]) -> dict[CallGroup, list[TensorUse]]:
+    """Return what the reference does with each tensor of each group. The problem's shapes are `timed`."""
     uses = {}
-    for form in dict.fromkeys(pick.form for pick in picks):
-        smallest = min((pick for pick in picks if pick.form is form), key=lambda pick: pick.elements)
-        shape, watch = trial.problem.shapes[picks.index(smallest)], _Watch()
-        recorded = trial.problem.samples.at(shape.arguments) if trial.problem.samples else []
-        trial.fault(shape, next(iter(recorded), None), watch.run)
-        uses[form] = watch.uses or [Use() for place in form.places if place.tensors]
+    for group in dict.fromkeys(call.group for call in timed):
+        smallest = min((call for call in timed if call.group is group), key=lambda call: call.elements)
+        shape, tracer = dry_run.problem.shapes[timed.index(smallest)], _UseTracer()
+        recorded = dry_run.problem.samples.at(shape.arguments) if dry_run.problem.samples else []
+        dry_run.fault(shape, next(iter(recorded), None), tracer.run)
+        uses[group] = tracer.uses or [TensorUse() for arg in group.args if arg.tensors]
     return uses
 
 
 @dataclass
 class FoundRanges:
+    """The ranges that the reference can take, and why other sizes have none."""
+
     ranges: dict[str, Range] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def find_ranges(source_with: Callable[[Mapping[str, Range]], str], picks: Sequence[Pick]) -> FoundRanges:
+def find_ranges(source_with: Callable[[Mapping[str, Range]], str], timed: Sequence[CallShape]) -> FoundRanges:
     """Give each size that varied a range, if the reference runs at its ends and at sizes between."""
     found = FoundRanges()
-    for form in dict.fromkeys(pick.form for pick in picks):
-        if form.sizes and form.loose_integers:
-            loose = form.loose_integers[0].removesuffix("_value")
+    for group in dict.fromkeys(call.group for call in timed):
+        if group.sizes and group.loose_integers:
+            loose = group.loose_integers[0].removesuffix("_value")
             found.notes.append(
                 f"'{loose}' varies by no rule that ties it to the sizes, so those get no ranges."
             )
             continue
-        for name, column in form.sizes.items():
+        for name, column in group.sizes.items():
             steps = dict.fromkeys([1, math.gcd(*map(int, column))])
             options = (
                 found.ranges | {name: Range(int(min(column)), int(max(column)), step)} for step in steps
@@ -121,37 +125,36 @@ def find_ranges(source_with: Callable[[Mapping[str, Range]], str], picks: Sequen
             if ranges := next(filter(partial(_can_take, source_with, name), options), None):
                 found.ranges = ranges
             else:
-                found.notes.append(f"{name} gets no range, for the reference fails when it alone changes.")
+                found.notes.append(f"{name} gets no range: the reference fails when it alone changes.")
     return found
 
 
 def _can_take(
     source_with: Callable[[Mapping[str, Range]], str], name: str, ranges: Mapping[str, Range]
 ) -> bool:
-    """Whether the reference runs over these ranges, of which the named one is new."""
-    trial = DraftProblem(source_with(ranges))
-    sizes, base = (
-        trial.problem.ranges.sizes[name],
-        next(one for one in trial.problem.shapes if name in one.listed),
-    )
-    others = [*trial.problem.ranges.ends(), *trial.problem.ranges.sample(random.Random(0))]
+    """Return whether the reference runs over these ranges, of which the named one is new."""
+    dry_run = DryRun(source_with(ranges))
+    sizes = dry_run.problem.ranges.sizes[name]
+    base = next(shape for shape in dry_run.problem.shapes if name in shape.listed)
+    others = [*dry_run.problem.ranges.ends(), *dry_run.problem.ranges.sample(random.Random(0))]
     neighbours = [base.resized({name: size}) for size in sizes[1:3]]
-    return not trial.first_fault([*neighbours, *(shape for shape in others if name in shape.arguments)])
+    return not dry_run.first_fault([*neighbours, *(shape for shape in others if name in shape.arguments)])
 
 
-class _Watch(TorchFunctionMode):
+class _UseTracer(TorchFunctionMode):
     """Runs a reference, and notes what it does with each tensor."""
 
     def __init__(self) -> None:
-        self.uses: list[Use] = []
+        self.uses: list[TensorUse] = []
         self._scatters = False
 
     def run(self, model: torch.nn.Module, inputs: list[Any]) -> None:
+        """Call a model, and fill `uses`."""
         tensors = trees.tensors(inputs, "input")
         with self:
             usage: Usage = trace_usage(lambda: model(*inputs), tensors, [])
         self.uses = [
-            Use(usage.only_computes_with(path), tuple(usage.markers.get(path, ())), self._scatters)
+            TensorUse(usage.only_computes_with(path), tuple(usage.markers.get(path, ())), self._scatters)
             for path in tensors
         ]
 
@@ -159,5 +162,7 @@ class _Watch(TorchFunctionMode):
         kwargs = kwargs or {}
         if getattr(function, "__name__", "").strip("_") in _SCATTERING and not kwargs.get("accumulate"):
             tensors = trees.tensor_list([args[1:], kwargs])
-            self._scatters = self._scatters or any(one.dtype in (torch.int32, torch.int64) for one in tensors)
+            self._scatters = self._scatters or any(
+                tensor.dtype in (torch.int32, torch.int64) for tensor in tensors
+            )
         return function(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Lets a kernel read a model's own weights, where that is enough for it to follow every change to them."""
+"""Lets a kernel read a model's own weights, if it then sees every change to them."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from evolve.runtime import building
-from evolve.runtime.kit import ExportBundle
+from evolve.runtime.bundle import ExportBundle
 from evolve.tensors import trees, weights
 from evolve.tensors.spec import TensorSpec
 from evolve.tensors.strides import clone_with_layout, laid_out_like
@@ -17,7 +17,7 @@ _TIMES_NOISE = 4  # how far two runs may differ, over what two runs of one insta
 
 
 def share_weights(instance: nn.Module, values: Tensors, learned: Collection[str]) -> bool:
-    """Point a kernel's learned weights at the memory of `values`. Returns False if a layout differs."""
+    """Point a kernel's learned weights at the memory of `values`. Return False if a layout differs."""
     places, _ = weights.places(instance, values, list(learned))
     with torch.inference_mode(False), torch.no_grad():
         for name, place in places.items():
@@ -37,27 +37,27 @@ def follows_shared_weights(
     values: Tensors,
     learned: Collection[str],
 ) -> bool:
-    """Try on scratch weights whether a kernel sees a write that PyTorch does not count.
+    """Return whether a kernel sees a write that PyTorch does not count, tried on scratch weights.
 
-    One that has repacked them gives other results than a new instance does.
+    A kernel that has repacked its weights gives other results than a new instance does.
     """
     scratch = {name: value.detach().clone() for name, value in values.items()}
-    if not share_weights(sharing := build(), scratch, learned):
+    if not share_weights(shared := build(), scratch, learned):
         return False
-    run(sharing)  # a kernel may capture a graph on its second call
-    before = run(sharing)
+    run(shared)  # a kernel may capture a graph on its second call
+    before = run(shared)
     if not all(torch.equal(scratch[name], values[name]) for name in learned):
         return False
     for name in learned:
-        scratch[name].copy_(_disturbed(scratch[name]))
+        scratch[name].copy_(_perturbed(scratch[name]))
     weights.copy_into(fresh := build(), scratch, list(learned))
-    after, expected, again = run(sharing), run(fresh), run(fresh)
+    after, expected, again = run(shared), run(fresh), run(fresh)
     limits = {path: _TIMES_NOISE * _distance(expected[path], again[path]) for path in expected}
     has_moved = any(_distance(before[path], after[path]) > limits[path] for path in expected)
     return has_moved and all(_distance(after[path], expected[path]) <= limits[path] for path in expected)
 
 
-def trial_call(kit: ExportBundle, source: str, inputs: Sequence[Any]) -> Callable[[nn.Module], Tensors]:
+def trial_call(bundle: ExportBundle, source: str, inputs: Sequence[Any]) -> Callable[[nn.Module], Tensors]:
     """Return a function that runs an instance on inputs like these, and returns all that it wrote.
 
     Floats are drawn anew where the problem allows, since a warm-up's zeros would hide the weights.
@@ -66,16 +66,16 @@ def trial_call(kit: ExportBundle, source: str, inputs: Sequence[Any]) -> Callabl
     def drawn(tensor: torch.Tensor) -> torch.Tensor:
         return laid_out_like(tensor, _uniform(tensor)) if tensor.is_floating_point() else tensor
 
-    kept = kit.declared_inputs()
+    kept = bundle.declared_inputs()
     trial = [value if at in kept else trees.map_tensors(drawn, value) for at, value in enumerate(inputs)]
 
     def run(instance: nn.Module) -> Tensors:
         given = [
-            trees.map_tensors(clone_with_layout, value) if at in kit.overwrites else value
+            trees.map_tensors(clone_with_layout, value) if at in bundle.overwrites else value
             for at, value in enumerate(trial)
         ]
         result = building.without_dropout(instance, source)(*given)
-        outputs = trees.outputs([result, kit.written(given)], torch.device("cpu"))
+        outputs = trees.outputs([result, bundle.written(given)], torch.device("cpu"))
         return {path: tensor.clone() for path, tensor in outputs.items()}
 
     return run
@@ -85,7 +85,7 @@ def _layout(tensor: torch.Tensor) -> object:
     return type(tensor.data), tensor.device, TensorSpec.of(tensor, by_address=True)
 
 
-def _disturbed(tensor: torch.Tensor) -> torch.Tensor:
+def _perturbed(tensor: torch.Tensor) -> torch.Tensor:
     """Return other values of about the same size. Those that were positive, as variances are, stay so."""
     if not (tensor.is_floating_point() or tensor.is_complex()):
         return tensor.flatten().roll(1).view_as(tensor)

@@ -1,4 +1,4 @@
-"""Sizes and strides as formulas in the sizes that vary."""
+"""Expresses sizes and strides as formulas in the sizes that vary."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from evolve.problems.recording.calls import RecordedTensor
 
 @dataclass(frozen=True)
 class Term:
+    """A number times some named sizes."""
+
     number: int
     factors: tuple[str, ...] = ()
 
@@ -30,7 +32,7 @@ class Term:
 Size = TypeVar("Size", int, Term)
 
 
-class Rule(NamedTuple):
+class StrideRule(NamedTuple):
     """How an axis's stride follows from the extent of the axes inside it."""
 
     axis: int
@@ -38,14 +40,14 @@ class Rule(NamedTuple):
     number: int
 
 
-class StrideRules(tuple[Rule, ...]):
+class StrideRules(tuple[StrideRule, ...]):
     """A rule for each axis, innermost first."""
 
     __slots__ = ()
 
     @classmethod
     def options(cls, tensor: RecordedTensor) -> list[Self]:
-        """All that give this tensor its strides, the likeliest first. Other calls rule some of them out."""
+        """Return all rules that give a tensor its strides, the likeliest first. Other calls narrow them."""
         axes = sorted(
             range(len(tensor.shape)), key=lambda at: (tensor.strides[at], tensor.shape[at] > 1, -at)
         )
@@ -57,29 +59,30 @@ class StrideRules(tuple[Rule, ...]):
 
     @property
     def is_contiguous(self) -> bool:
-        return list(self) == [Rule(axis, "times", 1) for axis in reversed(range(len(self)))]
+        return list(self) == [StrideRule(axis, "times", 1) for axis in reversed(range(len(self)))]
 
     def fits(self, tensor: RecordedTensor) -> bool:
-        """The stride of an axis of size 1 reaches no element."""
+        """Return whether the rules give a tensor its strides. Those of axes of size 1 do not count."""
         strides = self.strides([max(1, size) for size in tensor.shape], 1)
         return all(
             a == b or size <= 1 for a, b, size in zip(strides, tensor.strides, tensor.shape, strict=True)
         )
 
-    def strides(self, shape: Sequence[Size], one: Size) -> list[Size]:
-        strides, extent = [one] * len(shape), one
+    def strides(self, shape: Sequence[Size], unit: Size) -> list[Size]:
+        """Return the strides for a shape of integers or of terms. `unit` is 1 in the same type."""
+        strides, extent = [unit] * len(shape), unit
         for axis, kind, number in self:
             strides[axis] = (
-                extent + number if kind == "plus" else (extent if kind == "times" else one) * number
+                extent + number if kind == "plus" else (extent if kind == "times" else unit) * number
             )
             extent = strides[axis] * shape[axis] if number else extent
         return strides
 
 
-def _rules(axis: int, stride: int, extent: int) -> Iterator[Rule]:
+def _rules(axis: int, stride: int, extent: int) -> Iterator[StrideRule]:
     if stride and stride % extent == 0:
-        yield Rule(axis, "times", stride // extent)
+        yield StrideRule(axis, "times", stride // extent)
     if stride != extent and not (stride and extent == 1):
-        yield Rule(axis, "fixed", stride)
+        yield StrideRule(axis, "fixed", stride)
     if stride > extent > 1:
-        yield Rule(axis, "plus", stride - extent)
+        yield StrideRule(axis, "plus", stride - extent)
