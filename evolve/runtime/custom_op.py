@@ -39,9 +39,7 @@ class CustomOp:
         self._new_paths = [path for path, leaf in trees.leaves(result, "").items() if isinstance(leaf, int)]
         # The same export may be imported twice, under two names.
         names = (f"{stem}_{number}" for number in count())
-        name = next(
-            candidate for candidate in names if not hasattr(getattr(torch.ops, _NAMESPACE), candidate)
-        )
+        name = next(name for name in names if not hasattr(getattr(torch.ops, _NAMESPACE), name))
         returns = ", ".join(["Tensor"] * len(self._new_paths))
         arguments = _ARGUMENTS.format("(a!)" if overwrites else "")
         # `torch.library.custom_op` would add layers of Python that cost several times as much for each call.
@@ -89,8 +87,7 @@ class CustomOp:
 def _flatten(value: Any, use: str, parts: dict[str, list[Any]]) -> str:
     """Add a value's tensors and numbers to `parts`, and return the rest as the text of a literal.
 
-    An operator cannot take a pytree's `TreeSpec`, and torch.compile must trace this, so it is written by
-    hand.
+    It is written by hand because torch.compile traces it, and an operator cannot take a `TreeSpec`.
     """
     if isinstance(value, Mapping):
         return (

@@ -11,6 +11,7 @@ from evolve.tensors import trees, weights
 from evolve.tensors.spec import WIDEST_LOAD, TensorSpec
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_SCALAR_TYPES = (bool, int, float, str, torch.dtype, type(None))
 
 
 class CallPattern(NamedTuple):
@@ -94,7 +95,7 @@ def _leaf(value: Any) -> Any:
     """Return a comparable description of one argument."""
     if type(value) in PLAIN_TENSORS and value.layout is torch.strided:
         return TensorSpec.of(value, by_address=True)
-    if isinstance(value, bool | int | float | str | torch.dtype | None):
+    if isinstance(value, _SCALAR_TYPES):
         return value
     if isinstance(value, torch.Tensor):
         return "an unusual tensor"

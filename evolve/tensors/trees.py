@@ -47,12 +47,15 @@ def tensors(tree: Any, name: str) -> dict[str, torch.Tensor]:
 
 def tensor_list(tree: Any) -> list[torch.Tensor]:
     """Return the tensors in order. It builds no paths, so it is cheap enough for every call of a kernel."""
-    if isinstance(tree, torch.Tensor):
-        return [tree]
-    if not isinstance(tree, CONTAINERS):
-        return []
-    items = tree if isinstance(tree, (list, tuple)) else tree.values()
-    return [tensor for item in items for tensor in tensor_list(item)]
+    if not isinstance(tree, (list, tuple)):
+        tree = tree.values() if isinstance(tree, Mapping) else [tree]
+    found = []
+    for item in tree:
+        if isinstance(item, torch.Tensor):
+            found.append(item)
+        elif isinstance(item, CONTAINERS):
+            found += tensor_list(item)
+    return found
 
 
 def outputs(tree: Any, device: torch.device) -> dict[str, torch.Tensor]:

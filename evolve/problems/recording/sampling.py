@@ -142,10 +142,8 @@ def _traits(tensor: torch.Tensor) -> dict[str, tuple[float, int]]:
         }
         traits |= {name: (float(value), _FLOAT_WORTH) for name, value in sizes.items()}
         return traits | {name: (float(value), _STRUCTURE_WORTH) for name, value in shares.items()}
-    steps, rows = (
-        values.diff(append=values[-1:] + 1),
-        torch.atleast_2d(tensor).flatten(0, -2)[:_MAX_ELEMENTS_READ],
-    )
+    steps = values.diff(append=values[-1:] + 1)
+    rows = torch.atleast_2d(tensor).flatten(0, -2)[:_MAX_ELEMENTS_READ]
     in_rows = (rows[:: 1 + rows.numel() // _MAX_ELEMENTS_READ].long() > 0).double().mean(1)
     found = {
         "least": values.min(),
