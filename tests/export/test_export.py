@@ -394,7 +394,7 @@ def test_bad_requests_are_refused_and_overwrite_nothing(scaling, tmp_path):
     rejected = scaling.log(outcome="rejected")[0].candidate
     for out, options, message in [
         (tmp_path / "mine.py", {}, "test_mine.py exists, and is not as evolve wrote it"),
-        (link, {"format": "tsv"}, "is not overwritten"),
+        (link, {"format": "tsv"}, "a campaign's own file"),
         (scaling.folder / "campaign.db-journal", {"format": "tsv"}, "a campaign's own file"),
         (tmp_path, {"format": "tsv"}, "cannot write"),
         (tmp_path / "results.tsv", {}, "add --format"),
