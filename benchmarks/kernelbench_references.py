@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evolve.config import FitnessSettings
-from evolve.core.errors import NoStart
+from evolve.core.errors import ProblemUnusable
 from evolve.core.records import Problem
 from evolve.fitness import Judge
 from evolve.problems import library
@@ -43,7 +43,7 @@ def judge(task, device):
     try:
         with Judge(problem, FitnessSettings(workers=1), device) as judge:
             verdict = judge.evaluate(f"{task.source}\n\nModelNew = Model\n")
-    except NoStart as refusal:
+    except ProblemUnusable as refusal:
         return f"{task}: refused as {refusal.cause}: {refusal}"
     return f"{task}: {verdict.speedup:.3f}×" if verdict.ok else f"{task}: REJECTED: {verdict.reason}"
 

@@ -11,7 +11,7 @@ from support.toy import PROBLEM, SEED
 
 from evolve import campaign
 from evolve.campaign.setup.launch import run_campaign
-from evolve.export import subject
+from evolve.export import exported_kernel
 from evolve.fitness import client
 from evolve.store import Store
 
@@ -87,14 +87,16 @@ def surveyed_here(tmp_path, monkeypatch):
     def survey(history):
         import torch
 
-        from evolve.export import forms
+        from evolve.export import call_patterns
         from evolve.problems.loading import LoadedProblem
 
         meta = torch.device("meta")
         (folder := tmp_path / "survey").mkdir(exist_ok=True)
-        return forms.survey(LoadedProblem(history.problem.source, folder, meta, kind=history.bench.device))
+        return call_patterns.survey(
+            LoadedProblem(history.problem.source, folder, meta, kind=history.bench.device)
+        )
 
-    monkeypatch.setattr(subject, "_survey", survey)
+    monkeypatch.setattr(exported_kernel, "_survey", survey)
 
 
 @pytest.fixture

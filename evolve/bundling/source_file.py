@@ -72,7 +72,9 @@ class SourceFile:
         try:
             python.parse(source)
         except SyntaxError as error:
-            raise UsageError(f"the module {name} is not valid Python: {python.describe(error)}") from None
+            raise UsageError(
+                f"the module {name} is not valid Python: {python.describe_syntax_error(error)}"
+            ) from None
         try:
             module = without_recorders(cst.parse_module(source.replace("\r\n", "\n")))
             wrapper = MetadataWrapper(module, unsafe_skip_copy=True)  # no node of a parse occurs twice

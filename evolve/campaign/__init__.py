@@ -5,7 +5,7 @@ from evolve.campaign.ask_tell import Question, Receipt, ask, tell
 from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM
 from evolve.campaign.loop import INTERRUPTED
 from evolve.campaign.pilot import Projection
-from evolve.campaign.progress import Progress, ProgressCallback
+from evolve.campaign.reporting.progress import Progress, ProgressCallback
 from evolve.campaign.setup.launch import RunResult, run
 from evolve.campaign.setup.limits import keep_limits
 from evolve.campaign.setup.request import RunRequest, RunSpec

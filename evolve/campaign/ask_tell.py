@@ -95,14 +95,14 @@ def _assigned_llm(state: CampaignState, prompt: Prompt) -> str | None:
     """Return the LLM that a run will send this prompt to; None if anyone may answer it."""
     if not state.settings.llm or prompt.llm is None:
         return prompt.llm
-    island = state.population.home_of(state.history.plans[prompt.attempt])
+    island = state.population.island_of(state.history.plans[prompt.attempt])
     names = assignments(state.settings, state.settings.llm).get(island.name, ())
     called = [name for name in names if state.settings.llm[name].is_called]
     return prompt.llm if prompt.llm in called else next(iter(called), None)
 
 
 def _external_name(state: CampaignState, attempt: str) -> str:
-    island = state.population.home_of(state.history.plans[attempt])
+    island = state.population.island_of(state.history.plans[attempt])
     llms = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
     return next((llm.model for llm in llms if llm.model and llm.provider == "external"), "external")
 

@@ -38,7 +38,7 @@ class Judging:
 
     async def evaluate(self, candidate: Candidate) -> None:
         """Judge a candidate against its island's elite, and store the verdict."""
-        members = self._state.population.home_of(candidate.plan).members
+        members = self._state.population.island_of(candidate.plan).members
         source = self._state.source_of(candidate.id)
         while True:
             elite, incumbent = members.elite, None

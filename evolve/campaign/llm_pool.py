@@ -28,7 +28,6 @@ class LLMEndpoint:
 
     def __init__(self, client: LLMClient) -> None:
         self.client = client
-        self.model = client  # the name that experiments/comparison.py uses
         self.name = client.name
         self.in_flight = 0
         self.trouble: str | None = None  # why it was last paused; None once it answers again

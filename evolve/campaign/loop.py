@@ -12,15 +12,15 @@ from evolve.campaign.judging import Judging
 from evolve.campaign.llm_pool import LLMPool
 from evolve.campaign.llm_requests import LLMRequests
 from evolve.campaign.pilot import UsageMeter
-from evolve.campaign.progress import ProgressReporter
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.replay import Replay
+from evolve.campaign.reporting.progress import ProgressReporter
 from evolve.campaign.scheduler import Scheduler
 from evolve.campaign.state import CampaignState
 from evolve.campaign.tasks import RunningTasks
 from evolve.core.records import COMPILED, Elapsed, Start, Stop
 from evolve.fitness import Pool
-from evolve.utils.files import require_room
+from evolve.utils.files import require_disk_space
 
 INTERRUPTED = "interrupted"
 _ELAPSED_EVERY = 10  # seconds; at most this much running time goes uncounted after a kill
@@ -73,7 +73,7 @@ class Loop:
             with self._tasks.holding_back_errors():
                 self._state.catch_up()
                 if not self._limit_reached():
-                    require_room(self._state.store.folder)
+                    require_disk_space(self._state.store.folder)
                     self._advance_attempts()
                 self._report()
             if reason := self._why_stop():

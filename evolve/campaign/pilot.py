@@ -92,7 +92,8 @@ def project(
             "replies": 1,
             "usd": sum(reply.usd or 0 for reply in replies) / len(replies),
             "tokens": sum(reply.input_tokens + reply.output_tokens for reply in replies) / len(replies),
-            "evals": sum(reply.attempt in state.history.products for reply in replies) / len(replies)
+            "evals": sum(reply.attempt in state.history.candidate_by_attempt for reply in replies)
+            / len(replies)
             + _tunes_per_reply(state),
         }
         rates |= _rates_per_minute(per_reply, _replies_per_minute(state, llm_pool, meter), capacity, left)

@@ -11,7 +11,7 @@ from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Candidate, Evaluation, Idea, Plan, Prompt, Record, Reply, Verdict
 from evolve.core.roles import SEED
 from evolve.core.source import digest, essence, fingerprint
-from evolve.core.speedup import takes_lead, why_barred
+from evolve.core.speedup import takes_lead, why_cannot_win
 from evolve.llm import Completion
 from evolve.mutators import (
     Mutation,
@@ -35,7 +35,7 @@ class AttemptRecorder:
 
     def mutator_for(self, plan: Plan) -> Mutator:
         """Return a plan's mutator. One that the settings have dropped since can still read its reply."""
-        settings = self._state.population.home_of(plan).mutators.get(plan.mutator)
+        settings = self._state.population.island_of(plan).mutators.get(plan.mutator)
         if settings is None or (settings.python and plan.id in self._history.prompts):
             settings = MutatorSettings()
         if (key := (plan.mutator, settings)) not in self._mutators:
@@ -91,7 +91,7 @@ class AttemptRecorder:
     def apply_reply(self, attempt: str) -> Attempt:
         """Turn a stored reply into ideas or a candidate, unless another process just has."""
         with self._state.step():
-            if attempt in self._history.unfinished and attempt not in self._history.products:
+            if attempt in self._history.unfinished and attempt not in self._history.candidate_by_attempt:
                 self._state.record(self._result_of(self._history.plans[attempt]))
         return self._history.outcome(attempt)
 
@@ -99,7 +99,7 @@ class AttemptRecorder:
         """Store a verdict, with the attempt's outcome and any migration or restart that falls due."""
         population = self._state.population
         with self._state.step():
-            home = population.home_of(candidate.plan)
+            home = population.island_of(candidate.plan)
             records: list[Record] = [Evaluation(candidate.id, self._history.bench.key, verdict)]
             if candidate.plan.id in self._history.unfinished:
                 records.append(_outcome(candidate, verdict, home, self._history.max_slowdown))
@@ -124,7 +124,7 @@ class AttemptRecorder:
 
     def candidate_or_duplicate(self, plan: Plan, source: str) -> Candidate | Attempt:
         """Return a new candidate, or the attempt's end if the campaign has that code already."""
-        if twin := self._history.twin_of(fingerprint(source), essence(source)):
+        if twin := self._history.duplicate_of(fingerprint(source), essence(source)):
             whose = "its parent" if twin in plan.parents else twin
             return Attempt(
                 plan.id, Outcome.DUPLICATE, f"the same code as {whose}, up to comments and formatting"
@@ -132,7 +132,7 @@ class AttemptRecorder:
         return self._new_candidate(plan, source)
 
     def _context(self, plan: Plan, rng: random.Random, reply: str | None = None) -> MutationContext:
-        return MutationContext(self._state, self._state.population.home_of(plan), plan, rng, reply)
+        return MutationContext(self._state, self._state.population.island_of(plan), plan, rng, reply)
 
     def _result_of(self, plan: Plan) -> Attempt | Candidate:
         reply = self._history.replies[plan.id]
@@ -168,5 +168,5 @@ def _outcome(candidate: Candidate, verdict: Verdict, home: Island, max_slowdown:
         return Attempt(attempt, Outcome.REJECTED, f"{verdict.stage}: {verdict.reason}", candidate.id)
     if candidate.plan.island and takes_lead(verdict, elite_us, max_slowdown):
         return Attempt(attempt, Outcome.IMPROVED, candidate=candidate.id)
-    barred = why_barred(verdict, max_slowdown) if (verdict.time_us or 0) < elite_us else None
+    barred = why_cannot_win(verdict, max_slowdown) if (verdict.time_us or 0) < elite_us else None
     return Attempt(attempt, Outcome.CORRECT, barred and f"cannot win: {barred}", candidate.id)

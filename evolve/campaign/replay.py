@@ -25,7 +25,7 @@ class Replay:
         played = (
             plan
             for plan in recorded.plans.values()
-            if plan.id in recorded.replies or plan.id in recorded.products
+            if plan.id in recorded.replies or plan.id in recorded.candidate_by_attempt
         )
         self._plans = deque(plan for plan in played if plan.role is not Role.SEED)
 
@@ -57,7 +57,7 @@ class Replay:
                 )
                 recorder.apply_reply(plan.id)
             else:
-                source = self._store.text(self._recorded.products[original.id].source)
+                source = self._store.text(self._recorded.candidate_by_attempt[original.id].source)
                 state.record(plan, recorder.candidate_or_duplicate(plan, source))
 
 

@@ -74,7 +74,7 @@ class Scheduler:
         return [
             plan
             for plan in self._history.unfinished.values()
-            if plan.id not in self._tasks.requests and plan.id not in self._history.products
+            if plan.id not in self._tasks.requests and plan.id not in self._history.candidate_by_attempt
         ]
 
     def _judge_is_free(self) -> bool:
@@ -103,7 +103,7 @@ class Scheduler:
         llm = self._history.prompts[plan.id].llm
         if llm is None or self._in_flight() >= self._budget.evaluations_left():
             return None
-        usable = self._usable(self._state.population.home_of(plan))
+        usable = self._usable(self._state.population.island_of(plan))
         own = [endpoint for endpoint in usable if endpoint.name == llm]
         return next(filter(self._is_ready, own or usable), None)
 
@@ -112,7 +112,7 @@ class Scheduler:
 
         An island is not tuned until its told replies are judged, or its quota would go to older kernels.
         """
-        products = self._history.products
+        products = self._history.candidate_by_attempt
         pending = [products[attempt] for attempt in self._history.unfinished if attempt in products]
         waiting = [candidate for candidate in pending if candidate.plan.id not in self._tasks.evaluations]
         if self._is_replaying() or self._in_flight() >= self._budget.evaluations_left():
@@ -120,7 +120,7 @@ class Scheduler:
         if urgent := next(filter(self._was_told, waiting), None) or self._start_dispatcher():
             return urgent
         population = self._state.population
-        held = {population.home_of(candidate.plan) for candidate in pending if self._was_told(candidate)}
+        held = {population.island_of(candidate.plan) for candidate in pending if self._was_told(candidate)}
         for island in population.by_priority(prompting=False):
             may_start = island.tuning_quota.has_credit or (not waiting and self._may_exceed_quota(island))
             if may_start and island not in held and (candidate := self._start_tuning(island)):
@@ -188,7 +188,7 @@ class Scheduler:
 
     def _in_flight(self) -> int:
         """Return the number of attempts that may yet need an evaluation."""
-        pending = sum(attempt in self._history.products for attempt in self._history.unfinished)
+        pending = sum(attempt in self._history.candidate_by_attempt for attempt in self._history.unfinished)
         return pending + sum(endpoint.in_flight for endpoint in self._llm_pool.endpoints.values())
 
     def _may_exceed_quota(self, island: Island) -> bool:

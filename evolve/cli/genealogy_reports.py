@@ -13,7 +13,7 @@ from evolve.cli import output
 from evolve.cli.output import columns, format_tags, say
 from evolve.core.roles import Role, role_of
 from evolve.core.units import format_gain, format_time
-from evolve.utils.text import gist, one_line, printable
+from evolve.utils.text import one_line, printable, summarise_failure
 
 if TYPE_CHECKING:
     from evolve.genealogy import Diff, Explanation, KernelFacts, LineageStep, LogEntry, StepValue, Transcript
@@ -90,7 +90,7 @@ def log(entries: list[LogEntry]) -> None:
         cells = f"{entry.island or '-':<8} {entry.mutator:<9} {entry.outcome:<9} {entry.candidate or '-':<12}"
         caveat = "(not confirmed) " if entry.time_us and entry.time_us < fastest else ""
         caveat = f"({entry.caveat}) " if entry.caveat else caveat
-        detail = caveat + gist(entry.reason or entry.idea or "", 200)
+        detail = caveat + summarise_failure(entry.reason or entry.idea or "", 200)
         say(f"{entry.id}  {cells} {format_time(entry.time_us):>9}  {detail}")
 
 

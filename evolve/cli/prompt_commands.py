@@ -12,7 +12,7 @@ from evolve.cli import output, tables
 from evolve.cli.parameters import Config, Device, Folder, Json
 from evolve.core.errors import UsageError
 from evolve.core.roles import PROMPTED_MUTATORS
-from evolve.utils.files import write_whole
+from evolve.utils.files import write_atomically
 from evolve.utils.text import printable
 
 app = typer.Typer(help="Copy, preview and compare prompts.", no_args_is_help=True, rich_markup_mode=None)
@@ -44,7 +44,7 @@ def copy(
     text, path = built_in_prompt(name), out or Path("prompts", f"{name.removesuffix('.md')}.md")
     if path.exists():
         raise UsageError(f"{path} exists; choose another file with -o")
-    write_whole(path, [text])
+    write_atomically(path, [text])
     if as_json:
         output.as_json({"path": str(path)})
     elif (name := name.removesuffix(".md")) in PROMPTED_MUTATORS:

@@ -14,7 +14,7 @@ class UsageError(Exception):
     """Unusable input or settings. The message names the cause, and is all that a user needs."""
 
 
-class NoStart(UsageError):
+class ProblemUnusable(UsageError):
     """A problem cannot be run. The fault is that problem's alone, so a run over many goes on."""
 
     def __init__(self, message: str, cause: Cause = "failing") -> None:
@@ -26,7 +26,7 @@ class JudgeFailed(UsageError):
     """A judge has failed repeatedly on the same piece of work."""
 
 
-class Busy(UsageError):
+class DeviceBusy(UsageError):
     """Another program is using the GPU."""
 
 

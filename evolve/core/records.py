@@ -1,4 +1,4 @@
-"""The shared nouns. They are frozen, and a campaign's log is a sequence of them.
+"""The frozen records that a campaign's log is made of.
 
 Field names are the storage format: a new field needs a default, and any other change a migration.
 """
@@ -20,7 +20,7 @@ TextId = NewType("TextId", str)
 RULES = 2  # the version of the judge's rules; it rises whenever a kernel that passed might now fail
 COMPILED = "torch.compile"  # the name of that baseline
 MAX_SLOWDOWN = 1.1  # where the settings give none
-CUT_OFF = "the reply was cut off at the token limit"
+CUT_OFF = "the reply was cut off at the token limit"  # stored as a reply's fault, so it never changes
 
 
 class Stage(StrEnum):
@@ -53,6 +53,8 @@ class FailureKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """A problem file: the reference model and its inputs."""
+
     name: str
     source: str
 
@@ -141,6 +143,8 @@ class Baseline:
 
 @dataclass(frozen=True, slots=True)
 class Idea:
+    """A change to try on a kernel, in words, with the tags that its results are counted under."""
+
     text: str
     tags: tuple[str, ...] = ()
 
@@ -167,6 +171,8 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """The prompt of an attempt."""
+
     attempt: str
     text: TextId
     template: str  # its hash
@@ -176,6 +182,8 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """An LLM's answer to a prompt, with its cost."""
+
     attempt: str
     text: TextId
     model: str
@@ -184,6 +192,11 @@ class Reply:
     output_tokens: int = 0
     usd: float | None = None  # None: the price is unknown
     llm: str | None = None  # the model's name in the settings; None if told or replayed
+
+    @property
+    def is_repairable(self) -> bool:
+        """Whether a repair prompt could help. It cannot if the request was blocked, refused or lost."""
+        return self.fault in (None, CUT_OFF)
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +211,8 @@ class LostRequest:
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
+    """A kernel file that an attempt made."""
+
     id: str  # a hash of the code, up to comments and formatting
     plan: Plan
     source: TextId
@@ -251,13 +266,15 @@ class KernelUse:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The judge's finding on one kernel: why it is wrong, or how fast it is."""
+
     ok: bool
     stage: Stage | None = None
     reason: str | None = None
     time_us: float | None = None  # the weighted mean over the timings, the unlisted ones too
     speedup: float | None = None  # over eager PyTorch
     timings: tuple[Timing, ...] = ()
-    confirmed: bool = False  # timed again in a new worker, where it beat its rival if it had one
+    confirmed: bool = False  # timed again in a new worker, where it beat the elite if there was one
     notes: tuple[str, ...] = ()
     tolerance_used: float | None = None  # the worst error over its limit; above 1 is a rejection
     kernels: tuple[KernelUse, ...] = ()  # at the shape that takes the most time, slowest first
@@ -265,7 +282,7 @@ class Verdict:
     peak_bytes: int | None = None  # GPU memory that one call allocates
     baselines: tuple[Baseline, ...] = ()  # further ones, where `check` was asked for them
     probes: int = 0  # the unlisted shapes, within the problem's ranges, that it was checked at
-    seed: str | None = None  # the seed that it was timed turn about with, if any
+    seed: str | None = None  # the seed that it was timed interleaved with, if any
     seed_timings: tuple[Timing, ...] = ()  # that seed's, from then
     rules: int = 1
     unlisted_timings: tuple[Timing, ...] = ()
@@ -279,6 +296,8 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
+    """A candidate's verdict on a bench."""
+
     candidate: str
     bench: str
     verdict: Verdict
@@ -337,6 +356,8 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Migration:
+    """An elite that is sent from one island to another."""
+
     candidate: str
     origin: str
     destination: str

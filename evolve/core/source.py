@@ -36,7 +36,7 @@ def parse(source: str) -> ast.Module:
         raise SyntaxError(str(error) or "too deeply nested") from None
 
 
-def describe(error: SyntaxError) -> str:
+def describe_syntax_error(error: SyntaxError) -> str:
     """Return a syntax error as one line, with the code that caused it."""
     where = f"line {error.lineno}: " if error.lineno else ""
     return f"{where}{error.msg}" + (f": {error.text.strip()[:200]}" if error.text else "")
@@ -51,12 +51,16 @@ class SourceUsage(NamedTuple):
 
 
 class _Definition(NamedTuple):
+    """What is known of one top-level part of a file."""
+
     outline: tuple[str, str] | None  # as Python, and with its C++ normalised; None if too deeply nested
     has_statements: bool
     usage: SourceUsage
 
 
 class _SourceFacts(NamedTuple):
+    """What is known of a whole file."""
+
     fingerprint: str
     essence: str | None
     usage: SourceUsage
@@ -210,7 +214,7 @@ def static_fault(source: str) -> str | None:
     try:
         tree = parse(source)
     except SyntaxError as error:
-        return f"not valid Python: {describe(error)}"
+        return f"not valid Python: {describe_syntax_error(error)}"
     if "ModelNew" not in bound_names(tree):
         return "the file does not define ModelNew"
     for name in sorted(imported_names(list(ast.walk(tree)))):

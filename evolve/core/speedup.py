@@ -56,7 +56,7 @@ def gain_over(before: str, theirs: Verdict | None, ours: Verdict, bench: Bench) 
         pairs = zip(
             theirs.timings + theirs.unlisted_timings, ours.timings + ours.unlisted_timings, strict=True
         )
-        timings = tuple(as_beside(*pair) for pair in pairs)
+        timings = tuple(correct_for_drift(*pair) for pair in pairs)
     else:
         return None
     times_us = tuple(timing.time_us for timing in timings[: len(bench.shapes)])
@@ -77,7 +77,7 @@ def gain_over(before: str, theirs: Verdict | None, ours: Verdict, bench: Bench) 
     )
 
 
-def as_beside(timing: Timing, other: Timing) -> Timing:
+def correct_for_drift(timing: Timing, other: Timing) -> Timing:
     """Return a timing corrected for the drift between it and another, as eager's time in each shows it."""
     drift = other.eager_us / timing.eager_us if timing.eager_us and other.eager_us else 1
     times = {name: getattr(timing, name) * drift for name in ("time_us", "low_us", "high_us")}
@@ -92,7 +92,7 @@ def costliest_shape(verdict: Verdict, bench: Bench) -> int:
     return costs.index(max(costs))
 
 
-def why_barred(verdict: Verdict, max_slowdown: float) -> str | None:
+def why_cannot_win(verdict: Verdict, max_slowdown: float) -> str | None:
     """Return what keeps a correct kernel from winning however fast it is, if anything."""
     limits = (
         (verdict.timings, max_slowdown),
@@ -122,7 +122,7 @@ def machine_of(bench: Bench) -> tuple[str, str, int]:
 
 def can_win(verdict: Verdict, max_slowdown: float) -> bool:
     """Return whether a kernel is confirmed and within `max_slowdown`, which may be tighter by now."""
-    return verdict.confirmed and not why_barred(verdict, max_slowdown)
+    return verdict.confirmed and not why_cannot_win(verdict, max_slowdown)
 
 
 def takes_lead(verdict: Verdict, elite_us: float, max_slowdown: float) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolve.campaign.additions import find_island
-from evolve.campaign.setup.resolved_config import ResolvedConfig, read_filled, warn_of_edits
+from evolve.campaign.setup.resolved_config import ResolvedConfig, read_nonempty, warn_of_edits
 from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings, needs_llm
 from evolve.core.errors import UsageError, suggest
@@ -83,7 +83,7 @@ def _template(
     return (
         mutator_for_file(path, role),
         MutatorSettings(prompt=prompt),
-        {prompt: read_filled(path, "prompt file")},
+        {prompt: read_nonempty(path, "prompt file")},
     )
 
 

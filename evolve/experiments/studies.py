@@ -24,7 +24,7 @@ _log = logging.getLogger("evolve")
 
 
 def ablate(folder: Path, id: str | None, device: str | None, *, again: bool) -> str:
-    """Stores what is missing, each result as it comes. Returns the kernel's full id."""
+    """Judge a kernel without each of its changes, store each result, and return the kernel's full id."""
     with _study(folder, id, device) as study:
         whole = study.subject
         for change in changes(study.history, whole.id)[1:]:
@@ -40,7 +40,7 @@ def recheck(folder: Path, id: str | None) -> Recheck:
 
 
 def disassemble(folder: Path, id: str | None, device: str | None, *, again: bool) -> tuple[str, str | None]:
-    """Of a kernel and the seed. Returns its full id, and any obstacle, for `explain` can do without."""
+    """Count a kernel's and the seed's instructions. Return its full id, and why that failed if it did."""
     with _study(folder, id, device) as study:
         try:
             for candidate in dict.fromkeys(filter(None, [study.subject, study.history.seed()])):
@@ -54,6 +54,8 @@ def disassemble(folder: Path, id: str | None, device: str | None, *, again: bool
 
 
 class _Study:
+    """Measurements of one kernel of a stored campaign."""
+
     def __init__(
         self, store: Store, history: History, subject: Candidate, judge: Callable[[], Judge]
     ) -> None:
@@ -63,6 +65,7 @@ class _Study:
         self._judge = judge
 
     def take_out(self, change: Change) -> None:
+        """Judge the kernel without one change, and store the result."""
         assert change.before
         whole = self._source(self.subject.id)
         try:
@@ -84,6 +87,7 @@ class _Study:
             )
 
     def recheck(self) -> Recheck:
+        """Judge a kernel under all of today's rules, and store the verdict if the campaign can be written."""
         judge, seed, judged_on = self._judge(), self.history.seed(), self.history.bench
         if machine_of(judge.bench)[:2] != machine_of(judged_on)[:2]:
             raise UsageError(f"it was made for {judged_on.hardware}, and this is {judge.bench.hardware}")
@@ -97,6 +101,7 @@ class _Study:
         return found
 
     def disassemble(self, candidate: Candidate) -> None:
+        """Count a kernel's instructions at its most expensive shape, and store them."""
         verdict = self.history.verdict(candidate.id)
         assert verdict
         found = self._judge().disassemble(
@@ -111,7 +116,7 @@ class _Study:
 
 @contextmanager
 def _study(folder: Path, id: str | None, device: str | None) -> Iterator[_Study]:
-    """The judge starts only if something has to be measured, and the campaign is written only then."""
+    """Open a study. Its judge starts only once something has to be measured."""
     with ExitStack() as stack:
         store = stack.enter_context(Store.open(folder))
         history = excerpt(store, id)

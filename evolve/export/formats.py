@@ -6,9 +6,9 @@ from pathlib import Path
 
 from evolve.core.errors import UsageError, suggest
 from evolve.export import hub, module, tables
-from evolve.export.subject import ExportedKernel
+from evolve.export.exported_kernel import ExportedKernel
 from evolve.store import Store
-from evolve.utils.files import write_whole
+from evolve.utils.files import write_atomically
 from evolve.utils.ownership import require_replaceable, sealed, write_own
 
 _FORMATS = ("file", "hf", "tsv", "jsonl")
@@ -43,7 +43,7 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
     root, files = (out, hub.layout(kernel, upload)) if format == "hf" else _as_files(kernel, out)
     require_replaceable(*(root / name for name in files if not name.endswith("metadata.json")))
     for name, text in files.items():
-        write_whole(root / name, [sealed(text, Path(name).suffix)])
+        write_atomically(root / name, [sealed(text, Path(name).suffix)])
     if upload:
         hub.upload(files, upload, f"Add the kernel {kernel.candidate.id}")
     return [root / name for name in files]

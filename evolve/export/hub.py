@@ -8,8 +8,8 @@ from importlib import util
 from evolve.core.errors import UsageError
 from evolve.core.source import digest
 from evolve.export import module
+from evolve.export.exported_kernel import ExportedKernel
 from evolve.export.provenance import provenance
-from evolve.export.subject import ExportedKernel
 
 _VERSION = 1
 _CARD = """\

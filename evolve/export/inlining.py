@@ -22,7 +22,7 @@ def without_evolve(source: str) -> str:
     return b"\n".join(lines).decode()
 
 
-def stand_in_for(sources: str) -> tuple[str, str]:
+def native_stub_code(sources: str) -> tuple[str, str]:
     """Return code to import the native builders that `sources` use, and to pass them to the stand-in."""
     used = [
         name

@@ -6,9 +6,9 @@ from string import Template
 
 from evolve.bundling import carry
 from evolve.core.speedup import machine_of
-from evolve.export.inlining import STAND_IN, as_literal, stand_in_for, without_evolve
+from evolve.export.exported_kernel import ExportedKernel
+from evolve.export.inlining import STAND_IN, as_literal, native_stub_code, without_evolve
 from evolve.export.provenance import provenance
-from evolve.export.subject import ExportedKernel
 from evolve.utils.text import one_line
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -63,7 +63,7 @@ def _companion_file(kernel: ExportedKernel, template: str, module_path: str, **m
 def _main(kernel: ExportedKernel) -> str:
     """Return the module's own code, before the runtime is copied into it."""
     bench, function = kernel.history.bench, kernel.function
-    imports, builders = stand_in_for(
+    imports, builders = native_stub_code(
         "\n".join([kernel.source, kernel.seed or "", kernel.history.problem.source])
     )
     seed = f"Embedded(f'{{__name__}}_seed', _SEED, {STAND_IN}={STAND_IN})"

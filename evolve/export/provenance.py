@@ -4,7 +4,7 @@ import textwrap
 
 from evolve.core.speedup import gain_over, why_unsettled
 from evolve.core.units import format_gain, format_time
-from evolve.export.subject import ExportedKernel
+from evolve.export.exported_kernel import ExportedKernel
 from evolve.utils.text import one_line
 
 _WIDTH = 106

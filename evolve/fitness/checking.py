@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from evolve.config import FitnessSettings
-from evolve.core.errors import Busy
+from evolve.core.errors import DeviceBusy
 from evolve.core.records import FailureKind, Problem, Stage, Verdict
 from evolve.fitness.client import Judge
 
@@ -27,7 +27,7 @@ def check(
             if sanitize and verdict.ok:
                 verdict = _sanitized(verdict, judge, source)
             return replace(verdict, baselines=(judge.time_baseline(),)) if compile and verdict.ok else verdict
-    except Busy:
+    except DeviceBusy:
         shared = settings.model_copy(update={"shared": True})
         verdict = check(problem, source, shared, device, compile=compile, sanitize=sanitize, samples=samples)
         return replace(verdict, confirmed=False, notes=(_UNDER_LOAD, *verdict.notes))

@@ -13,13 +13,13 @@ from typing import Any, Self
 
 from evolve.backends import backend_of
 from evolve.config import FitnessSettings
-from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
+from evolve.core.errors import DeviceBusy, JudgeFailed, ProblemUnusable, UsageError
 from evolve.core.records import COMPILED, Baseline, Disassembly, Inspection, Precision, Problem, Verdict
 from evolve.fitness.confinement import protections
 from evolve.fitness.confinement.environment import worker_environment
 from evolve.fitness.devices import require_compiler, require_device_name
 from evolve.fitness.protocol import (
-    DeviceBusy,
+    BusyAnswer,
     Disassemble,
     Evaluate,
     Incumbent,
@@ -35,7 +35,7 @@ from evolve.fitness.protocol import (
 )
 from evolve.fitness.wire import Channel, Disconnected, Done, Result, success_type
 from evolve.utils import processes
-from evolve.utils.files import require_room
+from evolve.utils.files import require_disk_space
 
 _JUDGE_VARIABLES = {
     "OMP_WAIT_POLICY": "passive",  # idle threads would spin on the cores that a worker is timed on
@@ -85,7 +85,7 @@ class Judge:
             require_compiler(backend_of(request.source).name, self.bench.device)
         result = self._ask_with_retries(request)
         if isinstance(result, Verdict) and not result.ok:
-            require_room(Path(tempfile.gettempdir()))  # its build may have failed on a full disk
+            require_disk_space(Path(tempfile.gettempdir()))  # its build may have failed on a full disk
         return result
 
     def evaluate(
@@ -129,13 +129,13 @@ class Judge:
                 self._processes = _Processes(self._load)
 
 
-def _result_of(answer: Done[Result] | Refused | DeviceBusy) -> Result:
+def _result_of(answer: Done[Result] | Refused | BusyAnswer) -> Result:
     """Return an answer's result, or raise the error that it reports."""
-    if isinstance(answer, DeviceBusy):
+    if isinstance(answer, BusyAnswer):
         advice = "wait for it, choose another --device, or set `fitness: {shared: true}`"
-        raise Busy(f"{answer.message}; {advice}")
+        raise DeviceBusy(f"{answer.message}; {advice}")
     if isinstance(answer, Refused):
-        raise NoStart(answer.message, answer.cause) if answer.cause else UsageError(answer.message)
+        raise ProblemUnusable(answer.message, answer.cause) if answer.cause else UsageError(answer.message)
     return answer.result
 
 
@@ -157,14 +157,14 @@ class _Processes:
             self.close()
             raise
 
-    def ask(self, request: Request[Result]) -> Done[Result] | Refused | DeviceBusy | JudgeFault:
+    def ask(self, request: Request[Result]) -> Done[Result] | Refused | BusyAnswer | JudgeFault:
         """Send a request, and wait for its answer. Each has a socket of its own, so answers cannot mix."""
         ours, theirs = socket.socketpair()
         with closing(Channel(ours)) as channel:
             try:
                 with theirs, self._sending:
                     self._control.send(request, [theirs.fileno()])
-                return channel.receive(success_type(request) | Refused | DeviceBusy | JudgeFault)  # type: ignore[no-any-return]
+                return channel.receive(success_type(request) | Refused | BusyAnswer | JudgeFault)  # type: ignore[no-any-return]
             except Disconnected:
                 return self._why_stopped()
 
@@ -180,7 +180,7 @@ class _Processes:
     def _launch(
         self, package: str, variables: dict[str, str], *ends: socket.socket
     ) -> subprocess.Popen[bytes]:
-        command, variables = processes.own_module(f"evolve.fitness.{package}", variables)
+        command, variables = processes.module_command(f"evolve.fitness.{package}", variables)
         descriptors = [end.fileno() for end in ends]
         return subprocess.Popen(
             [*command, *map(str, descriptors)],
@@ -195,7 +195,7 @@ class _Processes:
     def _load_problem(self, load: LoadProblem) -> Any:
         try:
             self._control.send(load)
-            return self._control.receive(Done[JudgeInfo] | Refused | DeviceBusy)
+            return self._control.receive(Done[JudgeInfo] | Refused | BusyAnswer)
         except Disconnected:
             fault = self._why_stopped()
             message = f"the judge stopped while loading the problem: {fault.message}"

@@ -121,7 +121,7 @@ class Refused(Message, frozen=True):
     cause: Cause | None = None  # set if the fault is this one problem's
 
 
-class DeviceBusy(Message, frozen=True):
+class BusyAnswer(Message, frozen=True):
     """An answer: another program is using the GPU."""
 
     message: str

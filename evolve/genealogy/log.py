@@ -92,7 +92,7 @@ def transcript(store: Store, history: History, plan: Plan) -> Transcript:
         return key and store.text(key)
 
     prompt, reply = history.prompts.get(plan.id), history.replies.get(plan.id)
-    child = history.products.get(plan.id)
+    child = history.candidate_by_attempt.get(plan.id)
     return Transcript(
         **vars(_log_entry(history, plan)),
         prompt=text(prompt.text if prompt else None),

@@ -22,6 +22,8 @@ _log = logging.getLogger("evolve")
 
 
 class _LocalProvider:
+    """A provider with no server to probe or connection to close."""
+
     async def probe(self) -> None:
         """Nothing can be learnt without a real call."""
 

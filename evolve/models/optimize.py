@@ -10,7 +10,7 @@ from pathlib import Path
 from evolve import campaign, config
 from evolve.campaign import ProgressCallback, RunRequest, RunSpec
 from evolve.config import BudgetSettings
-from evolve.core.errors import NoStart, UsageError, read_text
+from evolve.core.errors import ProblemUnusable, UsageError, read_text
 from evolve.core.source import fingerprint
 from evolve.models import schedule, session, winners
 from evolve.models.manifest import Bottleneck, Manifest, Subject
@@ -124,7 +124,7 @@ class _Optimizer:
         _log.info(f"{name}, which was {share:.0%} of the model's time, gets the next slice.")
         try:
             result = campaign.run(replace(self._specs[name], limits=limits), self._on_progress)
-        except NoStart as error:
+        except ProblemUnusable as error:
             self._skipped[name] = NEEDS_LLM if error.cause == "no seed" else str(error)
             _log.warning(f"Continuing without {name}: {self._skipped[name]}")
             return True
@@ -137,7 +137,7 @@ class _Optimizer:
             for limit_name in ("evals", "minutes")
             if (limit := getattr(limits, limit_name))
         )
-        ran_out_of_funds = result.out_of_funds and now.used["replies"] > chosen.used["replies"]
+        ran_out_of_funds = result.is_over_budget and now.used["replies"] > chosen.used["replies"]
         if not (any(reached_limits) or ran_out_of_funds):
             self._skipped[name] = result.reason
         return result.reason != campaign.INTERRUPTED

@@ -109,7 +109,7 @@ def _run(job: Job, kind: type[Result]) -> Result:
     with TemporaryDirectory(prefix="evolve-model-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         documents.write(scratch / JOB, job)
-        command, variables = processes.own_module("evolve.models")
+        command, variables = processes.module_command("evolve.models")
         # The model's prints go to standard error, to stay out of JSON output. The child exits when its
         # standard input closes, which happens however this process ends.
         with subprocess.Popen(

@@ -47,7 +47,7 @@ class MutationContext:
 
     def is_known(self, source: str) -> bool:
         """Return whether the campaign already has this code, up to comments and formatting."""
-        return self.campaign.history.twin_of(fingerprint(source), essence(source)) is not None
+        return self.campaign.history.duplicate_of(fingerprint(source), essence(source)) is not None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class ModelNew(Kernel0):
 
 
 class _ShapeRoute(NamedTuple):
+    """A timed shape, with the number of the kernel that is fastest at it."""
+
     shape: Shape
     kernel: int
 

@@ -9,12 +9,12 @@ from evolve.backends import DEVICE_BACKENDS
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Idea, Plan, Verdict
 from evolve.core.roles import Role
-from evolve.core.speedup import why_barred, why_unsettled
+from evolve.core.speedup import why_cannot_win, why_unsettled
 from evolve.mutators.base import CampaignView, MutationContext
 from evolve.mutators.llm.prompting import FailedAttempt, KernelSummary, PromptContext, Sibling, Win
 from evolve.population import TAGS, Island, Trial, draw_tags, ideas_for
 from evolve.store import History
-from evolve.utils.text import gist
+from evolve.utils.text import summarise_failure
 
 _IDEAS_SHOWN = 5
 _WINS_SHOWN = 2
@@ -69,7 +69,7 @@ def _summarise_kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
         peak_bytes=verdict.peak_bytes,
         tolerance_used=verdict.tolerance_used,
         unlisted_timings=verdict.unlisted_timings,
-        barred=why_barred(verdict, history.max_slowdown),
+        barred=why_cannot_win(verdict, history.max_slowdown),
         unsettled=why_unsettled(verdict),
     )
 
@@ -85,13 +85,13 @@ def _tried(campaign: CampaignView, parent: str) -> tuple[Sibling, ...]:
 def _describe_result(history: History, trial: Trial) -> str:
     if trial.best:
         verdict = history.verdict(trial.best)
-        barred = verdict and why_barred(verdict, history.max_slowdown)
+        barred = verdict and why_cannot_win(verdict, history.max_slowdown)
         return f"{trial.gain:.2f} times the speed{f', but it cannot win: {barred}' if barred else ''}."
     attempt = history.outcome(trial.plan.id)
     if caveat := history.caveat(attempt.candidate or ""):
         return f"correct, but {caveat}."
     if attempt.reason:
-        return f"{attempt.outcome} ({gist(attempt.reason, 200)})."
+        return f"{attempt.outcome} ({summarise_failure(attempt.reason, 200)})."
     return "not known yet."
 
 
@@ -103,7 +103,7 @@ def _wins(campaign: CampaignView, island: Island, plan: Plan) -> tuple[Win, ...]
     for trial in sorted(population.idea_stats.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
         assert trial.best
         child, idea = history.candidates[trial.best], trial.idea
-        within_reach = not population.has_isolated_islands or population.home_of(trial.plan) is island
+        within_reach = not population.has_isolated_islands or population.island_of(trial.plan) is island
         is_new = child.structure not in ancestors and idea not in wins
         if (
             within_reach

@@ -8,7 +8,6 @@ from evolve.config import Settings
 from evolve.core.events import Handlers
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
-    CUT_OFF,
     Attempt,
     Bench,
     Candidate,
@@ -65,7 +64,7 @@ class Population:
         self._arrived: dict[str, set[str]] = defaultdict(set)  # elites, by island
         self._since_migration: Counter[str] = Counter()
 
-    def home_of(self, plan: Plan) -> Island:
+    def island_of(self, plan: Plan) -> Island:
         """Return a plan's island. The first island adopts the work of any that the settings have dropped."""
         return self.islands.get(plan.island or "") or next(iter(self.islands.values()))
 
@@ -89,10 +88,10 @@ class Population:
 
     def _on_prompt(self, prompt: Prompt) -> None:
         if prompt.llm is None:
-            self.home_of(self._plans[prompt.attempt]).mark_external(prompt.attempt)
+            self.island_of(self._plans[prompt.attempt]).mark_external(prompt.attempt)
 
     def _on_reply(self, reply: Reply) -> None:
-        if reply.fault not in (None, CUT_OFF):  # CUT_OFF is a stored value, so its wording never changes
+        if not reply.is_repairable:
             self._blocked.add(reply.attempt)
 
     def _on_candidate(self, candidate: Candidate) -> None:
@@ -113,7 +112,7 @@ class Population:
     def _on_plan(self, plan: Plan) -> None:
         if plan.island is not None:
             self._plans[plan.id] = plan
-            home = self.home_of(plan)
+            home = self.island_of(plan)
             home.started(plan, self._parent_of(plan))
             if not plan.added:
                 (self._tuning if plan.mutator in home.tuning_quota else self._prompting).advance(home.name)
@@ -121,7 +120,7 @@ class Population:
     def _on_attempt(self, attempt: Attempt) -> None:
         if plan := self._plans.pop(attempt.id, None):
             repairable = attempt.outcome in _FAILURES and attempt.id not in self._blocked
-            self.home_of(plan).finished(plan, attempt, self._parent_of(plan), repairable=repairable)
+            self.island_of(plan).finished(plan, attempt, self._parent_of(plan), repairable=repairable)
 
     def _on_evaluation(self, evaluation: Evaluation) -> None:
         if evaluation.bench != self._bench:
@@ -130,7 +129,7 @@ class Population:
         if candidate.plan.island is None:
             homes = [island for island in self.islands.values() if island.accepts(candidate.backend)]
         else:
-            homes = [self.home_of(candidate.plan)]
+            homes = [self.island_of(candidate.plan)]
             homes[0].evaluations += 1
             self._since_migration[homes[0].name] += 1
         if verdict.time_us:

@@ -27,11 +27,15 @@ class SelectorEntry:
 
 
 class _Fitness(NamedTuple):
+    """A fitness, as DEAP's selectors read it."""
+
     values: tuple[float, ...]  # greater is better; DEAP's roulette also needs them above 0
     weights: tuple[float, ...] = (1,)
 
 
 class _Individual(NamedTuple):
+    """A member, as DEAP's selectors take it."""
+
     member: Member
     fitness: _Fitness
 

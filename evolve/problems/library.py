@@ -46,7 +46,7 @@ def problems() -> dict[str, Path]:
     return {file.parent.name: file for file in sorted(SHIPPED.glob("kernels/*/problem.py"))}
 
 
-def holds(path: Path) -> bool:
+def contains(path: Path) -> bool:
     """Return whether a path lies in the library."""
     return path.resolve().is_relative_to((SHIPPED / "kernels").resolve())
 
@@ -73,13 +73,15 @@ def read_problem(path: Path) -> Problem:
     try:
         names = source.bound_names(source.parse(text))
     except SyntaxError as error:
-        raise UsageError(f"the problem file {path} is not valid Python: {source.describe(error)}") from None
+        raise UsageError(
+            f"the problem file {path} is not valid Python: {source.describe_syntax_error(error)}"
+        ) from None
     if "*" not in names and (missing := [name for name in _REQUIRED if name not in names]):
         raise UsageError(f"the problem file {path} does not define {' or '.join(missing)}")
     return Problem(path.resolve().parent.name if path.name == "problem.py" else path.stem, text)
 
 
-def stands_for(problem: Problem, stored: Problem) -> bool:
+def is_same_problem(problem: Problem, stored: Problem) -> bool:
     """Return whether a problem is the stored one, or the library's newer version of it."""
     wanted, found = source.fingerprint(problem.source), source.fingerprint(stored.source)
     if found in _EARLIER and found != wanted:

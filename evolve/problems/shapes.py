@@ -117,7 +117,7 @@ class Ranges:
             for shape in self._unlisted(found)
         ]
 
-    def holding(self, arguments: Mapping[str, Any]) -> ShapeSpec | None:
+    def shape_for(self, arguments: Mapping[str, Any]) -> ShapeSpec | None:
         """Return the shape with these arguments, if each is within its range or among the listed values."""
         alike = [shape for shape in self._shapes if shape.listed.keys() == arguments.keys()]
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from evolve.runtime import building, state
 from evolve.runtime.embedding import Embedded
-from evolve.runtime.layouts import CallPattern, Machine, plain_tensors
+from evolve.runtime.guards import CallPattern, Machine, plain_tensors
 from evolve.runtime.overlap import any_overlap
 from evolve.runtime.serializer import Serializer
 

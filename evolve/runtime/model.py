@@ -11,7 +11,7 @@ from torch import nn
 from evolve.runtime import building, side_effects, state
 from evolve.runtime.bundle import ExportBundle, InitialState
 from evolve.runtime.custom_op import CustomOp
-from evolve.runtime.layouts import bind
+from evolve.runtime.guards import bind
 from evolve.runtime.routing import Router
 from evolve.tensors import trees
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from evolve.runtime import building, side_effects, state, weight_sharing
 from evolve.runtime.bundle import OVERLAPPING, ExportBundle, InitialState
-from evolve.runtime.layouts import call_key, describe
+from evolve.runtime.guards import call_key, describe
 from evolve.tensors import trees, weights
 
 _MAX_ROUTES = 16_384
@@ -122,7 +122,7 @@ class Router:
         patterns = list(enumerate(bundle.patterns))
         judged = [number for number, pattern in patterns if pattern.admits(seen)]
         unusual = obstacle or ("the tensors are on several devices" if len(devices) > 1 else None)
-        reason = unusual or bundle.machine.lack_of(devices[0])
+        reason = unusual or bundle.machine.why_unsupported(devices[0])
         reason = reason or (None if judged else "these shapes, strides, dtypes or arguments were not judged")
         similar = [number for number, pattern in patterns if not unusual and pattern.resembles(seen)]
         for_seed = [0] if bundle.seed_is_general else similar if bundle.seed else []

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from evolve.runtime.bundle import OVERLAPPING
-from evolve.runtime.layouts import plain_tensors
+from evolve.runtime.guards import plain_tensors
 from evolve.runtime.model import GuardedModel, is_transformed
 from evolve.tensors import trees
 

@@ -18,7 +18,7 @@ _TIMES_NOISE = 4  # how far two runs may differ, over what two runs of one insta
 
 def share_weights(instance: nn.Module, values: Tensors, learned: Collection[str]) -> bool:
     """Point a kernel's learned weights at the memory of `values`. Return False if a layout differs."""
-    places, _ = weights.places(instance, values, list(learned))
+    places, _ = weights.match_tensors(instance, values, list(learned))
     with torch.inference_mode(False), torch.no_grad():
         for name, place in places.items():
             value = values[name]

@@ -18,7 +18,7 @@ class Change:
 
     @property
     def before(self) -> str | None:
-        """None for the first, which is a seed or a translation."""
+        """The candidate that it started from; None for a seed or a translation."""
         return next(iter(self.steps[0].plan.parents), None)
 
     @property
@@ -47,7 +47,7 @@ class Change:
 
 
 def changes(history: History, candidate: str) -> list[Change]:
-    """Seed first."""
+    """Return the changes that led to a candidate, its seed first."""
     groups: list[list[Candidate]] = []
     for step in reversed(list(history.ancestry(candidate))):
         if groups and _continues(history, groups[-1][-1], step):

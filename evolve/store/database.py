@@ -49,7 +49,7 @@ _ROWS_AT_ONCE = 2000
 
 
 class Store:
-    """Use as a context manager. Nothing in it is ever changed or deleted."""
+    """A campaign's append-only database. Use it as a context manager."""
 
     def __init__(self, folder: Path, mode: str) -> None:
         self.folder = folder
@@ -61,11 +61,12 @@ class Store:
 
     @staticmethod
     def exists(folder: Path) -> bool:
+        """Return whether a folder holds a campaign."""
         return (folder / FILE_NAME).is_file()
 
     @classmethod
     def create(cls, folder: Path, *first: Record) -> None:
-        """The file appears whole or not at all, so a kill here leaves no half-made campaign."""
+        """Make a campaign with its first records. The file appears whole or not at all."""
         with TemporaryDirectory(dir=folder, prefix=".new-") as draft:
             with cls(Path(draft), "rwc") as store, store.transaction():
                 for statement in _SCHEMA:
@@ -75,6 +76,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, *, write: bool = False) -> Self:
+        """Open the campaign in a folder, or raise UsageError with the reason."""
         if folder.name == FILE_NAME and folder.is_file():
             raise UsageError(f"name the campaign's folder, {folder.parent}, and not the file in it")
         if not cls.exists(folder):
@@ -115,7 +117,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing, with no other writer meanwhile. An inner one joins the outer."""
+        """Make the block's writes all or nothing, with no other writer meanwhile. These can nest."""
         if self._db.in_transaction:
             yield
             return
@@ -124,6 +126,7 @@ class Store:
             yield
 
     def append(self, *records: Record) -> None:
+        """Add records to the log in one transaction."""
         with self.transaction():
             if self._version < FORMAT_VERSION:
                 # Later formats only add to the first, but an older release must know to refuse them.
@@ -137,7 +140,11 @@ class Store:
     def _index_up_to(self, last: int) -> None:
         for statement in _INDEX_SCHEMA:
             self._db.execute(statement)
-        rows = ((one, seq) for seq, record in self.read(after=self.indexed_to()) for one in subjects(record))
+        rows = (
+            (subject, seq)
+            for seq, record in self.read(after=self.indexed_to())
+            for subject in subjects(record)
+        )
         self._db.executemany("INSERT OR IGNORE INTO subjects VALUES (?, ?)", rows)
         self._db.execute("INSERT INTO batches VALUES (?)", (last,))
 
@@ -146,7 +153,7 @@ class Store:
         return ((seq, record) for seq, _, record in self.read_dated(after))
 
     def read_dated(self, after: int = 0) -> Iterator[tuple[int, float, Record]]:
-        """Like `read`, with the Unix time of each. Rows come in batches, since a reader holds writers up."""
+        """Yield what `read` does, with Unix times. Rows come in batches, since a reader blocks writers."""
         query = f"SELECT * FROM log WHERE seq > ? ORDER BY seq LIMIT {_ROWS_AT_ONCE}"
         with self._explained():
             while rows := self._db.execute(query, (after,)).fetchall():
@@ -171,33 +178,38 @@ class Store:
         return rows[0][0]
 
     def indexed_to(self) -> int:
-        """The last sequence number in the index of subjects; 0 if there is no index yet."""
+        """Return the last sequence number in the index of subjects; 0 if there is no index yet."""
         with self._explained():
             if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'batches'").fetchone():
                 return 0
             return int(self._db.execute("SELECT max(last_seq) FROM batches").fetchone()[0] or 0)
 
     def about(self, subject: str, last: int) -> list[tuple[int, Record]]:
+        """Return the indexed records about an attempt or a candidate, up to a sequence number."""
         query = "SELECT seq, kind, body FROM subjects JOIN log USING (seq) WHERE id = ? AND seq <= ?"
         with self._explained():
             rows = self._db.execute(query, (subject, last))
             return [(seq, self._decode(kind, body)) for seq, kind, body in rows]
 
     def subjects_starting(self, prefix: str) -> list[str]:
+        """Return the indexed ids that start with a prefix."""
         query = "SELECT DISTINCT id FROM subjects WHERE id >= ?1 AND id < ?1 || '~'"
         with self._explained():
-            return [one for [one] in self._db.execute(query, (prefix.encode(errors="replace").decode(),))]
+            return [
+                subject for [subject] in self._db.execute(query, (prefix.encode(errors="replace").decode(),))
+            ]
 
     def latest(self, kind: type[Kind]) -> Kind:
-        """The last record of a kind that every campaign has."""
+        """Return the last record of a kind that every campaign has."""
         query = f"SELECT body FROM log WHERE {_IS_RARE} AND kind = ? ORDER BY seq DESC LIMIT 1"
         return cast(Kind, self._decode(STORED_KINDS[kind], self._only_value(query, STORED_KINDS[kind])))
 
     def created_at(self) -> float:
-        """Tells one campaign from another, wherever it is copied to."""
+        """Return the time of the first record, which identifies a campaign wherever it is copied to."""
         return float(self._only_value("SELECT at FROM log WHERE seq = 1"))
 
     def put_text(self, text: str) -> TextId:
+        """Store a source, prompt or reply once, and return its key."""
         data = text.encode(errors="replace")
         key = TextId(hashlib.sha256(data).hexdigest()[:24])
         with self.transaction():
@@ -205,6 +217,7 @@ class Store:
         return key
 
     def text(self, key: TextId) -> str:
+        """Return a stored text."""
         try:
             return zlib.decompress(self._only_value("SELECT body FROM texts WHERE id = ?", key)).decode()
         except (zlib.error, TypeError) as error:

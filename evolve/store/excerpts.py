@@ -10,7 +10,7 @@ from evolve.store.subjects import LANDMARK, references, subjects
 
 
 def excerpt(store: Store, *prefixes: str | None) -> History:
-    """The history of the seeds, the elites and whatever the prefixes start the ids of, with their ancestors.
+    """Return the history of the seeds, the elites and the ids with these prefixes, with their ancestors.
 
     What it says of those, and of which is the best, is as in the whole history. Its totals are not.
     """
@@ -21,7 +21,7 @@ def excerpt(store: Store, *prefixes: str | None) -> History:
             recent[subject].append((seq, record))
     waiting = [LANDMARK]
     for prefix in filter(None, prefixes):
-        waiting += [one for one in recent if one.startswith(prefix)]
+        waiting += [subject for subject in recent if subject.startswith(prefix)]
         waiting += store.subjects_starting(prefix) if indexed else []
     found: dict[int, Record] = {}
     seen = set()

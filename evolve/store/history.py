@@ -45,6 +45,8 @@ _ELITES_OF_AN_ISLAND = 3
 
 
 class History:
+    """All that a campaign's log says, indexed by attempt, candidate and bench."""
+
     # Every campaign starts with these three; a later one replaces the earlier.
     problem: Problem
     setup: Setup
@@ -55,7 +57,7 @@ class History:
         self.plans: dict[str, Plan] = {}
         self.prompts: dict[str, Prompt] = {}
         self.replies: dict[str, Reply] = {}
-        self.products: dict[str, Candidate] = {}  # by the attempt that made them
+        self.candidate_by_attempt: dict[str, Candidate] = {}
         self.attempts: dict[str, Attempt] = {}
         self.unfinished: dict[str, Plan] = {}
         self.candidates: dict[str, Candidate] = {}
@@ -87,12 +89,14 @@ class History:
 
     @classmethod
     def of(cls, store: Store) -> Self:
+        """Read a store's whole log."""
         history = cls()
         EventBus(history)(store.read())
         return history
 
     @classmethod
     def found_in(cls, folder: Path) -> Self | None:
+        """Read the campaign in a folder, if it has one."""
         if not Store.exists(folder):
             return None
         with Store.open(folder) as store:
@@ -143,6 +147,7 @@ class History:
         self.baselines[baseline.bench, baseline.name] = baseline
 
     def on_recheck(self, recheck: Recheck) -> None:
+        """Take in a verdict from outside the search."""
         self.rechecks[recheck.candidate] = recheck
 
     def _on_ablation(self, ablation: Ablation) -> None:
@@ -193,7 +198,7 @@ class History:
         del self.unfinished[attempt.id]
 
     def _on_candidate(self, record: Candidate) -> None:
-        self.candidates[record.id] = self.products[record.plan.id] = record
+        self.candidates[record.id] = self.candidate_by_attempt[record.plan.id] = record
         self.plans[record.plan.id] = record.plan  # an equal one, so that only one stays in memory
         if record.plan.role is Role.SEED:
             self.seeds.append(record)
@@ -238,7 +243,7 @@ class History:
         self._best[bench] = min(elites, key=elites.__getitem__, default=None)
 
     def used(self) -> dict[str, float]:
-        """Of each limit that a budget may have."""
+        """Return how much of each limit of a budget has been used."""
         return {
             "evals": self.evaluations,
             "minutes": self.seconds / 60,
@@ -248,20 +253,23 @@ class History:
         }
 
     def verdict(self, candidate: str) -> Verdict | None:
-        """A candidate's verdict on the current bench. Times from other benches do not compare."""
+        """Return a candidate's verdict on the current bench. Times from other benches do not compare."""
         return self.verdicts[self.bench.key].get(candidate)
 
     def latest_verdict(self, candidate: str) -> Verdict | None:
-        """On the current bench, else on an earlier one."""
-        earlier = (one[candidate] for one in reversed(self.verdicts.values()) if candidate in one)
+        """Return a candidate's verdict on the current bench, or else on an earlier one."""
+        earlier = (
+            verdicts[candidate] for verdicts in reversed(self.verdicts.values()) if candidate in verdicts
+        )
         return self.verdict(candidate) or next(earlier, None)
 
     def shown_verdict(self, candidate: str) -> Verdict | None:
-        """On the current bench, else on this machine under earlier rules. It is to show, not to rank by."""
+        """Return a verdict to show, not to rank by. It may be from this machine under earlier rules."""
         found = (self.verdicts[bench.key].get(candidate) for bench in self._benches_here())
         return next(filter(None, found), None)
 
     def shown_time_us(self, candidate: str) -> float | None:
+        """Return the time of `shown_verdict`."""
         return verdict.time_us if (verdict := self.shown_verdict(candidate)) else None
 
     def caveat(self, candidate: str) -> str | None:
@@ -285,48 +293,52 @@ class History:
         older = (bench for bench in reversed(self.benches.values()) if bench.rules < now.rules)
         return [
             now,
-            *(one for one in older if (one.hardware, one.precision) == (now.hardware, now.precision)),
+            *(bench for bench in older if (bench.hardware, bench.precision) == (now.hardware, now.precision)),
         ]
 
     def time_us(self, candidate: str) -> float | None:
+        """Return a candidate's time on the current bench."""
         verdict = self.verdict(candidate)
         return verdict.time_us if verdict else None
 
     def times_us(self, candidate: Candidate | None) -> tuple[float, ...]:
-        """By shape; empty if it has no time."""
+        """Return a candidate's time at each shape, or nothing if it was not timed."""
         verdict = candidate and self.verdict(candidate.id)
-        return tuple(one.time_us for one in verdict.timings) if verdict else ()
+        return tuple(timing.time_us for timing in verdict.timings) if verdict else ()
 
     def best(self) -> Candidate | None:
-        """The fastest confirmed candidate on the current bench."""
+        """Return the fastest confirmed candidate on the current bench."""
         best = self._best.get(self.bench.key)
         return self.candidates[best] if best else None
 
-    def twin_of(self, fingerprint: str, essence: str | None) -> str | None:
-        """The candidate with the same code, up to comments and formatting."""
+    def duplicate_of(self, fingerprint: str, essence: str | None) -> str | None:
+        """Return the candidate with the same code, up to comments and formatting."""
         return fingerprint if fingerprint in self.candidates else self.by_essence.get(essence or "")
 
     def compiled(self) -> Baseline | None:
+        """Return the torch.compile baseline of the current bench."""
         return self.baselines.get((self.bench.key, COMPILED))
 
     def seed(self) -> Candidate | None:
-        """What gains are measured against: the fastest of the user's own seeds, else of the inherited."""
+        """Return the seed that gains are measured against: the user's fastest, else an inherited one."""
         timed = (seed for seed in self.seeds if self.time_us(seed.id))
         return min(timed, key=lambda seed: (seed.plan.added, self.time_us(seed.id)), default=None)
 
     def seed_us(self) -> float | None:
+        """Return the time of `seed`."""
         return self.time_us(seed.id) if (seed := self.seed()) else None
 
     def best_verdict(self) -> Verdict | None:
+        """Return the verdict of `best`."""
         return self.verdict(best.id) if (best := self.best()) else None
 
     def gain(self) -> Gain | None:
-        """Of the best over the seed."""
+        """Return the best kernel's gain over the seed."""
         best, seed = self.best(), self.seed()
         return self.gain_between(seed.id, best.id) if best and seed else None
 
     def gain_between(self, before: str, after: str) -> Gain | None:
-        """On the latest bench here that timed both."""
+        """Return one candidate's gain over another, on this machine's latest bench that timed both."""
         for bench in self._benches_here():
             theirs, ours = (self.verdicts[bench.key].get(candidate) for candidate in (before, after))
             if theirs and theirs.timings and ours and ours.timings:
@@ -334,27 +346,28 @@ class History:
         return None
 
     def elites(self, bench: str) -> list[Candidate]:
-        """The fastest few confirmed structures of each island on a bench, but for any rejected since."""
+        """Return each island's fastest few confirmed structures on a bench, without any rejected since."""
         confirmed = self._elites.get(bench, {}).items()
-        times = {one: time_us for one, time_us in confirmed if not (now := self.verdict(one)) or now.ok}
+        times = {id: time_us for id, time_us in confirmed if not (now := self.verdict(id)) or now.ok}
         islands: dict[str | None, dict[str, Candidate]] = {}
-        for candidate in (self.candidates[one] for one in sorted(times, key=times.__getitem__)):
+        for candidate in (self.candidates[id] for id in sorted(times, key=times.__getitem__)):
             structures = islands.setdefault(candidate.plan.island, {})
             if len(structures) < _ELITES_OF_AN_ISLAND:
                 structures.setdefault(candidate.structure, candidate)
         return sorted(
-            (one for found in islands.values() for one in found.values()), key=lambda one: times[one.id]
+            (elite for found in islands.values() for elite in found.values()),
+            key=lambda elite: times[elite.id],
         )
 
     def ancestry(self, candidate: str) -> Iterator[Candidate]:
-        """A candidate, then its first parent, and so on back to a seed."""
+        """Yield a candidate, then its first parent, and so on back to a seed."""
         parents: tuple[str, ...] = (candidate,)
         while parents:
             yield self.candidates[parents[0]]
             parents = self.candidates[parents[0]].plan.parents
 
     def outcome(self, attempt: str) -> Attempt:
-        """How an attempt ended, or else what it waits for."""
+        """Return how an attempt ended, or else what it waits for."""
         if ended := self.attempts.get(attempt):
             verdict = self.verdict(ended.candidate or "")  # a later bench may have rejected it
             if verdict and not verdict.ok and ended.outcome is not Outcome.REJECTED:
@@ -362,23 +375,24 @@ class History:
                     attempt, Outcome.REJECTED, f"{verdict.stage}: {verdict.reason}", ended.candidate
                 )
             return ended
-        if attempt in self.products:
-            return Attempt(attempt, Outcome.PENDING, candidate=self.products[attempt].id)
+        if attempt in self.candidate_by_attempt:
+            return Attempt(attempt, Outcome.PENDING, candidate=self.candidate_by_attempt[attempt].id)
         return Attempt(attempt, Outcome.PENDING if attempt in self.replies else Outcome.WAITING)
 
     def find_candidate(self, prefix: str | None) -> Candidate:
-        """The candidate whose id starts so, else whose attempt's does; the best if no id is given."""
+        """Return the candidate whose id, or whose attempt's, starts so; the best if none is given."""
         if prefix is None or prefix in ("best", "seed"):
             if found := self.seed() if prefix == "seed" else self.best():
                 return found
             raise UsageError(
                 f"this campaign has no correct, timed {'seed' if prefix == 'seed' else 'kernel'} yet"
             )
-        if any(one.startswith(prefix) for one in self.candidates):
+        if any(id.startswith(prefix) for id in self.candidates):
             return self.candidates[_complete(prefix, self.candidates, "candidate")]
-        return self.products[_complete(prefix, self.products, "candidate")]
+        return self.candidate_by_attempt[_complete(prefix, self.candidate_by_attempt, "candidate")]
 
     def find_timed(self, prefix: str | None) -> Candidate:
+        """Return what `find_candidate` does, or raise UsageError if that has no time."""
         candidate = self.find_candidate(prefix)
         if not self.time_us(candidate.id):
             why = self.outcome(candidate.plan.id).reason or f"it has not been timed on {self.bench.hardware}"
@@ -386,18 +400,19 @@ class History:
         return candidate
 
     def find_attempt(self, prefix: str) -> Plan:
-        """The attempt whose id, or whose candidate's, starts so."""
+        """Return the attempt whose id, or whose candidate's, starts so."""
         if prefix in ("best", "seed"):
             return self.find_candidate(prefix).plan
         found = _complete(prefix, [*self.plans, *self.candidates], "attempt or candidate")
         return self.plans.get(found) or self.candidates[found].plan
 
     def find_prompt(self, prefix: str) -> Prompt:
+        """Return the prompt whose attempt's id starts so."""
         return self.prompts[_complete(prefix, self.prompts, "prompt")]
 
 
 def _complete(prefix: str, ids: Collection[str], what: str) -> str:
-    matches = [one for one in ids if prefix and one.startswith(prefix)]
+    matches = [id for id in ids if prefix and id.startswith(prefix)]
     if not matches:
         raise UsageError(f"this campaign has no {what} '{prefix}'")
     if len(matches) > 1:

@@ -23,6 +23,7 @@ LANDMARK = ""  # the subject of all that decides which candidate is the best
 
 
 def subjects(record: Record) -> tuple[str, ...]:
+    """Return the ids that a record is indexed under."""
     match record:
         case Plan() | Attempt():
             return (record.id,)
@@ -40,5 +41,5 @@ def subjects(record: Record) -> tuple[str, ...]:
 
 
 def references(record: Record) -> tuple[str, ...]:
-    """The subjects without which a record cannot be understood."""
+    """Return the subjects without which a record cannot be understood."""
     return (*subjects(record), *(record.parents if isinstance(record, Plan) else ()))

@@ -8,7 +8,7 @@ from typing import Any
 from evolve.backends import backend_of
 from evolve.bundling import carry
 from evolve.core.records import Stage
-from evolve.export.inlining import as_literal, stand_in_for, without_evolve
+from evolve.export.inlining import as_literal, native_stub_code, without_evolve
 from evolve.suites.scores import Score
 from evolve.suites.tasks import Task
 
@@ -40,7 +40,7 @@ class ModelNew(_kernel.ModelNew):
 
 def solution(task: Task, id: str, source: str) -> str:
     """Return a kernel as a KernelBench solution file, which runs without evolve."""
-    imports, builders = stand_in_for(source)
+    imports, builders = native_stub_code(source)
     return "\n\n".join(
         [
             f"# KernelBench {task}: kernel {id} of an evolve campaign.\n{_checker_note(source)}",

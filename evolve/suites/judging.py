@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from evolve.config import FitnessSettings
-from evolve.core.errors import NoStart
+from evolve.core.errors import ProblemUnusable
 from evolve.core.records import Problem
 from evolve.core.speedup import why_unsettled
 from evolve.fitness import Judge
@@ -36,7 +36,7 @@ def _judge(
     """Judge a solution under one rule. If `earlier` is given, reuse its speed-up of torch.compile."""
     try:
         judge = Judge(problem, settings, device)
-    except NoStart as error:
+    except ProblemUnusable as error:
         return RuleResult(error.cause, str(error))
     with judge:
         verdict, bench = judge.evaluate(source), judge.bench

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evolve import campaign
 from evolve.campaign import HOW_TO_ADD_AN_LLM, ProgressCallback, RunRequest, RunSpec
-from evolve.core.errors import NoStart, UsageError, read_text
+from evolve.core.errors import ProblemUnusable, UsageError, read_text
 from evolve.core.limits import FILE_BYTES
 from evolve.core.records import RULES, Setup, Stage
 from evolve.core.source import digest
@@ -17,7 +17,7 @@ from evolve.suites import formats, judging
 from evolve.suites.scores import RuleResult, Score, Scoreboard
 from evolve.suites.tasks import Task
 from evolve.utils import documents, ownership
-from evolve.utils.files import write_whole
+from evolve.utils.files import write_atomically
 from evolve.utils.plurals import counted
 from evolve.utils.text import one_line
 
@@ -125,7 +125,7 @@ class _SuiteRunner:
             results = judging.under_both_rules(spec.problem, source, fitness, spec.device)
         documents.write(path, score := Score(task.level, task.id, task.name, sample, *results, key))
         level_scores = (documents.read(file, Score) for file in level.glob("*/score_*.json"))
-        write_whole(level / run_dirs.LEVEL_FILE, [formats.results(level_scores)])
+        write_atomically(level / run_dirs.LEVEL_FILE, [formats.results(level_scores)])
         return score
 
     def _spec(self, task: Task) -> RunSpec:
@@ -134,7 +134,7 @@ class _SuiteRunner:
         folder = options.level_folder(task.level) / task.name
         problem = folder / "problem.py"
         if not problem.exists():
-            write_whole(problem, [task.source])
+            write_atomically(problem, [task.source])
         elif read_text(problem, "problem file") != task.source:
             raise UsageError(f"{problem} is another version of the problem; choose another folder with -o")
         spec = RunRequest(
@@ -149,7 +149,7 @@ class _SuiteRunner:
         if not (history and _is_budget_spent(spec, history)):
             try:
                 outcome = campaign.run(spec, self._on_progress)
-            except NoStart as error:
+            except ProblemUnusable as error:
                 if error.cause == "no seed":
                     raise UsageError(
                         f"KernelBench has no seeds, so it needs an LLM; {HOW_TO_ADD_AN_LLM}"
@@ -167,7 +167,7 @@ class _SuiteRunner:
             source = store.text(best.source)
         exported = formats.solution(task, best.id, source)
         if ownership.is_replaceable(path := spec.folder.parent / task.solution_file(self._options.sample)):
-            write_whole(path, [ownership.sealed(exported, path.suffix)])
+            write_atomically(path, [ownership.sealed(exported, path.suffix)])
         else:
             _log.warning(f"{path} is not as evolve wrote it, so it stays; delete it to get the winner.")
         return source

@@ -4,9 +4,7 @@ from typing import NamedTuple, Self
 
 import torch
 
-from evolve.tensors.spec import POISON, WIDEST_LOAD, TensorSpec, dtype_name, misalignment
-
-__all__ = ["POISON", "WIDEST_LOAD", "Slot", "clone_with_layout", "laid_out_like", "misalignment"]
+from evolve.tensors.spec import WIDEST_LOAD, TensorSpec, dtype_name, misalignment
 
 
 class Slot(NamedTuple):

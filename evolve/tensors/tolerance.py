@@ -96,7 +96,7 @@ class Close:
     small: "Close | None" = None
 
     @classmethod
-    def around(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
+    def from_truth(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
         """Return the answer for a float64 result and PyTorch's own. `limited_by` then sets its limits."""
         dtype, truth, eager = eager.dtype, widened(truth), widened(eager)
         finite = is_finite(eager) and is_finite(truth)
@@ -203,7 +203,7 @@ def first_fault(expected: Mapping[str, Expected], outputs: Answer) -> tuple[str,
     return "", ToleranceResult(None, used)
 
 
-def blank(expected: Expected) -> torch.Tensor:
+def meta_like(expected: Expected) -> torch.Tensor:
     """Return a meta tensor with the expected shape and dtype."""
     return torch.empty(expected.truth.shape, dtype=expected.dtype, device="meta")
 
@@ -211,7 +211,7 @@ def blank(expected: Expected) -> torch.Tensor:
 def fault_in(output: torch.Tensor, expected: Expected) -> str | None:
     """Return what is wrong with an output's shape or values, or None."""
     if output.shape != expected.truth.shape:
-        return f"is {trees.describe(output)}, but should be {trees.describe(blank(expected))}"
+        return f"is {trees.describe(output)}, but should be {trees.describe(meta_like(expected))}"
     return expected.compare(output).fault
 
 

@@ -41,7 +41,7 @@ def switch_off_dropout(model: nn.Module) -> None:
             setattr(layer, rate, 0.0)
 
 
-def places(
+def match_tensors(
     model: nn.Module, values: dict[str, torch.Tensor], by_order: list[str]
 ) -> tuple[dict[str, torch.Tensor], list[str]]:
     """Return the model's tensor for each value, and the names among `by_order` that have none.
@@ -59,8 +59,8 @@ def places(
 
 
 def copy_into(model: nn.Module, values: dict[str, torch.Tensor], by_order: list[str]) -> list[str]:
-    """Copy values into the tensors that `places` matches them to. Return the names left unmatched."""
-    found, unmatched = places(model, values, by_order)
+    """Copy values into the tensors that `match_tensors` matches them to. Return the names left unmatched."""
+    found, unmatched = match_tensors(model, values, by_order)
     for name, place in found.items():
         place.copy_(values[name])
     return unmatched

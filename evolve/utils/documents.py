@@ -7,20 +7,22 @@ import msgspec
 
 from evolve.core.errors import UsageError, read_text
 from evolve.core.limits import FILE_BYTES
-from evolve.utils.files import write_whole
+from evolve.utils.files import write_atomically
 
 Document = TypeVar("Document")
 _VERSION = 1
 
 
 class _Versioned(msgspec.Struct):
+    """The part of a document that is read first, to refuse a newer format."""
+
     version: int
 
 
 def write(path: Path, document: object) -> None:
     """Write a record as JSON, atomically."""
     data = msgspec.json.encode({"version": _VERSION, **msgspec.to_builtins(document)})
-    write_whole(path, [msgspec.json.format(data, indent=1).decode(), "\n"])
+    write_atomically(path, [msgspec.json.format(data, indent=1).decode(), "\n"])
 
 
 def read(path: Path, kind: type[Document]) -> Document:

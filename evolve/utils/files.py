@@ -22,7 +22,7 @@ def refuse_campaign_file(path: Path) -> None:
         raise UsageError(f"{path} is the name of a campaign's own file; choose another")
 
 
-def write_whole(path: Path, parts: Iterable[str]) -> None:
+def write_atomically(path: Path, parts: Iterable[str]) -> None:
     """Write a file whole or not at all. A pipe or a device, such as /dev/stdout, is written to directly."""
     refuse_campaign_file(path)
     is_special = is_stream(path)
@@ -43,7 +43,7 @@ def write_whole(path: Path, parts: Iterable[str]) -> None:
                 draft.unlink()
 
 
-def require_room(folder: Path) -> None:
+def require_disk_space(folder: Path) -> None:
     """Raise UsageError if a folder's disk is nearly full."""
     usage = shutil.disk_usage(folder)
     if usage.total and usage.free < _RESERVE_BYTES:  # some network file systems report no size at all

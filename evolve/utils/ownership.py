@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evolve.core.errors import UsageError
-from evolve.utils.files import is_stream, refuse_campaign_file, write_whole
+from evolve.utils.files import is_stream, refuse_campaign_file, write_atomically
 
 _NOTICE = "Written by evolve, which replaces this file only while it is unchanged: {}"
 _COMMENTS = {".py": "# {}\n", ".html": "<!-- {} -->\n", ".md": "<!-- {} -->\n"}
@@ -55,7 +55,7 @@ def require_replaceable(*paths: Path) -> None:
 def write_own(path: Path, parts: Iterable[str]) -> None:
     """Write a file that a later call may replace. Text that is not `sealed` gets a receipt in the cache."""
     require_replaceable(path)
-    write_whole(path, parts)
+    write_atomically(path, parts)
     if not is_replaceable(path):
         with suppress(OSError):  # with no receipt, the file is only safer
             (receipt := _receipt(path)).parent.mkdir(parents=True, exist_ok=True)

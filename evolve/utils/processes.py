@@ -29,7 +29,7 @@ class Finished:
         return ": ".join([f"exit status {self.status}", *lines[-1:]])
 
 
-def own_module(name: str, variables: Mapping[str, str] = os.environ) -> tuple[list[str], dict[str, str]]:
+def module_command(name: str, variables: Mapping[str, str] = os.environ) -> tuple[list[str], dict[str, str]]:
     """Return the command and the environment that run one of evolve's modules.
 
     The process finds this copy of evolve, and nothing in the working folder.

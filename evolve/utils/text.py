@@ -24,7 +24,7 @@ def as_tag(name: str) -> str:
     return "-".join(re.findall(r"[^\W_]+", name.lower()))[:40]
 
 
-def gist(reason: str, most: int) -> str:
+def summarise_failure(reason: str, most: int) -> str:
     """Return a failure as one short line. Of a compiler's output, only the first error is kept."""
     if error := _COMPILER_ERROR.search(reason):
         reason = f"{reason.partition(':')[0]}: {error[1]}"

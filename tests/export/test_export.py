@@ -18,7 +18,7 @@ from support.judging import kernel, problem
 from support.stored import HOSTILE, SHAPE, Stored
 
 from evolve import Campaign, UsageError
-from evolve.export.forms import survey
+from evolve.export.call_patterns import survey
 from evolve.export.hub import upload
 from evolve.export.inlining import as_literal
 from evolve.export.inlining import without_evolve as inlined

@@ -12,7 +12,7 @@ from support.judging import problem
 from support.toy import PROBLEM
 
 from evolve.config import FitnessSettings
-from evolve.core.errors import Busy
+from evolve.core.errors import DeviceBusy
 from evolve.core.records import Problem, Verdict
 from evolve.fitness import Judge, checking
 from evolve.fitness.judge import hardware, survey
@@ -53,7 +53,7 @@ def test_a_timing_is_trusted_only_if_the_gpu_is_idle_before_and_after(
     monkeypatch.setattr(contention, "measure_slowdown", chain(looks, repeat(then)).__next__)
     monkeypatch.setattr(contention, "_SECONDS_TO_PASS", 60 if then == 1 else 0)
     tries = count(1)
-    with nullcontext() if is_trusted else pytest.raises(Busy):
+    with nullcontext() if is_trusted else pytest.raises(DeviceBusy):
         assert (
             contention.ContentionMonitor(CPU, DeviceLock(CPU), is_on=True).undisturbed(tries.__next__)
             == timings
@@ -93,7 +93,7 @@ def test_check_on_a_busy_gpu_still_tells_right_from_wrong_but_confirms_no_time(m
 
         def __init__(self, problem, settings, device, samples):
             if not settings.shared:
-                raise Busy
+                raise DeviceBusy
             super().__init__(self)
 
         def evaluate(self, source):
@@ -112,7 +112,7 @@ def test_a_real_program_on_the_gpu_is_noticed_while_it_runs(size):
         with subprocess.Popen([sys.executable, "-c", HOG, size], stdout=subprocess.PIPE) as hog:
             try:
                 hog.stdout.readline()
-                with pytest.raises(Busy, match="another program is using cuda:0"):
+                with pytest.raises(DeviceBusy, match="another program is using cuda:0"):
                     judge.evaluate(COPY)
             finally:
                 hog.kill()

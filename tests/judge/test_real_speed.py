@@ -8,7 +8,7 @@ from support.clock import CLOCK
 from support.judging import accepted, kernel, open_judge, problem
 from support.kernels import taking
 
-from evolve.core.speedup import why_barred
+from evolve.core.speedup import why_cannot_win
 from evolve.fitness import Incumbent, SeedBaseline
 from evolve.fitness.judge.timing.statistics import TimedCall, mean_time, median_interval, paired_gain, wins
 
@@ -48,7 +48,7 @@ def test_a_kernel_that_falls_off_a_cliff_within_its_range_cannot_win(judge, seed
     )
     assert verdict.time_us < 5e6
     assert not verdict.confirmed
-    assert "times the seed's time" in why_barred(verdict, 1.1)
+    assert "times the seed's time" in why_cannot_win(verdict, 1.1)
 
 
 def test_a_time_that_depends_on_the_values_counts_at_its_mean(judge):

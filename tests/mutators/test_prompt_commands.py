@@ -13,7 +13,7 @@ from evolve import UsageError
 from evolve.cli import tables
 from evolve.config import MutatorSettings
 from evolve.experiments import intervals
-from evolve.experiments.comparison import ComparisonRequest, hold
+from evolve.experiments.comparison import ComparisonRequest, run_comparison
 from evolve.experiments.preview import preview
 from evolve.mutators import PromptRenderer
 
@@ -29,7 +29,7 @@ def compare(simulation):
 
     def compare(*names, spend=(("replies", 24),), **more):
         request = replace(ComparisonRequest(Path("campaign"), names, dict(spend)), **more)
-        return simulation.play(hold(request, simulation.stop, simulation.open))
+        return simulation.play(run_comparison(request, simulation.stop, simulation.open))
 
     return compare
 

@@ -8,7 +8,7 @@ from support.toy import edit
 from evolve.core.limits import REPLY_BYTES
 from evolve.core.records import Idea
 from evolve.mutators import UnusableReply, apply_reply, read_ideas
-from evolve.utils.text import gist
+from evolve.utils.text import summarise_failure
 
 PARENT = """\
 A = 1
@@ -125,7 +125,7 @@ def test_one_line_about_a_failed_build_holds_the_compilers_error():
     reason = (
         "build: line 2: BuildError: kernel.cpp: In function 'f':\nkernel.cpp:3:5: error: no 'kk'\n 3 | kk;"
     )
-    assert gist(reason, 80) == "build: error: no 'kk'"
+    assert summarise_failure(reason, 80) == "build: error: no 'kk'"
 
 
 @pytest.mark.parametrize(
@@ -137,9 +137,9 @@ def test_one_line_about_a_failed_build_holds_the_compilers_error():
     ],
 )
 def test_a_compilers_error_is_found_whatever_exception_carried_it(output, error):
-    assert gist(f"build: RuntimeError: it failed\n{output}\nMore.", 80) == f"build: {error}"
+    assert summarise_failure(f"build: RuntimeError: it failed\n{output}\nMore.", 80) == f"build: {error}"
 
 
 def test_an_error_at_run_time_is_not_taken_for_a_compilers():
     reason = "smoke: line 9 (`launch()`): RuntimeError: CUDA error: an illegal memory access"
-    assert gist(reason, 200) == reason
+    assert summarise_failure(reason, 200) == reason

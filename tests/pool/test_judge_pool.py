@@ -10,7 +10,7 @@ import pytest
 from simulation.clock import VirtualLoop
 
 from evolve.config import FitnessSettings, RaySettings
-from evolve.core.errors import Busy, JudgeFailed, NoStart, UsageError
+from evolve.core.errors import DeviceBusy, JudgeFailed, ProblemUnusable, UsageError
 from evolve.core.records import Bench, FailureKind, Problem, Verdict
 from evolve.fitness import Incumbent
 from evolve.fitness.pool import cluster, local
@@ -68,7 +68,7 @@ class Card:
         if self.fault:
             raise self.fault
         if self.busy[0] <= now() < self.busy[1]:
-            raise Busy("it is busy")
+            raise DeviceBusy("it is busy")
 
 
 def now():
@@ -156,7 +156,7 @@ def test_times_taken_under_another_programs_load_are_taken_again():
     assert with_pool([Card("a", busy=(1, 50))], judging(40))[0].confirmed
     assert with_pool([Card("a", busy=(0, 50))], judging(40))[0].confirmed
     for start in (0, 1):
-        with pytest.raises(Busy):
+        with pytest.raises(DeviceBusy):
             with_pool([Card("a", busy=(start, 1e9))], judging(40))
 
 
@@ -166,8 +166,8 @@ def test_a_node_that_is_unlike_the_first_or_broken_is_left_out_with_the_reason(c
     assert {one.notes for one in with_pool(cards, judging(*range(60, 70)))} == {("a",)}
     assert "without b: times from A100 with PyTorch 2.11 do not compare with those from H100" in caplog.text
     assert "without c: its disk is full" in caplog.text
-    with pytest.raises(NoStart, match="void"):
-        with_pool([Card(name, fault=NoStart("void")) for name in "ab"], judging())
+    with pytest.raises(ProblemUnusable, match="void"):
+        with_pool([Card(name, fault=ProblemUnusable("void")) for name in "ab"], judging())
 
 
 @pytest.mark.parametrize(

@@ -91,4 +91,4 @@ def test_a_machine_that_cannot_build_cuda_starts_from_the_triton_seed(simulation
 
 def test_a_library_problem_is_known_by_any_path_to_it(monkeypatch):
     monkeypatch.chdir(library.SHIPPED)
-    assert library.holds(Path("kernels/softmax/seed_cuda.py"))
+    assert library.contains(Path("kernels/softmax/seed_cuda.py"))

@@ -13,7 +13,7 @@ from support.command import COMMAND, PRELOADED, evolve, evolve_json
 from support.toy import CLOCKED_SEED, SEED
 
 import evolve as package
-from evolve.campaign.winner_file import HEADER
+from evolve.campaign.reporting.winner_file import HEADER
 
 RUN = ("run", "toy", "--device", "cpu")
 

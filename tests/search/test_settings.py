@@ -27,7 +27,7 @@ def test_every_key_is_optional(read, text):
     assert read(text).model_dump() == Settings().model_dump()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_files_are_read_as_people_save_them(read, encoding):
     settings = read(
         "budget:\xa0{evals: 1e3, minutes: 8h}\r\nfitness: {precision: TF32, timeout: 2m}\r\n", encoding

@@ -35,7 +35,7 @@ def fork_servers():
     }
     with ExitStack() as servers:
         for package, variables in environments.items():
-            [*python, _, module], variables = processes.own_module(f"evolve.fitness.{package}", variables)
+            [*python, _, module], variables = processes.module_command(f"evolve.fitness.{package}", variables)
             with socket.create_server(f"\0{name}-{package}", family=socket.AF_UNIX) as listener:
                 end = listener.fileno()
                 command = [*python, Path(__file__).with_name("fork_server.py"), module, str(end)]
@@ -75,7 +75,7 @@ class Processes(client._Processes):
     def _launch(self, package, variables, *ends):
         if not self._servers:
             return super()._launch(package, variables, *ends)
-        _, variables = processes.own_module(package, variables)
+        _, variables = processes.module_command(package, variables)
         return Fork(f"\0{self._servers}-{package}", variables, [end.fileno() for end in (self._log, *ends)])
 
 

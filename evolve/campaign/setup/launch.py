@@ -11,20 +11,20 @@ from pathlib import Path
 from evolve import fitness
 from evolve.backends import DEVICE_BACKENDS, backend_of
 from evolve.campaign.budget import Budget, now
-from evolve.campaign.hooks import Hooks
 from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM, LLMPool
 from evolve.campaign.loop import Loop
 from evolve.campaign.pilot import Projection, pilot_limits, project
-from evolve.campaign.progress import ProgressCallback, ProgressReporter
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.replay import Replay
+from evolve.campaign.reporting.hooks import Hooks
+from evolve.campaign.reporting.progress import ProgressCallback, ProgressReporter
+from evolve.campaign.reporting.winner_file import WinnerFile
 from evolve.campaign.setup import seeds
 from evolve.campaign.setup.interruptible import run_interruptibly
 from evolve.campaign.setup.request import RunRequest, RunSpec
 from evolve.campaign.state import CampaignState
-from evolve.campaign.winner_file import WinnerFile
 from evolve.config import Settings
-from evolve.core.errors import NoStart, UsageError
+from evolve.core.errors import ProblemUnusable, UsageError
 from evolve.core.records import Bench, Inheritance, Problem, Verdict
 from evolve.core.source import fingerprint
 from evolve.fitness import Pool
@@ -44,7 +44,7 @@ class RunResult:
     reason: str
     winner: Path | None
     wants_replies: bool  # some island's prompts are answered through ask and tell
-    out_of_funds: bool  # no model can be paid for another reply
+    is_over_budget: bool  # no model can be paid for another reply
     history: History
     idea_stats: IdeaStats
     projection: Projection | None  # of a pilot
@@ -94,7 +94,7 @@ async def run_campaign(
             reason=reason,
             winner=winner.path if history.best() else None,
             wants_replies=llm_pool.has_external,
-            out_of_funds=all(
+            is_over_budget=all(
                 budget.why_unaffordable(endpoint.cost) for endpoint in llm_pool.endpoints.values()
             ),
             history=history,
@@ -121,7 +121,7 @@ class _Launch:
             store = stack.enter_context(Store.open(recording))
             recorded = History.of(store)
             self.replay, self._recorded_seeds = Replay(store, recorded), seeds.stored(store, recorded)
-        self._inherited = seeds.legacy(spec.start_from, spec.problem) if spec.start_from else None
+        self._inherited = seeds.inherit_from(spec.start_from, spec.problem) if spec.start_from else None
 
     async def open_campaign(self, pool: Pool, *, has_llm: bool) -> CampaignState:
         """Judge the seeds, and then store them with the settings and the bench in one step."""
@@ -155,7 +155,7 @@ class _Launch:
             others = [
                 f" ({seed.name} is {backend_of(seed.source).name})" for seed in seeds.read(spec.default_seeds)
             ]
-            raise NoStart(
+            raise ProblemUnusable(
                 f"{spec.problem.name} has no seed for {bench.device}{''.join(others)}, "
                 "and there is no LLM to write one; "
                 f"pass --seed-kernel FILE, or {HOW_TO_ADD_AN_LLM}",

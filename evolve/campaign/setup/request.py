@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from evolve import config
+from evolve.campaign.reporting.winner_file import WINNER_FILE
 from evolve.campaign.setup import limits, seeds
 from evolve.campaign.setup.resolved_config import ResolvedConfig
-from evolve.campaign.winner_file import WINNER_FILE
 from evolve.config import BudgetSettings
 from evolve.core.errors import UsageError
 from evolve.core.records import Bench, Problem, Setup
@@ -198,7 +198,7 @@ def _refuse_ambiguous_settings(resolved: ResolvedConfig, folders: Sequence[Path]
 
 def _stored_problem(store: Store, problem: Problem, advice: str) -> Problem:
     stored = store.latest(Problem)
-    if not library.stands_for(problem, stored):
+    if not library.is_same_problem(problem, stored):
         which = (
             f"an earlier version of {problem.name}"
             if stored.name == problem.name

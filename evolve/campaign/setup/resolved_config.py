@@ -101,7 +101,7 @@ def warn_of_edits(setup: Setup) -> None:
                 _log.warning(f"{name} differs from the campaign's copy; `evolve run -c SETTINGS` loads it.")
 
 
-def read_filled(path: Path, what: str) -> str:
+def read_nonempty(path: Path, what: str) -> str:
     """Read a user's text file, and refuse one that is empty."""
     text = read_text(path, what)
     if not text.strip():
@@ -113,14 +113,14 @@ def _templates(settings: Settings, base: Path) -> dict[str, str]:
     groups = [settings.mutators, *(island.mutators or {} for island in settings.islands)]
     own = [(name, mutator) for group in groups for name, mutator in group.items() if mutator.prompt]
     paths = {mutator.prompt for _, mutator in own if mutator.prompt}
-    templates = {path: read_filled(base / Path(path).expanduser(), "prompt file") for path in sorted(paths)}
+    templates = {path: read_nonempty(base / Path(path).expanduser(), "prompt file") for path in sorted(paths)}
     for name, mutator in own:
         PromptRenderer(templates).check(name, mutator)
     return templates
 
 
 def _notes(settings: Settings, base: Path) -> tuple[str, ...]:
-    notes = tuple(read_filled(base / Path(path).expanduser(), "file of notes") for path in settings.notes)
+    notes = tuple(read_nonempty(base / Path(path).expanduser(), "file of notes") for path in settings.notes)
     if (length := sum(map(len, notes))) > _LONGEST_NOTES:
         raise UsageError(
             f"the notes hold {length:,} characters, for every prompt; keep them under {_LONGEST_NOTES:,}"

@@ -27,52 +27,57 @@ _log = logging.getLogger("evolve")
 
 @dataclass(frozen=True)
 class Seed:
+    """A kernel that a run starts from."""
+
     name: str
     source: str
-    required: bool = True  # if it fails the run stops, for everything would descend from it
+    required: bool = True  # if it fails the run stops, since everything would descend from it
     inherited: bool = False  # from an older campaign, so gains are not measured against it
 
     def runs_on(self, device: DeviceKind) -> bool:
+        """Return whether it can be timed on a kind of device."""
         return backend_of(self.source).runs_on(device)
 
 
 def read(paths: Sequence[Path]) -> list[Seed]:
+    """Read seed files."""
     return [Seed(path.name, read_text(path, "seed kernel")) for path in paths]
 
 
 def by_default(paths: Sequence[Path], device: DeviceKind) -> list[Seed]:
-    """Those beside a problem."""
+    """Read the seeds beside a problem, leaving out those for another device."""
     usable = [(path, seed) for path, seed in zip(paths, read(paths), strict=True) if seed.runs_on(device)]
     return [replace(seed, required=not _is_extra(path, seed.source)) for path, seed in usable]
 
 
 def _is_extra(path: Path, source: str) -> bool:
-    """Not every machine can build the library's CUDA seeds, and not every shape suits an extracted one."""
+    """Return whether a run can do without it: it may not build here, or not suit these shapes."""
     return source.startswith(library.OPTIONAL_SEED) or (
-        library.holds(path) and not backend_of(source).is_default
+        library.contains(path) and not backend_of(source).is_default
     )
 
 
 def stored(store: Store, history: History) -> list[Seed]:
-    """A campaign's own. It can go on without one that fails on other hardware."""
+    """Return a campaign's own seeds. None is required, since one may fail on other hardware."""
     return [Seed(seed.id, store.text(seed.source), False, seed.plan.added) for seed in history.seeds]
 
 
-def legacy(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
-    """What an older campaign learnt about tags, and its elites if it is for the same problem."""
+def inherit_from(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
+    """Return an older campaign's tag statistics, and its elites if it is for the same problem."""
     with Store.open(folder) as store:
         old = CampaignState.as_stored(store)
         history = old.history
         inheritance = Inheritance(digest(store.created_at()), old.population.idea_stats.by_tag())
-        if not library.stands_for(problem, history.problem):
+        if not library.is_same_problem(problem, history.problem):
             _log.warning(
                 f"{folder} is for another problem, so its statistics are taken over, but no kernels."
             )
             return inheritance, []
-        elites = [one for one in history.elites(history.bench.key) if one.plan.role is not Role.SEED]
+        elites = [elite for elite in history.elites(history.bench.key) if elite.plan.role is not Role.SEED]
         name = folder.resolve().name
         return inheritance, [
-            Seed(f"{one.id} of the campaign {name}", old.source_of(one.id), False, True) for one in elites
+            Seed(f"{elite.id} of the campaign {name}", old.source_of(elite.id), False, True)
+            for elite in elites
         ]
 
 
@@ -88,7 +93,7 @@ def _as_seed_baseline(source: str, verdict: Verdict) -> SeedBaseline:
 
 
 async def judged(seeds: Sequence[Seed], pool: Pool, known: SeedBaseline | None) -> list[tuple[Seed, Verdict]]:
-    """The user's own go first, for inherited ones are held to the fastest of those, or to the `known`."""
+    """Judge seeds. The user's go first, since inherited ones are compared with those, or else `known`."""
     results: list[tuple[Seed, Verdict]] = []
     distinct = {fingerprint(seed.source): seed for seed in seeds}
     for seed in sorted(distinct.values(), key=lambda seed: seed.inherited):
@@ -115,7 +120,7 @@ def _fastest_own(results: list[tuple[Seed, Verdict]]) -> SeedBaseline | None:
 
 
 async def _advice(seed: Seed, verdict: Verdict, pool: Pool) -> str:
-    """What would pass it. For a fault in its values, that may be a looser precision."""
+    """Return advice on what would let a rejected seed pass, such as a looser precision."""
     advice = (
         ". If that size never occurs, narrow the range or give it a step" if verdict.at_unlisted_size else ""
     )

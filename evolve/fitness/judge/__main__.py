@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from evolve.config import FitnessSettings
-from evolve.core.errors import Busy, Cause, NoStart, UsageError
+from evolve.core.errors import Cause, DeviceBusy, ProblemUnusable, UsageError
 from evolve.core.gc_utils import gc_paused
 from evolve.core.records import FailureKind, Precision
 from evolve.fitness import error_kinds, precision
@@ -20,7 +20,7 @@ from evolve.fitness.judge.evaluator import Evaluator
 from evolve.fitness.judge.failures import NoResult
 from evolve.fitness.judge.remote.spawner import SpawnerClient
 from evolve.fitness.protocol import (
-    DeviceBusy,
+    BusyAnswer,
     Disassemble,
     Evaluate,
     JudgeFault,
@@ -73,8 +73,8 @@ class Server:
             try:
                 precision.configure(self._settings.precision, self._device)  # each thread has its own flags
                 answer: Message = Done(self._handle(request))
-            except Busy as load:
-                answer = DeviceBusy(str(load))
+            except DeviceBusy as load:
+                answer = BusyAnswer(str(load))
             except NoResult as error:
                 answer = Refused(str(error))
             except Exception as error:  # noqa: BLE001 - the caller retries with a new judge
@@ -93,8 +93,8 @@ class Server:
             with gc_paused():
                 importlib.import_module("torch._dynamo")
             self._evaluator = self._new_evaluator(self._settings)
-        except Busy as load:
-            return DeviceBusy(str(load))
+        except DeviceBusy as load:
+            return BusyAnswer(str(load))
         except UsageError as error:
             return Refused(f"cannot judge {name}: {error}", _cause(error))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a problem file may raise anything
@@ -116,7 +116,7 @@ def _cause(error: BaseException) -> Cause:
     """Return why a problem cannot be judged, given what loading it raised."""
     if error_kinds.kind_of(error) is FailureKind.OUT_OF_MEMORY:
         return "too large"
-    return error.cause if isinstance(error, NoStart) else "failing"
+    return error.cause if isinstance(error, ProblemUnusable) else "failing"
 
 
 if __name__ == "__main__":

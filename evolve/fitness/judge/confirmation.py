@@ -7,7 +7,7 @@ from functools import partial
 
 from evolve.core.records import Bench, PairedGain, Stage, Verdict
 from evolve.core.source import fingerprint
-from evolve.core.speedup import MARGIN, why_barred
+from evolve.core.speedup import MARGIN, why_cannot_win
 from evolve.fitness.judge import feedback
 from evolve.fitness.judge.failures import Rejection, stage
 from evolve.fitness.judge.remote.factory import WorkerFactory
@@ -56,7 +56,7 @@ class Confirmation:
         seed_times_us = [timing.time_us for timing in seed.timings] if seed else []
         bare = feedback.with_slowdowns(screened, seed_times_us) if seed_times_us else screened
         limit = self._max_slowdown * _DRIFT[self._bench.device]
-        is_hopeless = why_barred(screened, limit) and why_barred(bare, limit)
+        is_hopeless = why_cannot_win(screened, limit) and why_cannot_win(bare, limit)
         return (
             incumbent is None
             or (self._may_win(screened, incumbent) and not is_hopeless)
@@ -160,7 +160,7 @@ class Confirmation:
             )
         if _beats_roofline(verdict):
             verdict = _with_note(verdict, "faster than the measured roofline, also by the judge's own clock")
-        return replace(verdict, confirmed=won and not why_barred(verdict, self._max_slowdown))
+        return replace(verdict, confirmed=won and not why_cannot_win(verdict, self._max_slowdown))
 
     def _audited(self, samples: Calls, runner: CandidateRunner) -> Calls | None:
         """Return the calls as the judge's clock has them, if that refutes the worker's."""

@@ -13,7 +13,7 @@ from evolve.config import FitnessSettings
 from evolve.core.errors import UsageError
 from evolve.core.records import RULES, Baseline, Disassembly, FailureKind, Inspection, Stage, Verdict
 from evolve.core.source import digest, fingerprint, static_fault
-from evolve.core.speedup import as_beside, costliest_shape
+from evolve.core.speedup import correct_for_drift, costliest_shape
 from evolve.fitness import precision
 from evolve.fitness.judge import capacity, feedback, sanitizer, survey
 from evolve.fitness.judge.answers.reference import Reference
@@ -130,7 +130,9 @@ class Evaluator:
                     verdict = self._screen(runner, source)
                 if seed and seed.timings and verdict.time_us:
                     pairs = zip(seed.timings, verdict.timings + verdict.unlisted_timings, strict=True)
-                    verdict = feedback.with_slowdowns(verdict, [as_beside(*pair).time_us for pair in pairs])
+                    verdict = feedback.with_slowdowns(
+                        verdict, [correct_for_drift(*pair).time_us for pair in pairs]
+                    )
                 if self._confirmation.is_due(verdict, incumbent, seed):
                     verdict = self._confirmation.confirm(verdict, source, incumbent, seed)
                 if verdict.confirmed:

@@ -32,7 +32,7 @@ def recorded_cases(
     found, failing = [], 0
     by_label: dict[str, Reference | None] = {reference.shape.label: reference for reference in references}
     for call in problem.samples.calls if problem.samples else ():
-        if shape := problem.ranges.holding(call.arguments):
+        if shape := problem.ranges.shape_for(call.arguments):
             if shape.label not in by_label:
                 by_label[shape.label] = next(iter(ranges.references_at([shape], spare_bytes)), None)
             if (reference := by_label[shape.label]) and (recipe := reference.recorded_recipe(call)):

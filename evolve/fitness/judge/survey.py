@@ -5,7 +5,7 @@ from statistics import fmean
 
 import torch
 
-from evolve.core.errors import NoStart
+from evolve.core.errors import ProblemUnusable
 from evolve.core.records import RULES, Bench, Precision, Range, Shape, UnlistedShape
 from evolve.core.source import digest
 from evolve.core.speedup import weighted_mean
@@ -22,7 +22,7 @@ _GPU_LAUNCH_BYTES, _CPU_LAUNCH_BYTES = 16 << 20, 128 << 10  # what each moves in
 
 
 def refuse_if_degenerate(references: Sequence[Reference]) -> None:
-    """Raise NoStart if zeros, or the answer to other inputs, would pass every case."""
+    """Raise ProblemUnusable if zeros, or the answer to other inputs, would pass every case."""
     zeros_fail = stale_fails = is_sizeable = False
     for reference in references:
         stale = {
@@ -41,7 +41,7 @@ def refuse_if_degenerate(references: Sequence[Reference]) -> None:
         cause = "PyTorch's own rounding errors are about as large as its output"
     else:
         cause = "its output is zero for every input, within rounding"
-    raise NoStart(f"{cause}, so no test can tell a right kernel from a wrong one", "void")
+    raise ProblemUnusable(f"{cause}, so no test can tell a right kernel from a wrong one", "void")
 
 
 def unlisted_weights(listed: Sequence[Reference], unlisted: Sequence[Reference], *, gpu: bool) -> list[float]:

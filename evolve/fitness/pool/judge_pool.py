@@ -11,7 +11,7 @@ from typing import Protocol, cast
 from msgspec.structs import replace
 
 from evolve.backends import backend_of
-from evolve.core.errors import Busy, JudgeFailed, UsageError
+from evolve.core.errors import DeviceBusy, JudgeFailed, UsageError
 from evolve.core.records import Bench, Verdict
 from evolve.fitness.pool.node import NodeAbsent, NodeLost
 from evolve.fitness.pool.registry import NodeRegistry
@@ -103,7 +103,7 @@ class JudgePool(Pool):
                 except NodeLost as loss:
                     tries.crashes += not isinstance(loss, NodeAbsent)
                     self._registry.remove(member.node, loss)
-                except Busy as load:
+                except DeviceBusy as load:
                     tries.busy_since = tries.busy_since or asyncio.get_running_loop().time()
                     self._registry.pause(member, load, tries.busy_since)
                 except JudgeFailed:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evolve.backends import DEVICE_BACKENDS
-from evolve.core.errors import Busy, UsageError
+from evolve.core.errors import DeviceBusy, UsageError
 from evolve.fitness.pool.node import JudgeNode, NodeLost
 from evolve.fitness.protocol import JudgeInfo
 
@@ -90,7 +90,7 @@ class NodeRegistry:
         _start(node.aclose(), self._leaving)
         self._notify_change()
 
-    def pause(self, member: RegisteredNode, load: Busy, since: float) -> None:
+    def pause(self, member: RegisteredNode, load: DeviceBusy, since: float) -> None:
         """Give no work for a while to a node that another program has been using `since` then.
 
         Raise `load` once that has lasted too long. A primary keeps its role at first, because the next one's
@@ -153,7 +153,7 @@ class NodeRegistry:
         while True:
             try:
                 return await node.open()
-            except Busy as load:
+            except DeviceBusy as load:
                 if not self.members and _now() > began + self._max_wait:
                     raise
                 _log.warning(f"{node.name} joins once it is free: {load}")

@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from evolve.tensors import trees
-from evolve.tensors.strides import POISON
+from evolve.tensors.spec import POISON
 
 _BAND_BYTES = 64 << 10
 _ALLOCATING = ("empty", "new_empty", "zeros", "new_zeros", "ones", "new_ones", "full", "new_full", "clone")

@@ -45,7 +45,8 @@ from evolve.problems.loading import FILE_NAME as PROBLEM_FILE
 from evolve.problems.loading import LoadedProblem
 from evolve.tensors import trees, weights
 from evolve.tensors.output_layout import output_layouts
-from evolve.tensors.strides import POISON, Slot
+from evolve.tensors.spec import POISON
+from evolve.tensors.strides import Slot
 
 FILE_NAME = "candidate.py"
 _MOST_SHAPES = 256

@@ -7,7 +7,7 @@ from typing import Any
 
 from evolve.backends import is_usable_on_island
 from evolve.core.outcomes import Outcome
-from evolve.core.records import Candidate
+from evolve.core.records import Attempt, Candidate
 from evolve.core.speedup import can_win
 from evolve.genealogy.ablation import step_values
 from evolve.genealogy.explanation import explain
@@ -130,12 +130,17 @@ def _progress(timeline: Timeline, island: str) -> list[dict[str, Any]]:
     return points
 
 
+def _rejecting_stage(history: History, attempt: Attempt) -> str:
+    verdicts = (on_bench.get(attempt.candidate or "") for on_bench in history.verdicts.values())
+    return next((verdict.stage for verdict in verdicts if verdict and verdict.stage), attempt.outcome).value
+
+
 def _failures(history: History) -> list[dict[str, Any]]:
     """Return the failed attempts by stage, most frequent first, each with its latest examples."""
     stages = defaultdict(list)
     for attempt in history.attempts.values():
         if attempt.outcome is Outcome.REJECTED:
-            stages[(attempt.reason or "").partition(":")[0]].append(attempt)
+            stages[_rejecting_stage(history, attempt)].append(attempt)
         elif attempt.outcome in (Outcome.UNUSABLE, Outcome.DUPLICATE):
             stages[attempt.outcome.value].append(attempt)
     return [

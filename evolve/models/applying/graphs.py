@@ -12,7 +12,8 @@ from torch import nn
 from evolve.models.applying.kernel import Kernel, Route, needs_gradients
 from evolve.models.manifest import Layout
 from evolve.models.tracing.arguments import Opaque, empty, layout_of, put_together, take_apart
-from evolve.tensors.strides import WIDEST_LOAD, laid_out_like
+from evolve.tensors.spec import WIDEST_LOAD
+from evolve.tensors.strides import laid_out_like
 
 Finder = Callable[[Any, Sequence[Layout], torch.device], Route | str]
 # A graph holds only constants, so it knows our objects by name.

@@ -12,9 +12,9 @@ from evolve.models.applying.launches import shorten_launches
 from evolve.models.manifest import Layout
 from evolve.models.winners import Winner
 from evolve.runtime.embedding import Embedded
-from evolve.runtime.layouts import Machine
+from evolve.runtime.guards import Machine
 from evolve.tensors import trees, weights
-from evolve.tensors.strides import WIDEST_LOAD
+from evolve.tensors.spec import WIDEST_LOAD
 
 # How torch.compile takes a kernel: it follows its code and makes the launches itself, or calls it as a whole.
 GraphForm = Literal["traced", "opaque"]

@@ -7,8 +7,8 @@ runs. The call of the launcher here is the one that torch.compile makes.
 from types import ModuleType
 from typing import Any
 
-from evolve.runtime.layouts import PLAIN_TENSORS
-from evolve.tensors.strides import WIDEST_LOAD
+from evolve.runtime.guards import PLAIN_TENSORS
+from evolve.tensors.spec import WIDEST_LOAD
 
 _CONSTANTS = frozenset({int, float, bool, str, type(None)})
 _MOST_KNOWN = 256  # an argument may be new at every call

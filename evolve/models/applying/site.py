@@ -18,9 +18,9 @@ from evolve.models.tracing.arguments import TENSOR, Opaque, layout_of, put_toget
 from evolve.models.tracing.probe import prober
 from evolve.models.tracing.state import Snapshot, has_inner_hooks, holder_of
 from evolve.models.tracing.tracer import is_transformed
-from evolve.runtime.layouts import PLAIN_TENSORS
+from evolve.runtime.guards import PLAIN_TENSORS
 from evolve.tensors import weights
-from evolve.tensors.strides import WIDEST_LOAD
+from evolve.tensors.spec import WIDEST_LOAD
 
 _MOST_ROUTES = 1024  # a growing cache brings a new shape with every token
 _UNJUDGED = "the kernel was not judged at these shapes, strides or dtypes"
@@ -144,7 +144,9 @@ class Site:
         held = [_true_layout(one) for name in found.weights if (one := self._weights[name]).device == device]
         for kernel, number, case in options:
             if list(case.inputs[len(layouts) :]) == held:
-                return kernel.machine.lack_of(device) or Route(kernel, number, found.weights, found.result)
+                return kernel.machine.why_unsupported(device) or Route(
+                    kernel, number, found.weights, found.result
+                )
         return _UNJUDGED
 
 

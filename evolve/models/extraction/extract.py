@@ -12,7 +12,7 @@ from evolve.models.extraction import passes, seeds, selection
 from evolve.models.extraction.problem_file import ProblemFile
 from evolve.models.manifest import Bottleneck, Manifest, Place, Subject
 from evolve.models.workloads import Workload
-from evolve.utils.files import write_whole
+from evolve.utils.files import write_atomically
 
 _HOST_BOUND = 1.25  # wall time over device time
 
@@ -50,7 +50,7 @@ def _write(
     operator = group.lead.match.operator if group.lead.match else None
     name = _free_name(operator or group.spans[0].title, folder)
     for file, text in {"problem.py": source, **fitted}.items():
-        write_whole(folder / name / file, [text])
+        write_atomically(folder / name / file, [text])
     places = tuple(dict.fromkeys(span.place for span in group.spans))
     return Bottleneck(
         name=name,

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from evolve.models.manifest import Layout
-from evolve.runtime.layouts import PLAIN_TENSORS
-from evolve.tensors.strides import misalignment
+from evolve.runtime.guards import PLAIN_TENSORS
+from evolve.tensors.spec import misalignment
 
 TENSOR = "<tensor>"
 _LIST, _DICT = "<list>", "<dict>"

@@ -104,7 +104,7 @@ class OutputChecker:
         self, eager: torch.Tensor, truth: torch.Tensor, nudged: torch.Tensor | None
     ) -> Close | _MostlyEqual:
         if eager.is_floating_point():
-            return Close.around(truth, eager).limited_by(eager, nudged, self._precision)
+            return Close.from_truth(truth, eager).limited_by(eager, nudged, self._precision)
         flips = int((eager != (truth if nudged is None else nudged)).sum())
         return _MostlyEqual(eager, _FLIPS_OVER_EAGER * flips + _FLIPPED_SHARE * eager.numel())
 

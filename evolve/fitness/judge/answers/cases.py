@@ -263,7 +263,7 @@ class CaseMaker:
         """Return the tolerance of one float output. Its limits are measured once for each recipe."""
         if self._precision == "kernelbench":
             return Close.like_kernelbench(eager)
-        close, rule = Close.around(truth, eager), recipe.distribution.rule
+        close, rule = Close.from_truth(truth, eager), recipe.distribution.rule
         if rule == "zero" and close.scale < (usual := self._usual_scales[path]) / 1000:
             close = replace(close, scale=usual)
         elif not close.truth.any():  # float64 may have cancelled to that, as in 1 + tanh(-20)

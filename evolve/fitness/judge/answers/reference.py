@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from evolve.core.errors import NoStart
+from evolve.core.errors import ProblemUnusable
 from evolve.core.records import Precision
 from evolve.fitness.judge.answers.cases import LARGE_BYTES, CaseMaker, CaseRecipe, JudgeCase, OutOfDomain
 from evolve.fitness.judge.answers.oracle import Oracle
@@ -187,9 +187,9 @@ class Reference:
         first, second = self._oracle.eager(case.inputs).answer, self._oracle.eager(case.inputs).answer
         for path, expected in case.expected.items():
             if isinstance(expected, Close):
-                expected = replace(Close.around(first[path], first[path]), limits=_BEYOND_ROUNDING)
+                expected = replace(Close.from_truth(first[path], first[path]), limits=_BEYOND_ROUNDING)
             if fault_in(second[path], expected):
-                raise NoStart(
+                raise ProblemUnusable(
                     "the reference answers the same inputs differently, so no answer is right", "void"
                 )
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from evolve.tensors import trees
-from evolve.tensors.strides import misalignment
+from evolve.tensors.spec import misalignment
 
 
 def signature(inputs: list[Any], results: Iterable[torch.Tensor]) -> str:

@@ -5,8 +5,9 @@ import torch
 from evolve.fitness.judge.answers.cases import JudgeCase
 from evolve.fitness.worker_protocol import CallSlots, encode_inputs
 from evolve.tensors import trees
-from evolve.tensors.strides import Slot, misalignment
-from evolve.tensors.tolerance import blank
+from evolve.tensors.spec import misalignment
+from evolve.tensors.strides import Slot
+from evolve.tensors.tolerance import meta_like
 
 BAND_BYTES = 64 << 10
 _ALIGNMENT = 512  # what PyTorch's allocators give
@@ -41,7 +42,7 @@ class PlacedCall:
         self.inputs = encode_inputs(case.inputs, layout.place)
         self.inputs_end = layout.size
         self.input_slots = dict(zip(trees.tensors(case.inputs, "input"), layout.placed[first:], strict=True))
-        slots = {path: layout.reserve(blank(expected)) for path, expected in case.expected.items()}
+        slots = {path: layout.reserve(meta_like(expected)) for path, expected in case.expected.items()}
         self.outputs = {path: slot for path, slot in slots.items() if path not in self.input_slots}
         # An overwritten input is copied out like an output, so that work which comes late is missing from it.
         self.copies = {

@@ -10,7 +10,7 @@ from evolve.fitness.judge.remote.arena_layout import BAND_BYTES, PlacedCall
 from evolve.fitness.worker_protocol import Descriptions
 from evolve.tensors import trees
 from evolve.tensors.output_layout import OutputLayout, gaps_in, layout_fault
-from evolve.tensors.strides import POISON
+from evolve.tensors.spec import POISON
 from evolve.tensors.tolerance import is_finite
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import torch
 
-from evolve.core.errors import Busy
+from evolve.core.errors import DeviceBusy
 from evolve.fitness.judge.timing.device_lock import DeviceLock
 
 _HEAD_STARTS = (6_000_000, 30_000_000, 150_000_000)  # in cycles, from about 3 ms
@@ -59,8 +59,8 @@ class ContentionMonitor:
                     return False
         return True
 
-    def _busy(self) -> Busy:
-        return Busy(f"another program is using {self._device}, so times from it cannot be trusted")
+    def _busy(self) -> DeviceBusy:
+        return DeviceBusy(f"another program is using {self._device}, so times from it cannot be trusted")
 
 
 def measure_slowdown() -> float:

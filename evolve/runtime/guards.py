@@ -41,7 +41,7 @@ class Machine(NamedTuple):
     architecture: str
     processors: int = 0  # a kernel whose blocks wait for each other would hang on a GPU with fewer
 
-    def lack_of(self, device: torch.device) -> str | None:
+    def why_unsupported(self, device: torch.device) -> str | None:
         """Return why a device cannot run the kernel, or None if it can."""
         if device.type == "cpu":
             architecture, processors = torch.backends.cpu.get_cpu_capability(), 0

@@ -9,7 +9,7 @@ from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
 from evolve.core.limits import FILE_BYTES
 from evolve.core.source import fingerprint
-from evolve.utils.files import write_whole
+from evolve.utils.files import write_atomically
 
 WINNER_FILE = "best.py"
 HEADER = (
@@ -32,7 +32,7 @@ class WinnerFile:
         path = next(filter(self._is_replaceable, map(self.path.with_name, names)))
         if path not in (self.path, self.path.with_name(WINNER_FILE)):
             _log.warning(f"{self.path} has been edited, so it stays, and the best kernel goes to {path}.")
-        write_whole(path, [HEADER, self._state.source_of(candidate)])
+        write_atomically(path, [HEADER, self._state.source_of(candidate)])
         self.path = path
 
     def remove(self) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from evolve.campaign.budget import Budget, now
-from evolve.campaign.hooks import Hooks
+from evolve.campaign.reporting.hooks import Hooks
+from evolve.campaign.reporting.winner_file import WinnerFile
 from evolve.campaign.state import CampaignState
-from evolve.campaign.winner_file import WinnerFile
 from evolve.core.records import Attempt, Idea, Inspection
 from evolve.core.speedup import Gain
 from evolve.core.units import format_time
-from evolve.utils.text import gist
+from evolve.utils.text import summarise_failure
 
 _SECONDS_BETWEEN_SNAPSHOTS = 0.2
 _log = logging.getLogger("evolve")
@@ -115,7 +115,7 @@ class ProgressReporter:
         time_us = self._history.time_us(attempt.candidate) if attempt.candidate else None
         ideas = attempt.ideas or ([plan.idea] if plan.idea else [])
         caveat = self._history.caveat(attempt.candidate or "")
-        detail = gist(attempt.reason or caveat or " | ".join(idea.text for idea in ideas), 160)
+        detail = summarise_failure(attempt.reason or caveat or " | ".join(idea.text for idea in ideas), 160)
         columns = f"{plan.island:<8} {plan.mutator:<9} {attempt.outcome:<9} {format_time(time_us):>9}"
         times = self._history.times_us(self._history.candidates.get(attempt.candidate or ""))
         by_shape = f" ({', '.join(map(format_time, times))})" if len(times) > 1 else ""

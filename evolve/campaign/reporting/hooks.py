@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from evolve.campaign.winner_file import WinnerFile
+from evolve.campaign.reporting.winner_file import WinnerFile
 from evolve.config import HookSettings
 from evolve.llm import Redactor
 from evolve.store import History

@@ -17,7 +17,7 @@ from evolve.export.formulas import Samples, formula, variables
 from evolve.problems import user_code
 from evolve.problems.loading import FILE_NAME, FUNCTIONAL_DROPOUTS, LoadedProblem
 from evolve.problems.shapes import ShapeSpec
-from evolve.runtime.layouts import CallPattern, bind, describe
+from evolve.runtime.guards import CallPattern, bind, describe
 from evolve.tensors import trees, weights
 from evolve.tensors.spec import TensorSpec
 
