@@ -31,7 +31,7 @@ islands: [{name: only}]
 fitness: {max_slowdown: 1.35}
 baselines: {vendor: "mine/ops.py:reference", broken: "torch:relu"}
 """
-TRADE = "def trade(brief, rng):\n    return brief.parent.source.replace('6, 20', '12, 2')"
+TRADE = "def trade(context, rng):\n    return context.parent.source.replace('6, 20', '12, 2')"
 
 
 def test_a_kernel_that_doubles_the_light_shape_cannot_win_but_a_dispatcher_over_it_can(workspace):
