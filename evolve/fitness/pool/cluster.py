@@ -222,6 +222,6 @@ class _JudgeActor:
 def _version() -> str:
     """Return a hash of the code that reaches a verdict."""
     root = Path(__file__).parents[2]
-    packages = ("backends", "core", "fitness", "native", "tensors")
+    packages = ("backends", "core", "fitness", "native", "problems", "tensors")
     files = sorted(file for package in packages for file in (root / package).rglob("*.py"))
     return digest(*(file.read_bytes() for file in files))
