@@ -58,6 +58,7 @@ class Store:
         with self._explained():
             uri = f"{self._path.resolve().as_uri()}?mode={mode}"
             self._db = sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None)
+        self._db.text_factory = bytes.decode  # so that damaged text raises an error of its own type
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -227,7 +228,7 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except UnicodeDecodeError as error:  # in SQLite's own message, which quotes a damaged schema
+        except UnicodeDecodeError as error:  # in a column, or in SQLite's message about a damaged schema
             raise damaged(self._path, "its tables cannot be read") from error
         except sqlite3.DatabaseError as error:
             if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):

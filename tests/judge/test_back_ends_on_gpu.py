@@ -31,7 +31,7 @@ def test_a_kernel_is_timed_and_profiled(judge, source, name):
     assert use.registers > 0
     assert verdict.peak_bytes >= 16000
     assert verdict.timings[0].launch_us > 0
-    assert not any("clock" in note for note in verdict.notes)
+    assert verdict.unsettled_us is None
 
 
 def test_pytorchs_kernels_are_not_its_own(judge):

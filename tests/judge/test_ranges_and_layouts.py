@@ -91,7 +91,7 @@ def test_the_judges_clock_agrees_with_an_honest_kernel_on_many_transposed_tensor
     top = 'def get_shapes(device): return [{"rows": 8}, {"rows": 4096}]'
     with open_judge(problem(forward, inputs, "q, k", top=top, keywords="rows"), "cuda") as judge:
         verdict = accepted(judge.evaluate(kernel(forward, "q, k")))
-    assert not [note for note in verdict.notes if "worker's clock" in note]
+    assert verdict.unsettled_us is None
 
 
 def test_a_size_at_which_the_reference_fails_is_skipped_with_a_note(tmp_path):

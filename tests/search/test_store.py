@@ -8,7 +8,17 @@ from simulation import MODEL
 
 from evolve import Campaign, UsageError
 from evolve.core.outcomes import Outcome
-from evolve.core.records import Attempt, Elapsed, Evaluation, Idea, Problem, Stage, Timing, Verdict
+from evolve.core.records import (
+    Attempt,
+    Elapsed,
+    Evaluation,
+    FailureKind,
+    Idea,
+    Problem,
+    Stage,
+    Timing,
+    Verdict,
+)
 from evolve.store import Store
 
 PROBLEM = Problem("name", "source")
@@ -28,8 +38,9 @@ def records(folder):
 
 def test_records_and_texts_come_back_as_they_went_in(folder):
     timing = Timing("shape", 2.0, 1.0, 3.0, 0.5, 20)
+    verdict = Verdict(False, Stage.SMOKE, "×", timings=(timing,), failure=FailureKind.WRONG)
     written = [
-        Evaluation("id", "bench", Verdict(False, Stage.SMOKE, "×", timings=(timing,))),
+        Evaluation("id", "bench", verdict),
         Attempt("id", Outcome.IDEAS, ideas=(Idea("text", ("tag",)),)),
     ]
     with Store.open(folder, write=True) as store:
@@ -68,6 +79,13 @@ def test_damage_anywhere_is_named_or_harmless(simulation):
             except UsageError as error:
                 messages.append(str(error))
     assert len(messages) > 20 and all("is damaged" in message for message in messages)
+
+
+def test_a_column_that_is_no_longer_text_is_named_as_damage(folder):
+    with closing(sqlite3.connect(folder / "campaign.db")) as database, database:
+        database.execute("UPDATE log SET kind = CAST(x'ff' AS TEXT)")
+    with pytest.raises(UsageError, match="is damaged"):
+        records(folder)
 
 
 @pytest.mark.parametrize(
