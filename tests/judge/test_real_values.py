@@ -118,6 +118,14 @@ BUGS = {
         "loss(x, y, -100)",
         "x, y",
     ),
+    "masks the logits of a single row, whose label is often in the first tile": Bug(
+        "F.cross_entropy(x, y, reduction='sum')",
+        "torch.randn(1, 64), torch.randint(64, [1])",
+        "F.nll_loss(online_softmax(x, False), y, reduction='sum')",
+        "masked with -inf",
+        "loss(x, y, -100)",
+        "x, y",
+    ),
     "divides by a column of zeros": Bug(
         "x / x.abs().amax(0).clamp(min=1e-20)",
         "torch.randn(256, 16)",

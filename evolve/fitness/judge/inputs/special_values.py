@@ -1,5 +1,6 @@
 """Input distributions with the special values of real data: zeros, minus infinity, NaN and ignored labels."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
@@ -19,6 +20,7 @@ from evolve.tensors.tolerance import Answer, is_finite, widened
 
 _MOST_INPUTS = 6  # that get distributions of their own
 _MOST_NANS = 32
+_LABELLED_ROWS = 24
 _SCATTERED = 0.5  # deviations; about a third of the elements lie beyond
 
 
@@ -27,7 +29,7 @@ def special_values(roles: InputRoles, tensors: Tensors) -> Iterator[Variants]:
     yield from _markers(roles)
     yield from _zeros(roles.continuous, tensors)
     for path in roles.continuous[:_MOST_INPUTS]:
-        yield from _masks(path, tensors[path], sorted(roles.usage.indices))
+        yield from _masks(path, tensors, sorted(tensors.keys() & roles.usage.indices))
         yield [_nan(path)]
 
 
@@ -80,7 +82,7 @@ def _zeros_along(axis: int, paths: Sequence[str]) -> InputDistribution:
     )
 
 
-def _masks(path: str, like: torch.Tensor, labels: Sequence[str]) -> Iterator[Variants]:
+def _masks(path: str, sample: Tensors, labels: Sequence[str]) -> Iterator[Variants]:
     def masking(pattern: Callable[[torch.Tensor, torch.Generator], torch.Tensor], axis: int) -> Change:
         def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
             hidden = pattern(tensors[path].movedim(axis, -1), generator)
@@ -91,10 +93,15 @@ def _masks(path: str, like: torch.Tensor, labels: Sequence[str]) -> Iterator[Var
 
         return change
 
-    for axis in (axis for axis in range(like.ndim) if like.shape[axis] > 2):
+    for axis in (axis for axis, size in enumerate(sample[path].shape) if size > 2):
+        rows = sample[path].numel() // sample[path].shape[axis]
+        has_labels = any(sample[label].numel() == rows > 0 for label in labels)
         for name, pattern in _PATTERNS.items():
             label = f"{path} masked with -inf, {name} along axis {axis}"
-            yield [InputDistribution(label, masking(pattern, axis), stress=True, applies=_is_only_masked)]
+            masked = InputDistribution(label, masking(pattern, axis), stress=True, applies=_is_only_masked)
+            # A label that lies in the first tile keeps it uncovered, so a few rows are drawn several times.
+            draws = math.ceil(_LABELLED_ROWS / rows) if has_labels and pattern is _prefix else 1
+            yield from [[masked]] * draws
 
 
 def _prefix(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
