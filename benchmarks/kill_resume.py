@@ -97,16 +97,16 @@ def start(folder, *flags):
     return subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL)
 
 
-def prepare(folder, server):
+def prepare(folder, server, seed):
     (folder / "toy").mkdir()
     (folder / "toy/problem.py").write_text(PROBLEM)
-    (folder / "toy/seed.py").write_text(SEED)
+    (folder / "toy/seed.py").write_text(seed)
     (folder / "islands.yaml").write_text(yaml.safe_dump({"llm": {"main": server.settings("openai")}}))
 
 
-def audit(folder, server, kills, wait):
+def audit(folder, server, kills, wait, seed=SEED):
     """`wait` returns at the moment to kill."""
-    prepare(folder, server)
+    prepare(folder, server, seed)
     faults, before = Counter(), []
     for number in range(kills + 1):
         server.prompts.clear()

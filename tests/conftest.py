@@ -5,24 +5,28 @@ import sqlite3
 from contextlib import suppress
 
 import pytest
+import torch
 from simulation import MODEL, Simulation, World
 from support import preloading
 from support.toy import PROBLEM, SEED
 
 from evolve import campaign
 from evolve.campaign.setup.launch import run_campaign
-from evolve.export import exported_kernel
+from evolve.export import call_patterns, exported_kernel
 from evolve.fitness import client
+from evolve.problems.loading import LoadedProblem
 from evolve.store import Store
 
 _LOCK = os.open(__file__, os.O_RDONLY)
 
 
-def pytest_collection_modifyitems(items):
-    if needing := [item for item in items if item.get_closest_marker("gpu")]:
-        import torch
+def pytest_configure():
+    torch.set_num_threads(1)  # see preloading.ONE_THREAD
 
-        for item in needing:
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
 
@@ -63,6 +67,8 @@ def preloaded_judges(fork_servers, request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("cold"):
             patch.setenv(preloading.VARIABLE, fork_servers)
+            for name, value in preloading.ONE_THREAD.items():
+                patch.setenv(name, value)
         yield
 
 
@@ -85,11 +91,6 @@ def surveyed_here(tmp_path, monkeypatch):
     """An export reads its problem in this process, which has PyTorch loaded."""
 
     def survey(history):
-        import torch
-
-        from evolve.export import call_patterns
-        from evolve.problems.loading import LoadedProblem
-
         meta = torch.device("meta")
         (folder := tmp_path / "survey").mkdir(exist_ok=True)
         return call_patterns.survey(

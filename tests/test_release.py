@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.command import evolve, python
 
+pytestmark = pytest.mark.cold
 ROOT = Path(__file__).parents[1]
 
 

@@ -95,7 +95,7 @@ def _users_seed(store: Store, history: History) -> str | None:
 
 
 def _survey(history: History) -> dict[str, Any]:
-    """Run `forms.survey` on the problem, in a process of its own."""
+    """Run `call_patterns.survey` on the problem, in a process of its own."""
     command, variables = processes.module_command("evolve.export.call_patterns")
     done = subprocess.run(
         [*command, history.bench.device],

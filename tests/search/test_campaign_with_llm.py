@@ -117,7 +117,7 @@ def test_a_run_that_is_killed_in_mid_search_loses_nothing_and_leaves_no_process(
             time.sleep(0.05)
 
     with LLMServer(kill_resume.answer) as server:
-        faults, counts = kill_resume.audit(tmp_path_factory.mktemp("killed"), server, 1, wait)
+        faults, counts = kill_resume.audit(tmp_path_factory.mktemp("killed"), server, 1, wait, CLOCKED_SEED)
     del faults["finished verdicts lost"]  # a kill may fall in the millisecond that storing one takes
     assert not +faults
     assert (counts["Start"], counts["Stop"]) == (2, 1)

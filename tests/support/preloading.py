@@ -1,6 +1,6 @@
 """Judges on the CPU whose processes are forked with PyTorch loaded. That saves seconds for each.
 
-Only the start differs. Files that are marked `cold`, and tests that use `COMMAND`, have the product's own.
+They have one thread. Files that are marked `cold` have the product's own start, and its own threads.
 Run as a script, this file is the command line with such judges.
 """
 
@@ -19,6 +19,8 @@ from evolve.fitness.wire import Channel
 from evolve.utils import processes
 
 VARIABLE = "PRELOADED_JUDGES"
+# Each of pytest's workers has one core. Threads that spin on another's core make both twice as slow.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 @contextmanager
@@ -39,7 +41,9 @@ def fork_servers():
             with socket.create_server(f"\0{name}-{package}", family=socket.AF_UNIX) as listener:
                 end = listener.fileno()
                 command = [*python, Path(__file__).with_name("fork_server.py"), module, str(end)]
-                server = subprocess.Popen(command, env=variables, pass_fds=[end], stdin=subprocess.PIPE)
+                server = subprocess.Popen(
+                    command, env=variables | ONE_THREAD, pass_fds=[end], stdin=subprocess.PIPE
+                )
             servers.enter_context(server)
         yield name
 
