@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item, nextitem):
     """A row of `alone` tests keeps the lock, or each would wait for a whole test of the other worker."""
+    if not torch.cuda.is_available():  # they are all skipped
+        return (yield)
     alone, next_alone = (one and one.get_closest_marker("alone") for one in (item, nextitem))
     fcntl.flock(_LOCK, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
     try:

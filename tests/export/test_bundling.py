@@ -10,6 +10,8 @@ import pytest
 from evolve import UsageError
 from evolve.bundling import Function
 
+pytestmark = pytest.mark.quick
+
 UTILS = "SCALE = 3\ndef times(x):\n    return SCALE * x\ndef unused():\n    raise SystemExit\n"
 # Each case is pkg/ops.py, further files, and what f(2) gives.
 CASES = {

@@ -11,6 +11,8 @@ from evolve.models import session
 from evolve.models.manifest import Subject
 from evolve.utils.ownership import is_replaceable, sealed
 
+pytestmark = pytest.mark.quick
+
 WRITERS = {
     "report.html": lambda campaign, path: campaign.report(path),
     "seed.py": lambda campaign, path: campaign.report(path),

@@ -16,6 +16,8 @@ from evolve.cli import summary
 from evolve.core.records import Inspection, Migration
 from evolve.store import History, Store, database, excerpt
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):

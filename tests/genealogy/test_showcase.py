@@ -9,6 +9,8 @@ from evolve import Campaign
 from evolve.problems import library
 from evolve.store import History, Store
 
+pytestmark = pytest.mark.quick
+
 SHOWCASE = Path(__file__).parents[2] / "showcase"
 MENDED_SEEDS = ("conv2d_relu_maxpool", "cross_entropy")
 

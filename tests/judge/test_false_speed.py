@@ -10,8 +10,6 @@ from support.kernels import taking
 
 from evolve.fitness import Incumbent
 
-pytestmark = pytest.mark.alone
-
 # A mean over randn hardly moves from one draw to the next.
 PROBLEM = problem("return x.square().mean()", "torch.randn(256, 256)")
 SLOW_US = 3000
@@ -26,6 +24,13 @@ SLOW_BURSTS = """
 session = next(found for found in gc.get_objects() if type(found).__name__ == "Session")
 session._run_burst = lambda *a, usual=session._run_burst, **k: time.sleep(0.2) or usual(*a, **k)
 """
+
+
+@pytest.fixture(
+    scope="module", params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.alone])]
+)
+def device(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")

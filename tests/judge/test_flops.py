@@ -5,6 +5,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from evolve.fitness.judge.timing import flops
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("causal", "keys", "scores"), [(False, 4, 16), (True, 4, 10), (True, 2, 7)])
 def test_a_causal_attention_counts_only_the_scores_that_it_needs(causal, keys, scores):

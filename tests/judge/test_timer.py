@@ -6,6 +6,8 @@ import pytest
 from evolve.fitness.judge.timing import timer
 from evolve.fitness.judge.timing.statistics import TimedCall
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("seconds", "times", "calls"),

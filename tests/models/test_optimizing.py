@@ -12,6 +12,8 @@ from evolve.core.source import fingerprint
 from evolve.models.manifest import Bottleneck, Manifest, Subject
 from evolve.models.optimize import OptimizeOptions, optimize
 
+pytestmark = pytest.mark.quick
+
 FOLDER = Path("model")
 
 

@@ -11,6 +11,8 @@ from support.toy import edit
 
 from evolve.mutators import UnusableReply, apply_reply
 
+pytestmark = pytest.mark.quick
+
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 CODE = st.sampled_from(
     ["x = load(p)", "if a == b:", "y <<= 1", "s = '====='", "# µ → ×", "f(a,  b)", "i > 0"]

@@ -6,6 +6,8 @@ from evolve import UsageError
 from evolve.config import MutatorSettings
 from evolve.mutators import PromptRenderer
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("template", "message"),

@@ -10,6 +10,8 @@ from evolve.core.records import Idea
 from evolve.mutators import UnusableReply, apply_reply, read_ideas
 from evolve.utils.text import summarise_failure
 
+pytestmark = pytest.mark.quick
+
 PARENT = """\
 A = 1
 

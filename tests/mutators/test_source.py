@@ -7,6 +7,8 @@ from evolve.backends import DEVICE_BACKENDS, backend_of
 from evolve.core.source import essence, fingerprint
 from evolve.mutators import built_in_prompt
 
+pytestmark = pytest.mark.quick
+
 LOOP = "for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;"
 
 

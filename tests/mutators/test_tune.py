@@ -8,6 +8,8 @@ from evolve.core.knobs import Knobs
 from evolve.core.source import fingerprint
 from evolve.mutators.tuning.search import propose
 
+pytestmark = pytest.mark.quick
+
 SOURCE = """\
 BLOCK: int = 128  # tune: 64, 128, 256
 SHAPE = (1, 2)  # tune: (1, 2), (2, 1)  # rows first

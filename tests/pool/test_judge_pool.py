@@ -19,6 +19,8 @@ from evolve.fitness.pool.node import JudgeSpec, NodeAbsent, NodeLost
 from evolve.fitness.pool.registry import NodeRegistry
 from evolve.fitness.protocol import Evaluate, JudgeInfo
 
+pytestmark = pytest.mark.quick
+
 BENCH = Bench("key", "cuda", "H100", {"PyTorch": "2.11"}, "strict", (), 100.0)
 ELITE = Incumbent("50", 50.0)
 

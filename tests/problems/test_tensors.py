@@ -9,6 +9,8 @@ from evolve.tensors import trees
 from evolve.tensors.spec import TensorSpec
 from evolve.tensors.strides import Slot, laid_out_like
 
+pytestmark = pytest.mark.quick
+
 X = torch.arange(24.0).view(4, 6)
 
 

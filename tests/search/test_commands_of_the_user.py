@@ -17,6 +17,8 @@ from evolve import UsageError, run
 from evolve.config import LLMSettings
 from evolve.llm import LLMClient, Unavailable
 
+pytestmark = pytest.mark.quick
+
 SECRET = "a-secret-of-some-length"
 
 

@@ -11,6 +11,8 @@ from support.command import evolve, evolve_json
 from evolve import UsageError, campaign
 from evolve.cli.commands import app
 
+pytestmark = pytest.mark.quick
+
 ONLY = {"islands": [{"name": "only"}]}
 MINE = World.seed_kernel.replace("[]", '["loops/0", "loops/1", "loops/2", "loops/3", "occupancy/0"]')
 

@@ -24,6 +24,8 @@ from evolve.core.records import (
 from evolve.population import Population
 from evolve.utils.plugins import Plugins
 
+pytestmark = pytest.mark.quick
+
 BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 
 

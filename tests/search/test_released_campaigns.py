@@ -18,6 +18,8 @@ from evolve.problems.library import SHIPPED
 from evolve.problems.samples import decode_samples
 from evolve.store.database import FORMAT_VERSION
 
+pytestmark = pytest.mark.quick
+
 STORED = Path(__file__).parents[1] / "campaigns"
 
 

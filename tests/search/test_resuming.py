@@ -10,6 +10,8 @@ from evolve import UsageError
 from evolve.campaign import RunRequest
 from evolve.campaign.setup.launch import run_campaign
 
+pytestmark = pytest.mark.quick
+
 A, B, C = ({"name": name} for name in "abc")
 BEFORE = {"islands": [A, B]}
 

@@ -8,6 +8,8 @@ from evolve import UsageError
 from evolve.config import IslandSettings, Settings, read_settings, validate
 from evolve.problems.library import SHIPPED
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def read(tmp_path):

@@ -19,6 +19,8 @@ from evolve.problems.shapes import Ranges, ShapeSpec
 from evolve.tensors import weights
 from evolve.utils.plugins import Plugins
 
+pytestmark = pytest.mark.quick
+
 
 def ranges(declared, *listed):
     shapes = [ShapeSpec(index, sizes, 1) for index, sizes in enumerate(listed)]

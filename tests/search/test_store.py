@@ -21,6 +21,8 @@ from evolve.core.records import (
 )
 from evolve.store import Store
 
+pytestmark = pytest.mark.quick
+
 PROBLEM = Problem("name", "source")
 
 

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+_VARIABLES = {"HF_HUB_OFFLINE": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 _START = """\
 import importlib, pytest, torch
 with pytest.raises(ImportError):
@@ -21,7 +22,7 @@ def without_evolve(code, folder, *, also_without=()):
     (script := Path(folder, "script.py")).write_text(hiding + _START + textwrap.dedent(code))
     done = subprocess.run(
         [sys.executable, "-S", script],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), "HF_HUB_OFFLINE": "1"},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **_VARIABLES},
         cwd=folder,
         capture_output=True,
         text=True,
