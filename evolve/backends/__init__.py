@@ -1,6 +1,6 @@
 """The kernel languages, one file each.
 
-To add one, subclass `Backend` in a new file, list it in `BACKENDS`, and write its part of the prompt as
+To add one, subclass `Backend` in a new file, list it in `_LANGUAGES`, and write its part of the prompt as
 `mutators/prompts/parts/NAME.md`.
 """
 
@@ -15,9 +15,9 @@ from evolve.core.source import usage_of
 __all__ = ["BACKENDS", "DEVICE_BACKENDS", "Backend", "WithoutDevice", "backend_of", "is_usable_on_island"]
 
 # A file that mixes languages belongs to the first one here that recognises it.
-BACKENDS: dict[str, Backend] = {
-    backend.name: backend
-    for backend in (CudaBackend(), TritonBackend(), CppBackend(), OtherBackend(), PyTorchBackend())
+_LANGUAGES = (CudaBackend(), TritonBackend(), CppBackend())
+BACKENDS: dict[str, Backend] = {  # the last two take whatever no language has recognised
+    backend.name: backend for backend in (*_LANGUAGES, OtherBackend(), PyTorchBackend())
 }
 
 # The names of the languages that can be asked for on each device, with the default first.

@@ -56,9 +56,10 @@ class Scheduler:
         return [plan.id for plan in self._without_candidate() if plan.id in self._history.replies]
 
     def prompts_to_send(self) -> Iterator[tuple[str, LLMEndpoint]]:
-        """Yield attempts with the endpoint for each: those whose prompt is written, and then new ones.
+        """Yield attempts to send, each with its endpoint: those with a stored prompt, and then new ones.
 
-        The caller must send each before it takes the next, which depends on the slots that are left.
+        A new attempt is stored as it is yielded. The caller must send each before it takes the next,
+        which depends on the slots that are left.
         """
         for plan in self._without_candidate():
             if plan.id not in self._history.replies and (endpoint := self._endpoint_for_written(plan)):
@@ -66,7 +67,7 @@ class Scheduler:
         yield from iter(self._start_with_prompt, None)
 
     def candidates_to_judge(self) -> Iterator[Candidate]:
-        """Yield candidates while a judge is free. The caller must start each before it takes the next."""
+        """Yield waiting or new candidates while a judge is free. Start each before taking the next."""
         while self._judge_is_free() and (candidate := self._next_candidate()):
             yield candidate
 
@@ -108,12 +109,18 @@ class Scheduler:
         return next(filter(self._is_ready, own or usable), None)
 
     def _next_candidate(self) -> Candidate | None:
-        """Return a told reply, else a dispatcher, tuning within its quota, any that waits, or more tuning.
+        """Return the next candidate to judge, and create it if need be. They go in this order:
+
+        1. a kernel that came through `evolve tell`;
+        2. a new kernel that dispatches on the shape;
+        3. a new one from a mutator that needs no LLM, within the island's quota for those;
+        4. the kernel that has waited longest;
+        5. a new one beyond that quota.
 
         An island is not tuned until its told replies are judged, or its quota would go to older kernels.
         """
-        products = self._history.candidate_by_attempt
-        pending = [products[attempt] for attempt in self._history.unfinished if attempt in products]
+        made = self._history.candidate_by_attempt
+        pending = [made[attempt] for attempt in self._history.unfinished if attempt in made]
         waiting = [candidate for candidate in pending if candidate.plan.id not in self._tasks.evaluations]
         if self._is_replaying() or self._in_flight() >= self._budget.evaluations_left():
             return waiting[0] if waiting else None

@@ -7,7 +7,7 @@ _MARKER = re.compile(r"\s*(?:#|//)\s*EVOLVE-BLOCK-(START|END)\b")
 
 def editable(lines: list[str]) -> list[bool]:
     """Return whether each line may change."""
-    markers = [_MARKER.match(line) for line in lines]
+    markers = [_MARKER.match(line) if "EVOLVE" in line else None for line in lines]  # `in` is far faster
     inside = not any(markers)
     flags = []
     for marker in markers:

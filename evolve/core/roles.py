@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 SEED = "seed"  # the mutator of a seed's attempt
-TRANSLATE = "translate"  # of a first kernel that an LLM writes from the reference
+TRANSLATE = "translate"  # the mutator that has an LLM write a first kernel from the reference
 
 
 class Role(Enum):
@@ -17,7 +17,7 @@ class Role(Enum):
     TRANSLATE = auto()  # writes a first kernel, where there is no seed
     IDEATE = auto()  # proposes ideas, and writes no kernel
     EDIT = auto()  # implements an idea on one parent; a user's own mutators have this role
-    REWRITE = auto()  # the same, but from scratch, so follow-ups and carried-over wins go to an edit
+    REWRITE = auto()  # implements an idea by writing the kernel anew; it is never used to refine an attempt
     CROSSOVER = auto()  # combines two parents
     REPAIR = auto()  # fixes a failed attempt, whose idea it keeps
     TUNE = auto()  # changes only the values of knobs
@@ -37,6 +37,7 @@ class BuiltInMutator(NamedTuple):
     options: tuple[str, ...] = ()  # the settings that it alone takes
 
 
+# Each of these takes part in every campaign whose settings name no mutators.
 BUILT_IN_MUTATORS = {
     "ideate": BuiltInMutator(Role.IDEATE, 1, options=("ideas", "branches")),
     "edit": BuiltInMutator(Role.EDIT, 5),

@@ -114,7 +114,9 @@ def _read_definition(text: str) -> _Definition:
         outline = (plain, _outline(tree.body, _normalised_cpp, []) if _IS_CPP.search(text) else plain)
     except RecursionError:
         outline, notable = None, list(ast.walk(tree))
-    return _Definition(outline, bool(tree.body), _usage(notable))
+    usage = _usage(notable)
+    notable.clear()  # a recursive closure holds this list, and would keep the nodes until a collection
+    return _Definition(outline, bool(tree.body), usage)
 
 
 def _normalised_cpp(value: object) -> str:

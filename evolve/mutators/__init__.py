@@ -1,10 +1,10 @@
 """The mutators, which turn an island's plan into a new kernel.
 
-To add a built-in one, give it a row in `core/roles.py`. If it prompts an LLM, a template `prompts/NAME.md` is
-all else that it needs. Otherwise subclass `Mutator`, and list the class in `_CLASSES`.
+To add a built-in one, give it a row in `core/roles.py`. If it prompts an LLM, write its template as
+`prompts/NAME.md`. Otherwise subclass `Mutator`, and list the class in `_CLASSES`.
 """
 
-from evolve.config import MutatorSettings
+from evolve.config import MutatorSettings, needs_llm
 from evolve.mutators.base import Mutation, MutationContext, Mutator, NewIdeas
 from evolve.mutators.llm.ideas import clean_idea, read_ideas
 from evolve.mutators.llm.mutators import IdeateMutator, LLMMutator
@@ -36,5 +36,8 @@ _CLASSES: dict[str, type[Mutator]] = {"ideate": IdeateMutator, "tune": TuneMutat
 
 def create_mutator(name: str, settings: MutatorSettings) -> Mutator:
     """Return the mutator that the settings describe under a name."""
-    kind = PluginMutator if settings.python else _CLASSES.get(name, LLMMutator)
-    return kind(name, settings)
+    if settings.python:
+        return PluginMutator(name, settings)
+    if name not in _CLASSES and not needs_llm(name, settings):
+        raise NotImplementedError(f"the built-in mutator {name} has no class in evolve.mutators._CLASSES")
+    return _CLASSES.get(name, LLMMutator)(name, settings)

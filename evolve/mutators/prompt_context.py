@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import islice
 
 from evolve.backends import DEVICE_BACKENDS
+from evolve.core.blocks import fixed_lines
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Idea, Plan, Verdict
 from evolve.core.roles import Role
@@ -59,9 +60,10 @@ def _summarise_kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
     history = campaign.history
     verdict = history.verdict(candidate) or Verdict(ok=False)
     ideas = campaign.population.idea_stats.ancestry(candidate).ideas
+    source = campaign.source_of(candidate)
     return KernelSummary(
         id=candidate,
-        source=campaign.source_of(candidate),
+        source=source,
         time_us=verdict.time_us,
         timings=verdict.timings,
         ideas=tuple(reversed(ideas[:_IDEAS_SHOWN])),
@@ -71,6 +73,7 @@ def _summarise_kernel(campaign: CampaignView, candidate: str) -> KernelSummary:
         unlisted_timings=verdict.unlisted_timings,
         barred=why_cannot_win(verdict, history.max_slowdown),
         unsettled=why_unsettled(verdict),
+        has_fixed_lines=bool(fixed_lines(source)),
     )
 
 

@@ -101,10 +101,11 @@ class Island:
         )
         names = [name for name in self._round_robin.order() if self.strategy.permits(role_of(name), activity)]
         if activity.ideas_wait or any(plan.role is Role.IDEATE for plan in in_flight):
-            names = [name for name in names if role_of(name) is not Role.IDEATE]
+            names = [name for name in names if role_of(name) is not Role.IDEATE]  # no more are needed yet
         if activity.ideas_wait:  # they go before a crossover, which uses none
             names.sort(key=lambda name: role_of(name) is Role.CROSSOVER)
         elif self.is_stalled or _GAIN_FOR_NEW_IDEAS * self.members.best.time_us < self._ideated_us:
+            # The last ideas have failed, or were for a much slower kernel, so new ones come first.
             names.sort(key=lambda name: role_of(name) is not Role.IDEATE)
         return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
 

@@ -10,5 +10,6 @@ Where to add a check:
 - Another stage, which calls the kernel in a new way: add a block to `stages.py`.
 - Something that must hold after every call: add it to `remote/verification.py`.
 
-Then raise `RULES` in `core/records.py`, so that stored winners are judged again.
+Then raise `RULES` in `core/records.py`, so that stored winners are judged again. State the new rule
+in `mutators/prompts/parts/task.md` for the LLM, and in `docs/judge.md` for users.
 """

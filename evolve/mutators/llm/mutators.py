@@ -1,7 +1,7 @@
 """The mutators that prompt an LLM. They differ in their templates, and in what they read from the reply."""
 
 from evolve.core.records import Idea
-from evolve.core.roles import role_of
+from evolve.core.roles import Role, role_of
 from evolve.mutators.base import CampaignView, Mutation, MutationContext, MutationResult, Mutator, NewIdeas
 from evolve.mutators.llm.ideas import read_ideas
 from evolve.mutators.llm.patch import apply_reply
@@ -21,9 +21,9 @@ class LLMMutator(Mutator):
         return Mutation(apply_reply(reply, context.parent_source))
 
     def credited_idea(self, campaign: CampaignView, planned: Idea | None) -> Idea | None:
-        """Credit a user's template itself if it leaves the idea out, since the LLM then never sees that."""
-        template = self.settings.prompt
-        if template and role_of(self.name).implements_ideas and not campaign.prompts.shows_idea(template):
+        """Credit the template itself if it leaves the idea out, since the LLM then never sees that."""
+        is_given_one = role_of(self.name) in (Role.EDIT, Role.REWRITE)
+        if is_given_one and not campaign.prompts.shows_idea(self.name, self.settings):
             return Idea(f"The prompt of the mutator {self.name}.", (self.name,))
         return planned
 

@@ -36,6 +36,7 @@ class KernelSummary:
     unlisted_timings: tuple[Timing, ...] = ()  # at sizes within the ranges, which are given only roughly
     barred: str | None = None  # why it cannot win, however fast it is
     unsettled: str | None = None  # why its times cannot be trusted
+    has_fixed_lines: bool = False  # outside its evolve blocks
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class PromptRenderer:
     def __init__(self, templates: Mapping[str, str]) -> None:
         self.own_templates = templates
         self._compiled: dict[str, tuple[jinja2.Template, str]] = {}  # with its hash
-        self._shows_idea: dict[str, bool] = {}
+        self._shows_idea: dict[tuple[str, str | None], bool] = {}
         # A campaign folder carries its templates, and may come from someone else.
         self._jinja = SandboxedEnvironment(
             loader=jinja2.FileSystemLoader(_BUILT_IN),
@@ -145,9 +146,7 @@ class PromptRenderer:
         name = settings.prompt or f"the built-in {mutator}"
         try:
             if name not in self._compiled:
-                self._compiled[name] = self._compile(
-                    name, self.own_templates[name] if settings.prompt else built_in_prompt(mutator)
-                )
+                self._compiled[name] = self._compile(name, self._source(mutator, settings))
             template, version = self._compiled[name]
             text = template.render(vars(context)).strip() + "\n"
             prefix = self._jinja.get_template(_SHARED_PREFIX).render(vars(context))
@@ -160,17 +159,19 @@ class PromptRenderer:
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise UsageError(f"the prompt {name}{_line_of(error)}: {_explain(error)}") from None
 
-    def shows_idea(self, path: str) -> bool:
-        """Return whether a user's template passes the plan's idea on to the model."""
-        if path not in self._shows_idea:
-            self._shows_idea[path] = "idea" in meta.find_undeclared_variables(
-                self._jinja.parse(self.own_templates[path])
-            )
-        return self._shows_idea[path]
+    def shows_idea(self, mutator: str, settings: MutatorSettings) -> bool:
+        """Return whether a mutator's template passes the plan's idea on to the model."""
+        if (key := (mutator, settings.prompt)) not in self._shows_idea:
+            tree = self._jinja.parse(self._source(mutator, settings))
+            self._shows_idea[key] = "idea" in meta.find_undeclared_variables(tree)
+        return self._shows_idea[key]
 
     def check(self, mutator: str, settings: MutatorSettings) -> None:
         """Render on made-up values, to find a mistake before the campaign starts."""
         self.render(mutator, settings, _sample_context(mutator))
+
+    def _source(self, mutator: str, settings: MutatorSettings) -> str:
+        return self.own_templates[settings.prompt] if settings.prompt else built_in_prompt(mutator)
 
     def _compile(self, name: str, source: str) -> tuple[jinja2.Template, str]:
         """Return a template with its hash.

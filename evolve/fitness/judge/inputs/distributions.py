@@ -22,7 +22,9 @@ class InputDistribution:
 
     label: str
     change: Change | None = None
-    stress: bool = False  # its limits allow for the reference's sensitivity to one ulp
+    # For values on which the operator may be ill-conditioned, as most unusual ones are. The limits then allow
+    # for what a change of one ulp in the inputs does to the reference.
+    stress: bool = False
     # What its outputs are held to, beyond the tolerance:
     #   small  outputs that are far smaller than the rest are right at their own scale
     #   zero   the scale is at least that of the usual outputs
@@ -39,7 +41,11 @@ PROBLEM_INPUTS = InputDistribution("the problem's inputs")
 
 
 def each(paths: Collection[str], transform: Transform) -> Change:
-    """Return a change of these floats. An additive mask keeps its infinities, and a triangle its zeros."""
+    """Return a change that transforms each of these float tensors.
+
+    `transform` gets the values in float32 or wider, and its result is rounded to the tensor's own dtype. An
+    additive mask keeps its infinities, and a triangle its zeros.
+    """
 
     def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
         changed = {}
