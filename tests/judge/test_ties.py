@@ -70,6 +70,18 @@ def test_only_a_valid_choice_passes(reference, right, wrong, device, tmp_path):
     assert wrong_fault
 
 
+def test_a_rare_choice_passes_though_most_choices_give_the_same_output(device, tmp_path):
+    """Only five of sixteen tied experts add anything, so 120 pairs give 16 outputs."""
+    inputs = "torch.zeros(1024, 16), torch.randn(1024, 16, 4) * (torch.arange(16) < 5)[:, None]"
+    declared = "def get_structured_inputs(): return [0, 1]"
+    source = problem("return mixed(y, *x.topk(2))", inputs, "x, y", top=HELPERS + declared)
+    any_pair = "mixed(y, x[:, :2], torch.rand_like(x).topk(2).indices)"
+    twins = [kernel(f"return {by} * {any_pair}", "x, y", top=HELPERS) for by in (1, 10)]
+    right_fault, wrong_fault = faults(source, twins, tmp_path, device)
+    assert right_fault is None
+    assert wrong_fault
+
+
 TRITON = """
 import triton
 import triton.language as tl

@@ -132,6 +132,7 @@ class BreakTies(_ChoiceMode):
         self._choices = choices
         self._attempt = attempt
         self._guides = guides
+        self.picked: list[torch.Tensor] = []  # for each ranking that it untied: each row's indices, ascending
         self._generator = torch.Generator(choices[0].scores.device).manual_seed(attempt)
 
     def _steer(self, number: int, choice: Choice, run: Any) -> torch.Tensor | None:
@@ -143,6 +144,8 @@ class BreakTies(_ChoiceMode):
             return _guided(choice, scores, margin, self._guides[number])
         result = run(choice.from_rows(self._untied(choice, scores, margin), choice.scores))
         indices: torch.Tensor = result[1] if isinstance(result, tuple) else result
+        if eager and choice.name in _RANKING:
+            self.picked.append(choice.as_rows(indices).sort(1).values)
         if choice.arguments.get("sorted", True):
             return indices
         rows = choice.as_rows(indices)

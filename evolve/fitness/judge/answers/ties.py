@@ -36,7 +36,8 @@ class Ties:
         }
         search = _Search(self.choices, expected, outputs)
         for runs in range(1, _MOST_RUNS + 1):
-            search.add(self.run(BreakTies(self.choices, runs - 1, guides)))
+            mode = BreakTies(self.choices, runs - 1, guides)
+            search.add(self.run(mode), mode.picked)
             if runs.bit_count() == 1:
                 closest = search.closest()
                 is_hopeless = runs >= _RUNS_TO_SHOW_A_TIE and search.has_a_wrong_row_with_no_tie()
@@ -61,8 +62,12 @@ class _Search:
         self._searched = self._excess > _WORTH_A_SEARCH
         self._outcomes: list[torch.Tensor] = []  # for each run, a checksum of each searched row
 
-    def add(self, answer: Answer) -> None:
-        """Take in the answer of another run."""
+    def add(self, answer: Answer, picked: Sequence[torch.Tensor]) -> None:
+        """Take in the answer of another run, with the indices that it picked.
+
+        Those tell outcomes apart too. With sparse values, many choices give one answer and a few give rare
+        ones, so a small number of answers does not show that all have been met.
+        """
         if any(answer[path].shape != truth.shape for path, truth in self._best.items()):
             return
         answer = {path: widened(answer[path]).to(truth.dtype) for path, truth in self._best.items()}
@@ -73,10 +78,9 @@ class _Search:
         is_better = excess < self._excess
         for path in self._by_row:
             self._best[path] = answer[path].where(self._spread_over(is_better, path), self._best[path])
-            rows = self._as_rows(answer[path]).double().nan_to_num(0, 0, 0)
-            checksums += (
-                rows @ torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype, device=rows.device).exp()
-            )
+            checksums += _checksums(self._as_rows(answer[path]))
+        for indices in picked:
+            checksums += _checksums(indices.reshape(self._rows, -1))
         self._excess = torch.minimum(self._excess, excess)
         self._outcomes.append(checksums[self._searched])
 
@@ -140,6 +144,11 @@ class _Search:
         view = self._rows_first(spread)
         view.copy_(by_row[:, None].expand(-1, spread.numel() // self._rows).reshape(view.shape))
         return spread
+
+
+def _checksums(rows: torch.Tensor) -> torch.Tensor:
+    weights = torch.linspace(1, 2, rows.shape[1], dtype=torch.float64, device=rows.device).exp()
+    return rows.double().nan_to_num(0, 0, 0) @ weights
 
 
 def _holds(output: torch.Tensor, indices: torch.Tensor) -> bool:
