@@ -17,7 +17,7 @@ class Role(Enum):
     TRANSLATE = auto()  # writes a first kernel, where there is no seed
     IDEATE = auto()  # proposes ideas, and writes no kernel
     EDIT = auto()  # implements an idea on one parent; a user's own mutators have this role
-    REWRITE = auto()  # implements an idea by writing the kernel anew; it is never used to refine an attempt
+    REWRITE = auto()  # implements an idea by writing the kernel anew; it gets follow-ups only without EDIT
     CROSSOVER = auto()  # combines two parents
     REPAIR = auto()  # fixes a failed attempt, whose idea it keeps
     TUNE = auto()  # changes only the values of knobs

@@ -16,12 +16,11 @@ MENDED_SEEDS = ("conv2d_relu_maxpool", "cross_entropy")
 
 
 @pytest.mark.parametrize("file", sorted(SHOWCASE.rglob("campaign.db")), ids=lambda file: file.parent.name)
-def test_only_a_winner_that_passes_its_latest_judging_has_a_file(tmp_path, file):
+def test_only_a_winner_that_passes_the_current_rules_has_a_file(tmp_path, file):
     campaign = Campaign(shutil.copytree(file.parent, tmp_path / "copy"))
     history, winner = History.found_in(campaign.folder), file.with_name("best.py")
-    best = history.best().id
-    verdict = history.rechecks[best].verdict if best in history.rechecks else history.verdict(best)
-    assert verdict.rules >= 2
+    verdict = history.current_verdict(history.best().id)
+    assert verdict, "RULES has risen, so run benchmarks/showcase_recheck.py on a GPU"
     assert winner.exists() == verdict.ok
     assert not winner.exists() or winner.read_text() == campaign.show()
 

@@ -64,11 +64,11 @@ def test_a_campaign_keeps_its_ablations_and_instructions_and_shows_them_with_no_
     assert [claim.tag for claim in explanation.claims if claim.borne_out is False] == ["fusion"]
 
 
-def test_a_campaign_keeps_its_recorded_calls_assumptions_and_unlisted_sizes(tmp_path):
+def test_a_campaign_keeps_its_recorded_calls_assumptions_and_unlisted_sizes(tmp_path, monkeypatch):
+    monkeypatch.setattr("evolve.store.history.RULES", 2)  # those that it was judged under
     campaign = copy_of(4, tmp_path / "copy")
     status = campaign.status()
-    assert (version_of(campaign), status.recorded_calls) == (4, 2)
-    assert campaign.attempt(status.best.id).verdict.rules == 2
+    assert (version_of(campaign), status.recorded_calls, status.best.caveat) == (4, 2, None)
     assert status.best.assumptions[0].startswith("input[1] holds indices")
     assert status.best.unlisted_timings and status.best.speedup_over_seed > 1.2
     assert len(decode_samples((campaign.folder / "samples.pt").read_bytes()).calls) == 2

@@ -22,8 +22,9 @@ class LLMMutator(Mutator):
 
     def credited_idea(self, campaign: CampaignView, planned: Idea | None) -> Idea | None:
         """Credit the template itself if it leaves the idea out, since the LLM then never sees that."""
-        is_given_one = role_of(self.name) in (Role.EDIT, Role.REWRITE)
-        if is_given_one and not campaign.prompts.shows_idea(self.name, self.settings):
+        # A translation's idea only describes its prompt, so it stands.
+        is_given_an_idea = role_of(self.name) in (Role.EDIT, Role.REWRITE)
+        if is_given_an_idea and not campaign.prompts.shows_idea(self.name, self.settings):
             return Idea(f"The prompt of the mutator {self.name}.", (self.name,))
         return planned
 

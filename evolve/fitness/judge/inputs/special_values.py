@@ -20,7 +20,7 @@ from evolve.tensors.tolerance import Answer, is_finite, widened
 
 _MOST_INPUTS = 6  # that get distributions of their own
 _MOST_NANS = 32
-_LABELLED_ROWS = 24
+_LABELLED_ROWS = 24  # that get a masked prefix, over all of its draws
 _SCATTERED = 0.5  # deviations; about a third of the elements lie beyond
 
 
