@@ -64,6 +64,14 @@ class Backend(ABC):
         """Return any warning of lost speed, for each kernel that this worker has built."""
         return {}
 
+    def vectoriser_report(self) -> list[str]:
+        """Return a line on each loop of the CPU code that this worker has built."""
+        return []
+
+    def compile_only(self, capability: int, shared_bytes: int, note: Callable[[bytes], object]) -> None:
+        """From now on, compile for such a GPU, pass each cubin to `note`, and launch nothing."""
+        return
+
     def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
         """Call `note` with the name and the cubin of each kernel that is launched from now on."""
         return

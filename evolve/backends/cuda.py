@@ -45,6 +45,28 @@ class CudaBackend(Backend):
 
         return _cuda.warnings
 
+    def compile_only(self, capability: int, shared_bytes: int, note: Callable[[bytes], object]) -> None:
+        from evolve.native import BuildError, _cuda
+        from evolve.native._signature import Signature
+
+        build = _cuda._build
+
+        def build_and_note(*arguments: Any) -> bytes:
+            note(cubin := build(*arguments))
+            return cubin
+
+        def check_arguments(kernel: _cuda.CudaKernel, arguments: Any, *_: Any) -> None:
+            try:
+                Signature(kernel._name, kernel._module._program.parameters(kernel._name), "meta").convert(
+                    arguments
+                )
+            except TypeError as error:
+                raise BuildError(str(error)) from None
+
+        _cuda._architecture = lambda: _cuda.architecture_of(capability)
+        _cuda._build = build_and_note  # type: ignore[assignment]
+        _cuda.CudaKernel._launch = check_arguments  # type: ignore[method-assign, assignment]
+
     def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
         from evolve.native._cuda import CudaKernel
 

@@ -7,6 +7,7 @@ import sysconfig
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from evolve.backends.base import AnnounceBuild, Backend, WithoutDevice, announcing
@@ -57,6 +58,28 @@ class TritonBackend(Backend):
 
     def spilled_bytes(self) -> dict[str, int]:
         return {kernel.name: 4 * getattr(kernel, "n_spills", 0) for kernel in self._compiled}
+
+    def compile_only(self, capability: int, shared_bytes: int, note: Callable[[bytes], object]) -> None:
+        from triton.backends.compiler import GPUTarget
+        from triton.runtime import Autotuner, JITFunction, OutOfResources, driver
+
+        launch = JITFunction.run
+
+        def compile_kernel(function: Any, *args: Any, **kwargs: Any) -> Any:
+            kernel = launch(function, *args, **kwargs | {"warmup": True})
+            if kernel.metadata.shared > shared_bytes:
+                raise OutOfResources(kernel.metadata.shared, shared_bytes, "shared memory")
+            note(kernel.asm["cubin"])
+            return kernel
+
+        driver.set_active(
+            SimpleNamespace(
+                get_current_device=lambda: 0,
+                get_current_stream=lambda _: 0,
+                get_current_target=lambda: GPUTarget("cuda", capability, 32),
+            )
+        )
+        JITFunction.run, Autotuner._bench = compile_kernel, lambda *_, **__: [0.0]
 
     def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
         self._note_launch = note

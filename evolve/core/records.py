@@ -88,6 +88,7 @@ class Shape:
     bound: Bound = "memory"
     overwrites: tuple[str, ...] = ()  # the inputs that the reference writes to
     traits: dict[str, str] = field(default_factory=dict)  # what tells it from the others, with the values
+    cold_read_us: float | None = None  # the measured time of a call that only reads that many bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +126,7 @@ class Bench:
     assumptions: tuple[str, ...] = ()  # what kernels may rely on in the inputs' values
     recorded_calls: int = 0  # that kernels are judged on
     untimed_shapes: int = 0  # listed with weight 0, and so only checked
+    empty_call_us: float | None = None  # the measured time of a call that does nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -344,6 +346,35 @@ class Disassembly:
 
 
 @dataclass(frozen=True, slots=True)
+class KernelCounters:
+    """What the GPU's hardware counters say of one launch. Shares run from 0 to 1."""
+
+    name: str
+    time_us: float
+    utilisation: dict[str, float]  # each unit's share of its peak rate
+    dram_read_bytes: int
+    active_share: float  # of the launch's time, for which the average SM had work
+    blocks: int
+    occupancy: float
+    blocks_per_sm: int  # that fit at once
+    limited_by: str  # the resource that lets no more fit
+    stalls: dict[str, float]  # the largest shares of a warp's time, by Nsight Compute's name for each reason
+    bank_conflicts: float  # the share of shared memory's wavefronts that they cause
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """The measurements that show what bounds a kernel, at its most expensive shape. They rank nothing."""
+
+    candidate: str
+    bench: str
+    counters: tuple[KernelCounters, ...] = ()  # of its longest launches
+    instructions: dict[str, int] = field(default_factory=dict)  # in its machine code, by kind
+    loops: tuple[str, ...] = ()  # what the C++ compiler's vectoriser says of each
+    missing: str | None = None  # why some of these could not be had
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """The end of an attempt. Each plan gets at most one."""
 
@@ -422,6 +453,7 @@ Record = (
     | Recheck
     | Ablation
     | Disassembly
+    | Diagnosis
     | Plan
     | Prompt
     | Reply
@@ -447,6 +479,7 @@ STORED_KINDS: dict[type[Record], str] = {
     Recheck: "Recheck",
     Ablation: "Ablation",
     Disassembly: "Disassembly",
+    Diagnosis: "Diagnosis",
     Plan: "Plan",
     Prompt: "Prompt",
     Reply: "Reply",

@@ -11,6 +11,7 @@ from evolve.core.errors import Cause, UsageError
 from evolve.core.records import (
     Baseline,
     Bench,
+    Diagnosis,
     Disassembly,
     FailureKind,
     Inspection,
@@ -112,6 +113,16 @@ class Disassemble(Request[Disassembly], frozen=True):
 
     source: str
     shape: int  # its position among them
+
+
+class Diagnose(Request[Diagnosis], frozen=True):
+    """Measure what bounds a kernel, at one of the timed shapes."""
+
+    source: str
+    shape: int  # its position among them
+
+    def abandoned(self, bench: Bench, reason: str) -> Diagnosis:
+        return Diagnosis(fingerprint(self.source), bench.key, missing=reason)
 
 
 class Refused(Message, frozen=True):

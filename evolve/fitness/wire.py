@@ -1,6 +1,7 @@
 """Sends typed msgpack messages, with file descriptors, over a Unix socket."""
 
 import operator
+import os
 import select
 import socket
 import struct
@@ -84,6 +85,13 @@ class Channel:
     def __init__(self, connection: socket.socket | int) -> None:
         self._socket = socket.socket(fileno=connection) if isinstance(connection, int) else connection
         self._socket.set_inheritable(False)
+
+    @classmethod
+    def from_stdin(cls) -> "Channel":
+        """Take over the socket that is this process's standard input. Compilers fail if that is closed."""
+        connection = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        return cls(connection)
 
     def send(self, message: object, descriptors: Sequence[int] = (), timeout: float | None = None) -> None:
         """Send a message, and copies of any file descriptors."""

@@ -188,6 +188,16 @@ class CountInstructions(WorkerCommand[dict[str, int]], frozen=True):
     inputs: Input
 
 
+class ReportLoops(WorkerCommand[list[str]], frozen=True):
+    """Tell what the vectoriser made of each loop in the code that has been built."""
+
+
+class TimePlainRead(WorkerCommand[float], frozen=True):
+    """Time a call that only reads so many bytes of the arena. The result is in µs."""
+
+    bytes: int
+
+
 class ResendKept(WorkerCommand[Descriptions], frozen=True):
     """Deliver the outputs of the last kept call again, as they are now."""
 
@@ -240,10 +250,11 @@ class ReapWorker(Message, frozen=True):
     pid: int
 
 
-class SanitizerJob(Message, frozen=True):
-    """The standard input of the program that compute-sanitizer watches."""
+class WatchedJob(Message, frozen=True):
+    """The task of the program that compute-sanitizer or Nsight Compute watches."""
 
     session: StartSession
     source: str
     folder: str
     samples: bytes | None
+    profiled_shape: int | None = None  # its position among all the listed shapes; None for the sanitizer

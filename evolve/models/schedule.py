@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.config import BudgetSettings
+from evolve.core.floors import share_of_floor
 from evolve.core.records import Bench
 from evolve.core.speedup import weighted_mean
 from evolve.models.manifest import Bottleneck
@@ -16,6 +17,7 @@ _SLICE = 16  # evaluations; each slice starts a judge, so slices grow with their
 _MIN_SLICE = 4
 _DEFAULT_STALL = 32
 _NEAR_ROOFLINE = 0.9
+_SHARE_IF_UNKNOWN = 0.5  # of the roofline, once its estimate has been beaten
 _FIRST_SLICE_GAIN = 0.5  # the share of its headroom that a first slice is expected to gain
 _LATER_SLICE_GAIN = 0.1  # the same for a later slice, on top of recent progress
 
@@ -53,9 +55,12 @@ class ProblemState:
         It comes from the judge's times once there are any, and from the model's profile before that.
         """
         if not self.history:
-            return self.problem.floor_us / self.problem.time_us
-        bench = self.history.bench
-        return _floor_us(bench) / bench.eager_us * max(1, self.speedup or 1)
+            share = self.problem.floor_us / self.problem.time_us
+            return share if share <= 1 else _SHARE_IF_UNKNOWN
+        bench, best = self.history.bench, self.history.best()
+        is_faster = (self.speedup or 0) > 1
+        times_us = self.history.times_us(best) if is_faster else [shape.eager_us for shape in bench.shapes]
+        return share_of_floor(bench, times_us) or _SHARE_IF_UNKNOWN
 
     @property
     def expected_us(self) -> float:

@@ -12,6 +12,8 @@ from evolve.native._signature import Signature
 from evolve.native._toolchain import BuildError, build_folder, cpp_compiler, macros
 
 _FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-std=c++17")
+# The command that builds each library which has been loaded. Its source lies beside it.
+commands: dict[Path, list[str]] = {}
 
 
 class Library:
@@ -41,7 +43,9 @@ def cpp(source: str, **defines: object) -> Library:
     """Build C++ source. Keyword arguments become macros, which is how knobs reach it."""
     command = [*cpp_compiler(), *_FLAGS, *macros(defines), "-shared", "-fPIC"]
     program = BuiltProgram(source, lambda text: _shared_library(text, command).read_bytes())
-    return Library(program, _shared_library(program.built_source, command))
+    path = _shared_library(program.built_source, command)
+    commands[path] = command
+    return Library(program, path)
 
 
 def _shared_library(source: str, command: list[str]) -> Path:

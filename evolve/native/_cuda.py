@@ -155,7 +155,12 @@ def _architecture() -> str:
     if not torch.cuda.is_available():
         return _ARCHITECTURE_WITHOUT_GPU
     major, minor = torch.cuda.get_device_capability()
-    return f"{major}{minor}{'a' if major >= 9 else ''}"  # "a" unlocks instructions such as wgmma
+    return architecture_of(10 * major + minor)
+
+
+def architecture_of(capability: int) -> str:
+    """Return the target to compile for. The suffix "a" unlocks instructions such as wgmma."""
+    return f"{capability}{'a' if capability >= 90 else ''}"
 
 
 def _dim3(extent: Extent) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from evolve.core.records import (
     Attempt,
     Bench,
     Candidate,
+    Diagnosis,
     Disassembly,
     Evaluation,
     Inspection,
@@ -33,7 +34,7 @@ def subjects(record: Record) -> tuple[str, ...]:
             return (record.id, record.plan.id, *([LANDMARK] if record.plan.role is Role.SEED else []))
         case Evaluation():
             return (record.candidate, *([LANDMARK] if record.verdict.confirmed else []))
-        case Migration() | Inspection() | Recheck() | Ablation() | Disassembly():
+        case Migration() | Inspection() | Recheck() | Ablation() | Disassembly() | Diagnosis():
             return (record.candidate,)
         case Problem() | Setup() | Bench():
             return (LANDMARK,)

@@ -204,7 +204,8 @@ class _Launch:
 
 def _bench_identity(bench: Bench) -> object:
     """Return what decides whether a bench is stored again. Older campaigns hold less under the same key."""
-    return bench.key, bench.untimed_shapes, [(shape.traits, shape.overwrites) for shape in bench.shapes]
+    shapes = [(shape.traits, shape.overwrites, bool(shape.cold_read_us)) for shape in bench.shapes]
+    return bench.key, bench.untimed_shapes, shapes
 
 
 def _check_backends(settings: Settings, pool: Pool) -> None:

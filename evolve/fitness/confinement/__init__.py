@@ -12,7 +12,7 @@ from evolve.fitness.confinement import landlock, paths, renaming, seccomp
 from evolve.fitness.confinement.libc import prctl, system
 
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
-_CAP_DAC_OVERRIDE = 1
+_CAP_DAC_OVERRIDE, _CAP_PERFMON = 1, 38
 _LARGEST_FILE = 1 << 30
 _CACHE_VARIABLES = (
     "HOME",
@@ -43,16 +43,20 @@ def move_into(folder: Path) -> None:
     tempfile.tempdir = None
 
 
-def confine(folder: Path, readable: list[Path], *, gpu: bool) -> None:
+def confine(folder: Path, readable: list[Path], *, gpu: bool, counters: bool = False) -> None:
     """Limit this process to writing in one folder and reading the given paths, with no network.
 
     Call it while the process has one thread, because Landlock binds only the caller and what it starts later.
+    With `counters` it may still read the GPU's hardware counters, if it could before.
     """
+    # That capability also opens other processes' files in /proc, and perf events. The other two close those.
+    counters = counters and bool(landlock.version()) and seccomp.is_supported()
+    readable = paths.without_other_processes(readable) if counters else readable
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    _drop_capabilities()
+    _drop_capabilities(keep=1 << _CAP_DAC_OVERRIDE | counters << _CAP_PERFMON)
     # A limit on the address space would stop CUDA from starting. This one counts only writable memory.
     _limit(resource.RLIMIT_DATA, os.sysconf("SC_PHYS_PAGES") * resource.getpagesize() // 2 + (2 << 30))
     _limit(resource.RLIMIT_FSIZE, _LARGEST_FILE)
@@ -71,12 +75,12 @@ def _limit(kind: int, amount: int) -> None:
     resource.setrlimit(kind, (amount, amount))
 
 
-def _drop_capabilities() -> None:
-    """Drop all of root's capabilities but overriding file modes, which containers rely on.
+def _drop_capabilities(*, keep: int) -> None:
+    """Drop all of root's capabilities but those in a mask.
 
-    Landlock still limits which files that reaches.
+    Containers rely on overriding file modes. Landlock still limits which files that reaches.
     """
     header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
     system.capget(header, sets)
-    kept = sets[0] & 1 << _CAP_DAC_OVERRIDE
-    system.capset(header, (ctypes.c_uint32 * 6)(kept, kept))
+    low, high = sets[0] & keep, sets[3] & keep >> 32
+    system.capset(header, (ctypes.c_uint32 * 6)(low, low, 0, high, high, 0))

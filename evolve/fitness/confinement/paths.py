@@ -24,6 +24,12 @@ def readable() -> list[Path]:
     )
 
 
+def without_other_processes(readable: list[Path]) -> list[Path]:
+    """Return these paths, with only this process's own folder and the machine's files of /proc."""
+    kept = [path for path in Path("/proc").iterdir() if not path.name.isdigit()]
+    return [*(path for path in readable if path != Path("/proc")), *kept]
+
+
 def devices(*, gpu: bool) -> list[Path]:
     """Return what may be written, beside the scratch folder. /dev/shm could keep answers, so it is not."""
     found = [Path("/dev/null"), Path("/dev/zero")]

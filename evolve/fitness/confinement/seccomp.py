@@ -15,6 +15,8 @@ _DENIED: _Calls = {
     "connect": (42, 203),
     "io_uring_setup": (425, 425),  # it could open sockets unseen
     "ptrace": (101, 117),
+    "perf_event_open": (298, 241),
+    "bpf": (321, 280),
     "process_vm_readv": (310, 270),
     "process_vm_writev": (311, 271),
     # Memory that outlives a worker, in which it could keep answers.

@@ -21,6 +21,7 @@ from evolve.fitness.judge.failures import NoResult
 from evolve.fitness.judge.remote.spawner import SpawnerClient
 from evolve.fitness.protocol import (
     BusyAnswer,
+    Diagnose,
     Disassemble,
     Evaluate,
     JudgeFault,
@@ -66,6 +67,8 @@ class Server:
                 return self._evaluator.sanitize(source)
             case Disassemble(source, shape):
                 return self._evaluator.disassemble(source, shape)
+            case Diagnose(source, shape):
+                return self._evaluator.diagnose(source, shape)
         raise NotImplementedError(type(request).__name__)
 
     def _answer(self, request: Request[Any], caller: Channel) -> None:

@@ -1,5 +1,6 @@
 """Reaches a verdict: checks a candidate, screens its time, and confirms a would-be elite."""
 
+import math
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,11 +12,20 @@ import torch
 from evolve.backends import WithoutDevice, backend_of
 from evolve.config import FitnessSettings
 from evolve.core.errors import UsageError
-from evolve.core.records import RULES, Baseline, Disassembly, FailureKind, Inspection, Stage, Verdict
+from evolve.core.records import (
+    RULES,
+    Baseline,
+    Diagnosis,
+    Disassembly,
+    FailureKind,
+    Inspection,
+    Stage,
+    Verdict,
+)
 from evolve.core.source import digest, fingerprint, static_fault
 from evolve.core.speedup import correct_for_drift, costliest_shape
 from evolve.fitness import precision
-from evolve.fitness.judge import capacity, feedback, sanitizer, survey
+from evolve.fitness.judge import capacity, feedback, survey
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.confirmation import Confirmation
 from evolve.fitness.judge.failures import CandidateFailure, NoResult, Rejection, stage
@@ -28,16 +38,21 @@ from evolve.fitness.judge.stages import Stages
 from evolve.fitness.judge.timing.contention import ContentionMonitor
 from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.fitness.judge.timing.timer import Timer
+from evolve.fitness.judge.tools import counters, sanitizer
 from evolve.fitness.protocol import Incumbent, SeedBaseline
+from evolve.fitness.worker.disassembly import INSTRUCTION_KINDS
 from evolve.fitness.worker_protocol import (
     BuildOnly,
     CompileReference,
     CountInstructions,
-    SanitizerJob,
     StartSession,
+    WatchedJob,
 )
 from evolve.problems.loading import LoadedProblem
 from evolve.problems.samples import decode_samples
+
+_HOPELESS = 3  # times the incumbent's time; a kernel that takes so long is timed for one round only
+_MOST_LOOPS = 12
 
 
 class Evaluator:
@@ -56,6 +71,7 @@ class Evaluator:
         self._gpu = device.type == "cuda"
         self._spawner = spawner
         self._lock = DeviceLock(device)
+        self._counters = counters.CounterReader(self._lock)
         self._contention = ContentionMonitor(device, self._lock, is_on=self._gpu and not settings.shared)
         precision.configure(settings.precision, device)
         loaded = LoadedProblem(
@@ -103,7 +119,8 @@ class Evaluator:
 
         facts = self._references, self._timers[len(timed) :], loaded, settings.precision, len(recorded)
         with self._lock:
-            self.bench = self._contention.undisturbed(partial(survey.describe, *facts))
+            bench = self._contention.undisturbed(partial(survey.describe, *facts))
+            self.bench = self._contention.undisturbed(partial(survey.with_plain_times, bench, self._eager))
         self._confirmation = Confirmation(
             self._workers,
             self._lock,
@@ -127,7 +144,7 @@ class Evaluator:
         try:
             with self._spawner.folder(digest(source)):  # its builds serve both of its workers
                 with self._workers.start(source) as runner, self._lock:
-                    verdict = self._screen(runner, source)
+                    verdict = self._screen(runner, source, incumbent)
                 if seed and seed.timings and verdict.time_us:
                     pairs = zip(seed.timings, verdict.timings + verdict.unlisted_timings, strict=True)
                     verdict = feedback.with_slowdowns(
@@ -174,24 +191,43 @@ class Evaluator:
         """Count a kernel's instructions at a timed shape."""
         try:
             with self._workers.start(source) as runner, self._lock:
-                counts = runner.run_unchecked(CountInstructions, self._timers[shape].reference)
+                counts = _count_instructions(runner, self._timers[shape].reference)
         except (CandidateFailure, Rejection) as failure:
             raise NoResult(
                 f"the machine code of {fingerprint(source)} cannot be read: {_first_line(failure)}"
             ) from None
-        counts = {kind[:40]: count for kind, count in counts.items()}
         return Disassembly(fingerprint(source), self.bench.hardware, counts)
 
     def sanitize(self, source: str) -> Inspection:
         """Run a kernel under compute-sanitizer's memory check."""
         if not self._gpu:
             return Inspection(fingerprint(source), self.bench.key, skipped="compute-sanitizer needs a GPU")
-        with self._spawner.folder(digest(source)) as folder, self._lock.untimed_work():
-            torch.cuda.empty_cache()
-            job = SanitizerJob(self._session, source, str(folder), self._samples)
-            return sanitizer.inspect(job, self.bench.key)
+        with self._spawner.folder(digest(source)) as folder:
+            with self._lock.untimed_work():
+                torch.cuda.empty_cache()
+            job = WatchedJob(self._session, source, str(folder), self._samples)
+            return sanitizer.inspect(job, self._lock, self.bench.key)
 
-    def _screen(self, runner: CandidateRunner, source: str) -> Verdict:
+    def diagnose(self, source: str, shape: int) -> Diagnosis:
+        """Measure what bounds a kernel at a timed shape. What cannot be had is left out, with the reason."""
+        found, reference = Diagnosis(fingerprint(source), self.bench.key), self._timers[shape].reference
+        with self._spawner.folder(digest(source)) as folder:  # its builds serve the profiler too
+            try:
+                with self._workers.start(source) as runner, self._lock:
+                    found = replace(found, instructions=_count_instructions(runner, reference))
+                    loops = [line[:300] for line in runner.report_loops()[:_MOST_LOOPS]]
+                    found = replace(found, loops=tuple(loops))
+            except (CandidateFailure, Rejection) as failure:
+                found = replace(found, missing=f"its machine code cannot be read: {_first_line(failure)}")
+            if not self._gpu:
+                return found
+            job = WatchedJob(self._session, source, str(folder), self._samples, reference.shape.index)
+            try:
+                return replace(found, counters=self._counters.read(job))
+            except NoResult as obstacle:
+                return replace(found, missing=str(obstacle))
+
+    def _screen(self, runner: CandidateRunner, source: str, incumbent: Incumbent | None) -> Verdict:
         """Check a kernel, time it briefly and profile it. With no GPU for it, do as much as is possible."""
         fallback = None if self._gpu else backend_of(source).without_device
         if fallback is WithoutDevice.COMPILE:
@@ -205,7 +241,11 @@ class Evaluator:
             verdict = Verdict(ok=True, notes=(note,), probes=probes, assumptions=self.bench.assumptions)
             return feedback.with_findings(verdict, runner)
         with stage(Stage.TIMING):
-            runs = self._contention.undisturbed(lambda: [timer.screen(runner) for timer in self._timers])
+            hopeless = _HOPELESS * ((incumbent and incumbent.time_us) or math.inf)
+            hopeless *= sum(timer.weight for timer in self._timers)
+            runs = self._contention.undisturbed(
+                lambda: [timer.screen(runner, hopeless / timer.weight) for timer in self._timers]
+            )
             ours, eager = zip(*runs, strict=True)
             verdict = feedback.with_findings(Verdict(ok=True, probes=probes), runner)
             verdict = feedback.with_timings(verdict, ours, eager, self.bench)
@@ -241,6 +281,12 @@ class Evaluator:
         """Raise if the reference's worker failed, which is no fault of the kernel timed beside it."""
         if self._eager.has_failed:
             raise RuntimeError(f"the reference failed in its worker: {failure}")
+
+
+def _count_instructions(runner: CandidateRunner, reference: Reference) -> dict[str, int]:
+    """Return the counts of the known kinds. A worker is untrusted, and these reach prompts."""
+    counts = runner.run_unchecked(CountInstructions, reference)
+    return {kind: count for kind, count in counts.items() if kind in INSTRUCTION_KINDS}
 
 
 def _first_line(failure: Exception) -> str:

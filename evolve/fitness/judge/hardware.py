@@ -15,6 +15,8 @@ from evolve.core.errors import UsageError
 from evolve.fitness.arena import synchronize
 from evolve.fitness.devices import unsupported_gpus
 
+_VECTOR_EXTENSIONS = ("avx", "amx", "fma", "f16c", "asimd", "sve", "sme", "bf16", "i8mm")
+
 
 def choose(requested: str | None) -> torch.device:
     """Return the requested device, or the first of several. By default that is a GPU, if there is one."""
@@ -45,7 +47,7 @@ def facts(device: torch.device) -> dict[str, str]:
         "measured copy bandwidth": f"{bandwidth(device) / 1e9:,.0f} GB/s",
     }
     if device.type == "cpu":
-        return found | {"vector instructions": torch.backends.cpu.get_cpu_capability()}
+        return found | {"vector instructions": torch.backends.cpu.get_cpu_capability()} | _cpu_facts()
     gpu: Any = torch.cuda.get_device_properties(device)
     return found | {
         "Triton": next(
@@ -57,6 +59,19 @@ def facts(device: torch.device) -> dict[str, str]:
         "shared memory per block": f"{gpu.shared_memory_per_block_optin >> 10} KiB",
         "L2 cache": f"{gpu.L2_cache_size >> 20} MiB",
     }
+
+
+def _cpu_facts() -> dict[str, str]:
+    """Return the CPU's vector extensions and its data caches, as far as Linux tells them."""
+    flags = re.search(r"^(?:flags|Features)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    extensions = [flag for flag in (flags[1].split() if flags else []) if flag.startswith(_VECTOR_EXTENSIONS)]
+    caches = []
+    for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")):
+        level, kind = (size.with_name(name).read_text().strip() for name in ("level", "type"))
+        if kind != "Instruction":
+            caches.append(f"L{level} {size.read_text().strip()}")
+    found = {"instruction sets": " ".join(extensions), "caches": ", ".join(caches)}
+    return {name: value for name, value in found.items() if value}
 
 
 def free_bytes(device: torch.device) -> int:

@@ -1,17 +1,20 @@
 """Examines a problem before any candidate: whether it can be judged, and the roofline of each shape."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import torch
 
+from evolve.backends import BACKENDS
 from evolve.core.errors import ProblemUnusable
 from evolve.core.records import RULES, Bench, Precision, Range, Shape, UnlistedShape
 from evolve.core.source import digest
 from evolve.core.speedup import weighted_mean
 from evolve.fitness.judge import hardware
 from evolve.fitness.judge.answers.reference import Reference
-from evolve.fitness.judge.timing import flops, roofline
+from evolve.fitness.judge.remote.runner import CandidateRunner
+from evolve.fitness.judge.timing import flops, roofline, untouched
 from evolve.fitness.judge.timing.timer import Timer
 from evolve.problems.loading import LoadedProblem
 from evolve.tensors.tolerance import Close, fault_in
@@ -73,7 +76,7 @@ def describe(
         if all(trait in reference.traits for reference in references)
         and len({reference.traits[trait] for reference in timed}) > 1
     ]
-    shapes = tuple(_describe_shape(reference, distinguishing, device, precision) for reference in timed)
+    shapes = tuple(_describe_shape(reference, distinguishing, problem, precision) for reference in timed)
     name, facts = hardware.name(device), hardware.facts(device)
     others = tuple(
         UnlistedShape(timer.reference.shape.label, timer.weight, timer.reference.eager_us or 0)
@@ -100,20 +103,32 @@ def describe(
     )
 
 
+def with_plain_times(bench: Bench, eager: CandidateRunner) -> Bench:
+    """Return the bench with the times of an empty call, and of a plain read of each shape's bytes."""
+    if bench.device == "cuda" and BACKENDS["cuda"].missing_tool("cuda"):
+        return bench
+    shapes = [replace(shape, cold_read_us=eager.time_plain_read(shape.bytes)) for shape in bench.shapes]
+    return replace(bench, shapes=tuple(shapes), empty_call_us=eager.time_plain_read(0))
+
+
 def _describe_shape(
-    reference: Reference, traits: Sequence[str], device: torch.device, precision: Precision
+    reference: Reference, traits: Sequence[str], problem: LoadedProblem, precision: Precision
 ) -> Shape:
     assert reference.eager_us
-    inputs = reference.case(reference.smoke).inputs
+    # Indices and lengths decide how much work there is, so every judge counts on the same ones.
+    inputs, device = problem.inputs(reference.shape, seed=0), problem.device
+    moved = max(reference.bytes_moved - untouched.count(reference.smoke.oracle, inputs), 0)
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
     counts = flops.by_operator(lambda: reference.smoke.oracle.eager(inputs))
     dtype = next(iter(reference.float_dtypes), torch.float32)
-    floor_us, bound = roofline.floor(reference.bytes_moved, counts, dtype, device, precision)
+    floor_us, bound = roofline.floor(moved, counts, dtype, device, precision)
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,
         weight=float(reference.shape.weight),
         eager_us=reference.eager_us,
-        bytes=reference.bytes_moved,
+        bytes=moved,
         flops=sum(counts.values()),
         floor_us=floor_us,
         bound=bound,

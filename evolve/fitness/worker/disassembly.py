@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from evolve.backends import BACKENDS
+from evolve.core.diagnosis import describe_instructions
 from evolve.native import _cubin
 
 _CALLS = 3  # the first ones may autotune, or pack weights
 _SASS_LINE = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?(?!NOP)([A-Z][\w.]*)", re.MULTILINE)
+_RESOURCES = re.compile(r"Function (\w+):\s+REG:(\d+) STACK:(\d+)")
 _SASS_KINDS = {
     "wide loads": r"LDG?\..*\b(128|256)\b",
     "narrow loads": r"LDG?\.(?!.*\b(128|256)\b)",
@@ -38,6 +40,7 @@ _CPU_KINDS = {  # x86-64, then ARM64
     "tensor cores": r"tdp|fmopa",
     "prefetches": r"prefetch|prfm",
 }
+INSTRUCTION_KINDS = {"in all", *_SASS_KINDS, *_CPU_KINDS}
 
 
 def on_gpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
@@ -56,6 +59,16 @@ def in_cubins(images: dict[str, bytes], scratch: Path) -> dict[str, int]:
         (path := scratch / "launched.cubin").write_bytes(image)
         instructions += _SASS_LINE.findall(_listing(_cuobjdump(), "-sass", "-fun", name, str(path)))
     return _count(instructions, _SASS_KINDS)
+
+
+def summarise(cubin: bytes, scratch: Path) -> list[str]:
+    """Return a line for each kernel in a cubin, with its resources and its instructions."""
+    (path := scratch / "built.cubin").write_bytes(cubin)
+    lines = []
+    for name, registers, stack in _RESOURCES.findall(_listing(_cuobjdump(), "-res-usage", str(path))):
+        mix = describe_instructions(in_cubins({name: cubin}, scratch))
+        lines.append(f"`{name}`: {registers} registers, {stack} bytes of local memory; {mix}")
+    return lines
 
 
 def on_cpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from evolve.backends import BACKENDS
 from evolve.fitness import error_kinds, gpu_memory, precision
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
 from evolve.fitness.wire import Channel, Done, Message, any_subclass
-from evolve.fitness.worker import disassembly, profiling
+from evolve.fitness.worker import disassembly, plain_read, profiling
 from evolve.fitness.worker.building import BuildAnnouncer
 from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.stopwatch import CpuStopwatch, GpuStopwatch
@@ -29,6 +30,7 @@ from evolve.fitness.worker_protocol import (
     LoadCandidate,
     ProfileResult,
     ReleaseMemory,
+    ReportLoops,
     ResendKept,
     RunBurst,
     RunGuarded,
@@ -36,6 +38,7 @@ from evolve.fitness.worker_protocol import (
     RunTimed,
     StartSession,
     TimedResult,
+    TimePlainRead,
     WorkerCommand,
     WorkerError,
     decode_inputs,
@@ -50,6 +53,7 @@ from evolve.tensors.strides import Slot
 
 FILE_NAME = "candidate.py"
 _MOST_SHAPES = 256
+_PLAIN_READS = 11
 _COMMAND = any_subclass(WorkerCommand)
 
 
@@ -123,6 +127,10 @@ class Session:
             case CountInstructions(inputs):
                 count = disassembly.on_gpu if self._gpu else disassembly.on_cpu
                 return count(self._bind(inputs), self._folder)
+            case ReportLoops():
+                return [line for backend in BACKENDS.values() for line in backend.vectoriser_report()]
+            case TimePlainRead(size):
+                return self._time_plain_read(size)
             case ResendKept(outputs):
                 return self._resend_kept(outputs)
             case ConstructModel():
@@ -223,6 +231,14 @@ class Session:
         if self._gpu:
             return profiling.on_gpu(self._bind(inputs), self._stopwatch.flush_l2, self._builds)
         return profiling.on_cpu(self._bind(inputs), has_own_code=self._backend.has_own_code)
+
+    def _time_plain_read(self, size: int) -> float:
+        call, times_us = plain_read.of(self._arena.memory[:size]), []
+        for _ in range(_PLAIN_READS):
+            self._stopwatch.run(call, self._arena.memory[:0])
+            synchronize(self._device)
+            times_us.append(self._stopwatch.read()["time_us"])
+        return median(times_us)
 
     def _resend_kept(self, slots: dict[str, Slot]) -> Descriptions:
         outputs = self._deliver(self._kept, slots)

@@ -27,10 +27,12 @@ from evolve.fitness.worker_protocol import (
     Input,
     LoadCandidate,
     ReleaseMemory,
+    ReportLoops,
     ResendKept,
     RunBurst,
     RunGuarded,
     RunTimed,
+    TimePlainRead,
     WorkerCommand,
 )
 from evolve.tensors import weights
@@ -146,6 +148,17 @@ class CandidateRunner:
         """Send a command that takes the problem's inputs, such as to profile. No output is checked."""
         with self._prepared(reference, reference.case(reference.stability[0])) as call:
             return self._worker.ask(command(call.inputs), self._timeout)
+
+    def report_loops(self) -> list[str]:
+        """Return the vectoriser's report, unless that could quote a user's recorded values."""
+        return [] if self.has_seen_recorded else self._worker.ask(ReportLoops(), self._timeout)
+
+    def time_plain_read(self, size: int) -> float:
+        """Return the µs of a call that only reads so many bytes from a cold cache."""
+        self.make_room(size)
+        time_us = self._worker.ask(TimePlainRead(size), self._timeout)
+        self._release_baseline_memory()
+        return time_us
 
     def check_kept(self, reference: Reference, case: JudgeCase) -> None:
         """Check that the outputs of the last call with `keep` are still right."""

@@ -19,7 +19,10 @@ def floor(
 
 def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precision: Precision) -> float:
     """Return the best rate that the precision setting allows. PyTorch's convolutions use TF32 by default."""
-    if dtype != torch.float32 or device.type == "cpu":
+    if device.type == "cpu":  # many have no 16-bit arithmetic, and a kernel there computes in float32
+        usable = {dtype, torch.float32} if dtype.itemsize < 4 else {dtype}
+        return max(hardware.flop_rate(device, each, tf32=False) for each in usable)
+    if dtype != torch.float32:
         return hardware.flop_rate(device, dtype, tf32=False)
     if precision == "half":
         return hardware.flop_rate(device, torch.float16, tf32=False)

@@ -1,5 +1,6 @@
 """Times calls interleaved with eager's, and audits the worker's clock by the judge's own."""
 
+import math
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -47,9 +48,12 @@ class Timer:
         self.reference.eager_us = mean_time(self._screen([self._eager])[0]).value
         self._burst_calls = max(1, min(self._longest_burst, int(_BURST_US / self.reference.eager_us)))
 
-    def screen(self, runner: CandidateRunner) -> list[list[TimedCall]]:
-        """Time a kernel briefly, on cached inputs. Return its calls, and eager's."""
-        return self._screen([runner, self._eager])
+    def screen(self, runner: CandidateRunner, hopeless_us: float = math.inf) -> list[list[TimedCall]]:
+        """Time a kernel briefly, on cached inputs. Return its calls, and eager's.
+
+        It ends after one round if no call of that was faster than `hopeless_us`.
+        """
+        return self._screen([runner, self._eager], hopeless_us)
 
     def confirm(self, runners: Sequence[CandidateRunner]) -> list[list[TimedCall]]:
         """Time kernels on new inputs. Return each one's calls, and then eager's.
@@ -96,7 +100,9 @@ class Timer:
             while not runner.is_warm(self.reference, recipe.oracle.model):
                 runner.call(self.reference, self.reference.case(recipe))
 
-    def _screen(self, runners: Sequence[CandidateRunner]) -> list[list[TimedCall]]:
+    def _screen(
+        self, runners: Sequence[CandidateRunner], hopeless_us: float = math.inf
+    ) -> list[list[TimedCall]]:
         self.warm(runners)
         calls: list[list[TimedCall]] = []
         groups, began = len(self.reference.timed_groups), time.monotonic()
@@ -105,7 +111,8 @@ class Timer:
                 self._call(runners, self.reference.screening_case(number), number) for number in numbers
             ]
             is_slow = len(calls) >= _FEWEST_ROUNDS * groups and time.monotonic() > began + _SECONDS_IF_STEADY
-            if is_slow and _is_steady([samples[0] for samples in calls]):
+            ours = [samples[0] for samples in calls]
+            if (is_slow and _is_steady(ours)) or min(call.time_us for call in ours) > hopeless_us:
                 break
         return self._by_runner(calls)
 
