@@ -14,12 +14,13 @@ seed: 0
 
 # Exactly these mutators run, and their weights share out the attempts.
 mutators:
-  ideate: {weight: 1, ideas: 3, branches: 2}   # without it, ideas come from the playbook
+  ideate: {weight: 1, ideas: 3, branches: 1}   # without it, ideas come from the playbook
   edit: {weight: 5}
-  rewrite: {weight: 1}
+  rewrite: {weight: 1}                         # a new design: at the start, and after a stall
   crossover: {weight: 1}
-  repair: {weight: 3, tries: 2}
-  tune: {weight: 8}                            # no LLM call: DEAP searches the kernel's knobs
+  repair: {weight: 3, tries: 2}                # takes a failure back to the model that made it
+  refine: {weight: 4, turns: 3}                # takes back a promising kernel's timing
+  tune: {weight: 45}                           # no LLM call: DEAP searches the kernel's knobs
   # mine: {prompt: prompts/mine.md}            # a Jinja2 file, relative to this one
 
 # An island's tags steer its ideas. backend, llm, mutators, strategy and selection may differ by island too.
@@ -27,7 +28,7 @@ islands:
   - {name: memory, tags: [memory-access, latency-hiding, fusion], size: 16}
   - {name: compute, tags: [instructions, tensor-cores, occupancy, loops], size: 16}
 
-migration: {every: 10, elites: 1, topology: ring}   # every: evaluations on an island
+migration: {every: 1, elites: 1, topology: ring}   # every: evaluations on an island
 
 # max_slowdown: a kernel that takes over this many times the seed's time at any shape cannot win.
 fitness: {precision: strict, timeout: 60, max_slowdown: 1.1}

@@ -1,10 +1,11 @@
 """The tries that `tune` needs to come within 2% of the best setting, on the timings of tune_record.py."""
 
 import csv
+import math
 import random
 from collections import deque
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from evolve.core.knobs import Knobs
 from evolve.mutators.tuning.search import propose
@@ -33,6 +34,17 @@ class Table:
                 return tries
         raise AssertionError("tune left a setting out")
 
+    def gain_from_a_good_guess(self, seed, tries):
+        """Return the gain after some tries, from a start that is among the fastest fifth, and the worst try."""
+        rng, ranked = random.Random(seed), sorted(self.times, key=self.times.get)
+        start = rng.choice(ranked[: len(ranked) // 5])
+        source, results = Knobs(self.source).set_to(start), {start: self.times[start]}
+        for _ in range(tries):
+            setting = Knobs(propose(source, results, lambda _: False, rng)[0]).setting
+            results[setting] = self.times[setting]
+        slowest = max(time_us for time_us in results.values() if time_us < math.inf)
+        return self.times[start] / min(results.values()), slowest / self.times[start]
+
     def tries_at_random(self, seed):
         """It never repeats a setting either."""
         order = random.Random(seed).sample(
@@ -55,3 +67,11 @@ if __name__ == "__main__":
             f"tune {fmean(map(table.tries_to_tune, SEEDS)):.0f}, "
             f"with 12 in flight {fmean(table.tries_to_tune(seed, 12) for seed in SEEDS):.0f}"
         )
+        for tries in (4, 12):
+            gains, slowest = zip(
+                *(table.gain_from_a_good_guess(seed, tries) for seed in range(100)), strict=True
+            )
+            print(
+                f"  {tries} tries from a good guess gain {geometric_mean(gains):.3f}; "
+                f"the slowest takes {geometric_mean(slowest):.2f} times as long as the guess"
+            )

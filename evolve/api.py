@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evolve import genealogy
-from evolve.core.errors import read_text
+from evolve.core.errors import UsageError, read_text
 from evolve.core.records import Verdict
 from evolve.store import History, Store, excerpt
 
@@ -129,14 +129,22 @@ class Campaign:
         tags: Sequence[str] = (),
         parent: str | None = None,
         island: str | None = None,
+        judge: bool = False,
+        device: str | None = None,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
     ) -> Receipt:
-        """Add a kernel file or an idea of your own. With both, the idea describes the kernel."""
+        """Add a kernel file or an idea of your own. With both, the idea describes the kernel.
+
+        With `judge`, the receipt has the kernel's verdict.
+        """
         from evolve import campaign
 
+        _check_judging(judge, device)
         source = None if kernel is None else read_text(Path(kernel), "kernel file")
-        return campaign.add(
-            self.folder, source, idea, [tags] if isinstance(tags, str) else tags, parent, island
-        )
+        listed, tokens = [tags] if isinstance(tags, str) else tags, (input_tokens, output_tokens)
+        receipt = campaign.add(self.folder, source, idea, listed, parent, island, tokens)
+        return campaign.judge_now(self.folder, receipt, device) if judge else receipt
 
     def ask(self, n: int = 4) -> list[Question]:
         """Return up to `n` unanswered prompts."""
@@ -144,15 +152,37 @@ class Campaign:
 
         return campaign.ask(self.folder, n)
 
-    def tell(self, id: str, reply: str) -> Receipt:
-        """Answer a prompt. The next `run` judges the kernel that comes of it."""
+    def tell(
+        self,
+        id: str,
+        reply: str,
+        *,
+        judge: bool = False,
+        device: str | None = None,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+    ) -> Receipt:
+        """Answer a prompt. The next `run` judges the kernel that comes of it, or with `judge` this call."""
         from evolve import campaign
 
-        return campaign.tell(self.folder, id, reply)
+        _check_judging(judge, device)
+        receipt = campaign.tell(self.folder, id, reply, (input_tokens, output_tokens))
+        return campaign.judge_now(self.folder, receipt, device) if judge else receipt
+
+    def skip(self, id: str, reason: str | None = None) -> Receipt:
+        """Decline a prompt, so that `ask` gives another."""
+        from evolve import campaign
+
+        return campaign.skip(self.folder, id, reason)
 
     def _history(self) -> History:
         with Store.open(self.folder) as store:
             return History.of(store)
+
+
+def _check_judging(judge: bool, device: str | None) -> None:
+    if device and not judge:
+        raise UsageError("a device is for judging the kernel now, so it needs --judge")
 
 
 def run(

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from contextlib import nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 
 from evolve import Campaign
@@ -52,6 +53,7 @@ class Simulation:
         judge_seconds=0.1,
         hardware="a simulated GPU",
         real_time=False,
+        seedless=False,
     ):
         self.folder = Path(folder)
         self.campaign = Campaign(self.folder / "campaign")
@@ -61,6 +63,7 @@ class Simulation:
         self.judge_seconds = judge_seconds
         self.bench = Bench(hardware, "cuda", hardware, {}, "strict", (_SHAPE,), _SHAPE.eager_us, rules=RULES)
         self._real_time = real_time
+        self._seeds = [] if seedless else [self.folder / "seed.py"]
         self.stop = threading.Event()
         self.calls = []  # the time, the model and the prompt of each
         self.judged = []
@@ -72,9 +75,9 @@ class Simulation:
         """`settings` is a file, or a dict that gets the simulated model unless it names others."""
         if not isinstance(settings, Path):
             settings = {"llm": {"main": MODEL}, **(settings or {})}
-        seeds = [self.folder / "seed.py"]
-        request = RunRequest(problem, self.campaign.folder, settings, seeds, None, limits, start_from, pilot)
-        return self.play(run_campaign(request.resolve(), self.stop, self.open, watch))
+        folder = self.campaign.folder
+        spec = RunRequest(problem, folder, settings, self._seeds, None, limits, start_from, pilot).resolve()
+        return self.play(run_campaign(replace(spec, default_seeds=()), self.stop, self.open, watch))
 
     def play(self, coroutine):
         _CURRENT.set(self)

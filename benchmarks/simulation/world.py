@@ -43,10 +43,10 @@ class World:
 
     def true_us(self, source):
         """Return a kernel's time without noise, or None if it has a bug."""
-        if _value("BUG", source):
+        if value_of("BUG", source):
             return None
         time_us = 100 * (
-            1 + 0.03 * abs(_value("BLOCK", source) - 3) + 0.03 * abs(_value("WARPS", source) - 2)
+            1 + 0.03 * abs(value_of("BLOCK", source) - 3) + 0.03 * abs(value_of("WARPS", source) - 2)
         )
         for trick in tricks_of(source):
             time_us *= self._effects[trick]
@@ -63,20 +63,31 @@ class World:
 
     def reply(self, prompt, model):
         """Return the LLM's reply. It goes by the prompt alone, and does not know which tricks are faster."""
-        if "JSON list" in prompt:
-            return self._ideas(prompt)
+        message = last_message(prompt)
+        if "JSON list" in message:
+            return self._ideas(message)
         if self.rng.random() < self._prose:
             return "I would look at the memory accesses."
-        parent, *others = re.findall(r"```python\n(BLOCK.*?)```", prompt, re.DOTALL) or [SEED]
-        tricks = set(tricks_of(parent))
-        if others:
-            tricks |= {trick for trick in tricks_of(others[0]) if self.rng.random() < 0.75}
-        elif not _value("BUG", parent):
-            tricks |= self._trick_for(prompt, tricks)
+        parent, mate = kernels_in(prompt, SEED)
+        tricks, report = set(tricks_of(parent)), ""
+        if mate:
+            tricks |= {trick for trick in tricks_of(mate) if self.rng.random() < 0.75}
+        elif not value_of("BUG", parent):
+            tricks |= (new := self._trick_for(message, tricks))
+            tags = sorted(trick.partition("/")[0] for trick in new)[:1]
+            report = (
+                json.dumps({"idea": f"Apply {' '.join(sorted(new))}, <{tags[0]}>.", "tags": tags})
+                if new
+                else ""
+            )
         has_bug = self.rng.random() > self.skill.get(model, 1 - _BUG_RATE)
-        source = re.sub(r"TRICKS = .*", f"TRICKS = {json.dumps(sorted(tricks))}", parent)
-        source = re.sub(r"BUG = .*", f"BUG = {self.rng.randrange(1, 10**9) if has_bug else 0}", source)
-        return f"```python\n{source}```"
+        source = set_value("TRICKS", sorted(tricks), parent)
+        source = set_value("BUG", self.rng.randrange(1, 10**9) if has_bug else 0, source)
+        return f"```python\n{source}```\n{report}"
+
+    def tags_of(self, idea):
+        """Return the tags of a playbook's idea, or else all."""
+        return next((tags for text, tags in _PLAYBOOK.items() if text in idea), TAGS)
 
     def _ideas(self, prompt):
         """Return ideas as JSON. Two thirds follow the tags that the prompt suggests."""
@@ -99,9 +110,8 @@ class World:
             )
             if after - before - applied:
                 return after - before
-        tags = re.findall(r"<(.*?)>", idea) or next(
-            (tags for text, tags in _PLAYBOOK.items() if text in idea), TAGS
-        )
+        named = re.findall(r"<(.*?)>", idea) or re.findall(r"Look first at: ([a-z-]+)", idea)
+        tags = named or self.tags_of(idea)
         tag = self.rng.choice(tags)
         left = [trick for trick in self._effects if trick.startswith(f"{tag}/") and trick not in applied]
         return set(left[:1] if self._valley and tag == VALLEY else self.rng.sample(left, min(1, len(left))))
@@ -109,8 +119,25 @@ class World:
 
 def tricks_of(source):
     """Return the tricks that a kernel uses."""
-    return _value("TRICKS", source)
+    return value_of("TRICKS", source)
 
 
-def _value(name, source):
+def last_message(prompt):
+    """Return the end of a conversation that came as one prompt."""
+    return prompt.rpartition("===== The next message =====")[2]
+
+
+def kernels_in(prompt, default):
+    """Return the current kernel of a conversation, and the other one of a crossover or else None."""
+    kernels = re.findall(r"```python\n(BLOCK.*?)```", prompt, re.DOTALL) or [default]
+    return kernels[-2:] if "# Another kernel" in last_message(prompt) else (kernels[-1], None)
+
+
+def set_value(name, value, source):
+    """Return a kernel with another value for one of its constants."""
+    return re.sub(rf"^{name} = [^#\n]*?( *(#.*)?)$", rf"{name} = {json.dumps(value)}\1", source, flags=re.M)
+
+
+def value_of(name, source):
+    """Return the value of one of a kernel's constants."""
     return json.loads(re.search(rf"^{name} = ([^#\n]*)", source, re.MULTILINE)[1])

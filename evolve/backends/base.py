@@ -25,6 +25,7 @@ class Backend(ABC):
     """A kernel language. Methods import their compilers lazily, since every process loads this package."""
 
     name: str  # settings and stored campaigns use it, and its part of the prompt is parts/NAME.md
+    title = ""  # as a sentence names it
     device: DeviceKind | None = None  # where its kernels are timed; None for anywhere
     is_default = False  # on its device, for an island that names no language
     has_own_code = True  # beside PyTorch's operators

@@ -22,6 +22,7 @@ class CppBackend(Backend):
     """C++ functions, compiled to a shared library."""
 
     name = "cpp"
+    title = "C++"
     device = "cpu"
     is_default = True
     native_builder = "cpp"

@@ -12,6 +12,7 @@ class CudaBackend(Backend):
     """CUDA kernels, compiled to cubins by NVRTC or nvcc."""
 
     name = "cuda"
+    title = "CUDA"
     device = "cuda"
     without_device = WithoutDevice.COMPILE
     native_builder = "cuda"

@@ -19,6 +19,7 @@ class TritonBackend(Backend):
     """Triton kernels, which are compiled at their first launch."""
 
     name = "triton"
+    title = "Triton"
     device = "cuda"
     is_default = True
     without_device = WithoutDevice.INTERPRET

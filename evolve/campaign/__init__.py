@@ -1,7 +1,8 @@
 """Joins the islands, the mutators, the models, the judge and the store into a campaign."""
 
 from evolve.campaign.additions import add
-from evolve.campaign.ask_tell import Question, Receipt, ask, tell
+from evolve.campaign.ask_tell import Question, Receipt, ask, skip, tell
+from evolve.campaign.judge_now import judge_now
 from evolve.campaign.llm_pool import HOW_TO_ADD_AN_LLM
 from evolve.campaign.loop import INTERRUPTED
 from evolve.campaign.pilot import Projection
@@ -23,7 +24,9 @@ __all__ = [
     "RunSpec",
     "add",
     "ask",
+    "judge_now",
     "keep_limits",
     "run",
+    "skip",
     "tell",
 ]

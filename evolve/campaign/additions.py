@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolve.backends import backend_of
-from evolve.campaign.ask_tell import Receipt
+from evolve.campaign.ask_tell import Receipt, external_name, told_completion
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.state import CampaignState
 from evolve.config import needs_llm
@@ -31,10 +31,12 @@ def add(
     tags: Sequence[str],
     parent: str | None,
     island: str | None,
+    tokens: tuple[int, int] = (0, 0),
 ) -> Receipt:
     """Add a kernel, an idea or both.
 
     With a kernel, the idea describes it. Alone, it is implemented on the island's best kernel.
+    `tokens` are those that an agent read and wrote for it.
     """
     if kernel is None and not (idea or "").strip():
         raise UsageError("give a kernel, an idea, or both")
@@ -54,6 +56,9 @@ def add(
                 home = _home_for_kernel(state, islands, kernel)
                 plan = recorder.numbered(Plan("", home.name, _MUTATOR, parents, described, added=True))
                 state.record(plan, recorder.candidate_or_duplicate(plan, kernel))
+            if any(tokens):
+                cost = told_completion(kernel or described.text, tokens)
+                recorder.store_reply(plan.id, cost, external_name(state, plan.id))
         return Receipt.of(state.history.outcome(plan.id))
 
 

@@ -11,9 +11,14 @@ from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.limits import REPLY_BYTES, excess
 from evolve.core.outcomes import Outcome
-from evolve.core.records import Attempt, Idea, Prompt
+from evolve.core.records import Attempt, Idea, Prompt, Stage, Tool, Verdict
+from evolve.fitness import drafts
 from evolve.llm import Completion, Redactor
-from evolve.store import Store
+from evolve.store import Store, conversation
+from evolve.utils.text import one_line
+
+_LONGEST_REASON = 400
+_NO_FINDINGS = "The compiler has nothing to report on this machine."
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,9 @@ class Question:
     parent: str | None
     island: str | None
     mutator: str
-    prompt: str
+    prompt: str  # with the earlier turns of its conversation, if it has any
+    continues: str | None  # the prompt before it in that conversation
+    message: str  # what is new since that one's reply
 
 
 @dataclass(frozen=True)
@@ -35,11 +42,13 @@ class Receipt:
     candidate: str | None
     reason: str | None
     ideas: tuple[Idea, ...]
+    verdict: Verdict | None  # if it was judged at once
+    next: Question | None  # the conversation's next turn, if that needs no judge
 
     @classmethod
-    def of(cls, result: Attempt) -> Self:
+    def of(cls, result: Attempt, verdict: Verdict | None = None, next: Question | None = None) -> Self:
         """Return the receipt for an attempt."""
-        return cls(result.outcome, result.candidate, result.reason, result.ideas)
+        return cls(result.outcome, result.candidate, result.reason, result.ideas, verdict, next)
 
 
 def ask(folder: Path, count: int) -> list[Question]:
@@ -61,24 +70,76 @@ def ask(folder: Path, count: int) -> list[Question]:
         return [_question(state, prompt) for prompt in _unanswered(state)[:count]]
 
 
-def tell(folder: Path, attempt: str, reply: str) -> Receipt:
-    """Store a reply and apply it. A kernel that comes of it waits for the next run's judge."""
+def tell(folder: Path, attempt: str, reply: str, tokens: tuple[int, int] = (0, 0)) -> Receipt:
+    """Store a reply with its input and output tokens, and apply it.
+
+    A kernel that comes of it is built at once if it can be, and then waits for the next run's judge.
+    """
     if too_large := excess(reply, REPLY_BYTES):
         raise UsageError(f"the reply {too_large}")
     with Store.open(folder, write=True) as store:
         state = CampaignState.as_stored(store)
         recorder = AttemptRecorder(state)
         with state.step():
-            attempt = state.history.find_prompt(attempt).attempt
-            if attempt in state.history.replies:
-                raise UsageError(f"the prompt {attempt} already has a reply")
-            if llm := _assigned_llm(state, state.history.prompts[attempt]):
-                raise UsageError(
-                    f"the prompt {attempt} is for llm '{llm}'; get one of your own from `evolve ask`"
-                )
-            text = Redactor(*state.settings.llm.values())(reply)
-            recorder.store_reply(attempt, Completion(text), _external_name(state, attempt))
-        return Receipt.of(recorder.apply_reply(attempt))
+            attempt = _find_unanswered(state, attempt)
+            completion = told_completion(Redactor(*state.settings.llm.values())(reply), tokens)
+            recorder.store_reply(attempt, completion, external_name(state, attempt))
+        state.catch_up()
+        result = recorder.apply_reply(attempt, _held_by_build(state, recorder, attempt))
+        turn = None if result.candidate else recorder.start_next_turn(attempt)
+        return Receipt.of(result, next=_question(state, state.history.prompts[turn.id]) if turn else None)
+
+
+def skip(folder: Path, attempt: str, reason: str | None) -> Receipt:
+    """End a prompt's attempt with no reply."""
+    with Store.open(folder, write=True) as store:
+        state = CampaignState.as_stored(store)
+        with state.step():
+            why = Redactor(*state.settings.llm.values())(reason or "") or "no reason was given"
+            ended = Attempt(_find_unanswered(state, attempt), Outcome.SKIPPED, one_line(why, _LONGEST_REASON))
+            state.record(ended)
+        return Receipt.of(ended)
+
+
+def told_completion(text: str, tokens: tuple[int, int]) -> Completion:
+    """Return a reply with the input and output tokens that its author reports."""
+    if not all(0 <= count < 2**40 for count in tokens):
+        raise UsageError(f"a count of tokens cannot be {min(tokens) if min(tokens) < 0 else max(tokens)}")
+    return Completion(text, input_tokens=tokens[0], output_tokens=tokens[1])
+
+
+def _find_unanswered(state: CampaignState, prefix: str) -> str:
+    """Return the id of a prompt that is open to anyone, or raise UsageError."""
+    attempt = state.history.find_prompt(prefix).attempt
+    if attempt in state.history.replies:
+        raise UsageError(f"the prompt {attempt} already has a reply")
+    if attempt not in state.history.unfinished:
+        raise UsageError(f"the prompt {attempt} was skipped; to hand in a kernel anyway, use `evolve add`")
+    if llm := _assigned_llm(state, state.history.prompts[attempt]):
+        raise UsageError(f"the prompt {attempt} is for llm '{llm}'; get one of your own from `evolve ask`")
+    return attempt
+
+
+def _held_by_build(state: CampaignState, recorder: AttemptRecorder, attempt: str) -> Attempt | None:
+    """Build a reply's kernel, and return the attempt's end if the result goes back to the model.
+
+    That takes a turn that is left. Otherwise the judge has the last word, since its compiler may differ.
+    """
+    history, plan = state.history, state.history.plans[attempt]
+    conversations = state.population.island_of(plan).conversations
+    report, source = recorder.read_reply(attempt)
+    is_asked = bool(report and report.tool is Tool.BUILD and conversations.may_refine(plan))
+    if not (isinstance(source, str) and (is_asked or conversations.may_repair(plan))):
+        return None
+    earlier = history.outcome(plan.earlier or "").draft
+    if earlier and state.store.text(earlier) == source:  # the model has seen this build, and stands by it
+        return None
+    built = drafts.build(source, history.problem, history.bench)
+    if built and built.error and conversations.may_repair(plan):
+        return Attempt(attempt, Outcome.REJECTED, f"{Stage.BUILD}: {built.error}")
+    if built and not built.error and is_asked:
+        return Attempt(attempt, Outcome.BUILT, "\n".join(built.findings) or _NO_FINDINGS)
+    return None
 
 
 def _unanswered(state: CampaignState) -> list[Prompt]:
@@ -101,7 +162,8 @@ def _assigned_llm(state: CampaignState, prompt: Prompt) -> str | None:
     return prompt.llm if prompt.llm in called else next(iter(called), None)
 
 
-def _external_name(state: CampaignState, attempt: str) -> str:
+def external_name(state: CampaignState, attempt: str) -> str:
+    """Return the name to record for whoever answered an attempt from outside."""
     island = state.population.island_of(state.history.plans[attempt])
     llms = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
     return next((llm.model for llm in llms if llm.model and llm.provider == "external"), "external")
@@ -110,4 +172,7 @@ def _external_name(state: CampaignState, attempt: str) -> str:
 def _question(state: CampaignState, prompt: Prompt) -> Question:
     plan = state.history.plans[prompt.attempt]
     parent = plan.parents[0] if plan.parents else None
-    return Question(plan.id, parent, plan.island, plan.mutator, state.store.text(prompt.text))
+    turns = conversation(state.store, state.history, plan.id)
+    return Question(
+        plan.id, parent, plan.island, plan.mutator, turns.as_text(), prompt.continues, turns.messages[-1]
+    )

@@ -10,9 +10,9 @@ from evolve.campaign.setup import seeds
 from evolve.campaign.state import CampaignState
 from evolve.core.records import COMPILED, Candidate, Inspection
 from evolve.core.source import digest
-from evolve.core.speedup import takes_lead
+from evolve.core.speedup import costliest_shape, takes_lead
 from evolve.fitness import Incumbent, Pool
-from evolve.fitness.protocol import Sanitize, TimeBaseline
+from evolve.fitness.protocol import Diagnose, Sanitize, TimeBaseline
 
 _MOST_SETTLED = 4  # at the start of a run, and again at its end
 _log = logging.getLogger("evolve")
@@ -51,6 +51,14 @@ class Judging:
             is_outdated = members.elite and members.elite is not elite
             if not (is_outdated and takes_lead(verdict, members.elite_us, self._history.max_slowdown)):
                 return self._recorder.record_verdict(candidate, verdict)
+
+    async def diagnose(self, candidate: str) -> None:
+        """Measure what bounds a timed kernel, for the prompts that will show it."""
+        shape = costliest_shape(
+            self._history.verdicts[self._history.bench.key][candidate], self._history.bench
+        )
+        with self._meter.judging(is_evaluation=False):
+            self._state.record(await self._pool.ask(Diagnose(self._state.source_of(candidate), shape)))
 
     async def time_compiled(self) -> None:
         """Time the reference under torch.compile."""

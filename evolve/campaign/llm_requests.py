@@ -13,6 +13,7 @@ from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError
 from evolve.core.records import LostRequest, Start
 from evolve.llm import Completion, RequestLost, RequestRefused, Unavailable
+from evolve.store import conversation
 from evolve.utils.plurals import counted
 
 _log = logging.getLogger("evolve")
@@ -78,9 +79,9 @@ class LLMRequests:
         return lost
 
     async def _ask(self, attempt: str, endpoint: LLMEndpoint) -> None:
-        prompt, client, began = self._history.prompts[attempt], endpoint.client, now()
+        client, began = endpoint.client, now()
         try:
-            completion = await client.complete(self._state.store.text(prompt.text), prompt.stable)
+            completion = await client.complete(conversation(self._state.store, self._history, attempt))
         except RequestLost as lost:
             return self._charge(attempt, endpoint, lost)
         except RequestRefused as refusal:

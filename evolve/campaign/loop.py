@@ -18,7 +18,7 @@ from evolve.campaign.reporting.progress import ProgressReporter
 from evolve.campaign.scheduler import Scheduler
 from evolve.campaign.state import CampaignState
 from evolve.campaign.tasks import RunningTasks
-from evolve.core.records import COMPILED, Elapsed, Start, Stop
+from evolve.core.records import COMPILED, Candidate, Elapsed, Start, Stop
 from evolve.fitness import Pool
 from evolve.utils.files import require_disk_space
 
@@ -88,8 +88,11 @@ class Loop:
             self._recorder.apply_reply(attempt)
         for attempt, endpoint in self._scheduler.prompts_to_send():
             self._tasks.start_request(attempt, self._requests.send(attempt, endpoint))
-        for candidate in self._scheduler.candidates_to_judge():
-            self._tasks.start_evaluation(candidate.plan.id, self._judging.evaluate(candidate))
+        for work in self._scheduler.work_for_judges():
+            if isinstance(work, Candidate):
+                self._tasks.start_evaluation(work.plan.id, self._judging.evaluate(work))
+            else:
+                self._tasks.start_diagnosis(work.structure, self._judging.diagnose(work.id))
 
     def _report(self) -> None:
         self._reporter.report()

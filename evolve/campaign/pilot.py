@@ -34,15 +34,15 @@ class UsageMeter:
         self.call_seconds += seconds
 
     @contextmanager
-    def judging(self) -> Iterator[None]:
-        """Count the block as one evaluation. Overlapping ones share their time."""
+    def judging(self, *, is_evaluation: bool = True) -> Iterator[None]:
+        """Count the block as the judges' time. Overlapping ones share it."""
         self._busy_since = self._busy_since if self._judging else now()
         self._judging += 1
         try:
             yield
         finally:
             self._judging -= 1
-        self.evaluations += 1
+        self.evaluations += is_evaluation
         self.judge_seconds += 0 if self._judging else now() - self._busy_since
 
 

@@ -8,7 +8,18 @@ from evolve.campaign.state import CampaignState
 from evolve.config import MutatorSettings
 from evolve.core.knobs import Knobs
 from evolve.core.outcomes import Outcome
-from evolve.core.records import Attempt, Candidate, Evaluation, Idea, Plan, Prompt, Record, Reply, Verdict
+from evolve.core.records import (
+    Attempt,
+    Candidate,
+    Evaluation,
+    Idea,
+    Plan,
+    Prompt,
+    Record,
+    Reply,
+    SelfReport,
+    Verdict,
+)
 from evolve.core.roles import SEED
 from evolve.core.source import digest, essence, fingerprint
 from evolve.core.speedup import takes_lead, why_cannot_win
@@ -44,17 +55,19 @@ class AttemptRecorder:
 
     def start_with_prompt(self, island: Island, llm: str | None) -> Plan | None:
         """Store an island's next plan with its prompt, if it has one. With no `llm`, it waits for `tell`."""
+        settings = self._state.settings
+        others = [name for name in settings.llms_of(island.settings) if name != llm]
         with self._state.step():
-            rng = self._state.rng("prompt")
-            if (draft := island.plan(rng, external=llm is None)) is None:
-                return None
-            mutator = self.mutator_for(draft)
-            plan = self.numbered(replace(draft, idea=mutator.credited_idea(self._state, draft.idea)))
-            prompt = mutator.mutate(self._context(plan, rng))
-            assert isinstance(prompt, RenderedPrompt)
-            text = self._state.store.put_text(prompt.text)
-            self._state.record(plan, Prompt(plan.id, text, prompt.template, llm, prompt.stable))
-            return plan
+            draft = island.plan(self._state.rng("prompt"), external=llm is None, other_llms=others)
+            return draft and self._store_prompt(draft, llm)
+
+    def start_next_turn(self, attempt: str) -> Plan | None:
+        """Store the turn that follows an attempt, if it has one, for `tell` to hand back at once."""
+        with self._state.step():
+            draft = self._state.population.island_of(self._history.plans[attempt]).conversations.after(
+                attempt
+            )
+            return draft and self._store_prompt(draft, None)
 
     def start_without_prompt(self, draft: Plan, mutator: Mutator, rng: random.Random) -> Candidate | None:
         """Store the kernel of a mutator that needs no LLM, if it has a new one.
@@ -88,11 +101,41 @@ class AttemptRecorder:
             store.append(reply)
         return reply
 
-    def apply_reply(self, attempt: str) -> Attempt:
-        """Turn a stored reply into ideas or a candidate, unless another process just has."""
+    def read_reply(self, attempt: str) -> tuple[SelfReport | None, Attempt | str]:
+        """Return what a stored reply says of itself, and its kernel's source or else the attempt's end."""
+        plan, reply = self._history.plans[attempt], self._history.replies[attempt]
+        draft = self._history.outcome(plan.earlier or "").draft  # it outlasts a useless reply
+        if reply.fault:
+            return None, Attempt(plan.id, Outcome.UNUSABLE, reply.fault, draft=draft)
+        context = self._context(plan, self._state.rng("reply"), self._state.store.text(reply.text))
+        mutator, report = self.mutator_for(plan), None
+        try:
+            report = mutator.self_report(context)
+            result = mutator.mutate(context)
+        except UnusableReply as error:
+            return report, Attempt(plan.id, Outcome.UNUSABLE, str(error), draft=draft)
+        if isinstance(result, NewIdeas):
+            return report, Attempt(plan.id, Outcome.IDEAS, ideas=result.ideas)
+        if isinstance(result, Mutation):
+            return report, result.source
+        return report, Attempt(plan.id, Outcome.SKIPPED, "the model had no further change")
+
+    def apply_reply(self, attempt: str, held: Attempt | None = None) -> Attempt:
+        """Turn a stored reply into ideas or a candidate, unless another process just has.
+
+        With `held`, the attempt ends that way, and its kernel becomes a draft for the next turn.
+        """
         with self._state.step():
             if attempt in self._history.unfinished and attempt not in self._history.candidate_by_attempt:
-                self._state.record(self._result_of(self._history.plans[attempt]))
+                plan, (report, result) = self._history.plans[attempt], self.read_reply(attempt)
+                if isinstance(result, Attempt):
+                    step: Attempt | Candidate = result
+                elif held:
+                    step = replace(held, id=attempt, draft=self._state.store.put_text(result))
+                else:
+                    credited = replace(plan, idea=report.idea) if report and report.idea else plan
+                    step = self.candidate_or_duplicate(credited, result)
+                self._state.record(*filter(None, [report, step]))
         return self._history.outcome(attempt)
 
     def record_verdict(self, candidate: Candidate, verdict: Verdict) -> None:
@@ -134,19 +177,14 @@ class AttemptRecorder:
     def _context(self, plan: Plan, rng: random.Random, reply: str | None = None) -> MutationContext:
         return MutationContext(self._state, self._state.population.island_of(plan), plan, rng, reply)
 
-    def _result_of(self, plan: Plan) -> Attempt | Candidate:
-        reply = self._history.replies[plan.id]
-        if reply.fault:
-            return Attempt(plan.id, Outcome.UNUSABLE, reply.fault)
-        context = self._context(plan, self._state.rng("reply"), self._state.store.text(reply.text))
-        try:
-            result = self.mutator_for(plan).mutate(context)
-        except UnusableReply as error:
-            return Attempt(plan.id, Outcome.UNUSABLE, str(error))
-        if isinstance(result, NewIdeas):
-            return Attempt(plan.id, Outcome.IDEAS, ideas=result.ideas)
-        assert isinstance(result, Mutation)
-        return self.candidate_or_duplicate(plan, result.source)
+    def _store_prompt(self, draft: Plan, llm: str | None) -> Plan:
+        mutator = self.mutator_for(draft)
+        plan = self.numbered(replace(draft, idea=mutator.credited_idea(self._state, draft.idea)))
+        prompt = mutator.mutate(self._context(plan, self._state.rng("context")))
+        assert isinstance(prompt, RenderedPrompt)
+        text, earlier = self._state.store.put_text(prompt.text), plan.earlier if prompt.continues else None
+        self._state.record(plan, Prompt(plan.id, text, prompt.template, llm, prompt.stable, earlier))
+        return plan
 
     def _new_candidate(self, plan: Plan, source: str) -> Candidate:
         knobs = Knobs(source)

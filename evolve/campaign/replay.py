@@ -42,20 +42,30 @@ class Replay:
         if any(parent.plan.id in history.unfinished for parent in parents):
             return False
         original = self._plans.popleft()
-        if plan.id not in history.plans and len(parents) == len(plan.parents):
+        has_context = plan.earlier is None or plan.earlier in history.plans
+        if plan.id not in history.plans and len(parents) == len(plan.parents) and has_context:
             self._play(original, plan, state, recorder)
         return True
 
     def _play(self, original: Plan, plan: Plan, state: CampaignState, recorder: AttemptRecorder) -> None:
         with state.step():
-            if reply := self._recorded.replies.get(original.id):
-                prompt = self._recorded.prompts[original.id]
+            if prompt := self._recorded.prompts.get(original.id):
+                reply, ended = self._recorded.replies[original.id], self._recorded.outcome(original.id)
                 text = state.store.put_text(self._store.text(prompt.text))
-                state.record(plan, replace(prompt, attempt=plan.id, text=text, llm=None))
+                state.record(
+                    plan,
+                    replace(
+                        prompt,
+                        attempt=plan.id,
+                        text=text,
+                        llm=None,
+                        continues=prompt.continues and plan.earlier,
+                    ),
+                )
                 recorder.store_reply(
                     plan.id, Completion(self._store.text(reply.text), reply.fault), reply.model
                 )
-                recorder.apply_reply(plan.id)
+                recorder.apply_reply(plan.id, ended if ended.draft else None)
             else:
                 source = self._store.text(self._recorded.candidate_by_attempt[original.id].source)
                 state.record(plan, recorder.candidate_or_duplicate(plan, source))
@@ -63,5 +73,6 @@ class Replay:
 
 def _renamed(plan: Plan) -> Plan:
     """Return a plan with new ids. They depend only on the old, so a resumed replay knows what it played."""
-    repairs, follows = (attempt and digest("replay", attempt) for attempt in (plan.repairs, plan.follows))
-    return replace(plan, id=digest("replay", plan.id), repairs=repairs, follows=follows)
+    earlier = plan.repairs, plan.follows, plan.continues
+    repairs, follows, continues = (attempt and digest("replay", attempt) for attempt in earlier)
+    return replace(plan, id=digest("replay", plan.id), repairs=repairs, follows=follows, continues=continues)

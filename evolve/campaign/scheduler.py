@@ -11,7 +11,7 @@ from evolve.campaign.tasks import RunningTasks
 from evolve.core.records import COMPILED, Candidate, Plan
 from evolve.fitness import Pool
 from evolve.mutators import ShapeDispatchMutator
-from evolve.population import Island, pick_model
+from evolve.population import Island, Member, pick_model
 
 # On the CPU compiling takes the judge's only slot, which a short campaign needs for itself.
 _COMPILE_AFTER_SECONDS = {"cuda": 0, "cpu": 120}
@@ -49,7 +49,7 @@ class Scheduler:
         """Return whether torch.compile should be timed now."""
         waited = self._budget.seconds >= _COMPILE_AFTER_SECONDS[self._history.bench.device]
         is_missing = self._history.compiled() is None and COMPILED not in self._tasks.evaluations
-        return waited and is_missing and len(self._tasks.evaluations) < self._pool.workers
+        return waited and is_missing and self._tasks.judges_busy < self._pool.workers
 
     def unread_replies(self) -> list[str]:
         """Return the attempts whose reply is stored, but has not been applied."""
@@ -66,10 +66,25 @@ class Scheduler:
                 yield plan.id, endpoint
         yield from iter(self._start_with_prompt, None)
 
-    def candidates_to_judge(self) -> Iterator[Candidate]:
-        """Yield waiting or new candidates while a judge is free. Start each before taking the next."""
-        while self._judge_is_free() and (candidate := self._next_candidate()):
-            yield candidate
+    def work_for_judges(self) -> Iterator[Candidate | Member]:
+        """Yield candidates to judge and members to diagnose, while a judge is free. Start each at once.
+
+        An LLM's next prompt needs a diagnosis soon. A prompt of `ask` comes later, so it gets that of a tuned
+        kernel.
+        """
+        while self._judge_is_free():
+            is_urgent = any(map(self._usable, self._state.population.islands.values()))
+            work = (is_urgent and self._next_to_diagnose()) or self._next_candidate()
+            if not (work or self._tasks.evaluations.keys() - {COMPILED}) and self._llm_pool.has_external:
+                work = self._next_to_diagnose()
+            if not work:
+                return
+            yield work
+
+    def _next_to_diagnose(self) -> Member | None:
+        islands = self._state.population.islands
+        members = (member for name in self._llm_pool.assigned for member in islands[name].to_diagnose())
+        return next((member for member in members if member.structure not in self._tasks.diagnoses), None)
 
     def _without_candidate(self) -> list[Plan]:
         return [
@@ -79,10 +94,8 @@ class Scheduler:
         ]
 
     def _judge_is_free(self) -> bool:
-        running = self._tasks.evaluations.keys()
-        return (
-            len(running - {COMPILED}) < self._budget.evaluations_left() and len(running) < self._pool.workers
-        )
+        is_allowed = len(self._tasks.evaluations.keys() - {COMPILED}) < self._budget.evaluations_left()
+        return is_allowed and self._tasks.judges_busy < self._pool.workers
 
     def _start_with_prompt(self) -> tuple[str, LLMEndpoint] | None:
         while self._replay and self._has_room() and self._replay.step(self._state, self._recorder):
@@ -204,7 +217,7 @@ class Scheduler:
             return self._replay is None
         endpoints = self._llm_pool.of(island.name)
         if (endpoints and all(endpoint.is_paused for endpoint in endpoints)) or (
-            island.name in self._without_prompt and not island.is_busy
+            island.name in self._without_prompt and not (island.is_busy or island.to_diagnose())
         ):
             return True
         if not (endpoints and self._budget.is_paced):

@@ -1,4 +1,4 @@
-"""Tracks the LLM requests and evaluations that are in flight."""
+"""Tracks the LLM requests and the calls to the judges that are in flight."""
 
 import asyncio
 from collections.abc import Coroutine, Iterator
@@ -19,10 +19,11 @@ class RunningTasks:
     def __init__(self) -> None:
         self.requests: dict[str, asyncio.Task[None]] = {}
         self.evaluations: dict[str, asyncio.Task[None]] = {}
+        self.diagnoses: dict[str, asyncio.Task[None]] = {}  # by structure
         self.error: UsageError | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.requests or self.evaluations)
+        return bool(self.requests or self.evaluations or self.diagnoses)
 
     def start_request(self, attempt: str, work: Coroutine[Any, Any, None]) -> None:
         """Run a request to an LLM in the background."""
@@ -31,6 +32,15 @@ class RunningTasks:
     def start_evaluation(self, attempt: str, work: Coroutine[Any, Any, None]) -> None:
         """Run a call to the judges in the background."""
         self.evaluations[attempt] = asyncio.create_task(work)
+
+    def start_diagnosis(self, structure: str, work: Coroutine[Any, Any, None]) -> None:
+        """Have the judges diagnose a kernel in the background."""
+        self.diagnoses[structure] = asyncio.create_task(work)
+
+    @property
+    def judges_busy(self) -> int:
+        """How many calls to the judges are in flight."""
+        return len(self.evaluations) + len(self.diagnoses)
 
     @contextmanager
     def holding_back_errors(self) -> Iterator[None]:
@@ -42,16 +52,19 @@ class RunningTasks:
 
     async def wait(self) -> None:
         """Wait until a task ends or it is time to read the log again, and forget the tasks that ended."""
-        if tasks := [*self.requests.values(), *self.evaluations.values()]:
+        if tasks := self._all():
             await asyncio.wait(tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         else:
             await asyncio.sleep(_POLL_SECONDS)
-        for running in (self.requests, self.evaluations):
+        for running in (self.requests, self.evaluations, self.diagnoses):
             for attempt in [attempt for attempt, task in running.items() if task.done()]:
                 with self.holding_back_errors():
                     running.pop(attempt).result()
 
     def cancel(self) -> None:
         """Abandon all that is in flight."""
-        for task in [*self.requests.values(), *self.evaluations.values()]:
+        for task in self._all():
             task.cancel()
+
+    def _all(self) -> list[asyncio.Task[None]]:
+        return [*self.requests.values(), *self.evaluations.values(), *self.diagnoses.values()]

@@ -1,6 +1,5 @@
 """The top-level commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 import evolve
 from evolve.cli import (
+    agent_commands,
     genealogy_commands,
     kernelbench,
     model_commands,
@@ -17,8 +17,6 @@ from evolve.cli import (
     tables,
 )
 from evolve.cli.parameters import Config, Device, Evals, Folder, Json, Minutes, Problem, Usd
-from evolve.core.errors import read_text
-from evolve.core.limits import REPLY_BYTES
 
 app = typer.Typer(
     help="Evolve GPU kernels with an LLM, judged by measured runtime and correctness.",
@@ -27,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.add_typer(agent_commands.app)
 app.add_typer(genealogy_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(kernelbench.app)
@@ -162,49 +161,6 @@ def check(
 def status(folder: Folder, as_json: Json = False) -> None:
     """Show a campaign's progress, cost and best kernel."""
     output.show(evolve.Campaign(folder).status(), summary.status, as_json)
-
-
-@app.command()
-def ask(
-    folder: Folder,
-    count: Annotated[int, typer.Option("-n", help="How many prompts.")] = 4,
-    as_json: Json = False,
-) -> None:
-    """Print unanswered prompts, for a coding agent or a person to answer."""
-    questions = evolve.Campaign(folder).ask(count)
-    output.show(questions, partial(output.questions, folder=folder), as_json)
-
-
-@app.command()
-def tell(
-    folder: Folder,
-    id: Annotated[str, typer.Argument(metavar="ID", help="The prompt's id, from `ask`.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The reply; - for standard input.")],
-    as_json: Json = False,
-) -> None:
-    """Answer a prompt. Exits with 1 if the reply is unusable."""
-    reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file", REPLY_BYTES)
-    receipt = evolve.Campaign(folder).tell(id, reply)
-    output.show(receipt, output.receipt, as_json)
-    raise typer.Exit(1 if receipt.reason else 0)
-
-
-@app.command()
-def add(
-    folder: Folder,
-    kernel: Annotated[
-        Path | None, typer.Argument(metavar="[KERNEL]", help="A file that defines ModelNew.")
-    ] = None,
-    idea: Annotated[str | None, typer.Option(help="An idea to implement, or the one in KERNEL.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="A tag for the idea; may be repeated.")] = None,
-    parent: Annotated[str | None, typer.Option(help="The candidate that KERNEL was made from.")] = None,
-    island: Annotated[str | None, typer.Option(help="The island; a suitable one if left out.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Add a kernel or an idea of your own, even while the campaign runs. Exits with 1 on a duplicate."""
-    receipt = evolve.Campaign(folder).add(kernel, idea=idea, tags=tag or (), parent=parent, island=island)
-    output.show(receipt, output.receipt, as_json)
-    raise typer.Exit(1 if receipt.reason else 0)
 
 
 @app.command()

@@ -107,6 +107,7 @@ def transcript(result: Transcript) -> None:
         "parents": ", ".join(result.parents),
         "idea": result.idea,
         "tags": ", ".join(result.tags),
+        "continues": result.continues,
     }
     for name, value in facts.items():
         if value:

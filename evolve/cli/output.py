@@ -93,22 +93,32 @@ def doctor_report(sections: dict[str, dict[str, Any]]) -> None:
 
 def questions(unanswered: list[Question], folder: Path) -> None:
     """Print unanswered prompts, each with the command that answers it."""
-    tell = f"evolve tell {shlex.quote(str(folder))}"
     for question in unanswered:
-        say(f"===== {question.mutator}; answer with: {tell} {question.id} FILE =====\n")
+        say(f"{_heading(question, folder)}\n")
         say(question.prompt)
     if not unanswered:
         say("There is nothing to ask: no mutator of this campaign has a prompt to write now.")
 
 
-def receipt(result: Receipt) -> None:
-    """Print what became of a reply, a kernel or an idea that the user gave."""
-    if result.outcome is Outcome.PENDING:
+def receipt(result: Receipt, folder: Path) -> None:
+    """Print what became of a reply, a kernel or an idea that the user gave, and any next turn."""
+    if result.verdict:
+        say(f"{result.outcome}: the candidate {result.candidate}")
+        verdict(result.verdict)
+    elif result.next:
+        say(f"{result.outcome}; the conversation goes on.\n\n{_heading(result.next, folder)}\n")
+        say(result.next.message)
+    elif result.outcome is Outcome.PENDING:
         say(f"pending: `evolve run` judges the candidate {result.candidate}, at once if it is running")
     elif result.outcome is Outcome.IDEAS:
         say(f"ideas: {len(result.ideas)} stored, for the next prompts to implement")
     else:
         say(f"{result.outcome}: {result.reason}")
+
+
+def _heading(question: Question, folder: Path) -> str:
+    tell = f"evolve tell {shlex.quote(str(folder))} {question.id} FILE"
+    return f"===== {question.mutator}; answer with: {tell} ====="
 
 
 def next_steps(steps: dict[str, str]) -> None:

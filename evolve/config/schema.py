@@ -34,8 +34,9 @@ class MutatorSettings(Section):
     prompt: str | None = None
     python: str | None = None
     ideas: Count = 3
-    branches: Count = 2
+    branches: Count = 1
     tries: Count = 2
+    turns: Count = 3
 
 
 def _check_mutator(name: str, mutator: MutatorSettings) -> None:
@@ -61,7 +62,8 @@ def _check_mutator(name: str, mutator: MutatorSettings) -> None:
 def _check_mutators(mutators: dict[str, MutatorSettings]) -> dict[str, MutatorSettings]:
     for name, mutator in mutators.items():
         _check_mutator(name, mutator)
-    if {role_of(name) for name, mutator in mutators.items() if mutator.weight} <= {Role.IDEATE, Role.REPAIR}:
+    roles = {role_of(name) for name, mutator in mutators.items() if mutator.weight}
+    if roles <= {Role.IDEATE, Role.REPAIR, Role.REFINE}:
         raise ValueError("needs a mutator that changes a kernel, such as edit or tune, with a weight above 0")
     return mutators
 
@@ -86,15 +88,18 @@ class IslandSettings(Section):
     llm: Names = ()
     mutators: Mutators | None = None
     strategy: Annotated[Literal["evolve", "rounds", "climb", "sample"], ANY_CASE] = "evolve"
-    selection: Annotated[str, choice_or_plug_in("rank", "tournament", "best", "random")] = "rank"
+    selection: Annotated[str, choice_or_plug_in("greedy", "rank", "tournament", "best", "random")] = "greedy"
     lexicase: Share = 0.3
+    designs: CountOrZero = 2
     patience: Count = 12
     follow_ups: CountOrZero = 3
-    restart: CountOrZero = 100
+    restart: CountOrZero = 24
 
     @model_validator(mode="after")
     def _check_strategy_keys(self) -> Self:
-        if self.strategy != "evolve" and (unused := self.model_fields_set & {"follow_ups", "restart"}):
+        if self.strategy != "evolve" and (
+            unused := self.model_fields_set & {"designs", "follow_ups", "restart"}
+        ):
             raise error_at(min(unused), f"has no effect with strategy: {self.strategy}")
         return self
 
@@ -114,7 +119,7 @@ def _name_islands(islands: tuple[IslandSettings, ...]) -> tuple[IslandSettings, 
 class MigrationSettings(Section):
     """How often elites move between islands, how many, and where to."""
 
-    every: Count = 10
+    every: Count = 1
     elites: Count = 1
     topology: Annotated[Literal["ring", "full", "none"], ANY_CASE] = "ring"
 

@@ -26,6 +26,10 @@ class JudgeFailed(UsageError):
     """A judge has failed repeatedly on the same piece of work."""
 
 
+class RunInProgress(UsageError):
+    """Another process is running the campaign."""
+
+
 class DeviceBusy(UsageError):
     """Another program is using the GPU."""
 

@@ -39,6 +39,14 @@ class Stage(StrEnum):
     SANITIZER = "sanitizer"  # for a campaign's winner, and on request
 
 
+class Tool(StrEnum):
+    """What a reply may ask to have done with its kernel, and to be told the result of."""
+
+    BUILD = "build"
+    CHECK = "check"
+    PROFILE = "profile"
+
+
 class FailureKind(StrEnum):
     """How a rejected kernel failed. Code goes by this, and never by the text of the reason."""
 
@@ -164,11 +172,25 @@ class Plan:
     repair_depth: int = 0
     follows: str | None = None  # the attempt whose structural idea this one tries to make pay
     added: bool = False  # not planned by an island: a user's, a dispatcher, or an inherited seed
+    continues: str | None = None  # the attempt whose timing, or whose tool's result, this one takes back
+    turn: int = 0  # how many of those its conversation has had
+    on_draft: bool = False  # it edits the draft that the earlier turn left, and not its parent
+    resumes_design: bool = False  # the earlier turn was to write a new design, but left no candidate
 
     @property
     def role(self) -> Role:
         """What its mutator does in the search."""
         return role_of(self.mutator)
+
+    @property
+    def earlier(self) -> str | None:
+        """The turn before this one in its conversation."""
+        return self.repairs or self.continues
+
+    @property
+    def is_new_design(self) -> bool:
+        """Whether it writes a kernel afresh."""
+        return self.resumes_design or self.role in (Role.TRANSLATE, Role.REWRITE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +202,7 @@ class Prompt:
     template: str  # its hash
     llm: str | None  # None: waits for `evolve tell`
     stable: int = 0  # this many of its first characters start every prompt, so a provider may cache them
+    continues: str | None = None  # it is the next message after that attempt's prompt and reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +222,16 @@ class Reply:
     def is_repairable(self) -> bool:
         """Whether a repair prompt could help. It cannot if the request was blocked, refused or lost."""
         return self.fault in (None, CUT_OFF)
+
+
+@dataclass(frozen=True, slots=True)
+class SelfReport:
+    """What a reply says of its own kernel."""
+
+    attempt: str
+    idea: Idea | None = None  # that it carried out
+    note: str | None = None  # for later attempts
+    tool: Tool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -383,6 +416,7 @@ class Attempt:
     reason: str | None = None
     candidate: str | None = None
     ideas: tuple[Idea, ...] = ()
+    draft: TextId | None = None  # a kernel that was only built, for the next turn to work on
 
 
 @dataclass(frozen=True, slots=True)
@@ -416,10 +450,11 @@ class TrialStats:
 
 @dataclass(frozen=True, slots=True)
 class Inheritance:
-    """What an older campaign had learnt about each tag."""
+    """What an older campaign had learnt about each tag, and the mistakes that its replies made."""
 
     origin: str
     tags: dict[str, TrialStats] = field(default_factory=dict)
+    lessons: dict[str, int] = field(default_factory=dict)  # how often each error came
 
 
 @dataclass(frozen=True, slots=True)
@@ -457,6 +492,7 @@ Record = (
     | Plan
     | Prompt
     | Reply
+    | SelfReport
     | LostRequest
     | Candidate
     | Evaluation
@@ -483,6 +519,7 @@ STORED_KINDS: dict[type[Record], str] = {
     Plan: "Plan",
     Prompt: "Prompt",
     Reply: "Reply",
+    SelfReport: "SelfReport",
     LostRequest: "LostRequest",
     Candidate: "Candidate",
     Evaluation: "Evaluation",

@@ -17,9 +17,10 @@ class Role(Enum):
     TRANSLATE = auto()  # writes a first kernel, where there is no seed
     IDEATE = auto()  # proposes ideas, and writes no kernel
     EDIT = auto()  # implements an idea on one parent; a user's own mutators have this role
-    REWRITE = auto()  # implements an idea by writing the kernel anew; it gets follow-ups only without EDIT
+    REWRITE = auto()  # writes a new design; without EDIT, it implements any idea that way
     CROSSOVER = auto()  # combines two parents
     REPAIR = auto()  # fixes a failed attempt, whose idea it keeps
+    REFINE = auto()  # continues a conversation, with a timing or the result of a tool
     TUNE = auto()  # changes only the values of knobs
 
     @property
@@ -44,7 +45,8 @@ BUILT_IN_MUTATORS = {
     "rewrite": BuiltInMutator(Role.REWRITE, 1),
     "crossover": BuiltInMutator(Role.CROSSOVER, 1),
     "repair": BuiltInMutator(Role.REPAIR, 3, options=("tries",)),
-    "tune": BuiltInMutator(Role.TUNE, 8, needs_llm=False),
+    "refine": BuiltInMutator(Role.REFINE, 4, options=("turns",)),
+    "tune": BuiltInMutator(Role.TUNE, 45, needs_llm=False),
 }
 # The built-in mutators whose prompt a user can replace.
 PROMPTED_MUTATORS = tuple(name for name, mutator in BUILT_IN_MUTATORS.items() if mutator.needs_llm)

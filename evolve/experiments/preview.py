@@ -47,6 +47,8 @@ def preview(
         home = next((option for option in islands if prompt in option.mutators), islands[0])
         mutator, mutator_settings, templates = _template(prompt, role, home, setup.templates)
         plan, rng = _plan(state, home, mutator, parent), state.rng("preview")
+        if plan.is_new_design and not idea:
+            plan = replace(plan, idea=home.design_brief())
         if plan.role is not Role.IDEATE and (idea or not plan.idea):
             plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
         context = replace(build_prompt_context(MutationContext(state, home, plan, rng)), notes=setup.notes)
@@ -98,7 +100,9 @@ def _plan(state: CampaignState, island: Island, mutator: str, parent: str | None
             parents = (attempt.candidate,) if attempt.candidate else failed.parents[:1]
             is_failure = attempt.outcome in (Outcome.REJECTED, Outcome.UNUSABLE) and failed.idea
             if is_failure and chosen in (None, *parents):
-                return replace(draft, parents=parents, idea=failed.idea, repairs=attempt.id)
+                return replace(
+                    draft, parents=parents, idea=failed.idea, repairs=attempt.id, on_draft=bool(attempt.draft)
+                )
         raise UsageError("a repair prompt needs a failed attempt, and there is none to show it on")
     assert chosen
     if draft.role is not Role.CROSSOVER:

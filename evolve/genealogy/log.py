@@ -8,10 +8,21 @@ from msgspec import json
 
 from evolve.core.errors import UsageError, suggest
 from evolve.core.outcomes import Outcome
-from evolve.core.records import STORED_KINDS, Ablation, Candidate, Idea, Plan, Prompt, Reply, TextId, Verdict
+from evolve.core.records import (
+    STORED_KINDS,
+    Ablation,
+    Attempt,
+    Candidate,
+    Idea,
+    Plan,
+    Prompt,
+    Reply,
+    TextId,
+    Verdict,
+)
 from evolve.store import History, Store
 
-_TEXT_FIELDS = {Prompt: "text", Reply: "text", Candidate: "source", Ablation: "source"}
+_TEXT_FIELDS = {Prompt: "text", Reply: "text", Candidate: "source", Ablation: "source", Attempt: "draft"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,8 @@ class Transcript(LogEntry):
     parent_source: str | None  # of the first parent
     source: str | None
     verdict: Verdict | None
+    continues: str | None  # the attempt whose conversation its prompt is the next message of
+    note: str | None  # that its reply left for later attempts
 
 
 def attempts(history: History, **filters: str | None) -> list[LogEntry]:
@@ -99,8 +112,10 @@ def transcript(store: Store, history: History, plan: Plan) -> Transcript:
         reply=text(reply.text if reply else None),
         ideas=history.outcome(plan.id).ideas,
         parent_source=text(history.candidates[plan.parents[0]].source if plan.parents else None),
-        source=text(child.source if child else None),
+        source=text(child.source if child else history.outcome(plan.id).draft),
         verdict=history.latest_verdict(child.id) if child else None,
+        continues=prompt.continues if prompt else None,
+        note=report.note if (report := history.self_reports.get(plan.id)) else None,
     )
 
 

@@ -7,6 +7,7 @@ import anthropic
 from anthropic.types import TextBlockParam
 
 from evolve.config import LLMSettings
+from evolve.core.conversation import Conversation
 from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, lookup
 from evolve.llm.streams import events, translated_errors
@@ -39,21 +40,21 @@ class AnthropicMessages:
         elif settings.thinking == 0:
             self._options["thinking"] = {"type": "disabled"}
 
-    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+    async def stream(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         try:
-            await self._request(prompt, stable, reply)
+            await self._request(conversation, reply)
         except ProviderError as error:
             # An older model writes less than our default, and its refusal says how much.
             if self._settings.max_tokens or not (maximum := _LOWER_MAXIMUM.search(str(error))):
                 raise
             self._options["max_tokens"] = int(maximum[1])
-            await self._request(prompt, stable, reply)
+            await self._request(conversation, reply)
 
-    async def _request(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+    async def _request(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         usage: dict[str, int] = {}
         with translated_errors(anthropic):
             stream = await self._client.messages.create(
-                messages=[{"role": "user", "content": _blocks(prompt, stable)}], stream=True, **self._options
+                messages=_messages(conversation), stream=True, **self._options
             )
             async for event in events(stream, reply, self._settings.timeout):
                 message = lookup(event, "message") or event
@@ -78,6 +79,12 @@ def _record_usage(usage: dict[str, int], reply: ReplyBuffer) -> None:
     reply.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
     reply.input_tokens = usage.get("input_tokens", 0) + reply.cached_tokens + reply.cache_write_tokens
     reply.output_tokens = usage.get("output_tokens", 0)
+
+
+def _messages(conversation: Conversation) -> list[Any]:
+    (_, first), *later = conversation.with_roles()
+    messages = [{"role": "user", "content": _blocks(first, conversation.stable)}]
+    return messages + [{"role": role, "content": text} for role, text in later]
 
 
 def _blocks(prompt: str, stable: int) -> list[TextBlockParam]:

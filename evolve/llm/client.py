@@ -5,6 +5,7 @@ from asyncio import get_running_loop, sleep, wait_for
 from dataclasses import replace
 
 from evolve.config import LLMSettings, is_plug_in
+from evolve.core.conversation import Conversation
 from evolve.core.errors import UsageError
 from evolve.core.limits import REPLY_BYTES, excess
 from evolve.llm import prices
@@ -84,7 +85,7 @@ class LLMClient:
         except TimeoutError:
             pass
 
-    async def complete(self, prompt: str, stable: int = 0) -> Completion:
+    async def complete(self, conversation: Conversation) -> Completion:
         """Return the model's reply. Only failures that cannot have been billed are retried.
 
         Raises RequestLost, RequestRefused, Unavailable once the retries are used up, and UsageError if the
@@ -93,17 +94,17 @@ class LLMClient:
         waits = iter(_RETRY_SECONDS)
         while True:
             try:
-                return await self._request(prompt, stable)
+                return await self._request(conversation)
             except UsageError as error:
                 raise UsageError(f"llm '{self.name}': {self._redact.line(error)}") from None
             except ProviderError as error:
                 await self._wait_or_raise(error, next(waits, None))
 
-    async def _request(self, prompt: str, stable: int) -> Completion:
+    async def _request(self, conversation: Conversation) -> Completion:
         reply, clock = ReplyBuffer(), get_running_loop().time
-        began = clock()
+        began, prompt = clock(), conversation.as_text()
         try:
-            await self._provider.stream(prompt, stable, reply)
+            await self._provider.stream(conversation, reply)
             if not reply.is_finished:
                 raise ProviderError("the stream ended before the reply did")
         except (ProviderError, TimeoutError) as error:

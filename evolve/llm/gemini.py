@@ -12,6 +12,7 @@ from google import genai
 from google.genai import errors, types
 
 from evolve.config import LLMSettings
+from evolve.core.conversation import Conversation
 from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, server_error
 from evolve.llm.streams import transport_error
@@ -41,20 +42,22 @@ class Gemini:
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
         )
 
-    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+    async def stream(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         token = None
         for _ in range(self._most_requests):
             with _translated_errors():
-                token = await self._request(prompt, token, reply)
+                token = await self._request(conversation, token, reply)
             if not token:
                 return
         reply.finish(CUT_OFF)
 
-    async def _request(self, prompt: str, token: bytes | None, reply: ReplyBuffer) -> bytes | None:
+    async def _request(
+        self, conversation: Conversation, token: bytes | None, reply: ReplyBuffer
+    ) -> bytes | None:
         """Add one request's part of the reply, and return the continuation token if there is more."""
         config, earlier = self._config.model_copy(update={"continuation_token": token}), replace(reply)
         request = self._client.aio.models.generate_content_stream(
-            model=self._model, contents=prompt, config=config
+            model=self._model, contents=_contents(conversation), config=config
         )
         chunks, next_token, finish = await wait_for(request, self._timeout), None, None
         while chunk := await wait_for(anext(chunks, None), self._timeout):
@@ -86,6 +89,13 @@ class Gemini:
     async def close(self) -> None:
         await self._client.aio.aclose()
         await self._http.aclose()
+
+
+def _contents(conversation: Conversation) -> list[types.ContentUnion]:
+    return [
+        types.Content(role="user" if role == "user" else "model", parts=[types.Part(text=text)])
+        for role, text in conversation.with_roles()
+    ]
 
 
 def _thinking(setting: int | str | None, model: str) -> types.ThinkingConfig | None:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from evolve.config import LLMSettings
+from evolve.core.conversation import Conversation
 from evolve.core.errors import UsageError
 from evolve.llm.keys import Redactor
 from evolve.llm.provider import ProviderError, ReplyBuffer
@@ -40,9 +41,9 @@ class CommandProvider(_LocalProvider):
         self._redact = Redactor(settings)
         self._last_error = ""
 
-    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+    async def stream(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         try:
-            done = await processes.run(self._command, self._timeout, prompt)
+            done = await processes.run(self._command, self._timeout, conversation.as_text())
         except TimeoutError:
             # An agent that ran this long has spent money, so it is not run again on the same prompt.
             return reply.finish(f"the command was stopped after {self._timeout:g} s")
@@ -72,9 +73,9 @@ class FunctionProvider(_LocalProvider):
             arguments = ", ".join(["prompt", *self._options])
             raise UsageError(f"the plug-in {self._reference} must take ({arguments}): {error}") from None
 
-    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+    async def stream(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         try:
-            answer = await asyncio.wait_for(self._call(prompt), self._timeout)
+            answer = await asyncio.wait_for(self._call(conversation.as_text()), self._timeout)
         except UsageError as error:
             raise ProviderError(str(error)) from None
         fields = answer if isinstance(answer, Mapping) else {"text": answer}

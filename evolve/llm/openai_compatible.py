@@ -6,6 +6,7 @@ from typing import Any
 import openai
 
 from evolve.config import LLMSettings
+from evolve.core.conversation import Conversation
 from evolve.core.records import CUT_OFF
 from evolve.llm.provider import ProviderError, ReplyBuffer, lookup, server_error
 from evolve.llm.streams import events, translated_errors
@@ -29,12 +30,12 @@ class OpenAICompatible:
         self._asks_for_usage = True
         self._uses_responses = False
 
-    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
+    async def stream(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         while True:
             dialect = self._dialect()
             try:
                 with translated_errors(openai):
-                    return await (self._respond if self._uses_responses else self._chat)(prompt, reply)
+                    return await (self._respond if self._uses_responses else self._chat)(conversation, reply)
             except ProviderError as error:
                 if error.status in (400, 404, 422):
                     self._adapt_to(str(error))
@@ -53,7 +54,7 @@ class OpenAICompatible:
         elif "max_completion_tokens" in refusal:
             self._limit_name = "max_completion_tokens"
 
-    async def _chat(self, prompt: str, reply: ReplyBuffer) -> None:
+    async def _chat(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         options = {
             "temperature": self._settings.temperature,
             self._limit_name: self._settings.max_tokens,
@@ -62,7 +63,7 @@ class OpenAICompatible:
         }
         stream = await self._client.chat.completions.create(
             model=self._model,
-            messages=[{"role": "user", "content": prompt}],
+            messages=_messages(conversation),
             stream=True,
             **_without_none(options),
         )
@@ -79,14 +80,18 @@ class OpenAICompatible:
             if finish:
                 reply.finish(_FAULTS.get(finish))
 
-    async def _respond(self, prompt: str, reply: ReplyBuffer) -> None:
+    async def _respond(self, conversation: Conversation, reply: ReplyBuffer) -> None:
         options = {
             "temperature": self._settings.temperature,
             "max_output_tokens": self._settings.max_tokens,
             "reasoning": {"effort": self._settings.thinking} if self._settings.thinking else None,
         }
         stream = await self._client.responses.create(
-            model=self._model, input=prompt, stream=True, store=False, **_without_none(options)
+            model=self._model,
+            input=_messages(conversation),
+            stream=True,
+            store=False,
+            **_without_none(options),
         )
         async for event in events(stream, reply, self._settings.timeout):
             if usage := lookup(event, "response", "usage"):
@@ -105,6 +110,10 @@ class OpenAICompatible:
 
     async def close(self) -> None:
         await self._client.close()
+
+
+def _messages(conversation: Conversation) -> list[Any]:
+    return [{"role": role, "content": text} for role, text in conversation.with_roles()]
 
 
 def _without_none(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Protocol
 
+from evolve.core.conversation import Conversation
+
 _SPENT_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|spend(ing)?.(limit|cap)|usage limits|billing_error"
     r"|credits are depleted|PerDay|limit: 0\b"
@@ -86,8 +88,8 @@ class RequestLost(Exception):
 class Provider(Protocol):
     """Talks to one kind of LLM service."""
 
-    async def stream(self, prompt: str, stable: int, reply: ReplyBuffer) -> None:
-        """Make one request, with no retries. The first `stable` characters are shared with other prompts.
+    async def stream(self, conversation: Conversation, reply: ReplyBuffer) -> None:
+        """Make one request, with no retries.
 
         Raises ProviderError, or TimeoutError after the settings' `timeout` of silence.
         """

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evolve.config import MutatorSettings
-from evolve.core.records import Idea, Plan
+from evolve.core.records import Idea, Plan, SelfReport
 from evolve.core.source import essence, fingerprint
 from evolve.mutators.llm.prompting import PromptRenderer, RenderedPrompt
 from evolve.population import Island, Population
@@ -44,6 +44,12 @@ class MutationContext:
     def parent_source(self) -> str | None:
         """The first parent's source; None for a translation."""
         return self.campaign.source_of(self.plan.parents[0]) if self.plan.parents else None
+
+    @property
+    def current_source(self) -> str | None:
+        """The source that edits apply to: the draft of the turn before, or else the first parent's."""
+        draft = self.campaign.history.outcome(self.plan.earlier or "").draft
+        return self.campaign.store.text(draft) if draft else self.parent_source
 
     def is_known(self, source: str) -> bool:
         """Return whether the campaign already has this code, up to comments and formatting."""
@@ -85,6 +91,10 @@ class Mutator(ABC):
 
         Raises UnusableReply if the reply holds nothing to use.
         """
+
+    def self_report(self, context: MutationContext) -> SelfReport | None:
+        """Return what the reply says of its own kernel, if anything."""
+        return None
 
     def credited_idea(self, campaign: CampaignView, planned: Idea | None) -> Idea | None:
         """Return the idea that the lineage shows for an attempt that was planned with this one."""

@@ -1,6 +1,7 @@
 """Islands, selection, migration and idea statistics. This layer makes plans; it has no I/O and no clock."""
 
 from evolve.population.bandit import draw_tags, pick_model
+from evolve.population.designs import Design
 from evolve.population.idea_stats import IdeaStats, Trial, combined, tally
 from evolve.population.island import Island
 from evolve.population.members import Member
@@ -10,6 +11,7 @@ from evolve.population.shape_dispatch import routes
 
 __all__ = [
     "TAGS",
+    "Design",
     "IdeaStats",
     "Island",
     "Member",

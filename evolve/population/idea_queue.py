@@ -1,4 +1,4 @@
-"""An island's waiting work: ideas to implement, structural ideas to follow up, and failures to repair."""
+"""An island's waiting work: ideas to implement, structural ideas to follow up, and wins to carry over."""
 
 import random
 from collections import deque
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from evolve.core.records import Idea, Plan
 from evolve.core.roles import Role
 from evolve.population.bandit import pick_idea
+from evolve.population.designs import Designs
 from evolve.population.idea_stats import IdeaStats, Trial
 from evolve.population.members import Member
 from evolve.population.playbook import STRUCTURAL_TAGS
 
-_REPAIRS_KEPT = 8
 _FOLLOW_UPS_KEPT = 8
 _BETWEEN_FOLLOW_UPS = 2  # other ideas, so that follow-ups take a third of the attempts at most
 _COMPETITIVE_SLOWDOWN = 1.1  # times the best kernel's time
@@ -29,14 +29,14 @@ class Branches:
 class IdeaQueue:
     """Holds one island's waiting work, and says which piece of each kind goes next."""
 
-    def __init__(self, island: str, idea_stats: IdeaStats, most_follow_ups: int) -> None:
+    def __init__(self, island: str, idea_stats: IdeaStats, designs: Designs, most_follow_ups: int) -> None:
         self.branches: list[Branches] = []
         self._island = island
         self._idea_stats = idea_stats
+        self._designs = designs
         self._most_follow_ups = most_follow_ups
         self._unproven: deque[Trial] = deque(maxlen=_FOLLOW_UPS_KEPT)
         self._since_follow_up = _BETWEEN_FOLLOW_UPS
-        self._repairs: deque[Plan] = deque(maxlen=_REPAIRS_KEPT)
 
     def next_branch(self, rng: random.Random) -> Branches | None:
         """Return the next idea to implement. Every idea is implemented once before any is twice."""
@@ -58,27 +58,26 @@ class IdeaQueue:
         return due[pick_idea(self._idea_stats, list(due), rng)] if due else None
 
     def next_carry_over(self, best: Member) -> Idea | None:
-        """Return an idea that won on this island, but that the best kernel lacks.
+        """Return an idea that won on this island and in the best kernel's design, but that the kernel lacks.
 
         Concurrent attempts often win on the same parent, and only one of them becomes the elite.
         """
         own = (
             win
             for win in self._idea_stats.wins
-            if win.plan.island == self._island and len(win.plan.parents) == 1
+            if win.plan.island == self._island
+            and len(win.plan.parents) == 1
+            and not win.plan.is_new_design
+            and self._designs.of(win.plan.parents[0]).id == best.design
         )
         fresh = (win for win in own if not (win.repeated or _is_outclassed_design(win, best)))
         winners = sorted(fresh, key=lambda win: -win.gain)
         applied = self._idea_stats.ancestry(best.id).ideas if winners else []
         return next((win.idea for win in winners if win.idea not in applied), None)
 
-    def next_repair(self) -> Plan | None:
-        """Return the plan to repair the latest failure, if there is one."""
-        return self._repairs[-1] if self._repairs else None
-
-    def add_repair(self, draft: Plan) -> None:
-        """Queue the plan of a repair. In a full queue it displaces the oldest."""
-        self._repairs.append(draft)
+    def drop_proposed_ideas(self) -> None:
+        """Forget the waiting ideas that `ideate` gave. A user's stay."""
+        self.branches = [branch for branch in self.branches if branch.parent is None]
 
     def consider(self, trial: Trial) -> None:
         """Queue a trial for a follow-up, if it is structural and correct but not faster yet.
@@ -91,18 +90,15 @@ class IdeaQueue:
 
     def started(self, plan: Plan) -> None:
         """Take the work that a plan has started off the queue."""
-        if plan.repairs:
-            self._repairs = deque(
-                (draft for draft in self._repairs if draft.repairs != plan.repairs), _REPAIRS_KEPT
-            )
-        elif plan.follows:
+        if plan.earlier:
+            return
+        if plan.follows:
             self._since_follow_up = 0
             self._unproven = deque(
                 (trial for trial in self._unproven if trial.plan.id != plan.follows), _FOLLOW_UPS_KEPT
             )
         elif plan.role is Role.IDEATE:
-            # Only a user's ideas stay. Any others are left over from a change of the settings.
-            self.branches = [branch for branch in self.branches if branch.parent is None]
+            self.drop_proposed_ideas()  # any are left over from a change of the settings
         else:
             self._since_follow_up += 1
             if begun := next((branch for branch in self.branches if branch.idea == plan.idea), None):

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evolve.core.events import Handlers
 from evolve.core.records import (
@@ -14,6 +14,7 @@ from evolve.core.records import (
     Inheritance,
     Plan,
     Reply,
+    SelfReport,
     TrialStats,
     Verdict,
 )
@@ -111,6 +112,14 @@ class IdeaStats:
         """Return the trial that an attempt belongs to, if any."""
         return self._by_attempt.get(attempt)
 
+    def structure_of(self, candidate: str) -> str:
+        """Return a kernel's structure."""
+        return self._candidates[candidate].structure
+
+    def has_won(self, structure: str) -> bool:
+        """Return whether the trial that made a structure beat its parent."""
+        return bool((trial := self._by_structure.get(structure)) and trial.won)
+
     def ancestry(self, candidate: str) -> Ancestry:
         """Return what went into a kernel, over its most recent ancestors."""
         lineage = [self._candidates[candidate]]
@@ -119,9 +128,11 @@ class IdeaStats:
         ideas = [
             ancestor.plan.idea
             for ancestor in lineage
-            if ancestor.plan.idea and ancestor.plan.role not in (Role.SEED, Role.TUNE, Role.REPAIR)
+            if ancestor.plan.idea and ancestor.plan.role not in (Role.SEED, Role.TUNE)
         ]
-        return Ancestry({ancestor.structure for ancestor in lineage}, ideas)
+        mates = [self._candidates[mate] for ancestor in lineage for mate in ancestor.plan.parents[1:]]
+        # A repair has the idea of the kernel that it mends.
+        return Ancestry({ancestor.structure for ancestor in lineage + mates}, [*dict.fromkeys(ideas)])
 
     def by_tag(self) -> dict[str, TrialStats]:
         """Return each tag's totals over the whole campaign, with what it inherited."""
@@ -142,6 +153,7 @@ class IdeaStats:
             Attempt: self._on_attempt,
             Plan: self._on_plan,
             Reply: self._on_reply,
+            SelfReport: self._on_self_report,
             Evaluation: self._on_evaluation,
         }
 
@@ -156,12 +168,23 @@ class IdeaStats:
         if trial and trial.plan.id == candidate.plan.id:
             trial.plan = candidate.plan  # an equal one, so that only one stays in memory
 
+    def _on_self_report(self, report: SelfReport) -> None:
+        """Give the credit to the idea that the reply says it carried out."""
+        trial = self._by_attempt.get(report.attempt)
+        if trial and report.idea and trial.plan.id == report.attempt:
+            for tag in trial.tags:
+                if trial in self.latest_by_tag[tag]:
+                    self.latest_by_tag[tag].remove(trial)
+            trial.plan = replace(trial.plan, idea=report.idea)
+            for tag in trial.tags:
+                self.latest_by_tag[tag].append(trial)
+
     def _on_attempt(self, attempt: Attempt) -> None:
         if trial := self._by_attempt.get(attempt.id):
             trial.in_flight -= 1
 
     def _on_plan(self, plan: Plan) -> None:
-        if earlier := plan.repairs or plan.follows:
+        if earlier := plan.repairs or plan.follows or (plan.on_draft and plan.continues):
             trial = self._by_attempt.get(earlier)
         elif plan.parents and plan.idea and plan.role is not Role.TUNE and not _is_dispatcher(plan):
             trial = self._start_trial(plan)

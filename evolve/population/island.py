@@ -1,7 +1,11 @@
-"""One island: decides which mutator goes next, on which parent and with which idea."""
+"""One island: decides which mutator goes next, on which parent and with which idea.
+
+It begins with a few designs, and then works on the most promising. After a stall it searches widely.
+"""
 
 import random
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from evolve.backends import is_usable_on_island
@@ -9,20 +13,23 @@ from evolve.config import IslandSettings, MutatorSettings, needs_llm
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Idea, Plan
 from evolve.core.roles import TRANSLATE, Role, role_of
-from evolve.population import playbook
+from evolve.population import briefs, playbook
 from evolve.population.bandit import draw_tags
+from evolve.population.designs import Designs
 from evolve.population.idea_queue import Branches, IdeaQueue
-from evolve.population.idea_stats import IdeaStats, Trial
+from evolve.population.idea_stats import IdeaStats
 from evolve.population.members import Member, Members
 from evolve.population.round_robin import WeightedRoundRobin
-from evolve.population.selection import Selector
+from evolve.population.selection import ParentPicker, Selector
 from evolve.population.strategies import STRATEGIES, IslandActivity
 from evolve.population.tuning_quota import TuningQuota
+from evolve.population.turns import Conversations, Turn
 
-_TRANSLATION = Idea("Translate the reference into a first kernel.", ("translation",))
-# After this speed-up a kernel has other bottlenecks than the one that ideas were last asked for.
-_GAIN_FOR_NEW_IDEAS = 1.5
-_FOLLOW_UP = "The kernel holds a first form of this idea, which is not faster yet. Remove its bottleneck: "
+# A kernel's timing goes back to its model if the kernel may yet come within this factor of the best.
+_REACH, _REACH_IF_ASKED = 1.03, 1.2
+_REACH_IF_FAILED = 1.1  # the same for a failure, going by its parent
+_FIRST_AMONG_EQUALS = (Role.REFINE, Role.REPAIR, Role.CROSSOVER, Role.EDIT)
+_NO_RESULT = (Outcome.BUILT, Outcome.SKIPPED)
 
 
 class Island:
@@ -32,8 +39,9 @@ class Island:
         self,
         settings: IslandSettings,
         mutators: dict[str, MutatorSettings],
-        backend: str,
+        backends: Sequence[str],
         idea_stats: IdeaStats,
+        designs: Designs,
         select: Selector,
         *,
         has_ranges: bool = False,
@@ -41,198 +49,286 @@ class Island:
         self.name = settings.name
         self.settings = settings
         self.mutators = mutators
-        self._by_role = {role_of(name): name for name in mutators if needs_llm(name, mutators[name])}
-        self.backend = backend
+        self.backends = tuple(backends)  # the languages that it asks for, the default first
         self.tags = settings.tags
+        self._is_evolving = settings.strategy == "evolve"
+        prompting = {
+            name: mutator
+            for name, mutator in sorted(mutators.items(), key=lambda item: _rank_among_equals(item[0]))
+            if needs_llm(name, mutator) and (self._is_evolving or role_of(name) is not Role.REFINE)
+        }
+        self._by_role = {role_of(name): (name, mutator) for name, mutator in prompting.items()}
         self.members = Members(settings.size)
-        self.idea_queue = IdeaQueue(self.name, idea_stats, settings.follow_ups)
+        self.idea_queue = IdeaQueue(self.name, idea_stats, designs, settings.follow_ups)
+        self.conversations = Conversations(self._by_role)
         self.strategy = STRATEGIES[settings.strategy](self.members, ideates=Role.IDEATE in self._by_role)
+        self.parents = ParentPicker(self.members, designs, idea_stats, select)
         self.tuning_quota = TuningQuota(self.name, mutators, self.members, select)
         self.evaluations = 0
-        self.stall = 0  # ideas implemented since the elite last changed
+        self.stall = 0  # ideas implemented since the last progress
         self.latest_idea: Idea | None = None
         self._idea_stats = idea_stats
-        self._ideated_us = 0.0  # the best kernel's time when ideas were last asked for
-        self._select = select
-        prompting = {name: mutator.weight for name, mutator in mutators.items() if needs_llm(name, mutator)}
-        self._round_robin = WeightedRoundRobin(
-            dict(sorted(prompting.items(), key=lambda item: role_of(item[0]) is not Role.IDEATE))
-        )
-        self._children: Counter[str] = Counter()  # by structure, those in flight too
-        self._ideas = playbook.ideas_for(backend, has_ranges=has_ranges)
-        self._playbook_uses = {idea.text: 0 for idea in self._ideas}  # by the idea's text
-        self._in_flight: dict[str, Plan] = {}  # attempts with a prompt
-        self._external: set[str] = set()  # those of them that `ask` wrote
+        self._designs = designs
+        self._designs_requested = 0
+        self._round_robin = WeightedRoundRobin({name: mutator.weight for name, mutator in prompting.items()})
+        self._ideas = playbook.ideas_for(self.backends[0], has_ranges=has_ranges)
+        self._playbook_uses = Counter[str]()  # by the idea's text
+
+    @property
+    def is_near_floor(self) -> bool:
+        """Whether its best kernel takes about the least time that its design could."""
+        return bool(self.members) and self.members.best.is_near_floor
 
     @property
     def is_stalled(self) -> bool:
-        return self.stall >= self.settings.patience
+        """Whether it has stopped gaining, or has nothing left to gain."""
+        return self.stall >= self.settings.patience or self.is_near_floor
 
     @property
     def is_busy(self) -> bool:
         """Whether an attempt is in flight, other than those that wait for `tell`."""
-        return len(self._in_flight) > len(self._external)
+        return any(not turn.is_external for turn in self.conversations.in_flight.values())
 
     def settings_of(self, role: Role) -> MutatorSettings:
         """Return the settings of its mutator in a role, or the defaults if it has none."""
-        return self.mutators[self._by_role[role]] if role in self._by_role else MutatorSettings()
+        return self._by_role[role][1] if role in self._by_role else MutatorSettings()
 
     def accepts(self, backend: str) -> bool:
         """Return whether it takes a seed or a migrant in that language."""
         return is_usable_on_island(backend, self.settings.backend)
 
     def admit(self, member: Member) -> None:
-        """Offer a timed kernel to the island. A new elite ends a stall."""
+        """Offer a timed kernel to the island. A new elite ends a stall, and outdates the waiting ideas."""
         elite = self.members.elite
         self.members.admit(member)
         if self.members.elite is not elite:
             self.stall = 0
+            if self._is_evolving and not (elite and elite.structure == member.structure):
+                self.idea_queue.drop_proposed_ideas()
 
-    def plan(self, rng: random.Random, *, external: bool = False) -> Plan | None:
+    def plan(
+        self, rng: random.Random, *, external: bool = False, other_llms: Collection[str] = ()
+    ) -> Plan | None:
         """Return a plan for a prompt, still without its id, for the mutator furthest behind its share.
 
         `external` is for a prompt of `ask`. An LLM never waits for those, since they may never be answered.
+        The conversations of `other_llms` are left for them.
         """
+        repairs = (turn.plan for turn in self.conversations.waiting(Role.REPAIR, other_llms))
+        repair = next(filter(self._is_worth_repairing, repairs), None)
         if not self.members:
-            return self.idea_queue.next_repair() or self._draft(TRANSLATE, idea=_TRANSLATION)
-        in_flight = [plan for plan in self._in_flight.values() if external or plan.id not in self._external]
-        activity = IslandActivity(
-            bool(in_flight), bool(self.idea_queue.branches), self.idea_queue.next_repair() is not None
-        )
+            return repair or self._draft(TRANSLATE, idea=self.design_brief())
+        if self._is_opening():
+            return self._draft(self._by_role[Role.REWRITE][0], self.members.best.id, idea=self.design_brief())
+        in_flight = [
+            turn.plan for turn in self.conversations.in_flight.values() if external or not turn.is_external
+        ]
+        activity = IslandActivity(bool(in_flight), bool(self.idea_queue.branches), repair is not None)
         names = [name for name in self._round_robin.order() if self.strategy.permits(role_of(name), activity)]
+        if not external and self._awaits_first_design(in_flight):
+            return repair
         if activity.ideas_wait or any(plan.role is Role.IDEATE for plan in in_flight):
             names = [name for name in names if role_of(name) is not Role.IDEATE]  # no more are needed yet
         if activity.ideas_wait:  # they go before a crossover, which uses none
             names.sort(key=lambda name: role_of(name) is Role.CROSSOVER)
-        elif self.is_stalled or _GAIN_FOR_NEW_IDEAS * self.members.best.time_us < self._ideated_us:
-            # The last ideas have failed, or were for a much slower kernel, so new ones come first.
-            names.sort(key=lambda name: role_of(name) is not Role.IDEATE)
-        return next(filter(None, (self._plan_with(name, rng) for name in names)), None)
+        for name in names:
+            match role_of(name):
+                case Role.REPAIR:
+                    plan = repair
+                case Role.REFINE:
+                    plan = self._plan_refinement(other_llms, waits_for_diagnosis=not external)
+                case Role.CROSSOVER:
+                    plan = self._plan_crossover(name, rng)
+                case Role.IDEATE:
+                    plan = self._draft(name, self._parent(rng).id)
+                case _:
+                    plan = self._plan_change(name, rng)
+            if plan:
+                return plan
+        return None
 
     def next_idea(self, rng: random.Random) -> Idea:
         """Return the next queued idea, or else one from the playbook."""
         branch = self.idea_queue.next_branch(rng)
         return branch.idea if branch else self._from_playbook(rng)
 
+    def design_brief(self) -> Idea:
+        """Return what to ask of its next new design."""
+        number = self._designs_requested if self.settings.backend else self._designs.requested
+        return briefs.new_design(number, self.backends, self.tags)
+
+    def to_diagnose(self) -> list[Member]:
+        """Return the kernels that prompts will soon show, and whose structure has no diagnosis yet."""
+        waiting = [member for turn, member in self._worth_refining() if turn.needs_diagnosis]
+        kernels = [self.members.best, *waiting] if self.members else []
+        return [member for member in kernels if member.structure not in self._designs.diagnosed]
+
     def started(self, plan: Plan, parent: Member | None) -> None:
         """Record that an attempt has begun."""
-        if plan.idea and (plan.role is not Role.TUNE or self.latest_idea is None or not self._children):
+        if plan.idea and (
+            plan.role is not Role.TUNE or self.latest_idea is None or not self.parents.children
+        ):
             self.latest_idea = plan.idea
         if plan.added:
             return
         if plan.mutator in self.tuning_quota:
             self.tuning_quota.started(plan, parent)
-        else:
-            self._in_flight[plan.id] = plan
-            self._round_robin.advance(plan.mutator)
-            self.idea_queue.started(plan)
-            if plan.role is Role.IDEATE and self.members:
-                self._ideated_us = self.members.best.time_us
-            if parent and plan.idea and not plan.repairs:
-                self._children[parent.structure] += 1
-                self.strategy.started(parent)
-                if plan.idea.text in self._playbook_uses:
-                    self._playbook_uses[plan.idea.text] += 1
+            return
+        self.conversations.started(plan)
+        self._round_robin.advance(plan.mutator)
+        self.idea_queue.started(plan)
+        if plan.is_new_design and not plan.earlier:
+            self._designs_requested += 1
+            self._designs.requested += 1
+        if parent and plan.idea and not (plan.repairs or plan.on_draft):
+            self.parents.started(plan, parent)
+            self.strategy.started(parent)
+            if plan.idea in self._ideas:
+                self._playbook_uses[plan.idea.text] += 1
 
-    def mark_external(self, attempt: str) -> None:
-        """Record that an attempt's prompt came from `ask`, and waits for `tell`."""
-        self._external.add(attempt)
-
-    def finished(self, plan: Plan, attempt: Attempt, parent: Member | None, *, repairable: bool) -> None:
-        """Record an attempt's end, and queue the ideas, repair or follow-up that it leads to."""
+    def finished(self, plan: Plan, attempt: Attempt, parent: Member | None) -> None:
+        """Record an attempt's end, and queue the ideas, turn or follow-up that it leads to."""
         if attempt.ideas and (plan.added or (parent and Role.IDEATE in self._by_role)):
             count = self.settings_of(Role.IDEATE).branches
             self.idea_queue.branches += [Branches(idea, parent, count) for idea in attempt.ideas]
-        prompted = self._in_flight.pop(plan.id, None)
-        self._external.discard(plan.id)
-        if prompted:
-            self.tuning_quota.earn()
-        if plan.role is Role.IDEATE or not (prompted or plan.added):
+        is_prompted = plan.id in self.conversations.in_flight
+        if plan.role is Role.IDEATE or not (is_prompted or plan.added):
+            self.conversations.in_flight.pop(plan.id, None)
             return
-        if prompted and not plan.repairs and attempt.outcome is not Outcome.IMPROVED:
-            self.stall += 1
-        if repairable:
-            self._queue_repair(plan, attempt)
+        self.conversations.finished(plan, attempt)
         if trial := self._idea_stats.trial_of(plan.id):
             self.idea_queue.consider(trial)
+        if is_prompted and attempt.candidate:
+            self.tuning_quota.earn()
+        if trial and trial.won and trial.best and self._designs.of(trial.best).id == self.parents.focus:
+            self.stall = 0
+        elif is_prompted and not plan.repairs and attempt.outcome not in (Outcome.IMPROVED, *_NO_RESULT):
+            self.stall += 1
+        if self.is_stalled:
+            self.parents.focus = None
 
-    def _queue_repair(self, plan: Plan, attempt: Attempt) -> None:
-        """Queue a repair: of the rejected kernel, or of its parent if the reply gave no kernel."""
-        if Role.REPAIR in self._by_role and plan.repair_depth < self.settings_of(Role.REPAIR).tries:
-            parents = [attempt.candidate] if attempt.candidate else plan.parents[:1]
-            draft = self._draft(self._by_role[Role.REPAIR], *parents, idea=plan.idea)
-            self.idea_queue.add_repair(replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1))
+    def _is_opening(self) -> bool:
+        """Return whether it should still ask for new designs first. A user's idea goes even before those."""
+        is_due = self._is_evolving and self._designs_requested < self.settings.designs
+        return is_due and Role.REWRITE in self._by_role and not self.idea_queue.branches
 
-    def _plan_with(self, mutator: str, rng: random.Random) -> Plan | None:
-        match role := role_of(mutator):
-            case Role.REPAIR:
-                return self.idea_queue.next_repair()
-            case Role.CROSSOVER:
-                return self._plan_crossover(mutator, rng)
-            case Role.IDEATE:
-                return self._draft(mutator, self._parent(rng).id)
+    def _awaits_first_design(self, in_flight: list[Plan]) -> bool:
+        """Return whether the best kernel is still a seed, which the opening designs may soon outclass."""
+        is_opening = self._is_evolving and self._designs_requested <= self.settings.designs
+        is_seed = self._designs.of(self.members.best.id).first.plan.role is Role.SEED
+        return (
+            is_opening
+            and is_seed
+            and not self.idea_queue.branches
+            and any(plan.is_new_design for plan in in_flight)
+        )
+
+    def _is_worth_repairing(self, plan: Plan) -> bool:
+        """Return whether a failure is of a new design, or of a change to a kernel that is still competitive."""
+        trial = self._idea_stats.trial_of(plan.repairs or "")
+        if (
+            not (self._is_evolving and trial and self.members)
+            or trial.plan.is_new_design
+            or trial.plan.added
+            or self.is_stalled
+        ):
+            return True
+        parent = self.members.fastest_setting(trial.base)
+        return bool(
+            parent and self.parents.hoped_us(parent) <= _REACH_IF_FAILED * self.parents.leader().time_us
+        )
+
+    def _plan_change(self, mutator: str, rng: random.Random) -> Plan | None:
+        """Return a plan that implements an idea. Beside `edit`, `rewrite` is only for new designs."""
         branch = self.idea_queue.next_branch(rng)
+        if self._is_evolving and role_of(mutator) is Role.REWRITE and Role.EDIT in self._by_role:
+            return (
+                self._draft(mutator, self.members.best.id, idea=self.design_brief())
+                if self.is_stalled
+                else None
+            )
         if branch and branch.parent is None:
             return self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
-        if self.settings.strategy == "evolve" and (
-            role is not Role.REWRITE or Role.EDIT not in self._by_role
-        ):
-            if trial := self.idea_queue.next_follow_up(rng):
-                return self._plan_follow_up(mutator, trial)
-            if idea := self.idea_queue.next_carry_over(self.members.best):
-                return self._draft(mutator, self.members.best.id, idea=idea)
+        if self._is_evolving:
+            if self.is_stalled and (trial := self.idea_queue.next_follow_up(rng)) and trial.best:
+                plan = self._draft(mutator, trial.best, idea=briefs.follow_up(trial.idea))
+                return replace(plan, follows=trial.plan.id)
+            if idea := self.idea_queue.next_carry_over(leader := self.parents.leader()):
+                return self._draft(mutator, leader.id, idea=idea)
         if branch and branch.parent:
             return self._draft(
-                mutator, self._parent(rng, self._successor(branch.parent, branch.idea)).id, idea=branch.idea
+                mutator, self._parent(rng, self._successor(branch.parent)).id, idea=branch.idea
             )
-        return self._draft(mutator, self._parent(rng).id, idea=self._from_playbook(rng))
+        parent = self._parent(rng)
+        return self._draft(mutator, parent.id, idea=self._own_idea(parent, rng))
 
-    def _successor(self, parent: Member, idea: Idea) -> Member:
+    def _successor(self, parent: Member) -> Member:
         """Return the kernel that now stands in for the parent that an idea was made for.
 
         That is its fastest setting, or under `evolve` the best kernel, if that descends from it.
         """
-        if self.settings.strategy == "evolve":
-            ancestry = self._idea_stats.ancestry(self.members.best.id)
-            if parent.structure in ancestry.structures and idea not in ancestry.ideas:
-                return self.members.best
-        return next((member for member in self.members if member.structure == parent.structure), parent)
+        leader = self.parents.leader()
+        if self._is_evolving and parent.structure in self._idea_stats.ancestry(leader.id).structures:
+            return leader
+        return self.members.fastest_setting(parent.structure) or parent
 
-    def _plan_follow_up(self, mutator: str, trial: Trial) -> Plan:
-        assert trial.best
-        idea = Idea(_FOLLOW_UP + trial.idea.text, trial.idea.tags)
-        return replace(self._draft(mutator, trial.best, idea=idea), follows=trial.plan.id)
+    def _own_idea(self, parent: Member, rng: random.Random) -> Idea:
+        """Return an idea when none waits. Where the model may have ideas, the choice is left to it."""
+        if Role.IDEATE not in self._by_role:
+            return self._from_playbook(rng)
+        if parent.structure not in self._idea_stats.latest_on:
+            return briefs.REMOVE_BOTTLENECK
+        return briefs.another_change(self._draw_tag(rng))
+
+    def _plan_refinement(self, other_llms: Collection[str], *, waits_for_diagnosis: bool) -> Plan | None:
+        """Return the next turn for the most promising kernel, at its fastest setting."""
+        for turn, member in self._worth_refining(other_llms):
+            is_ready = not turn.needs_diagnosis or member.structure in self._designs.diagnosed
+            if is_ready or not waits_for_diagnosis:
+                return replace(turn.plan, parents=(member.id,))
+        return None
+
+    def _worth_refining(self, other_llms: Collection[str] = ()) -> list[tuple[Turn, Member]]:
+        """Return the timed kernels whose conversations deserve another turn, the most promising first."""
+        worthy = []
+        for turn in self.conversations.waiting(Role.REFINE, other_llms):
+            member = None if turn.plan.on_draft else self._tuned(turn.plan.parents[0])
+            reach = _REACH_IF_ASKED if turn.tool else _REACH
+            if member and self.parents.hoped_us(member) <= reach * self.parents.leader().time_us:
+                worthy.append((turn, member))
+        return sorted(worthy, key=lambda pair: self.parents.hoped_us(pair[1]))
+
+    def _tuned(self, candidate: str) -> Member | None:
+        return self.members.fastest_setting(self._idea_stats.structure_of(candidate))
 
     def _plan_crossover(self, mutator: str, rng: random.Random) -> Plan | None:
         parent = self._parent(rng)
-        # A seed has no idea to give.
-        mates = [
-            member
-            for member in self.members.leaders()
-            if member.structure != parent.structure and member.tags
-        ]
-        if not mates or not parent.tags:
+        if not (mate := self.parents.mate_for(parent, rng, is_wide=self.is_stalled)):
             return None
-        mate = self._select(mates, lambda _: 0, rng)
-        idea = Idea(
-            f"Combine the strengths of {parent.id} and {mate.id}.",
-            tuple(dict.fromkeys(parent.tags + mate.tags))[:4],
-        )
+        tags = tuple(dict.fromkeys(parent.tags + mate.tags))[:4]
+        idea = Idea(f"Combine the strengths of {parent.id} and {mate.id}.", tags)
         return self._draft(mutator, parent.id, mate.id, idea=idea)
 
     def _parent(self, rng: random.Random, proposed: Member | None = None) -> Member:
-        return self.strategy.parent(proposed) or self._select(
-            self.members.leaders(), lambda member: self._children[member.structure], rng
-        )
+        return self.strategy.parent(proposed) or self.parents.pick(rng, is_wide=self.is_stalled)
+
+    def _draw_tag(self, rng: random.Random) -> str:
+        """Return the island's tag with the best draw. A stalled island draws from all tags."""
+        known = [tag for idea in self._ideas for tag in idea.tags]
+        own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
+        return next(iter(draw_tags(self._idea_stats, own or known, rng)))
 
     def _from_playbook(self, rng: random.Random) -> Idea:
-        """Return the least used idea of the tag with the best draw. A stalled island draws from all tags."""
-        ideas = self._ideas
-        known = [tag for idea in ideas for tag in idea.tags]
-        own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
-        tag = next(iter(draw_tags(self._idea_stats, own or known, rng)))
-        suited = [idea for idea in ideas if tag in idea.tags]
+        """Return the least used idea of the tag with the best draw."""
+        tag = self._draw_tag(rng)
+        suited = [idea for idea in self._ideas if tag in idea.tags]
         return min(rng.sample(suited, len(suited)), key=lambda idea: self._playbook_uses[idea.text])
 
     def _draft(self, mutator: str, *parents: str, idea: Idea | None = None) -> Plan:
         return Plan("", self.name, mutator, parents, idea)
+
+
+def _rank_among_equals(mutator: str) -> int:
+    """Return a mutator's place among those that are equally far behind their share."""
+    role = role_of(mutator)
+    return _FIRST_AMONG_EQUALS.index(role) if role in _FIRST_AMONG_EQUALS else len(_FIRST_AMONG_EQUALS)

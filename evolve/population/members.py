@@ -21,7 +21,14 @@ class Member(NamedTuple):
     confirmed: bool
     tags: tuple[str, ...]  # of the idea behind its structure
     candidate: Candidate
+    design: str
     times_us: tuple[float, ...] = ()  # by shape, where there are several
+    is_near_floor: bool = False
+
+    @property
+    def niches(self) -> tuple[str, ...]:
+        """The groups of which an island keeps the fastest: each of its tags, and its design."""
+        return (*self.tags, self.design)
 
 
 class Members:
@@ -37,7 +44,7 @@ class Members:
         self.elite: Member | None = None
         self._size = size
         self._members: list[Member] = []
-        self._niches: dict[str, Member] = {}  # the fastest member with each tag
+        self._niches: dict[str, Member] = {}  # the fastest member in each
         self.specialists: list[Member] = []  # the fastest member at each shape, where there are several
 
     def __iter__(self) -> Iterator[Member]:
@@ -69,14 +76,14 @@ class Members:
         """Remove a kernel, if it is a member."""
         self._keep([member for member in self._members if member.id != candidate])
 
-    def restart(self, founder: Member) -> None:
-        """Replace all members with one."""
-        self._keep([founder])
+    def fastest_setting(self, structure: str) -> Member | None:
+        """Return the fastest member with a structure, if it has one."""
+        return next((member for member in self._members if member.structure == structure), None)
 
     def admit(self, newcomer: Member) -> None:
         """Add a kernel, and drop the weakest if the island is full.
 
-        The elite is kept first, then the best of each shape and of each tag, then the fastest others.
+        The elite is kept first, then the best of each shape, design and tag, then the fastest others.
         """
         is_seed = newcomer.candidate.plan.role is Role.SEED
         if not self._members or (is_seed and newcomer.time_us < self.founder.time_us):
@@ -107,13 +114,14 @@ class Members:
         ):
             return False
         return all(
-            tag in self._niches and self._niches[tag].time_us <= newcomer.time_us for tag in newcomer.tags
+            niche in self._niches and self._niches[niche].time_us <= newcomer.time_us
+            for niche in newcomer.niches
         )
 
     def _keep(self, members: list[Member]) -> None:
         """Set the members, and work out the elite, the specialists and the next to leave."""
         self._members = sorted(members, key=_TIME)
-        self._niches = {tag: member for member in reversed(self._members) for tag in member.tags}
+        self._niches = {niche: member for member in reversed(self._members) for niche in member.niches}
         self.elite = next((member for member in self._members if member.confirmed), None)
         owners = {member.id for member in self._niches.values()}
         others = [member for member in reversed(self._members) if member is not self.elite] or self._members

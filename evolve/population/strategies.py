@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from evolve.config import MutatorSettings
 from evolve.core.roles import Role
 from evolve.population.members import Member, Members
 
-_ATTEMPTS_PER_ROUND = MutatorSettings().ideas * MutatorSettings().branches  # with the playbook's ideas
+_ATTEMPTS_PER_ROUND = 6  # with the playbook's ideas
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class IslandActivity:
 class Strategy:
     """The default strategy, `evolve`: any member can be a parent, and no attempt waits for another."""
 
-    shows_wins = True  # its prompts show what won on other kernels
+    shows_others = True  # its prompts show what became of other kernels
 
     def __init__(self, members: Members, *, ideates: bool) -> None:
         self._members = members
@@ -55,7 +54,7 @@ class Climb(Strategy):
 class SampleFromSeed(Strategy):
     """Repeated sampling: starts every attempt from the seed."""
 
-    shows_wins = False
+    shows_others = False
 
     def permits(self, role: Role, activity: IslandActivity) -> bool:
         return role is not Role.CROSSOVER

@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar, cast
 import msgspec
 from msgspec import msgpack
 
-from evolve.core.errors import UsageError, damaged
+from evolve.core.errors import RunInProgress, UsageError, damaged
 from evolve.core.records import STORED_KINDS, Bench, Problem, Record, Setup, TextId
 from evolve.store import run_dirs
 from evolve.store.migrations import migrate
@@ -249,7 +249,7 @@ def hold_for_run(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UsageError(f"another `evolve run` is working in {folder}") from None
+            raise RunInProgress(f"another `evolve run` is working in {folder}") from None
         except OSError:
             pass  # Some network file systems cannot lock a folder. SQLite still orders the writers.
         yield

@@ -17,6 +17,7 @@ from evolve.core.records import (
     Baseline,
     Bench,
     Candidate,
+    Diagnosis,
     Disassembly,
     Elapsed,
     Evaluation,
@@ -31,6 +32,7 @@ from evolve.core.records import (
     Recheck,
     Reply,
     Restart,
+    SelfReport,
     Setup,
     Stage,
     Start,
@@ -57,6 +59,7 @@ class History:
         self.plans: dict[str, Plan] = {}
         self.prompts: dict[str, Prompt] = {}
         self.replies: dict[str, Reply] = {}
+        self.self_reports: dict[str, SelfReport] = {}  # by attempt
         self.candidate_by_attempt: dict[str, Candidate] = {}
         self.attempts: dict[str, Attempt] = {}
         self.unfinished: dict[str, Plan] = {}
@@ -74,6 +77,7 @@ class History:
         self.rechecks: dict[str, Recheck] = {}  # the latest of each candidate
         self.ablations: dict[tuple[str, str], Ablation] = {}  # by candidate and change
         self.disassemblies: dict[str, Disassembly] = {}
+        self.diagnoses: dict[tuple[str, str], Diagnosis] = {}  # by bench and structure
         self.evaluations = 0
         self.stall = 0  # evaluations since the best last changed; beside an LLM, tune's do not count
         self.usd = 0.0
@@ -112,6 +116,7 @@ class History:
             Recheck: self.on_recheck,
             Ablation: self._on_ablation,
             Disassembly: self._on_disassembly,
+            Diagnosis: self._on_diagnosis,
             Migration: self._on_migration,
             Restart: self._on_restart,
             Inheritance: self._on_inheritance,
@@ -121,6 +126,7 @@ class History:
             Plan: self._on_plan,
             Prompt: self._on_prompt,
             Reply: self._on_reply,
+            SelfReport: self._on_self_report,
             LostRequest: self._on_lost_request,
             Attempt: self._on_attempt,
             Candidate: self._on_candidate,
@@ -156,6 +162,9 @@ class History:
     def _on_disassembly(self, disassembly: Disassembly) -> None:
         self.disassemblies[disassembly.candidate] = disassembly
 
+    def _on_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.diagnoses[diagnosis.bench, self.candidates[diagnosis.candidate].structure] = diagnosis
+
     def _on_migration(self, migration: Migration) -> None:
         self.migrations.append(migration)
 
@@ -186,6 +195,9 @@ class History:
         self.replies[reply.attempt] = reply
         self.usd += reply.usd or 0
         self.tokens += reply.input_tokens + reply.output_tokens
+
+    def _on_self_report(self, report: SelfReport) -> None:
+        self.self_reports[report.attempt] = report
 
     def _on_lost_request(self, lost: LostRequest) -> None:
         self.lost_requests.setdefault(lost.attempt, []).append(lost)

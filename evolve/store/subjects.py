@@ -16,6 +16,7 @@ from evolve.core.records import (
     Recheck,
     Record,
     Reply,
+    SelfReport,
     Setup,
 )
 from evolve.core.roles import Role
@@ -28,7 +29,7 @@ def subjects(record: Record) -> tuple[str, ...]:
     match record:
         case Plan() | Attempt():
             return (record.id,)
-        case Prompt() | Reply():
+        case Prompt() | Reply() | SelfReport():
             return (record.attempt,)
         case Candidate():
             return (record.id, record.plan.id, *([LANDMARK] if record.plan.role is Role.SEED else []))

@@ -24,8 +24,13 @@ def as_tag(name: str) -> str:
     return "-".join(re.findall(r"[^\W_]+", name.lower()))[:40]
 
 
+def first_compiler_error(reason: str) -> str | None:
+    """Return the first error in a compiler's output, without its place."""
+    return error[1] if (error := _COMPILER_ERROR.search(reason)) else None
+
+
 def summarise_failure(reason: str, most: int) -> str:
     """Return a failure as one short line. Of a compiler's output, only the first error is kept."""
-    if error := _COMPILER_ERROR.search(reason):
-        reason = f"{reason.partition(':')[0]}: {error[1]}"
+    if error := first_compiler_error(reason):
+        reason = f"{reason.partition(':')[0]}: {error}"
     return one_line(reason, most)

@@ -70,7 +70,7 @@ async def run_campaign(
         pool = await stack.enter_async_context(
             open_pool(spec.problem, launch.settings, spec.device, spec.samples)
         )
-        _check_backends(launch.settings, pool)
+        _check_backends(launch.settings, pool, llm_pool)
         state = await launch.open_campaign(pool, has_llm=not llm_pool.is_empty)
         history = state.history
         llm_pool.remember(history)
@@ -208,7 +208,8 @@ def _bench_identity(bench: Bench) -> object:
     return bench.key, bench.untimed_shapes, shapes
 
 
-def _check_backends(settings: Settings, pool: Pool) -> None:
+def _check_backends(settings: Settings, pool: Pool, llm_pool: LLMPool) -> None:
+    """Raise UsageError unless every language that an island may ask for can be built and timed."""
     usable = DEVICE_BACKENDS[pool.bench.device]
     for island in settings.islands:
         if island.backend and island.backend not in usable:
@@ -217,3 +218,8 @@ def _check_backends(settings: Settings, pool: Pool) -> None:
                 f"{pool.bench.device}; choose {' or '.join(usable)}, or leave it out"
             )
         pool.require(island.backend or usable[0])
+        for other in usable[1:] if island.name in llm_pool.assigned and not island.backend else ():
+            try:
+                pool.require(other)
+            except UsageError as error:
+                raise UsageError(f"{error}; or give each island `backend: {usable[0]}`") from None

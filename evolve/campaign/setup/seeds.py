@@ -63,11 +63,12 @@ def stored(store: Store, history: History) -> list[Seed]:
 
 
 def inherit_from(folder: Path, problem: Problem) -> tuple[Inheritance, list[Seed]]:
-    """Return an older campaign's tag statistics, and its elites if it is for the same problem."""
+    """Return an older campaign's statistics and lessons, and its elites if it is for the same problem."""
     with Store.open(folder) as store:
         old = CampaignState.as_stored(store)
         history = old.history
-        inheritance = Inheritance(digest(store.created_at()), old.population.idea_stats.by_tag())
+        tags, lessons = old.population.idea_stats.by_tag(), old.population.lessons.counts()
+        inheritance = Inheritance(digest(store.created_at()), tags, lessons)
         if not library.is_same_problem(problem, history.problem):
             _log.warning(
                 f"{folder} is for another problem, so its statistics are taken over, but no kernels."

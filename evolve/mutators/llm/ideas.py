@@ -1,4 +1,4 @@
-"""Reads the ideas out of a reply to `ideate`."""
+"""Reads the JSON in a reply: the ideas that `ideate` asked for, or a report on a kernel."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from evolve.core.records import Idea
+from evolve.core.records import Idea, SelfReport, Tool
 from evolve.mutators.llm.reply import UnusableReply, answer_of
-from evolve.utils.text import as_tag
+from evolve.utils.text import as_tag, one_line
 
 _LONGEST_IDEA = 1500
+_LONGEST_NOTE = 1500
 _MOST_TAGS = 4
-_OBJECT_START = re.compile(r"""\{\s*["']?(idea|text|tags|title|name)\b""")
+_OBJECT_START = re.compile(r"""\{\s*["']?(idea|text|tags|title|name|note|tool)\b""")
 # It must be closed, or the repair would pass half of a sentence off as an idea.
 _CLOSED_OBJECT = re.compile(r"\{(?:[^{}]|\{[^{}]*+\})*+\}")
 # These bound the work for a reply of any length. Sizes are in characters.
@@ -31,6 +32,17 @@ def read_ideas(reply: str, most: int) -> tuple[Idea, ...]:
     if not found:
         raise UnusableReply('the reply holds no idea of the form {"idea": "...", "tags": ["..."]}')
     return tuple(dict.fromkeys(found))[:most]
+
+
+def read_self_report(reply: str, attempt: str) -> SelfReport | None:
+    """Return a reply's last report, or raise UnusableReply if the reply is empty or cut off."""
+    for item in reversed(list(_json_objects(answer_of(reply)))):
+        if isinstance(item, dict) and item.keys() & {"idea", "note", "tool"}:
+            note = item.get("note")
+            text = one_line(note, _LONGEST_NOTE) if isinstance(note, str) and note.strip(". \n") else None
+            tool = next((tool for tool in Tool if tool == str(item.get("tool")).strip().lower()), None)
+            return SelfReport(attempt, _as_idea(item), text, tool)
+    return None
 
 
 def _json_objects(text: str) -> Iterator[Any]:

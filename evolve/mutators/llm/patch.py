@@ -36,6 +36,13 @@ def apply_reply(reply: str, parent: str | None) -> str:
     return source
 
 
+def holds_code(reply: str) -> bool:
+    """Return whether a reply has edits or a file, or a code block that may have been meant as one."""
+    text = answer_of(reply)
+    blocks = (block for block in fenced_blocks(text) if not block.lstrip().startswith("{"))
+    return bool(edits_in(text) or _DEFINES_MODEL.search(text) or any(blocks))
+
+
 def check_blocks(parent: str, child: str) -> None:
     """Raise UnusableReply if the child differs outside the parent's evolve blocks."""
     fixed = blocks.fixed_lines(parent)
@@ -57,12 +64,12 @@ def _whole_file(text: str) -> str:
     _check_size("".join(code))
     if files := [block for block in code if _DEFINES_MODEL.search(block)]:
         return _with_needed_blocks(files[-1], [block for block in code if block not in files])
-    if code:
+    if any(not block.lstrip().startswith("{") for block in code):  # the report is JSON
         raise UnusableReply(
             "the reply holds no SEARCH/REPLACE edit, and none of its code blocks defines ModelNew"
         )
     if _DEFINES_MODEL.search(text):
-        return text
+        return text.partition("```")[0]
     raise UnusableReply("the reply holds neither a SEARCH/REPLACE edit nor a whole file in a code fence")
 
 

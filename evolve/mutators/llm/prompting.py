@@ -1,4 +1,4 @@
-"""Renders prompts. `PromptContext` is everything that a template can see."""
+"""Renders prompts from the built-in templates and a user's."""
 
 import traceback
 from collections.abc import Mapping
@@ -13,77 +13,11 @@ from jinja2.utils import missing
 
 from evolve.config import MutatorSettings
 from evolve.core.errors import UsageError, suggest
-from evolve.core.records import Bench, Idea, KernelUse, Problem, Shape, Timing
-from evolve.core.roles import Role, role_of
 from evolve.core.source import digest
+from evolve.mutators.llm.variables import PromptContext, sample_context
 
 _BUILT_IN = Path(__file__).parents[1] / "prompts"
 _SHARED_PREFIX = "parts/task.md"
-
-
-@dataclass(frozen=True)
-class KernelSummary:
-    """What a prompt sees of a parent or a mate."""
-
-    id: str
-    source: str
-    time_us: float | None  # None if the judge rejected it
-    timings: tuple[Timing, ...]
-    ideas: tuple[Idea, ...]  # the latest that went into it, oldest first
-    kernels: tuple[KernelUse, ...]
-    peak_bytes: int | None
-    tolerance_used: float | None
-    unlisted_timings: tuple[Timing, ...] = ()  # at sizes within the ranges, which are given only roughly
-    barred: str | None = None  # why it cannot win, however fast it is
-    unsettled: str | None = None  # why its times cannot be trusted
-    has_fixed_lines: bool = False  # outside its evolve blocks
-
-
-@dataclass(frozen=True)
-class Sibling:
-    """An idea that was tried on the parent, and its result."""
-
-    idea: Idea
-    result: str
-
-
-@dataclass(frozen=True)
-class Win:
-    """A change that made another kernel faster."""
-
-    idea: Idea
-    gain: float
-    diff: str
-
-
-@dataclass(frozen=True)
-class FailedAttempt:
-    """The failure that `repair` is asked to fix."""
-
-    reason: str
-    reply: str | None  # the reply that could not be applied; None if the parent is the failed kernel
-
-
-@dataclass(frozen=True)
-class PromptContext:
-    """The variables of a template, which are also the first argument of a Python mutator."""
-
-    problem: Problem
-    bench: Bench
-    backend: str
-    tags: tuple[str, ...]  # the island's
-    known_tags: tuple[str, ...]
-    count: int  # how many ideas `ideate` asks for
-    idea: Idea
-    parent: KernelSummary | None = None
-    mate: KernelSummary | None = None
-    tried: tuple[Sibling, ...] = ()
-    failure: FailedAttempt | None = None
-    notes: tuple[str, ...] = ()
-    wins: tuple[Win, ...] = ()
-    promising: tuple[str, ...] = ()  # tags, sampled by their past results
-    stalled: bool = False
-    max_slowdown: float | None = None  # against the seed, at any one shape; None with no seed
 
 
 @dataclass(frozen=True)
@@ -93,6 +27,7 @@ class RenderedPrompt:
     text: str
     template: str  # its hash
     stable: int  # the length of the prefix that it shares with other prompts
+    continues: bool = False  # it is only the next message of a conversation
 
 
 def built_in_prompt(name: str) -> str:
@@ -130,7 +65,8 @@ class PromptRenderer:
     def __init__(self, templates: Mapping[str, str]) -> None:
         self.own_templates = templates
         self._compiled: dict[str, tuple[jinja2.Template, str]] = {}  # with its hash
-        self._shows_idea: dict[tuple[str, str | None], bool] = {}
+        self._variables: dict[tuple[str, str | None], set[str]] = {}
+        self._prefix = "\0"  # as it was last rendered
         # A campaign folder carries its templates, and may come from someone else.
         self._jinja = SandboxedEnvironment(
             loader=jinja2.FileSystemLoader(_BUILT_IN),
@@ -149,8 +85,10 @@ class PromptRenderer:
                 self._compiled[name] = self._compile(name, self._source(mutator, settings))
             template, version = self._compiled[name]
             text = template.render(vars(context)).strip() + "\n"
-            prefix = self._jinja.get_template(_SHARED_PREFIX).render(vars(context))
-            return RenderedPrompt(text, version, len(prefix) if text.startswith(prefix) else 0)
+            continues = context.continued and self.uses("continued", mutator, settings)
+            return RenderedPrompt(
+                text, version, 0 if continues else self._shared_length(text, context), continues
+            )
         except jinja2.TemplateNotFound as error:
             raise UsageError(
                 f"the prompt {name} includes '{error.name}', which is not a built-in part; "
@@ -159,16 +97,22 @@ class PromptRenderer:
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise UsageError(f"the prompt {name}{_line_of(error)}: {_explain(error)}") from None
 
-    def shows_idea(self, mutator: str, settings: MutatorSettings) -> bool:
-        """Return whether a mutator's template passes the plan's idea on to the model."""
-        if (key := (mutator, settings.prompt)) not in self._shows_idea:
+    def uses(self, variable: str, mutator: str, settings: MutatorSettings) -> bool:
+        """Return whether a mutator's template refers to a variable, outside the parts that it includes."""
+        if (key := (mutator, settings.prompt)) not in self._variables:
             tree = self._jinja.parse(self._source(mutator, settings))
-            self._shows_idea[key] = "idea" in meta.find_undeclared_variables(tree)
-        return self._shows_idea[key]
+            self._variables[key] = meta.find_undeclared_variables(tree)
+        return variable in self._variables[key]
 
     def check(self, mutator: str, settings: MutatorSettings) -> None:
         """Render on made-up values, to find a mistake before the campaign starts."""
-        self.render(mutator, settings, _sample_context(mutator))
+        self.render(mutator, settings, sample_context(mutator))
+
+    def _shared_length(self, text: str, context: PromptContext) -> int:
+        """Return the length of the part that starts every prompt, if it starts this one."""
+        if not text.startswith(self._prefix):
+            self._prefix = self._jinja.get_template(_SHARED_PREFIX).render(vars(context))
+        return len(self._prefix) if text.startswith(self._prefix) else 0
 
     def _source(self, mutator: str, settings: MutatorSettings) -> str:
         return self.own_templates[settings.prompt] if settings.prompt else built_in_prompt(mutator)
@@ -202,35 +146,3 @@ def _explain(error: Exception) -> str:
     line = "".join((error.source or "").split("\n")[error.lineno - 1 : error.lineno])
     advice = "; if these double braces are code, put it between {% raw %} and {% endraw %}"
     return f"{error.message}{advice if '{{' in line else ''}"
-
-
-def _sample_context(mutator: str) -> PromptContext:
-    idea = Idea("An idea.", ("tag",))
-    timed = KernelSummary(
-        "0" * 12,
-        "",
-        2.0,
-        (Timing("default", 2.0, 1.0, 3.0, 1.0, 20, 1.0, 1.0, 0.5, "memory", 1.0),),
-        (idea,),
-        (KernelUse("kernel", 2.0, 1, True, 32, 0, 0),),
-        1,
-        0.5,
-    )
-    bench = Bench("", "cuda", "a GPU", {}, "strict", (Shape("default", "", 1, 3.0, 1, 1, 1.0),), 3.0)
-    return PromptContext(
-        Problem("sample", ""),
-        bench,
-        "triton",
-        idea.tags,
-        idea.tags,
-        3,
-        idea,
-        parent=timed,
-        mate=timed if role_of(mutator) is Role.CROSSOVER else None,
-        tried=(Sibling(idea, "slower"),),
-        failure=FailedAttempt("A reason.", "A reply.") if role_of(mutator) is Role.REPAIR else None,
-        notes=("A note.",),
-        wins=(Win(idea, 1.1, "+a line"),),
-        promising=idea.tags,
-        max_slowdown=1.1,
-    )

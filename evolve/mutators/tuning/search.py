@@ -1,4 +1,7 @@
-"""Searches a kernel's knobs. DEAP breeds settings from the fastest, and a surrogate picks one to time."""
+"""Searches a kernel's knobs, from the model's own values outwards. A surrogate picks each setting to time.
+
+It first picks among the neighbours of the fastest setting, and then among the offspring that DEAP breeds.
+"""
 
 import itertools
 import math
@@ -12,6 +15,7 @@ from evolve.utils.rng import deap_tools
 
 _PARENTS = 4
 _OFFSPRING = 96
+_NEAR_TRIES_PER_KNOB = 2
 _REMEMBERED = 32  # the surrogate sees this many of the fastest settings, and as many of the latest
 
 
@@ -39,7 +43,7 @@ def propose(
 def _suggested(
     knobs: Knobs, results: Mapping[Setting, float | None], taken: set[Setting], rng: random.Random
 ) -> Iterator[Setting]:
-    """Yield the surrogate's choice among the untried offspring of the fastest settings, if there are any."""
+    """Yield the surrogate's choice among the untried neighbours, and then among the untried offspring."""
     times = {setting: time_us for setting, time_us in results.items() if time_us} or {knobs.setting: 1.0}
     fastest = sorted(times, key=times.__getitem__)[:_REMEMBERED]
     timed = [
@@ -47,9 +51,23 @@ def _suggested(
         for setting in dict.fromkeys(fastest + [*times][-_REMEMBERED:])
     ]
     pending = [_genes(knobs, setting) for setting in results if setting not in times][-_REMEMBERED:]
+    near = {
+        _genes(knobs, setting): setting for setting in _neighbours(knobs, fastest[0]) if setting not in taken
+    }
+    if near and len(results) <= _NEAR_TRIES_PER_KNOB * len(knobs.knobs):
+        yield near[most_promising(rng.sample(list(near), len(near)), timed, pending)]
     offspring = _breed([genes for genes, _ in timed[:_PARENTS]], knobs, rng)
     if options := [genes for genes in offspring if _setting(knobs, genes) not in taken]:
         yield _setting(knobs, most_promising(options, timed, pending))
+
+
+def _neighbours(knobs: Knobs, setting: Setting) -> Iterator[Setting]:
+    """Yield the settings that differ in one knob, by one step. Beside an unlisted value, any choice is one."""
+    for number, (knob, value) in enumerate(zip(knobs.knobs, setting, strict=True)):
+        at = knob.choices.index(value) if value in knob.choices else None
+        for place, choice in enumerate(knob.choices):
+            if at is None or abs(place - at) == 1:
+                yield (*setting[:number], choice, *setting[number + 1 :])
 
 
 def _breed(parents: Sequence[Genes], knobs: Knobs, rng: random.Random) -> list[Genes]:
