@@ -1,0 +1,154 @@
+"""A model through evolve's default search, against the same model working alone, on the same GPU.
+
+Each side writes four kernels a round for each problem in new_problems/. Run `start` on the GPU. For each
+round, run `ask` and answer what it lists until it lists nothing, have the lone model do its round, and run
+`judge` on the GPU. `compare` then times the two winners interleaved. Only those three need the GPU.
+
+The search's model gets one prompt, and whatever `evolve tell` answers. The lone model gets the folder `alone`,
+with the same description of the problem, its notes and earlier kernels, and what `evolve check` said of them.
+It may compile as often as it likes, with `build` or with nvcc.
+"""
+
+import io
+import json
+import re
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from statistics import geometric_mean
+
+import typer
+
+import evolve
+from evolve.cli import output
+from evolve.config import FitnessSettings
+from evolve.experiments.preview import preview
+from evolve.fitness import Judge, SeedBaseline, drafts
+from evolve.store import History
+
+PROBLEMS = sorted(Path(__file__).with_name("new_problems").glob("*.py"))
+KERNELS_PER_ROUND = 4
+# The search's settings are the defaults. All campaigns share one GPU, so each has few workers.
+FITNESS = {"workers": 3, "timeout": 10}
+SETTINGS = {"llm": {"agent": {"provider": "external", "model": "claude"}}, "fitness": FITNESS}
+ALONE = """
+# Your task
+
+You have three rounds to write the fastest kernel that you can, and four kernels in each. Only the fastest
+correct one counts. Name them round1_a.py to round1_d.py, and so on. After each round, each gets a .txt file
+with its verdict and its time. Keep what you want to remember in notes.md.
+"""
+
+app = typer.Typer(help=__doc__, add_completion=False)
+
+
+def places(folder):
+    return [folder / problem.stem for problem in PROBLEMS]
+
+
+def history_of(place):
+    return History.found_in(place / "campaign")
+
+
+def open_judge(place):
+    return Judge(history_of(place).problem, FitnessSettings(**FITNESS), "cuda")
+
+
+def run_campaign(place):
+    problem = next(path for path in PROBLEMS if path.stem == place.name)
+    status = evolve.run(problem, place / "campaign", config=SETTINGS, device="cuda", evals=10_000).status()
+    print(f"{place.name}, search: {status.evaluations} evaluations, {status.best and status.best.time_us} µs")
+
+
+def check_lone_kernels(place):
+    waiting = [
+        path for path in sorted(place.glob("alone/round*.py")) if not path.with_suffix(".txt").exists()
+    ]
+    with open_judge(place) as judge, ThreadPoolExecutor(judge.workers) as threads:
+        for path, verdict in zip(
+            waiting, threads.map(judge.evaluate, map(Path.read_text, waiting)), strict=True
+        ):
+            with redirect_stdout(io.StringIO()) as text:
+                output.verdict(verdict)
+            path.with_suffix(".txt").write_text(text.getvalue())
+            (place / f"{path.stem}.json").write_text(json.dumps(asdict(verdict)))
+            print(f"{place.name}, {path.stem}: {text.getvalue().splitlines()[0][:150]}")
+
+
+def paired_gain(place):
+    """Return both winners' times, and the lone one's over the search's, with each in turn as the candidate."""
+    verdicts = {path.stem: json.loads(path.read_text()) for path in place.glob("round*.json")}
+    name = min(
+        (name for name in verdicts if verdicts[name]["confirmed"]), key=lambda name: verdicts[name]["time_us"]
+    )
+    ours, theirs = evolve.Campaign(place / "campaign").show(), (place / f"alone/{name}.py").read_text()
+    with open_judge(place) as judge:
+        first, second = (
+            judge.evaluate(a, seed=SeedBaseline(b, ())) for a, b in ((ours, theirs), (theirs, ours))
+        )
+    return first.time_us, second.time_us, geometric_mean([first.gains[0].ratio, 1 / second.gains[0].ratio])
+
+
+def side_by_side(*jobs):
+    with ProcessPoolExecutor(len(jobs)) as pool:
+        return [future.result() for future in [pool.submit(*job) for job in jobs]]
+
+
+@app.command()
+def start(folder: Path):
+    """Begin the campaigns, and describe each problem to the lone model as the search's prompts do."""
+    side_by_side(*((run_campaign, place) for place in places(folder)))
+    for place in places(folder):
+        prompt = preview(place / "campaign", "translate")
+        task = prompt.text[: prompt.stable].replace(
+            ", taking one step in an evolutionary search", ", looking"
+        )
+        task = re.sub(r"- Write each constant that is worth searching.*\n", "", task)
+        (place / "alone").mkdir(exist_ok=True)
+        (place / "alone/task.md").write_text(task + ALONE)
+
+
+@app.command()
+def ask(folder: Path, round: int):
+    """Write the prompts that this round still needs. Ideas are waited for, since they change the next ones."""
+    for place in places(folder):
+        campaign, questions = evolve.Campaign(place / "campaign"), []
+        made = sum(bool(entry.candidate and entry.model) for entry in campaign.log())
+        while made + len(questions) < round * KERNELS_PER_ROUND:
+            questions = campaign.ask(len(questions) + 1)
+            if any(question.mutator == "ideate" for question in questions):
+                break
+        for question in questions:
+            (path := place / "prompts" / f"{question.id}.md").parent.mkdir(exist_ok=True)
+            path.write_text(question.prompt)
+            print(place.name, question.id, question.mutator)
+
+
+@app.command()
+def build(kernel: Path):
+    """Compile one of the lone model's kernels, as `evolve tell` does for the search."""
+    history = history_of(kernel.resolve().parents[1])
+    report = drafts.build(kernel.read_text(), history.problem, history.bench)
+    print(report.error or "\n".join(["It builds.", *report.findings]) if report else "It has no GPU code.")
+
+
+@app.command()
+def judge(folder: Path):
+    """Judge both sides' new kernels."""
+    side_by_side(*((job, place) for place in places(folder) for job in (run_campaign, check_lone_kernels)))
+
+
+@app.command()
+def compare(folder: Path):
+    """Time the two winners of each problem interleaved."""
+    rows = side_by_side(*((paired_gain, place) for place in places(folder)))
+    for place, (ours, theirs, gain) in zip(places(folder), rows, strict=True):
+        print(f"{place.name}: {ours:.1f} µs through evolve, {theirs:.1f} µs alone; {gain:.3f} interleaved")
+    print(
+        f"geometric mean {geometric_mean(gain for *_, gain in rows):.3f} on {history_of(place).bench.hardware}"
+    )
+
+
+if __name__ == "__main__":
+    app()
