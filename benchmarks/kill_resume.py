@@ -20,10 +20,10 @@ import yaml
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from support.llm_server import KEY, LLMServer
-from support.toy import PROBLEM, SEED, edit
+from support.toy import PROBLEM, SEED, current_kernel, edit
 
 from evolve.core.records import Attempt, Evaluation, Plan, Prompt, Reply
-from evolve.store import Store
+from evolve.store import History, Store, conversation
 
 # Notes each verdict as it reaches the loop, before the store has it, so that a loss can show.
 WITNESSED = """
@@ -46,7 +46,7 @@ def answer(prompt):
     time.sleep(random.uniform(0, 0.8))
     if "JSON list" in prompt:
         return str([{"idea": f"Skip passes, way {random.random()}.", "tags": ["loops"]} for _ in range(3)])
-    line = re.search(r"^SHORTCUT = \d+$", prompt, re.MULTILINE)[0]
+    line = re.search(r"^SHORTCUT = \d+$", current_kernel(prompt), re.MULTILINE)[0]
     return random.choice(["No.", *[edit(line, f"SHORTCUT = {random.randrange(1, 10**6)}")] * 9])
 
 
@@ -58,8 +58,9 @@ def stored(folder):
         tempfile.TemporaryDirectory() as scratch,
         Store.open(shutil.copytree(folder / "out", Path(scratch, "copy"))) as store,
     ):
-        records = [record for _, record in store.read()]
-        return records, {one.attempt: store.text(one.text) for one in records if isinstance(one, Prompt)}
+        history = History.of(store)
+        prompts = {attempt: conversation(store, history, attempt).as_text() for attempt in history.prompts}
+        return [record for _, record in store.read()], prompts
 
 
 def survivors(folder, seconds=10):
@@ -128,7 +129,8 @@ def audit(folder, server, kills, wait, seed=SEED):
     outcomes = Counter(record.id for record in before if isinstance(record, Attempt))
     plans = [record.id for record in before if isinstance(record, Plan)]
     faults["attempts without exactly one outcome"] = sum(outcomes[plan] != 1 for plan in plans)
-    return faults, Counter(type(record).__name__ for record in before)
+    turns = sum(isinstance(record, Prompt) and record.continues is not None for record in before)
+    return faults, Counter(type(record).__name__ for record in before) + Counter({"later turns": turns})
 
 
 if __name__ == "__main__":
@@ -137,5 +139,6 @@ if __name__ == "__main__":
         faults, counts = audit(Path(scratch), server, kills, lambda: time.sleep(rng.uniform(0, 14)))
     print(f"{kills} kills, {counts['Start'] - 1} of them in the search and the rest during start-up")
     print(f"{counts['Plan']} attempts, {counts['Reply']} replies, {counts['Evaluation']} evaluations")
+    print(f"{counts['later turns']} of the prompts were later turns of a conversation")
     for fault, count in faults.items():
         print(f"{fault}: {count}")

@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from statistics import fmean, stdev
 from unittest.mock import patch
 
-from simulation import Simulation
+from simulation import MODEL, Simulation
 from simulation.designs import DesignWorld
 
 from evolve.config import Settings
@@ -55,6 +55,7 @@ VARIANTS = {
     "one island": islands(1, designs=4),
     "migration every 10": {"migration": {"every": 10}},
     "no migration": {"migration": {"topology": "none"}},
+    "one request at a time": {"llm": {"main": {**MODEL, "concurrency": 1}}},
     "climb": islands(1, strategy="climb"),
     "climb from a design": islands(1, strategy="climb") | {"seedless": True},
 }

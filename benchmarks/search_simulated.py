@@ -24,9 +24,9 @@ for island in ({}, {"follow_ups": 0}, {"strategy": "climb"}):
     print(f"crossed the slower step, with {island}: {sum(over_seeds(crosses_valley, **island))} of 20")
 for topology in ("none", "ring"):
     print(f"foreign parents, with {topology}: {sum(over_seeds(foreign_parents, topology))}")
-for evals in (300, 600):
-    one, many = (geometric_mean(over_seeds(speedup, in_flight, evals)) for in_flight in (1, 16))
-    print(f"speed-up after {evals} evaluations: {one:.2f} with one in flight, {many:.2f} with 16")
+for replies in (80, 160):
+    one, many = (geometric_mean(over_seeds(speedup, in_flight, replies)) for in_flight in (1, 16))
+    print(f"speed-up after {replies} replies: {one:.2f} with one in flight, {many:.2f} with 16")
 for strategy in ("evolve", "rounds", "climb", "sample"):
     islands = [{**ONE_ISLAND["islands"][0], "strategy": strategy}]
-    print(f"{strategy}, 300 evaluations: {geometric_mean(over_seeds(speedup, 4, 300, islands=islands)):.2f}")
+    print(f"{strategy}, 80 replies: {geometric_mean(over_seeds(speedup, 4, 80, islands=islands)):.2f}")

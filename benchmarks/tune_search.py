@@ -35,7 +35,7 @@ class Table:
         raise AssertionError("tune left a setting out")
 
     def gain_from_a_good_guess(self, seed, tries):
-        """Return the gain after some tries, from a start that is among the fastest fifth, and the worst try."""
+        """Return the gain after some tries, from a start among the fastest fifth, and the worst try."""
         rng, ranked = random.Random(seed), sorted(self.times, key=self.times.get)
         start = rng.choice(ranked[: len(ranked) // 5])
         source, results = Knobs(self.source).set_to(start), {start: self.times[start]}

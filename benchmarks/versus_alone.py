@@ -4,9 +4,9 @@ Each side writes four kernels a round for each problem in new_problems/. Run `st
 round, run `ask` and answer what it lists until it lists nothing, have the lone model do its round, and run
 `judge` on the GPU. `compare` then times the two winners interleaved. Only those three need the GPU.
 
-The search's model gets one prompt, and whatever `evolve tell` answers. The lone model gets the folder `alone`,
-with the same description of the problem, its notes and earlier kernels, and what `evolve check` said of them.
-It may compile as often as it likes, with `build` or with nvcc.
+The search's model gets one prompt, and whatever `evolve tell` answers. The lone model gets the folder
+`alone`, with the same description of the problem, its notes and earlier kernels, and what `evolve check` said
+of them. It may compile as often as it likes, with `build` or with nvcc.
 """
 
 import io
@@ -77,7 +77,7 @@ def check_lone_kernels(place):
 
 
 def paired_gain(place):
-    """Return both winners' times, and the lone one's over the search's, with each in turn as the candidate."""
+    """Return both winners' times, and the lone one's over the search's. Each is the candidate in turn."""
     verdicts = {path.stem: json.loads(path.read_text()) for path in place.glob("round*.json")}
     name = min(
         (name for name in verdicts if verdicts[name]["confirmed"]), key=lambda name: verdicts[name]["time_us"]
@@ -111,7 +111,7 @@ def start(folder: Path):
 
 @app.command()
 def ask(folder: Path, round: int):
-    """Write the prompts that this round still needs. Ideas are waited for, since they change the next ones."""
+    """Write the prompts that this round still needs. It waits for ideas, which change the next ones."""
     for place in places(folder):
         campaign, questions = evolve.Campaign(place / "campaign"), []
         made = sum(bool(entry.candidate and entry.model) for entry in campaign.log())
@@ -145,9 +145,8 @@ def compare(folder: Path):
     rows = side_by_side(*((paired_gain, place) for place in places(folder)))
     for place, (ours, theirs, gain) in zip(places(folder), rows, strict=True):
         print(f"{place.name}: {ours:.1f} µs through evolve, {theirs:.1f} µs alone; {gain:.3f} interleaved")
-    print(
-        f"geometric mean {geometric_mean(gain for *_, gain in rows):.3f} on {history_of(place).bench.hardware}"
-    )
+    mean = geometric_mean(gain for *_, gain in rows)
+    print(f"geometric mean {mean:.3f} on {history_of(place).bench.hardware}")
 
 
 if __name__ == "__main__":

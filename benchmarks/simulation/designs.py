@@ -106,13 +106,16 @@ class DesignWorld(World):
         if value_of("FLAW", source) and self.rng.random() < _FLAW_SEEN:
             return set_value("FLAW", 0, source), "Remove the flaw."
         named = [trick for trick in re.findall(r"<([a-z-]+/\d+)>", brief) if "first form" not in brief]
-        trick = next((trick for trick in named if trick not in tricks_of(source)), None)
-        trick = trick or self._think_of(
-            source, known, [tag for tag in TAGS if tag in brief] or self.tags_of(brief)
-        )
-        if trick.partition("/")[0] in STRUCTURAL_TAGS and self.rng.random() < _FLAW_RATE:
+        new = [trick for trick in dict.fromkeys(named) if trick not in tricks_of(source)] or [
+            self._think_of(source, known, [tag for tag in TAGS if tag in brief] or self.tags_of(brief))
+        ]
+        if (
+            any(trick.partition("/")[0] in STRUCTURAL_TAGS for trick in new)
+            and self.rng.random() < _FLAW_RATE
+        ):
             source = set_value("FLAW", 1, source)
-        return set_value("TRICKS", sorted([*tricks_of(source), trick]), source), f"Apply <{trick}>."
+        source = set_value("TRICKS", sorted([*tricks_of(source), *new]), source)
+        return source, f"Apply {' '.join(f'<{trick}>' for trick in new)}."
 
     def _propose(self, source, known, count):
         hints = ", ".join(re.findall(r"(?:leans towards|worth a try now): (.*?)\.", known)).split(", ")

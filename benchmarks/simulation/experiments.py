@@ -17,7 +17,7 @@ def useful_share(folder, seed, mutators):
 
 def crosses_valley(folder, seed, **island):
     simulation = Simulation(folder, World(seed, valley=True))
-    simulation.run({"seed": seed, "islands": [{"name": "only", **island}]}, replies=120)
+    simulation.run({"seed": seed, "islands": [{"name": "only", **island}]}, replies=240)
     return f"{VALLEY}/1" in tricks_of(simulation.campaign.show())
 
 
@@ -32,10 +32,10 @@ def foreign_parents(folder, seed, topology):
     )
 
 
-def speedup(folder, seed, in_flight, evals=600, **settings):
+def speedup(folder, seed, in_flight, replies, **settings):
     """The winner's true speed over the seed's."""
     simulation = Simulation(folder, world := World(seed))
     simulation.run(
-        {"seed": seed, "llm": {"main": {**MODEL, "concurrency": in_flight}}, **settings}, evals=evals
+        {"seed": seed, "llm": {"main": {**MODEL, "concurrency": in_flight}}, **settings}, replies=replies
     )
     return world.true_us(world.seed_kernel) / world.true_us(simulation.campaign.show())

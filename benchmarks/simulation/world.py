@@ -103,13 +103,15 @@ class World:
 
     def _trick_for(self, prompt, applied):
         idea = (re.findall(r"^> (.*)", prompt, re.MULTILINE) or [""])[0]
-        if shown := re.search(rf"faster: {re.escape(idea)}\n\n````diff\n(.*?)````", prompt, re.DOTALL):
+        copied = set()
+        for win, diff in re.findall(r"times faster: (.*?)\n\n````diff\n(.*?)````", prompt, re.DOTALL):
             before, after = (
-                {*re.findall(r'"(.*?)"', "".join(re.findall(rf"^\{sign}TRICKS.*", shown[1], re.MULTILINE)))}
+                {*re.findall(r'"(.*?)"', "".join(re.findall(rf"^\{sign}TRICKS.*", diff, re.MULTILINE)))}
                 for sign in "-+"
             )
-            if after - before - applied:
-                return after - before
+            copied |= after - before if win in idea else set()
+        if copied - applied:
+            return copied
         named = re.findall(r"<(.*?)>", idea) or re.findall(r"Look first at: ([a-z-]+)", idea)
         tags = named or self.tags_of(idea)
         tag = self.rng.choice(tags)

@@ -14,6 +14,7 @@ from evolve.store import History
 _REPLIES = 6
 _EVALUATIONS = 8
 _EVALUATIONS_BESIDE_REPLIES = 40  # so that tuning does not end the pilot before the replies come
+_TUNING_SHARE = 0.25  # of its weight: the least that it gets, so that the cost errs on the high side
 
 
 class UsageMeter:
@@ -88,13 +89,12 @@ def project(
     }
     rates = {"minutes": 1.0, "evals": capacity, "usd": 0.0, "tokens": 0.0, "replies": 0.0}  # per minute
     if replies and meter.calls:
+        kernels = sum(reply.attempt in state.history.candidate_by_attempt for reply in replies)
         per_reply = {
             "replies": 1,
             "usd": sum(reply.usd or 0 for reply in replies) / len(replies),
             "tokens": sum(reply.input_tokens + reply.output_tokens for reply in replies) / len(replies),
-            "evals": sum(reply.attempt in state.history.candidate_by_attempt for reply in replies)
-            / len(replies)
-            + _tunes_per_reply(state),
+            "evals": kernels / len(replies) * (1 + _tunes_per_kernel(state)),
         }
         rates |= _rates_per_minute(per_reply, _replies_per_minute(state, llm_pool, meter), capacity, left)
     ends = {name: max(0, amount) / rates[name] for name, amount in left.items() if rates[name]}
@@ -149,7 +149,7 @@ def _replies_per_minute(state: CampaignState, llm_pool: LLMPool, meter: UsageMet
     return 60 * slots * meter.calls / max(meter.call_seconds, 1e-9)
 
 
-def _tunes_per_reply(state: CampaignState) -> float:
-    """Return how many evaluations the mutators that need no LLM earn with each reply."""
+def _tunes_per_kernel(state: CampaignState) -> float:
+    """Return how many evaluations the mutators that need no LLM earn with each kernel of an LLM's."""
     islands = state.population.islands.values()
-    return sum(island.tuning_quota.tunes_per_reply for island in islands) / len(islands)
+    return _TUNING_SHARE * sum(island.tuning_quota.tunes_per_reply for island in islands) / len(islands)

@@ -63,9 +63,10 @@ def _describe_launch(kernel: KernelCounters, multiprocessors: int) -> str:
 def _bound(kernel: KernelCounters) -> str:
     """Return which unit is saturated, if any is, with the load on each."""
     units = sorted(kernel.utilisation.items(), key=lambda unit: -unit[1])
-    loads = ", ".join(f"{unit} {share:.0%}" for unit, share in units if share >= 0.01)
-    if units and units[0][1] >= _SATURATED:
-        return f"is bound by {units[0][0]} (of peak rates: {loads})"
+    loads = ", ".join(f"{unit} {share:.0%}" for unit, share in units)
+    if saturated := [unit for unit, share in units if share >= _SATURATED]:
+        # All that comes from DRAM passes through L2, which is then busy too.
+        return f"is bound by {'DRAM' if 'DRAM' in saturated else saturated[0]} (of peak rates: {loads})"
     return f"saturates no unit, so latency or a lack of parallel work bounds it (of peak rates: {loads})"
 
 

@@ -175,6 +175,7 @@ class Plan:
     continues: str | None = None  # the attempt whose timing, or whose tool's result, this one takes back
     turn: int = 0  # how many of those its conversation has had
     on_draft: bool = False  # it edits the draft that the earlier turn left, and not its parent
+    keeps_idea: bool = False  # its idea is a user's, which the model may not swap for its own
     resumes_design: bool = False  # the earlier turn was to write a new design, but left no candidate
 
     @property

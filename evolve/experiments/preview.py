@@ -51,7 +51,8 @@ def preview(
             plan = replace(plan, idea=home.design_brief())
         if plan.role is not Role.IDEATE and (idea or not plan.idea):
             plan = replace(plan, idea=clean_idea(idea, ()) if idea else home.next_idea(rng))
-        context = replace(build_prompt_context(MutationContext(state, home, plan, rng)), notes=setup.notes)
+        context = build_prompt_context(MutationContext(state, home, plan, rng))
+        context = replace(context, notes=setup.notes, continued=False, has_source=False)  # so it stands alone
         if not resolved and templates is setup.templates:
             warn_of_edits(setup)
         rendered = PromptRenderer(templates).render(mutator, mutator_settings, context)

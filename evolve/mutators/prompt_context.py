@@ -17,11 +17,10 @@ from evolve.core.units import format_time
 from evolve.mutators.base import CampaignView, MutationContext
 from evolve.mutators.digest import build_digest, describe_result
 from evolve.mutators.llm.variables import Draft, FailedAttempt, KernelSummary, PromptContext, Sibling, Win
-from evolve.population import TAGS, Island, draw_tags, ideas_for
+from evolve.population import TAGS, WINS_AT_ONCE, Island, draw_tags, ideas_for
 from evolve.store import History
 
 _IDEAS_SHOWN = 5
-_WINS_SHOWN = 2
 _TAGS_SHOWN = 3
 _SETTINGS_SHOWN = 12
 _LONGEST_DIFF = 12_000  # a longer one is left out, since its start alone would mislead
@@ -58,6 +57,7 @@ def build_prompt_context(context: MutationContext) -> PromptContext:
             None if floors.is_beaten(shape) else floors.floor_us(shape) for shape in history.bench.shapes
         ),
         digest=build_digest(context),
+        keeps_idea=plan.keeps_idea,
         near_floor=island.is_near_floor,
         tools=island.conversations.may_refine(plan),
         continued=is_continued,
@@ -147,11 +147,14 @@ def _tried(campaign: CampaignView, parent: str) -> tuple[Sibling, ...]:
 
 
 def _wins(campaign: CampaignView, island: Island, plan: Plan) -> tuple[Win, ...]:
-    """Return recent wins that the parent lacks: that of the plan's own idea first, then the largest."""
+    """Return recent wins that the parent lacks: those that the plan asks for first, then the largest."""
     history, population, parent = campaign.history, campaign.population, plan.parents[0]
     ancestors = population.idea_stats.ancestry(parent).structures
     wins: dict[Idea, Win] = {}
-    for trial in sorted(population.idea_stats.wins, key=lambda trial: (trial.idea != plan.idea, -trial.gain)):
+    asked = plan.idea.text if plan.idea else ""
+    for trial in sorted(
+        population.idea_stats.wins, key=lambda trial: (trial.idea.text not in asked, -trial.gain)
+    ):
         assert trial.best
         child, idea = history.candidates[trial.best], trial.idea
         within_reach = not population.has_isolated_islands or population.island_of(trial.plan) is island
@@ -167,7 +170,7 @@ def _wins(campaign: CampaignView, island: Island, plan: Plan) -> tuple[Win, ...]
                 trial.gain,
                 _diff(campaign.source_of(trial.plan.parents[0]), campaign.source_of(child.id)),
             )
-            if len(wins) == _WINS_SHOWN:
+            if len(wins) == WINS_AT_ONCE:
                 break
     return tuple(wins.values())
 

@@ -2,6 +2,7 @@
 
 from evolve.population.bandit import draw_tags, pick_model
 from evolve.population.designs import Design
+from evolve.population.idea_queue import WINS_AT_ONCE
 from evolve.population.idea_stats import IdeaStats, Trial, combined, tally
 from evolve.population.island import Island
 from evolve.population.members import Member
@@ -11,6 +12,7 @@ from evolve.population.shape_dispatch import routes
 
 __all__ = [
     "TAGS",
+    "WINS_AT_ONCE",
     "Design",
     "IdeaStats",
     "Island",

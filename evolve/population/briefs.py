@@ -31,6 +31,15 @@ def another_change(tag: str) -> Idea:
     )
 
 
+def carry_over(wins: Sequence[Idea]) -> Idea:
+    """Return the brief to bring in ideas that won on other kernels."""
+    if len(wins) == 1:
+        return wins[0]
+    listed = " ".join(f"({number}) {idea.text}" for number, idea in enumerate(wins, 1))
+    tags = tuple(dict.fromkeys(tag for idea in wins for tag in idea.tags[:1]))
+    return Idea(f"Bring in all of these, which made other kernels faster. {listed}", tags)
+
+
 def follow_up(idea: Idea) -> Idea:
     """Return the brief for a structural idea that runs, but is not faster yet."""
     text = "The kernel holds a first form of this idea, which is not faster yet. Remove its bottleneck: "

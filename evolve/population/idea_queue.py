@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from evolve.core.records import Idea, Plan
 from evolve.core.roles import Role
+from evolve.population import briefs
 from evolve.population.bandit import pick_idea
 from evolve.population.designs import Designs
 from evolve.population.idea_stats import IdeaStats, Trial
 from evolve.population.members import Member
 from evolve.population.playbook import STRUCTURAL_TAGS
 
+WINS_AT_ONCE = 3  # that one attempt carries over, and that a prompt shows
 _FOLLOW_UPS_KEPT = 8
 _BETWEEN_FOLLOW_UPS = 2  # other ideas, so that follow-ups take a third of the attempts at most
 _COMPETITIVE_SLOWDOWN = 1.1  # times the best kernel's time
@@ -29,7 +31,10 @@ class Branches:
 class IdeaQueue:
     """Holds one island's waiting work, and says which piece of each kind goes next."""
 
-    def __init__(self, island: str, idea_stats: IdeaStats, designs: Designs, most_follow_ups: int) -> None:
+    def __init__(
+        self, island: str | None, idea_stats: IdeaStats, designs: Designs, most_follow_ups: int
+    ) -> None:
+        """With an `island`, only its own wins are carried over."""
         self.branches: list[Branches] = []
         self._island = island
         self._idea_stats = idea_stats
@@ -58,22 +63,24 @@ class IdeaQueue:
         return due[pick_idea(self._idea_stats, list(due), rng)] if due else None
 
     def next_carry_over(self, best: Member) -> Idea | None:
-        """Return an idea that won on this island and in the best kernel's design, but that the kernel lacks.
+        """Return a brief for the largest wins in the best kernel's design that the kernel lacks.
 
-        Concurrent attempts often win on the same parent, and only one of them becomes the elite.
+        Concurrent attempts often win on the same parent, and only one of them becomes the elite. They are
+        carried over together, or the same would happen to them again.
         """
         own = (
             win
             for win in self._idea_stats.wins
-            if win.plan.island == self._island
-            and len(win.plan.parents) == 1
+            if len(win.plan.parents) == 1
             and not win.plan.is_new_design
             and self._designs.of(win.plan.parents[0]).id == best.design
+            and self._island in (None, win.plan.island)
         )
         fresh = (win for win in own if not (win.repeated or _is_outclassed_design(win, best)))
         winners = sorted(fresh, key=lambda win: -win.gain)
         applied = self._idea_stats.ancestry(best.id).ideas if winners else []
-        return next((win.idea for win in winners if win.idea not in applied), None)
+        lacking = list(dict.fromkeys(win.idea for win in winners if win.idea not in applied))
+        return briefs.carry_over(lacking[:WINS_AT_ONCE]) if lacking else None
 
     def drop_proposed_ideas(self) -> None:
         """Forget the waiting ideas that `ideate` gave. A user's stay."""

@@ -199,7 +199,7 @@ class IdeaStats:
         trial = Trial(plan, self._candidates[plan.parents[0]].structure)
         self.trials.append(trial)
         for win in self.wins:
-            if not win.repeated and win.idea.text == trial.idea.text:
+            if not win.repeated and win.idea.text in trial.idea.text:
                 win.repeated = True
         for tag in trial.tags:
             self.latest_by_tag[tag].append(trial)

@@ -44,7 +44,8 @@ class Island:
         designs: Designs,
         select: Selector,
         *,
-        has_ranges: bool = False,
+        has_ranges: bool,
+        is_isolated: bool,
     ) -> None:
         self.name = settings.name
         self.settings = settings
@@ -59,8 +60,10 @@ class Island:
         }
         self._by_role = {role_of(name): (name, mutator) for name, mutator in prompting.items()}
         self.members = Members(settings.size)
-        self.idea_queue = IdeaQueue(self.name, idea_stats, designs, settings.follow_ups)
-        self.conversations = Conversations(self._by_role)
+        self.idea_queue = IdeaQueue(
+            self.name if is_isolated else None, idea_stats, designs, settings.follow_ups
+        )
+        self.conversations = Conversations(self.name, self._by_role)
         self.strategy = STRATEGIES[settings.strategy](self.members, ideates=Role.IDEATE in self._by_role)
         self.parents = ParentPicker(self.members, designs, idea_stats, select)
         self.tuning_quota = TuningQuota(self.name, mutators, self.members, select)
@@ -224,7 +227,7 @@ class Island:
         )
 
     def _is_worth_repairing(self, plan: Plan) -> bool:
-        """Return whether a failure is of a new design, or of a change to a kernel that is still competitive."""
+        """Return whether a failure is of a new design, or of a change to a kernel that still competes."""
         trial = self._idea_stats.trial_of(plan.repairs or "")
         if (
             not (self._is_evolving and trial and self.members)
@@ -248,7 +251,8 @@ class Island:
                 else None
             )
         if branch and branch.parent is None:
-            return self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
+            plan = self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
+            return replace(plan, keeps_idea=True)
         if self._is_evolving:
             if self.is_stalled and (trial := self.idea_queue.next_follow_up(rng)) and trial.best:
                 plan = self._draft(mutator, trial.best, idea=briefs.follow_up(trial.idea))

@@ -49,6 +49,7 @@ class Population:
         self.idea_stats = IdeaStats()
         self.designs = Designs()
         self.lessons = Lessons()
+        self.has_isolated_islands = settings.migration.topology == "none"
         self.islands = {
             island.name: Island(
                 island,
@@ -58,10 +59,10 @@ class Population:
                 self.designs,
                 Selector(island.selection, island.lexicase, plugins),
                 has_ranges=bool(bench.ranges),
+                is_isolated=self.has_isolated_islands,
             )
             for island in settings.islands
         }
-        self.has_isolated_islands = settings.migration.topology == "none"
         self._migration = settings.migration
         self._max_slowdown = settings.fitness.max_slowdown
         self._bench = bench

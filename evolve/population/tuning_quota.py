@@ -12,7 +12,7 @@ from evolve.population.selection import Selector, optimistic_us
 
 _GRACE_TUNES = 4  # a new structure gets this many settings before its rank decides
 _GRACE_SLOWDOWN = 1.25  # unless it is this many times slower than the island's best
-_FIRST_CREDIT = 8  # at most, for the seeds
+_FIRST_CREDIT = 4  # at most, for the seeds
 _MOST_CREDIT = 100
 _RESULTS_KEPT = 24
 _GAIN = 1.02  # a try that beats its parent by this factor has won

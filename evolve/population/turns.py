@@ -37,8 +37,9 @@ class Turn:
 class Conversations:
     """Holds the attempts in flight, and queues the turn that each one's end leads to."""
 
-    def __init__(self, mutators: dict[Role, tuple[str, MutatorSettings]]) -> None:
+    def __init__(self, island: str, mutators: dict[Role, tuple[str, MutatorSettings]]) -> None:
         self.in_flight: dict[str, Turn] = {}  # by attempt
+        self._island = island
         self._mutators = mutators
         self._waiting = {role: deque[Turn](maxlen=_TURNS_KEPT) for role in (Role.REPAIR, Role.REFINE)}
 
@@ -86,11 +87,12 @@ class Conversations:
         """Return a plan on the attempt's kernel, or if it left none, on its parents."""
         return Plan(
             id="",
-            island=plan.island,
+            island=self._island,
             mutator=self._mutators[role][0],
             parents=(attempt.candidate,) if attempt.candidate else plan.parents,
             idea=plan.idea,
             turn=plan.turn,
+            keeps_idea=plan.keeps_idea and not attempt.candidate,
             resumes_design=plan.is_new_design and not attempt.candidate,
             on_draft=attempt.draft is not None,
         )

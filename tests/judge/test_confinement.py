@@ -197,3 +197,15 @@ def test_doctor_shows_which_keys_are_set_but_not_the_keys(monkeypatch):
     assert report["protections"] == protections()
     assert report["compilers"]["C++"]
     assert SECRET not in str(report)
+
+
+def test_a_process_that_may_read_the_gpus_counters_cannot_read_another_ones_environment(tmp_path):
+    program = f"""
+from pathlib import Path
+from evolve.fitness import confinement
+confinement.confine(Path.cwd(), confinement.paths.readable(), gpu=False, counters=True)
+Path("/proc/self/status").read_text()
+Path("/proc/{os.getpid()}/environ").read_text()
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert f"Permission denied: '/proc/{os.getpid()}/environ'" in done.stderr

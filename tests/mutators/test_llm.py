@@ -21,6 +21,7 @@ from support.llm_server import (
 
 from evolve import UsageError
 from evolve.config import LLMSettings
+from evolve.core.conversation import Conversation
 from evolve.llm import Completion, LLMClient, RequestLost, RequestRefused, Unavailable, default_models
 from evolve.llm.provider import ReplyBuffer
 
@@ -40,7 +41,7 @@ def waits(monkeypatch):
     return served
 
 
-def complete(settings, stable=0, skipped_seconds=lambda: 0):
+def complete(settings, stable=0, skipped_seconds=lambda: 0, messages=("Hello",)):
     class HurriedLoop(asyncio.SelectorEventLoop):
         def time(self):
             return super().time() + skipped_seconds()
@@ -49,7 +50,7 @@ def complete(settings, stable=0, skipped_seconds=lambda: 0):
         model = LLMClient("main", LLMSettings(**settings))
         try:
             await model.check()
-            reply = asyncio.create_task(model.complete("Hello", stable))
+            reply = asyncio.create_task(model.complete(Conversation(messages, stable)))
             while not reply.done():  # the loop must wake to see its clock jump
                 await asyncio.wait([reply], timeout=0.01)
             return reply.result()
@@ -72,6 +73,21 @@ def error(status, message="No.", **more):
 @every_sdk
 def test_thinking_is_billed_but_not_part_of_the_reply(provider):
     assert answered_by(provider, "Hi") == Completion("Hi", None, input_tokens=1000, output_tokens=200)
+
+
+@pytest.mark.parametrize(
+    ("provider", "field", "model"),
+    [
+        ("gemini", "contents", "model"),
+        ("openai", "messages", "assistant"),
+        ("anthropic", "messages", "assistant"),
+    ],
+)
+def test_a_conversation_goes_as_its_messages(provider, field, model):
+    with LLMServer(lambda prompt: "Hi") as server:
+        complete(server.settings(provider), messages=("Write it.", "Here.", "It fails."))
+    assert [message["role"] for message in server.requests[0][field]] == ["user", model, "user"]
+    assert server.prompts[0].startswith("Write it.") and server.prompts[0].endswith("It fails.\n")
 
 
 def test_only_what_the_user_set_is_sent():
@@ -188,7 +204,12 @@ def test_a_long_answer_of_geminis_is_continued_but_not_for_ever():
 @pytest.mark.parametrize(
     ("provider", "status", "refusal", "expected"),
     [
-        ("openai", 404, "This model is only supported in v1/responses.", {"input": "Hello", "store": False}),
+        (
+            "openai",
+            404,
+            "This model is only supported in v1/responses.",
+            {"input": [{"role": "user", "content": "Hello"}], "store": False},
+        ),
         ("openai", 400, "Unknown field stream_options", {"stream_options": None}),
         ("anthropic", 400, "max_tokens: 64000 > 8192, the maximum", {"max_tokens": 8192}),
     ],

@@ -35,7 +35,7 @@ def compare(simulation):
 
 
 def test_a_copy_previews_as_its_original_until_it_is_changed_and_nothing_is_stored(simulation):
-    simulation.run(evals=30)
+    simulation.run(replies=15)
     before = snapshot(simulation.campaign.folder)
     assert "prompts/edit.md" in evolve("prompt", "copy", "edit").stdout
     assert "exists" in evolve("prompt", "copy", "edit", status=2).stderr
@@ -59,11 +59,12 @@ def test_a_copy_previews_as_its_original_until_it_is_changed_and_nothing_is_stor
         ("ideate", "JSON list"),
         ("crossover", "Another kernel"),
         ("repair", "went wrong"),
-        ("translate", "no kernel"),
+        ("translate", "no working kernel"),
+        ("refine", "has been timed"),
     ],
 )
 def test_every_built_in_prompt_previews_with_the_notes_of_new_settings(simulation, prompt, expected):
-    simulation.run(evals=30)
+    simulation.run(replies=20)
     Path("team.md").write_text("Mind {{ the }} gap.")
     Path("new.yaml").write_text("notes: team.md")
     text = preview(Path("campaign"), prompt, settings=Path("new.yaml")).text

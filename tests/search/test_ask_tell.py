@@ -17,7 +17,8 @@ mutators:
   edit: {weight: 2}
   mine: {prompt: mine.md}
   repair: {}
-  tune: {weight: 2}
+  refine: {}
+  tune: {weight: 3}
 islands: [{name: only}]
 """
 FASTER = edit("SHORTCUT = 1", "SHORTCUT = 64")
@@ -29,7 +30,9 @@ def original(tmp_path_factory):
     inputs, folder = tmp_path_factory.mktemp("inputs"), tmp_path_factory.mktemp("campaign")
     files = {
         "problem.py": PROBLEM,
-        "seed.py": CLOCKED_SEED,
+        "seed.py": CLOCKED_SEED.replace(
+            "REPEATS = 4096", "REPEATS = 256"
+        ),  # tuning gains nothing, and earns nothing
         "s.yaml": SETTINGS,
         "mine.md": "Mine {{ parent.source }}",
     }
@@ -51,7 +54,7 @@ def asked_by(campaign, mutator):
 
 
 def test_tune_gets_its_share_and_no_more(campaign):
-    assert [entry.mutator for entry in campaign.log()] == ["seed", "tune", "tune"]
+    assert [entry.mutator for entry in campaign.log()] == ["seed", "tune", "tune", "tune"]
 
 
 def test_ask_and_tell_work_on_a_copy_without_torch(campaign):
@@ -59,14 +62,14 @@ def test_ask_and_tell_work_on_a_copy_without_torch(campaign):
     Path("blocked/torch.py").write_text("raise SystemExit('torch was imported')")
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(["blocked", os.environ.get("PYTHONPATH", "")])}
     questions = evolve_json("ask", "copy", "-n", 3, env=env)
-    assert [question["mutator"] for question in questions] == ["ideate", "edit", "mine"]
+    assert [question["mutator"] for question in questions] == ["edit", "mine", "ideate"]
     assert evolve_json("ask", "copy", "-n", 3, env=env) == questions
-    assert questions[2]["prompt"] == f"Mine {campaign.show(questions[2]['parent'])}"
+    assert questions[1]["prompt"] == f"Mine {campaign.show(questions[1]['parent'])}"
 
-    receipt = evolve_json("tell", "copy", questions[1]["id"], "-", input=FASTER, env=env)
+    receipt = evolve_json("tell", "copy", questions[0]["id"], "-", input=FASTER, env=env)
     assert receipt["outcome"] == "pending"
     assert "SHORTCUT = 64" in evolve("show", "copy", receipt["candidate"], env=env).stdout
-    useless = evolve_json("tell", "copy", questions[2]["id"], "-", input="No.", env=env, status=1)
+    useless = evolve_json("tell", "copy", questions[1]["id"], "-", input="No.", env=env, status=1)
     assert (useless["outcome"], useless["candidate"]) == ("unusable", None)
 
 
@@ -77,10 +80,10 @@ def test_a_prompt_that_shows_no_idea_is_not_credited_with_one(campaign):
 
 
 def test_told_ideas_are_asked_about_at_once(campaign):
-    [question] = campaign.ask(1)
+    *_, question = campaign.ask(3)
     ideas = [{"idea": f"Idea number {number}.", "tags": ["loops"]} for number in range(3)]
     assert len(campaign.tell(question.id, json.dumps(ideas)).ideas) == 2
-    assert "> Idea number 0." in campaign.ask(1)[0].prompt
+    assert "> Idea number 0." in campaign.ask(3)[-1].prompt
 
 
 def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(campaign):
@@ -90,7 +93,7 @@ def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(camp
     step = next(step for step in campaign.lineage() if step.id == told.candidate)
     assert (step.mutator, step.model) == ("edit", "an-agent")
     tunes = [entry for entry in campaign.log() if entry.mutator == "tune"]
-    assert len(tunes) == 3  # two to begin with, and the answer earned one more
+    assert len(tunes) == 4  # three to begin with, and the answer earned one more
 
 
 def test_told_kernels_are_judged_before_the_tuning_that_they_earned(campaign):
@@ -102,7 +105,7 @@ def test_told_kernels_are_judged_before_the_tuning_that_they_earned(campaign):
 
 
 def test_a_failed_edit_goes_to_repair_with_the_nearest_match(campaign):
-    [_, question] = campaign.ask(2)
+    [question] = campaign.ask(1)
     campaign.tell(question.id, edit("SHORTCUT = 2", "SHORTCUT = 3"))
     assert "The nearest is at line 6:\nSHORTCUT = 1" in asked_by(campaign, "repair").prompt
 
@@ -129,3 +132,58 @@ def test_a_folder_of_another_problem_is_refused_untouched(campaign):
     assert "holds a campaign for the problem" in evolve("run", "softmax", "-o", "copy", status=2).stderr
     assert "runs on cpu" in evolve("run", "toy", "-o", "copy", "--device", "cuda", status=2).stderr
     assert (campaign.folder / "campaign.db").read_bytes() == before
+
+
+def test_a_reply_is_judged_in_one_call_and_its_timing_comes_back_to_its_conversation(campaign):
+    question = asked_by(campaign, "edit")
+    reply = FASTER + json.dumps({"idea": "Skip passes.", "tags": ["Loops"], "note": "Try 128 next."})
+    tokens = ["--input-tokens", 900, "--output-tokens", 70]
+    receipt = evolve_json("tell", "copy", question.id, "-", "--judge", *tokens, input=reply)
+    assert (receipt["outcome"], receipt["verdict"]["confirmed"]) == ("improved", True)
+    assert "SHORTCUT = 64" in Path("copy/best.py").read_text()
+    assert campaign.status().tokens == 970
+    assert (campaign.lineage()[-1].idea, campaign.lineage()[-1].tags) == ("Skip passes.", ("loops",))
+
+    turn = next(later for later in campaign.ask(9) if later.mutator == "refine")
+    assert turn.continues == question.id
+    assert (
+        turn.prompt.startswith(question.prompt)
+        and reply in turn.prompt
+        and turn.prompt.endswith(turn.message)
+    )
+    assert "# The problem" not in turn.message
+    assert "What bounds it:" in turn.message and "Try 128 next." in turn.message
+    declined = campaign.tell(turn.id, '{"note": "It is as fast as it gets."}')
+    assert (declined.outcome, declined.next) == ("skipped", None)
+
+
+def test_an_agents_own_kernel_gets_its_verdict_in_one_call(campaign):
+    Path("mine.py").write_text(campaign.show().replace("2 * x[i]", "3 * x[i]"))
+    printed = evolve("add", "copy", "mine.py", "--judge", "--output-tokens", 5, status=1).stdout
+    assert "rejected at smoke" in printed
+    assert campaign.status().tokens == 5
+
+
+def test_a_skipped_prompt_costs_nothing_and_makes_way_for_another(campaign):
+    [question] = campaign.ask(1)
+    assert evolve_json("skip", "copy", question.id, "--reason", "It does that.")["outcome"] == "skipped"
+    [other] = campaign.ask(1)
+    assert other.id != question.id and campaign.status().replies == 0
+    with pytest.raises(package.UsageError, match="was skipped"):
+        campaign.tell(question.id, FASTER)
+
+
+def test_a_count_of_tokens_below_zero_is_refused_and_the_prompt_stays_open(campaign):
+    [question] = campaign.ask(1)
+    with pytest.raises(package.UsageError, match="cannot be -1"):
+        campaign.tell(question.id, FASTER, input_tokens=-1)
+    assert campaign.ask(1) == [question]
+
+
+def test_the_skill_is_installed_and_an_edited_one_is_kept(workspace):
+    files = [Path(name) for name in evolve_json("skill")]
+    assert [str(path.parents[1]) for path in files] == [".claude/skills", ".agents/skills"]
+    assert files[0].read_text().startswith("---\nname: evolve\ndescription: ")
+    files[0].write_text("Mine.")
+    assert "was edited" in evolve("skill", status=2).stderr
+    assert files[0].read_text() == "Mine."

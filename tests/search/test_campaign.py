@@ -41,7 +41,7 @@ def test_tune_runs_alone_resumes_and_ends_when_every_setting_is_tried(workspace)
     assert evolve("show", "runs/toy", chain[0]["id"][:8]).stdout == CLOCKED_SEED
     winner = Path("runs/toy/best.py").read_text().removeprefix(HEADER)
     assert evolve("show", "runs/toy").stdout == evolve_json("show", "runs/toy")["source"] == winner
-    assert chain[-1]["idea"] in evolve("lineage", "runs/toy").stdout
+    assert "REPEATS 4096 → 256" in evolve("lineage", "runs/toy").stdout
     assert status["best"]["id"] in evolve("status", "runs/toy").stdout
     assert sorted(path.name for path in Path("runs/toy").iterdir()) == ["best.py", "campaign.db"]
     assert str(workspace).encode() not in Path("runs/toy/campaign.db").read_bytes()

@@ -13,9 +13,10 @@ import kill_resume
 import pytest
 import yaml
 from simulation import Simulation, World
+from simulation.world import last_message
 from support.command import evolve_json
 from support.llm_server import KEY, LLMServer
-from support.toy import CLOCKED_SEED, SEED, edit
+from support.toy import CLOCKED_SEED, SEED, current_kernel, edit
 
 import evolve
 
@@ -32,12 +33,12 @@ class StandIn:
         self.calls["all"] += 1
         if "JSON list" in prompt:
             return json.dumps([{"idea": f"Skip passes, way {self.calls['all']}.", "tags": ["Loops"]}])
-        source = re.search(r"# The current kernel\n\n```python\n(.*?)```", prompt, re.DOTALL)[1]
+        source = current_kernel(prompt)
         shortcut = re.search(r"^SHORTCUT = (\d+)$", source, re.MULTILINE)
         faster = f"SHORTCUT = {2 * int(shortcut[1]) + self.calls['all']}"
         if "oops" in source:
             return edit(LOOP + " oops", LOOP) + edit(shortcut[0], faster)
-        if "afresh" in prompt:
+        if "afresh" in last_message(prompt):
             return f"Here it is:\n```python\n{source.replace(shortcut[0], faster)}```"
         self.calls["edit"] += 1
         return {1: edit(LOOP, LOOP + " oops"), 2: "I would unroll."}.get(
@@ -54,25 +55,24 @@ def test_every_mutator_works_through_the_sdk():
     Path("toy/seed.py").write_text(CLOCKED_SEED)
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')
-    mutators = {name: {} for name in ("ideate", "edit", "rewrite", "repair", "tune")}
-    # Waiting ideas go before a crossover, and a seed cannot be crossed. This island has neither in the way,
-    # whatever the times are.
+    mutators = {name: {} for name in ("ideate", "edit", "rewrite", "repair", "refine", "tune")}
+    # Waiting ideas go before a crossover, and until a stall its mate must be nearly as fast as the parent.
     crossing = {
         "name": "compute",
-        "selection": "best",
+        "patience": 1,
         "mutators": {"edit": {}, "crossover": {}, "repair": {}},
     }
     with LLMServer(StandIn()) as server:
         settings = {
             "llm": {"main": server.settings("gemini", concurrency=1, price={"input": 1, "output": 10})},
             "mutators": {"mine": {"prompt": "prompts/mine.md"}, **mutators},
-            "islands": [{"name": "memory"}, crossing],
+            "islands": [{"name": "memory", "designs": 1}, crossing],
             "migration": {"every": 3},
         }
         Path("islands.yaml").write_text(yaml.safe_dump(settings))
-        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 16)
+        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 20)
 
-    assert status["evaluations"] == 16
+    assert status["evaluations"] == 20
     assert status["replies"] == len(server.prompts)
     assert status["usd"] == pytest.approx(0.003 * len(server.prompts))
     assert status["migrations"] >= 1
@@ -88,6 +88,9 @@ def test_every_mutator_works_through_the_sdk():
     repairs = [prompt for prompt in server.prompts if "# What went wrong" in prompt]
     assert any(re.search(r"kernel\.cpp:\d+:\d+: error: .*oops", prompt) for prompt in repairs)
     assert any("I would unroll." in prompt for prompt in repairs)
+    assert any(
+        "What bounds it:" in prompt and "The compiler on `for (" in prompt for prompt in server.prompts
+    )
     assert any("> Skip passes, way" in prompt for prompt in server.prompts)
 
     chain = evolve_json("lineage", "out")
@@ -110,10 +113,13 @@ def test_a_key_alone_brings_gemini_in_and_with_no_seed_it_writes_one(monkeypatch
     assert campaign.show() == SEED
 
 
-def test_a_run_that_is_killed_in_mid_search_loses_nothing_and_leaves_no_process(tmp_path_factory):
+def test_a_run_that_is_killed_in_mid_conversation_loses_nothing_and_leaves_no_process(tmp_path_factory):
     def wait():
         deadline = time.monotonic() + 900  # only so that a broken run cannot hang the test
-        while len(server.prompts) < 6 and time.monotonic() < deadline:
+        while (
+            not any(last_message(prompt) != prompt for prompt in server.prompts)
+            and time.monotonic() < deadline
+        ):
             time.sleep(0.05)
 
     with LLMServer(kill_resume.answer) as server:
@@ -121,6 +127,7 @@ def test_a_run_that_is_killed_in_mid_search_loses_nothing_and_leaves_no_process(
     del faults["finished verdicts lost"]  # a kill may fall in the millisecond that storing one takes
     assert not +faults
     assert (counts["Start"], counts["Stop"]) == (2, 1)
+    assert counts["later turns"]
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

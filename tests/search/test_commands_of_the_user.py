@@ -15,6 +15,7 @@ from support.toy import edit
 
 from evolve import UsageError, run
 from evolve.config import LLMSettings
+from evolve.core.conversation import Conversation
 from evolve.llm import LLMClient, Unavailable
 
 pytestmark = pytest.mark.quick
@@ -31,7 +32,7 @@ def simulation(tmp_path, monkeypatch):
 def complete(command, **settings):
     model = LLMClient("agent", LLMSettings(provider="command", command=command, **settings))
     model.retrying = False
-    return asyncio.run(model.complete("Hello µ" * 50_000))
+    return asyncio.run(model.complete(Conversation(("Hello µ" * 50_000,))))
 
 
 def stored_bytes():

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from simulation import MODEL, Simulation, World
+from simulation.designs import DesignWorld
 
 from evolve import UsageError
 from evolve.store import Store
@@ -75,7 +76,7 @@ def test_dollars_are_paced_over_the_time_and_tune_fills_the_rest(simulation):
 
 def test_filling_does_not_use_up_the_evaluations_before_the_dollars(simulation):
     (simulation.folder / "seed.py").write_text(ENDLESS_KNOB + World.seed_kernel)
-    simulation.run(minutes=480, usd=30 * REPLY_USD, evals=100)
+    simulation.run({"mutators": {"edit": {}, "tune": {}}}, minutes=480, usd=30 * REPLY_USD, evals=100)
     assert len(simulation.calls) >= 28
 
 
@@ -178,16 +179,17 @@ def test_a_write_that_fails_leaves_a_store_that_resumes(simulation, monkeypatch,
         with pytest.raises(UsageError, match="seems to be full"):
             simulation.run(evals=100)
     before = simulation.campaign.log()
-    history = simulation.run(evals=40).history
+    history = simulation.run(evals=60).history
     assert list(history.plans)[: len(before)] == [entry.id for entry in before]
-    assert (history.evaluations, history.unfinished) == (40, {})
+    assert (history.evaluations, history.unfinished) == (60, {})
 
 
 @pytest.mark.parametrize(
     "limits", [{"evals": 300}, {"usd": 0.6}, {"usd": 0.1, "minutes": 10}, {"minutes": 10}], ids=str
 )
 def test_a_pilot_foretells_the_campaign_and_its_attempts_count(simulation, limits):
-    (simulation.folder / "seed.py").write_text(ENDLESS_KNOB + World.seed_kernel)
+    simulation.world = DesignWorld()  # in a landscape that is used up, most replies would be duplicates
+    (simulation.folder / "seed.py").write_text(DesignWorld.seed_kernel)
     simulation.reply_seconds, simulation.judge_seconds = 20, 2
     pilot = simulation.run(pilot=True, **limits)
     projection = pilot.projection

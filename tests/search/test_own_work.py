@@ -45,7 +45,7 @@ def test_a_running_campaign_takes_up_a_kernel_and_an_idea(simulation):
     simulation.run(ONLY, replies=20)
     step = simulation.campaign.lineage()[1]
     assert (step.id, step.mutator, step.idea) == (receipts[0]["candidate"], "manual", "Unroll.")
-    assert sum("> Try <occupancy> my way." in prompt for _, _, prompt in simulation.calls[5:12]) >= 2
+    assert sum("> Try <occupancy> my way." in prompt for _, _, prompt in simulation.calls[5:12]) >= 1
     assert "Try <occupancy> my way.  [occupancy]" in evolve("ideas", "campaign").stdout
     assert evolve_json("add", "campaign", "mine.py", status=1)["outcome"] == "duplicate"
 

@@ -19,6 +19,8 @@ from evolve.core.records import (
     Migration,
     Plan,
     Reply,
+    Shape,
+    Timing,
     Verdict,
 )
 from evolve.population import Population
@@ -30,8 +32,8 @@ BENCH = Bench("bench", "cuda", "GPU", {}, "strict", (), 1.0)
 
 
 class World:
-    def __init__(self, islands=({"name": "a"},), **settings):
-        self.population = Population(validate({"islands": islands, **settings}, ""), BENCH, Plugins())
+    def __init__(self, islands=({"name": "a"},), bench=BENCH, **settings):
+        self.population = Population(validate({"islands": islands, **settings}, ""), bench, Plugins())
         self.islands = self.population.islands
         self.rng = random.Random(0)
         self.add("seed", 100, island=None, tags=())
@@ -39,8 +41,19 @@ class World:
     def observe(self, record):
         EventBus(self.population.idea_stats, self.population)([(0, record)])
 
-    def add(self, name, time_us, island="a", tags=("tag",), confirmed=True, structure=None, bench="bench"):
-        plan = Plan(name, island, "edit", idea=Idea(name, tags))
+    def add(
+        self,
+        name,
+        time_us,
+        island="a",
+        tags=("tag",),
+        confirmed=True,
+        structure=None,
+        bench="bench",
+        parent="seed",
+    ):
+        """With no parent, it begins a design."""
+        plan = Plan(name, island, "edit", (parent,) if island and parent else (), Idea(name, tags))
         self.observe(Candidate(name, plan, "", "triton", structure or name, tunable=True))
         self.observe(
             Evaluation(name, bench, Verdict(True, time_us=time_us, speedup=1 / time_us, confirmed=confirmed))
@@ -70,8 +83,8 @@ def test_a_kernel_that_the_sanitizer_faults_leaves_its_island():
 
 
 def test_weights_share_out_the_attempts():
-    world = World(mutators={"edit": {"weight": 5}, "mine": {"weight": 3, "prompt": "mine.md"}, "rewrite": {}})
-    assert Counter(world.start().mutator for _ in range(90)) == {"edit": 50, "mine": 30, "rewrite": 10}
+    world = World(mutators={"edit": {"weight": 5}, "mine": {"weight": 3, "prompt": "mine.md"}})
+    assert Counter(world.start().mutator for _ in range(80)) == {"edit": 50, "mine": 30}
 
 
 def test_a_full_island_keeps_its_elite_and_the_sole_owner_of_a_tag():
@@ -109,13 +122,14 @@ def test_selectors_favour_the_faster_parent_by_their_own_measure(selection, leas
 
 def test_a_new_structure_is_tuned_before_it_is_written_off():
     world = World([{"name": "a", "selection": "best"}], mutators={"tune": {}})
-    world.add("slower", 150)
+    world.add("slower", 120)
     world.add("hopeless", 900)
     assert Counter(world.start().parents[0] for _ in range(20)) == {"seed": 16, "slower": 4}
 
 
 def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
     world = World(mutators={"ideate": {"branches": 2}, "edit": {}})
+    assert world.start().mutator == "edit"
     ideas = (Idea("One."), Idea("Two."))
     world.observe(Attempt(world.start().id, Outcome.IDEAS, ideas=ideas))
     assert [world.start().idea for _ in range(4)] == [*ideas, *ideas]
@@ -123,7 +137,7 @@ def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
 
 
 def test_a_mutator_that_joins_an_old_campaign_does_not_take_every_attempt():
-    world = World(mutators={"edit": {}, "rewrite": {}})
+    world = World(mutators={"edit": {}, "mine": {"prompt": "mine.md"}})
     for number in range(1000):
         world.observe(Plan(str(number), "a", "edit", ("seed",), Idea("An idea.")))
     assert 35 <= Counter(world.start().mutator for _ in range(100))["edit"] <= 50
@@ -190,9 +204,65 @@ def test_a_win_is_carried_over_unless_it_is_a_design_that_lost_by_far(tag, time_
     assert (world.start().idea.text == "other") == carried
 
 
-@pytest.mark.parametrize(("time_us", "mutator"), [(80, "edit"), (50, "ideate")])
-def test_a_large_gain_brings_new_ideas_early(time_us, mutator):
-    world = World(mutators={"ideate": {"weight": 1}, "edit": {"weight": 20}})
-    world.observe(Attempt(world.start().id, Outcome.IDEAS))
-    finish(world, "best", time_us, ("loops",))
-    assert world.start().mutator == mutator
+def test_wins_that_the_elite_lacks_are_carried_over_together_and_once():
+    world = World(mutators={"edit": {}})
+    for name, time_us in (("best", 40), ("second", 70), ("third", 80)):
+        finish(world, name, time_us, ("loops",))
+    first, following = world.start(), world.start()
+    assert first.parents == ("best",) and first.idea.text.endswith("(1) second (2) third")
+    assert "second" not in following.idea.text
+
+
+def test_a_new_elite_outdates_proposed_ideas_but_its_tuning_does_not_and_a_users_stay():
+    world = World(mutators={"ideate": {}, "edit": {}})
+    for plan in (Plan("theirs", "a", "ideate", ("seed",)), Plan("mine", "a", "manual", added=True)):
+        world.observe(plan)
+        world.observe(Attempt(plan.id, Outcome.IDEAS, ideas=(Idea(plan.id),)))
+
+    def waiting():
+        return [branch.idea.text for branch in world.islands["a"].idea_queue.branches]
+
+    world.add("tuned", 90, structure="seed")
+    assert waiting() == ["theirs", "mine"]
+    world.add("changed", 80)
+    assert waiting() == ["mine"]
+
+
+def test_islands_open_with_different_designs_in_both_languages():
+    world = World([{"name": "a", "designs": 3}])
+    plans = [world.start() for _ in range(3)]
+    assert {plan.mutator for plan in plans} == {"rewrite"}
+    first, second, third = (plan.idea.text for plan in plans)
+    assert (first.endswith("in Triton."), second.endswith("in CUDA."), "differently" in third) == (True,) * 3
+
+
+def test_greedy_selection_gives_a_close_design_a_try_and_the_best_the_rest():
+    world = World(mutators={"edit": {}})
+    for name, time_us in (("best", 50), ("close", 55), ("far", 80)):
+        world.add(name, time_us, parent=None)
+    assert Counter(world.start().parents[0] for _ in range(20)) == {"best": 18, "close": 2}
+
+
+@pytest.mark.parametrize(("gain", "least", "most"), [(1.0, 10, 16), (1.1, 100, 200)])
+def test_tuning_gets_a_share_by_what_it_gains(gain, least, most):
+    quota = World(mutators={"edit": {}, "tune": {}}).islands["a"].tuning_quota
+    tries = 0
+    for _ in range(40):
+        quota.earn()
+        while quota.has_credit:
+            quota.started(Plan("", "a", "tune"), None)
+            quota.judged(gain if tries % 2 else 1)
+            tries += 1
+    assert least <= tries <= most
+
+
+@pytest.mark.parametrize(("time_us", "is_stalled"), [(20, False), (10.2, True), (8, False)])
+def test_an_island_turns_to_new_designs_near_a_floor_unless_that_was_beaten(time_us, is_stalled):
+    bench = replace(BENCH, shapes=(Shape("default", "", 1, 100.0, 1, 0, 5.0, cold_read_us=10.0),))
+    world = World([{"name": "a", "designs": 0}], bench, mutators={"edit": {}, "rewrite": {}})
+    world.observe(Candidate("best", Plan("best", "a", "edit", ("seed",)), "", "triton", "best", False))
+    timings = (Timing("default", time_us, time_us, time_us, 0, 1),)
+    world.observe(
+        Evaluation("best", "bench", Verdict(True, time_us=time_us, timings=timings, confirmed=True))
+    )
+    assert ("rewrite" in {world.start().mutator for _ in range(4)}) == is_stalled

@@ -56,8 +56,8 @@ def test_the_prompts_of_a_model_that_was_removed_go_to_its_successor(interrupted
 
 def test_mutators_may_be_added_and_removed(interrupted):
     Path("mine.md").write_text('{% include "edit.md" %}')
-    entries = newer(interrupted, {**BEFORE, "mutators": {"mine": {"prompt": "mine.md"}, "rewrite": {}}})
-    assert {entry.mutator for entry in entries} == {"mine", "rewrite"}
+    entries = newer(interrupted, {**BEFORE, "mutators": {"mine": {"prompt": "mine.md"}, "ideate": {}}})
+    assert {entry.mutator for entry in entries} == {"mine", "ideate"}
     assert len({entry.template for entry in entries}) == 2
 
 

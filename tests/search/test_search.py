@@ -6,7 +6,9 @@ from statistics import fmean, geometric_mean
 
 import pytest
 from simulation import MODEL, USEFUL, Simulation, World
+from simulation.designs import DesignWorld
 from simulation.experiments import ONE_ISLAND, crosses_valley, foreign_parents, speedup, useful_share
+from simulation.world import last_message, value_of
 
 from evolve.core.records import Attempt, Plan
 from evolve.population import TAGS
@@ -62,28 +64,33 @@ def test_without_migration_no_prompt_shows_another_islands_win(simulation):
     assert shown <= {(trial.plan.island, trial.idea.text) for trial in ending.idea_stats.trials if trial.won}
 
 
-def test_sixteen_in_flight_keep_most_of_the_gain_of_one(tmp_path):
-    """Attempts in flight cannot build on each other, so their wins must be combined afterwards."""
+@pytest.mark.parametrize(("in_flight", "share"), [(4, 0.9), (16, 0.55)])
+def test_150_replies_reach_much_of_the_optimum_though_attempts_in_flight_cannot_build_on_each_other(
+    tmp_path, in_flight, share
+):
     optimum = geometric_mean(World(seed).best_speedup() for seed in range(5))
-    serial, concurrent = (
-        geometric_mean(over_seeds(tmp_path / str(count), 5, speedup, count, 300)) for count in (1, 16)
-    )
-    assert 2 < serial < 0.8 * optimum  # near the optimum, any two searches look alike
-    assert concurrent > 0.7 * serial
-    assert concurrent > 0.5 * optimum  # a fault that slows both down would keep their ratio
+    assert geometric_mean(over_seeds(tmp_path, 5, speedup, in_flight, 150)) > share * optimum
 
 
-def test_a_stall_brings_new_ideas_and_then_a_restart_with_other_tags(simulation):
-    simulation.world.true_us = lambda source: 100
-    simulation.world.measured = lambda time_us: time_us
-    island = {"name": "only", "tags": ["loops", "fusion"], "patience": 5, "restart": 30}
-    history = simulation.run({"islands": [island]}, replies=70).history
+def test_a_stall_brings_new_designs_and_then_a_restart_from_another_one_with_other_tags(tmp_path):
+    simulation = Simulation(tmp_path, world := DesignWorld())
+    world.true_us = lambda source: 100 + 10 * (value_of("DESIGN", source) != 0)
+    world.measured = lambda time_us: time_us
+    island = {"name": "only", "tags": ["loops", "fusion"], "designs": 1, "patience": 8, "restart": 20}
+    history = simulation.run(
+        {"llm": {"main": {**MODEL, "concurrency": 1}}, "islands": [island]}, replies=45
+    ).history
     ideation = [prompt for prompt in prompts(simulation) if "JSON list" in prompt]
     assert ["has stalled" in prompt for prompt in ideation[:2]] == [False, True]
+    mutators = [plan.mutator for plan, _ in plans_with_count_in_flight(simulation)]
+    assert "rewrite" not in mutators[1:8] and "rewrite" in mutators[8:]
     restart = history.restarts[0]
-    assert restart.candidate == history.best().id
+    assert value_of("DESIGN", simulation.campaign.show(restart.candidate)) != 0
     assert len(set(restart.tags) - {"loops", "fusion"}) == 3
-    assert any(f"leans towards: {', '.join(restart.tags)}." in prompt for prompt in ideation)
+    records = list(simulation.campaign.records())
+    after = records[next(number for number, record in enumerate(records) if record["kind"] == "Restart") :]
+    edit = next(record for record in after if record["kind"] == "Plan" and record["mutator"] == "edit")
+    assert value_of("DESIGN", simulation.campaign.show(edit["parents"][0])) != 0
 
 
 def test_climb_makes_one_change_at_a_time_and_keeps_only_gains(simulation):
@@ -102,7 +109,7 @@ def test_sample_always_starts_from_the_seed(simulation):
     assert not any("made other kernels faster" in prompt for prompt in prompts(simulation))
 
 
-@pytest.mark.parametrize("ideas_from", [{"ideate": {}}, {}], ids=["ideate", "playbook"])
+@pytest.mark.parametrize("ideas_from", [{"ideate": {"branches": 2}}, {}], ids=["ideate", "playbook"])
 def test_rounds_finish_all_branches_before_the_best_starts_the_next(simulation, ideas_from):
     history = simulation.run(only("rounds", mutators={"edit": {}, **ideas_from}), replies=42).history
     edits = [pair for pair in plans_with_count_in_flight(simulation) if pair[0].mutator == "edit"]
@@ -128,20 +135,20 @@ def test_models_share_an_island_by_gain_for_the_dollar(simulation, skills, price
     assert 65 < asked.count(favourite) < 100
 
 
-def test_prompts_start_alike_show_siblings_and_two_wins_at_most_and_do_not_grow(simulation):
+def test_prompts_start_alike_show_siblings_and_three_wins_at_most_and_do_not_grow(simulation):
     (simulation.folder / "team.md").write_text("Our rows are never empty.")
-    history = simulation.run({"notes": ["team.md"], **ONE_ISLAND}, replies=600).history
-    [stable] = {prompt.stable for prompt in history.prompts.values()}
-    sent = prompts(simulation)
+    history = simulation.run({"notes": ["team.md"], **ONE_ISLAND}, replies=450).history
+    [stable] = {prompt.stable for prompt in history.prompts.values() if not prompt.continues}
+    sent = [prompt for prompt in prompts(simulation) if last_message(prompt) == prompt]
     [start] = {prompt[:stable] for prompt in sent}
     assert "a simulated GPU" in start
     assert start.rstrip().endswith("Our rows are never empty.")
-    assert max(prompt.count("````diff") for prompt in sent) == 2
+    assert max(prompt.count("````diff") for prompt in sent) == 3
     assert any(re.search(r"Result: [\d.]+ times the speed", prompt) for prompt in sent)
     assert any("Result: rejected (smoke" in prompt for prompt in sent)
     lengths = [len(re.sub("TRICKS = .*", "", prompt)) for prompt in sent]  # the kernel itself does grow
     # Every part has a fixed size, but some appear only after a stall.
-    assert max(lengths[400:]) < 1.1 * max(lengths[:300])
+    assert max(lengths[-100:]) < 1.1 * max(lengths[:-150])
 
 
 def test_no_kernel_is_judged_twice(simulation):

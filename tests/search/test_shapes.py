@@ -57,7 +57,7 @@ def test_a_bad_range_is_named(declared, expected):
 
 def member(name, *times, confirmed=False, structure=None):
     candidate = Candidate(name, Plan(name, "a", "edit"), "", "triton", name, False)
-    return Member(name, structure or name, sum(times) / len(times), confirmed, (), candidate, times)
+    return Member(name, structure or name, sum(times) / len(times), confirmed, (), candidate, "design", times)
 
 
 def test_a_specialist_survives_a_full_island_and_its_own_faster_settings():
@@ -177,7 +177,7 @@ def test_a_tighter_limit_deposes_a_winner_and_the_prompts_say_why(simulation):
     simulation.run({}, evals=40)
     assert simulation.campaign.status().best.timings[1].time_us == 100
     assert (simulation.campaign.folder / "best.py").read_text().endswith(simulation.campaign.show())
-    assert "over 1.1 times the seed's time" in simulation.calls[-1][2]
+    assert "over 1.1 times the seed's time" in simulation.campaign.ask(3)[-1].prompt
     assert any(
         re.search("cannot win: at .* 1.30 times the seed's time", prompt) for *_, prompt in simulation.calls
     )

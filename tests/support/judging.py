@@ -9,6 +9,7 @@ from evolve.config import FitnessSettings
 from evolve.core.records import Problem
 from evolve.fitness import Judge
 from evolve.fitness.judge.answers.reference import Reference
+from evolve.fitness.judge.timing.device_lock import DeviceLock
 from evolve.problems.loading import LoadedProblem
 from evolve.tensors import trees, weights
 
@@ -60,7 +61,7 @@ def reference_for(source, folder, device, precision="strict"):
 
 def faults(source, kernels, folder, device):
     """Return each kernel's first fault on the judge's cases, or None. With no worker, this is quick."""
-    with torch.no_grad():
+    with torch.no_grad(), DeviceLock(torch.device(device)).untimed_work():  # or judges find the GPU busy
         loaded, reference = reference_for(source, folder, device)
         usual = map(reference.case, [reference.smoke, *reference.stability, *reference.edges])
         cases = [*usual, *reference.hard_cases()]

@@ -7,6 +7,8 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from evolve.core.conversation import Conversation
+
 KEY = "a-key-that-must-never-be-stored"
 
 
@@ -33,8 +35,13 @@ class Stream:
         return Stream(self.events[:count], ending)
 
 
+def _text_of(message):
+    content = message.get("parts") or message["content"]
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
 class LLMServer(ThreadingHTTPServer):
-    """`answer` takes a prompt, and returns the reply's text, a Stream or a Raw."""
+    """`answer` takes a conversation as one prompt, and returns the reply's text, a Stream or a Raw."""
 
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -80,16 +87,14 @@ class _Handler(BaseHTTPRequestHandler):
         if refusal := self._refusal():
             return self._send(refusal)
         if "contents" in request:
-            prompt, wrap = request["contents"][0]["parts"][0]["text"], gemini_reply
+            messages, wrap = request["contents"], gemini_reply
         elif self.path.endswith("/messages"):
-            prompt, wrap = (
-                "".join(block["text"] for block in request["messages"][0]["content"]),
-                anthropic_reply,
-            )
+            messages, wrap = request["messages"], anthropic_reply
         elif self.path.endswith("/responses"):
-            prompt, wrap = request["input"], responses_reply
+            messages, wrap = request["input"], responses_reply
         else:
-            prompt, wrap = request["messages"][0]["content"], openai_reply
+            messages, wrap = request["messages"], openai_reply
+        prompt = Conversation(tuple(map(_text_of, messages))).as_text()
         # Noted on arrival, or one that waits for the lock could be put down to a later client.
         self.server.requests.append(request)
         self.server.prompts.append(prompt)

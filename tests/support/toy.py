@@ -1,5 +1,7 @@
 """A small problem, and a C++ seed that does its work many times over, so that gains dwarf any noise."""
 
+import re
+
 from support.clock import CLOCK
 
 PROBLEM = """\
@@ -45,6 +47,14 @@ CLOCKED_SEED = (
     )
     + CLOCK
 )
+
+
+def current_kernel(prompt):
+    """Return the kernel that a conversation's next edits apply to."""
+    before, _, after = prompt.rpartition("# The current kernel\n\n")
+    if after.startswith("```"):
+        return re.match(r"```python\n(.*?)```", after, re.DOTALL)[1]
+    return re.findall(r"```python\n(.*?)```", before, re.DOTALL)[-1]
 
 
 def edit(search, replace):

@@ -29,11 +29,11 @@ class LLMMutator(Mutator):
         return Mutation(apply_reply(reply, source))
 
     def self_report(self, context: MutationContext) -> SelfReport | None:
-        """A repair keeps the idea that it mends, and a template that shows no idea keeps its tag."""
+        """A user's idea stands, and so does one under repair. A template that shows no idea keeps its tag."""
         plan = context.plan
         if not (report := read_self_report(context.reply or "", plan.id)) or not report.idea:
             return report
-        if plan.repairs in context.campaign.history.self_reports or plan.repair_depth > 1:
+        if plan.keeps_idea or plan.repairs in context.campaign.history.self_reports or plan.repair_depth > 1:
             return replace(report, idea=None)
         planned = plan.idea.tags if plan.idea else ()
         tags = (*planned, *report.idea.tags) if planned == (self.name,) else report.idea.tags or planned

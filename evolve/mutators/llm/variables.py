@@ -122,6 +122,7 @@ class PromptContext:
     backends: tuple[str, ...] = ()  # the languages that a reply may be written in
     floors_us: tuple[float | None, ...] = ()  # by shape; None if PyTorch beats the estimate
     digest: Digest = Digest()
+    keeps_idea: bool = False  # the idea is a user's, and so is to be tried as it is
     near_floor: bool = False  # the island's best kernel is
     tools: bool = False  # the conversation has a turn left for the result of a tool
     continued: bool = False  # the model sees the earlier turns of its conversation

@@ -62,7 +62,7 @@ def _suggested(
 
 
 def _neighbours(knobs: Knobs, setting: Setting) -> Iterator[Setting]:
-    """Yield the settings that differ in one knob, by one step. Beside an unlisted value, any choice is one."""
+    """Yield the settings that differ in one knob, by one step. From an unlisted value, any is a step."""
     for number, (knob, value) in enumerate(zip(knobs.knobs, setting, strict=True)):
         at = knob.choices.index(value) if value in knob.choices else None
         for place, choice in enumerate(knob.choices):
