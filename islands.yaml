@@ -19,7 +19,7 @@ mutators:
   rewrite: {weight: 1}                         # a new design: at the start, and after a stall
   crossover: {weight: 1}
   repair: {weight: 3, tries: 2}                # takes a failure back to the model that made it
-  refine: {weight: 4, turns: 3}                # takes back a promising kernel's timing
+  refine: {weight: 6, turns: 3}                # takes back a promising kernel's timing
   tune: {weight: 45}                           # no LLM call: DEAP searches the kernel's knobs
   # mine: {prompt: prompts/mine.md}            # a Jinja2 file, relative to this one
 

@@ -15,6 +15,7 @@ import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -24,7 +25,7 @@ import evolve
 from evolve.cli import output
 from evolve.config import FitnessSettings
 from evolve.experiments.preview import preview
-from evolve.fitness import Judge, SeedBaseline, drafts
+from evolve.fitness import Incumbent, Judge, SeedBaseline, drafts
 from evolve.store import History
 
 PROBLEMS = sorted(Path(__file__).with_name("new_problems").glob("*.py"))
@@ -61,14 +62,21 @@ def run_campaign(place):
     print(f"{place.name}, search: {status.evaluations} evaluations, {status.best and status.best.time_us} µs")
 
 
+def lone_best(place):
+    verdicts = {path.stem: json.loads(path.read_text()) for path in place.glob("round*.json")}
+    times = {name: verdict["time_us"] for name, verdict in verdicts.items() if verdict["confirmed"]}
+    name = min(times, key=times.get, default=None)
+    return name and Incumbent((place / f"alone/{name}.py").read_text(), times[name])
+
+
 def check_lone_kernels(place):
     waiting = [
         path for path in sorted(place.glob("alone/round*.py")) if not path.with_suffix(".txt").exists()
     ]
+    best = lone_best(place)  # only a kernel that may beat it gets the slow confirmation, as in the search
     with open_judge(place) as judge, ThreadPoolExecutor(judge.workers) as threads:
-        for path, verdict in zip(
-            waiting, threads.map(judge.evaluate, map(Path.read_text, waiting)), strict=True
-        ):
+        evaluate = partial(judge.evaluate, incumbent=best)
+        for path, verdict in zip(waiting, threads.map(evaluate, map(Path.read_text, waiting)), strict=True):
             with redirect_stdout(io.StringIO()) as text:
                 output.verdict(verdict)
             path.with_suffix(".txt").write_text(text.getvalue())
@@ -78,11 +86,7 @@ def check_lone_kernels(place):
 
 def paired_gain(place):
     """Return both winners' times, and the lone one's over the search's. Each is the candidate in turn."""
-    verdicts = {path.stem: json.loads(path.read_text()) for path in place.glob("round*.json")}
-    name = min(
-        (name for name in verdicts if verdicts[name]["confirmed"]), key=lambda name: verdicts[name]["time_us"]
-    )
-    ours, theirs = evolve.Campaign(place / "campaign").show(), (place / f"alone/{name}.py").read_text()
+    ours, theirs = evolve.Campaign(place / "campaign").show(), lone_best(place).source
     with open_judge(place) as judge:
         first, second = (
             judge.evaluate(a, seed=SeedBaseline(b, ())) for a, b in ((ours, theirs), (theirs, ours))

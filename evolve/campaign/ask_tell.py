@@ -128,7 +128,7 @@ def _held_by_build(state: CampaignState, recorder: AttemptRecorder, attempt: str
     history, plan = state.history, state.history.plans[attempt]
     conversations = state.population.island_of(plan).conversations
     report, source = recorder.read_reply(attempt)
-    is_asked = bool(report and report.tool is Tool.BUILD and conversations.may_refine(plan))
+    is_asked = bool(report and report.tool is Tool.BUILD and conversations.may_build(plan))
     if not (isinstance(source, str) and (is_asked or conversations.may_repair(plan))):
         return None
     earlier = history.outcome(plan.earlier or "").draft

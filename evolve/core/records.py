@@ -173,7 +173,8 @@ class Plan:
     follows: str | None = None  # the attempt whose structural idea this one tries to make pay
     added: bool = False  # not planned by an island: a user's, a dispatcher, or an inherited seed
     continues: str | None = None  # the attempt whose timing, or whose tool's result, this one takes back
-    turn: int = 0  # how many of those its conversation has had
+    turn: int = 0  # how many timings its conversation has taken back
+    builds: int = 0  # how many results of the tool `build`, since its last kernel
     on_draft: bool = False  # it edits the draft that the earlier turn left, and not its parent
     keeps_idea: bool = False  # its idea is a user's, which the model may not swap for its own
     resumes_design: bool = False  # the earlier turn was to write a new design, but left no candidate

@@ -45,7 +45,7 @@ BUILT_IN_MUTATORS = {
     "rewrite": BuiltInMutator(Role.REWRITE, 1),
     "crossover": BuiltInMutator(Role.CROSSOVER, 1),
     "repair": BuiltInMutator(Role.REPAIR, 3, options=("tries",)),
-    "refine": BuiltInMutator(Role.REFINE, 4, options=("turns",)),
+    "refine": BuiltInMutator(Role.REFINE, 6, options=("turns",)),
     "tune": BuiltInMutator(Role.TUNE, 45, needs_llm=False),
 }
 # The built-in mutators whose prompt a user can replace.

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from evolve.backends import is_usable_on_island
 from evolve.config import IslandSettings, MutatorSettings, needs_llm
+from evolve.core.floors import NEAR_FLOOR
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Idea, Plan
 from evolve.core.roles import TRANSLATE, Role, role_of
@@ -28,7 +29,6 @@ from evolve.population.turns import Conversations, Turn
 # A kernel's timing goes back to its model if the kernel may yet come within this factor of the best.
 _REACH, _REACH_IF_ASKED = 1.03, 1.2
 _REACH_IF_FAILED = 1.1  # the same for a failure, going by its parent
-_FIRST_AMONG_EQUALS = (Role.REFINE, Role.REPAIR, Role.CROSSOVER, Role.EDIT)
 _NO_RESULT = (Outcome.BUILT, Outcome.SKIPPED)
 
 
@@ -55,7 +55,7 @@ class Island:
         self._is_evolving = settings.strategy == "evolve"
         prompting = {
             name: mutator
-            for name, mutator in sorted(mutators.items(), key=lambda item: _rank_among_equals(item[0]))
+            for name, mutator in mutators.items()
             if needs_llm(name, mutator) and (self._is_evolving or role_of(name) is not Role.REFINE)
         }
         self._by_role = {role_of(name): (name, mutator) for name, mutator in prompting.items()}
@@ -79,8 +79,8 @@ class Island:
 
     @property
     def is_near_floor(self) -> bool:
-        """Whether its best kernel takes about the least time that its design could."""
-        return bool(self.members) and self.members.best.is_near_floor
+        """Whether its elite takes about the least time that the work allows."""
+        return self.members.elite is not None and self.members.elite.floor_share >= NEAR_FLOOR
 
     @property
     def is_stalled(self) -> bool:
@@ -178,7 +178,8 @@ class Island:
             self.tuning_quota.started(plan, parent)
             return
         self.conversations.started(plan)
-        self._round_robin.advance(plan.mutator)
+        if not plan.on_draft:  # `tell` hands that turn out at once, whatever the shares
+            self._round_robin.advance(plan.mutator)
         self.idea_queue.started(plan)
         if plan.is_new_design and not plan.earlier:
             self._designs_requested += 1
@@ -330,9 +331,3 @@ class Island:
 
     def _draft(self, mutator: str, *parents: str, idea: Idea | None = None) -> Plan:
         return Plan("", self.name, mutator, parents, idea)
-
-
-def _rank_among_equals(mutator: str) -> int:
-    """Return a mutator's place among those that are equally far behind their share."""
-    role = role_of(mutator)
-    return _FIRST_AMONG_EQUALS.index(role) if role in _FIRST_AMONG_EQUALS else len(_FIRST_AMONG_EQUALS)

@@ -23,7 +23,7 @@ class Member(NamedTuple):
     candidate: Candidate
     design: str
     times_us: tuple[float, ...] = ()  # by shape, where there are several
-    is_near_floor: bool = False
+    floor_share: float = 0.0  # the floor over its time; 0 if that is unknown, or was beaten
 
     @property
     def niches(self) -> tuple[str, ...]:

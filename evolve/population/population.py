@@ -7,7 +7,7 @@ from dataclasses import replace
 from evolve.backends import DEVICE_BACKENDS
 from evolve.config import Settings
 from evolve.core.events import Handlers
-from evolve.core.floors import NEAR_FLOOR, share_of_floor
+from evolve.core.floors import share_of_floor
 from evolve.core.outcomes import Outcome
 from evolve.core.records import (
     Attempt,
@@ -147,7 +147,7 @@ class Population:
             home.started(plan, self._parent_of(plan))
             if (trial := self.idea_stats.trial_of(plan.id)) and trial.plan is plan and not plan.is_new_design:
                 self.designs.started(trial)
-            if not plan.added:
+            if not (plan.added or plan.on_draft):
                 (self._tuning if plan.mutator in home.tuning_quota else self._prompting).advance(home.name)
 
     def _on_attempt(self, attempt: Attempt) -> None:
@@ -178,17 +178,16 @@ class Population:
 
     def _as_member(self, candidate: Candidate, verdict: Verdict, time_us: float) -> Member:
         times_us = tuple(timing.time_us for timing in verdict.timings)
-        confirmed = can_win(verdict, self._max_slowdown)
         return Member(
             id=candidate.id,
             structure=candidate.structure,
             time_us=time_us,
-            confirmed=confirmed,
+            confirmed=can_win(verdict, self._max_slowdown),
             tags=self._tags[candidate.structure],
             candidate=candidate,
             design=self.designs.of(candidate.id).id,
             times_us=times_us if len(times_us) > 1 else (),
-            is_near_floor=confirmed and (share_of_floor(self._bench, times_us) or 0) >= NEAR_FLOOR,
+            floor_share=min(1, share_of_floor(self._bench, times_us) or 0),
         )
 
     def _on_restart(self, restart: Restart) -> None:

@@ -13,7 +13,8 @@ class WeightedRoundRobin:
 
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._strides = {name: sum(weights.values()) / weight for name, weight in weights.items()}
-        self._due = dict.fromkeys(weights, 0.0)
+        # Each starts half a stride in, or every name would have a turn before any had a second.
+        self._due = {name: stride / 2 for name, stride in self._strides.items()}
         self._earliest = 0.0
 
     def __contains__(self, name: str) -> bool:

@@ -18,7 +18,7 @@ from evolve.utils.rng import deap_tools
 
 _TOURNAMENT_SIZE = 3
 _EPSILON = math.log(1.03)  # times this close count as equal
-_OPTIMISM = 0.25  # the share of its time that an untouched kernel is hoped to lose
+_OPTIMISM = 0.25  # the share of its time above the floor that an untouched kernel is hoped to lose
 _MATE_SLOWDOWN = 1.1  # until a stall, a mate takes at most this many times its partner's time
 
 
@@ -169,7 +169,7 @@ class ParentPicker:
 
 def optimistic_us(member: Member, tries: int) -> float:
     """Return the time that a kernel is hoped to reach. The hope shrinks with each try."""
-    return member.time_us * (1 - _OPTIMISM / (1 + tries))
+    return member.time_us * (1 - _OPTIMISM * (1 - member.floor_share) / (1 + tries))
 
 
 def _by_lexicase(members: Sequence[Member], rng: random.Random) -> Member:

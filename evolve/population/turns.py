@@ -57,8 +57,12 @@ class Conversations:
         return Role.REPAIR in self._mutators and plan.repair_depth < self._mutators[Role.REPAIR][1].tries
 
     def may_refine(self, plan: Plan) -> bool:
-        """Return whether this attempt's conversation has a turn left for a timing or a tool."""
+        """Return whether this attempt's conversation has a turn left for a timing."""
         return Role.REFINE in self._mutators and plan.turn < self._mutators[Role.REFINE][1].turns
+
+    def may_build(self, plan: Plan) -> bool:
+        """Return whether this attempt's conversation has a turn left for the result of `build`."""
+        return Role.REFINE in self._mutators and plan.builds < self._mutators[Role.REFINE][1].turns
 
     def started(self, plan: Plan) -> None:
         """Record that an attempt with a prompt has begun."""
@@ -75,12 +79,12 @@ class Conversations:
                 draft = self._next(Role.REPAIR, turn.plan, attempt)
                 draft = replace(draft, repairs=plan.id, repair_depth=plan.repair_depth + 1)
                 self._waiting[Role.REPAIR].append(Turn(draft, turn.llm))
+        elif attempt.outcome is Outcome.BUILT and self.may_build(plan):
+            draft = self._next(Role.REFINE, turn.plan, attempt)
+            self._waiting[Role.REFINE].append(Turn(replace(draft, continues=plan.id, builds=plan.builds + 1)))
         elif self.may_refine(plan) and not plan.added and _has_result_to_discuss(turn, attempt):
-            draft = replace(
-                self._next(Role.REFINE, turn.plan, attempt), continues=plan.id, turn=plan.turn + 1
-            )
-            if attempt.candidate:
-                draft = replace(draft, idea=briefs.REMOVE_BOTTLENECK)
+            draft = self._next(Role.REFINE, turn.plan, attempt)
+            draft = replace(draft, idea=briefs.REMOVE_BOTTLENECK, continues=plan.id, turn=plan.turn + 1)
             self._waiting[Role.REFINE].append(Turn(draft, turn.llm, tool=turn.tool))
 
     def _next(self, role: Role, plan: Plan, attempt: Attempt) -> Plan:
@@ -92,6 +96,7 @@ class Conversations:
             parents=(attempt.candidate,) if attempt.candidate else plan.parents,
             idea=plan.idea,
             turn=plan.turn,
+            builds=0 if attempt.candidate else plan.builds,
             keeps_idea=plan.keeps_idea and not attempt.candidate,
             resumes_design=plan.is_new_design and not attempt.candidate,
             on_draft=attempt.draft is not None,
@@ -101,5 +106,5 @@ class Conversations:
 def _has_result_to_discuss(turn: Turn, attempt: Attempt) -> bool:
     """Return whether a tool was called, a kernel won, or this is a conversation's first timing."""
     if attempt.outcome is Outcome.CORRECT:
-        return turn.tool is not None or turn.plan.turn == 0 or turn.plan.on_draft
-    return attempt.outcome in (Outcome.IMPROVED, Outcome.BUILT)
+        return turn.tool is not None or turn.plan.turn == 0
+    return attempt.outcome is Outcome.IMPROVED

@@ -124,7 +124,7 @@ class PromptContext:
     digest: Digest = Digest()
     keeps_idea: bool = False  # the idea is a user's, and so is to be tried as it is
     near_floor: bool = False  # the island's best kernel is
-    tools: bool = False  # the conversation has a turn left for the result of a tool
+    tools: bool = False  # the conversation has a turn left for a timing
     continued: bool = False  # the model sees the earlier turns of its conversation
     has_source: bool = False  # its last reply holds the whole of the current kernel
     draft: Draft | None = None  # edits then apply to it, and not to the parent
