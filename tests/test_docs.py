@@ -174,7 +174,7 @@ def reader(simulation, simulated_runs, surveyed_here, monkeypatch):
     for name in ("mylib/ops.py", "plain.py", "tests/plain.py"):
         Path(name).write_text(OPS)
     Path("mine.py").write_text(SEED.replace("native.cpp", "native.cuda"))
-    Path("reply.txt").write_text('[{"idea": "Unroll.", "tags": ["loops"]}]')
+    Path("reply.txt").write_text(f"```python\n{simulation.world.seed_kernel}```")
     torch.save([(torch.randn(4, 8), torch.randn(8))], "calls.pt")
     monkeypatch.syspath_prepend(Path.cwd())
     yield
@@ -251,8 +251,8 @@ def test_a_kernel_of_ones_own_can_be_recorded_and_evolved(reader):
 
 
 def test_an_agent_can_answer_by_commands(reader):
-    Path("islands.yaml").write_text(blocks("agents", "yaml")[1])
-    assert follow("agents") == 4
+    Path("islands.yaml").write_text(blocks("agents", "yaml")[0])
+    assert follow("agents") == 5
     assert evolve.Campaign("runs/softmax").status().replies == 1
 
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Self
 
 from evolve import config
@@ -14,6 +15,8 @@ from evolve.mutators import PromptRenderer
 from evolve.population import Population
 from evolve.store import History, Store
 from evolve.utils.plugins import Plugins
+
+_SOURCES_KEPT = 64
 
 
 class CampaignState:
@@ -30,6 +33,7 @@ class CampaignState:
         self.population = Population(settings, bench, plugins)
         self._events = EventBus(self.history, self.population.idea_stats, self.population)
         self._prompts = PromptRenderer({})
+        self._text = lru_cache(_SOURCES_KEPT)(store.text)  # each prompt reads the same few again
         self._failure: UsageError | None = None
         self.catch_up()
 
@@ -79,4 +83,4 @@ class CampaignState:
 
     def source_of(self, candidate: str) -> str:
         """Return a candidate's source."""
-        return self.store.text(self.history.candidates[candidate].source)
+        return self._text(self.history.candidates[candidate].source)

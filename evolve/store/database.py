@@ -46,6 +46,7 @@ _INDEX_SCHEMA = (
 _DECODERS = {name: msgpack.Decoder(kind) for kind, name in STORED_KINDS.items()}
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 _ROWS_AT_ONCE = 2000
+_COMPRESSION = 3  # of 9; the default takes much longer, and saves little
 
 
 class Store:
@@ -214,7 +215,7 @@ class Store:
         data = text.encode(errors="replace")
         key = TextId(hashlib.sha256(data).hexdigest()[:24])
         with self.transaction():
-            self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (key, zlib.compress(data)))
+            self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (key, zlib.compress(data, _COMPRESSION)))
         return key
 
     def text(self, key: TextId) -> str:

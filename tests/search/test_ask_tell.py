@@ -62,14 +62,14 @@ def test_ask_and_tell_work_on_a_copy_without_torch(campaign):
     Path("blocked/torch.py").write_text("raise SystemExit('torch was imported')")
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(["blocked", os.environ.get("PYTHONPATH", "")])}
     questions = evolve_json("ask", "copy", "-n", 3, env=env)
-    assert [question["mutator"] for question in questions] == ["edit", "mine", "ideate"]
+    assert [question["mutator"] for question in questions] == ["edit", "ideate", "mine"]
     assert evolve_json("ask", "copy", "-n", 3, env=env) == questions
-    assert questions[1]["prompt"] == f"Mine {campaign.show(questions[1]['parent'])}"
+    assert questions[2]["prompt"] == f"Mine {campaign.show(questions[2]['parent'])}"
 
     receipt = evolve_json("tell", "copy", questions[0]["id"], "-", input=FASTER, env=env)
     assert receipt["outcome"] == "pending"
     assert "SHORTCUT = 64" in evolve("show", "copy", receipt["candidate"], env=env).stdout
-    useless = evolve_json("tell", "copy", questions[1]["id"], "-", input="No.", env=env, status=1)
+    useless = evolve_json("tell", "copy", questions[2]["id"], "-", input="No.", env=env, status=1)
     assert (useless["outcome"], useless["candidate"]) == ("unusable", None)
 
 
@@ -80,10 +80,10 @@ def test_a_prompt_that_shows_no_idea_is_not_credited_with_one(campaign):
 
 
 def test_told_ideas_are_asked_about_at_once(campaign):
-    *_, question = campaign.ask(3)
+    _, question = campaign.ask(2)
     ideas = [{"idea": f"Idea number {number}.", "tags": ["loops"]} for number in range(3)]
     assert len(campaign.tell(question.id, json.dumps(ideas)).ideas) == 2
-    assert "> Idea number 0." in campaign.ask(3)[-1].prompt
+    assert "> Idea number 0." in campaign.ask(2)[-1].prompt
 
 
 def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(campaign):

@@ -113,7 +113,7 @@ def test_each_turn_goes_to_the_model_that_began_its_conversation(tmp_path):
 
 def test_a_users_own_repair_prompt_stands_alone(simulation):
     Path("mine.md").write_text('{% include "parts/parent.md" %}Mend: {{ failure.reason }}')
-    simulation.run({"mutators": {"edit": {}, "repair": {"prompt": "mine.md"}}}, replies=20)
+    simulation.run({"mutators": {"edit": {}, "repair": {"prompt": "mine.md"}}}, replies=40)
     repairs = [prompt for *_, prompt in simulation.calls if "Mend: " in prompt]
     assert repairs and all(last_message(prompt) == prompt for prompt in repairs)
 

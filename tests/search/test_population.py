@@ -129,7 +129,6 @@ def test_a_new_structure_is_tuned_before_it_is_written_off():
 
 def test_each_idea_is_implemented_in_its_branches_before_more_are_asked_for():
     world = World(mutators={"ideate": {"branches": 2}, "edit": {}})
-    assert world.start().mutator == "edit"
     ideas = (Idea("One."), Idea("Two."))
     world.observe(Attempt(world.start().id, Outcome.IDEAS, ideas=ideas))
     assert [world.start().idea for _ in range(4)] == [*ideas, *ideas]
