@@ -18,7 +18,7 @@ from simulation import MODEL, Simulation
 from simulation.designs import DesignWorld
 
 from evolve.config import Settings
-from evolve.population.idea_queue import IdeaQueue
+from evolve.population.ideas.idea_queue import IdeaQueue
 
 REPLIES = (12, 50, 150)
 DEFAULTS = Settings()

@@ -11,7 +11,7 @@ import random
 import re
 
 from evolve.population import TAGS
-from evolve.population.playbook import STRUCTURAL_TAGS
+from evolve.population.ideas.playbook import STRUCTURAL_TAGS
 from simulation.world import World, kernels_in, last_message, set_value, tricks_of, value_of
 
 SEED = """\

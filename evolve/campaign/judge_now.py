@@ -59,5 +59,7 @@ async def _judge(
         await judging.evaluate(candidate)
         if history.best() is candidate:
             WinnerFile(state).write(candidate.id)
-        if candidate.id in [member.id for member in state.population.island_of(candidate.plan).to_diagnose()]:
+        if candidate.id in [
+            member.id for member in state.population.island_of(candidate.plan).turns.to_diagnose()
+        ]:
             await judging.diagnose(candidate.id)

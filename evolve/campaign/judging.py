@@ -54,9 +54,8 @@ class Judging:
 
     async def diagnose(self, candidate: str) -> None:
         """Measure what bounds a timed kernel, for the prompts that will show it."""
-        shape = costliest_shape(
-            self._history.verdicts[self._history.bench.key][candidate], self._history.bench
-        )
+        verdict = self._history.verdict(candidate)
+        shape = costliest_shape(verdict, self._history.bench) if verdict and verdict.timings else 0
         with self._meter.judging(is_evaluation=False):
             self._state.record(await self._pool.ask(Diagnose(self._state.source_of(candidate), shape)))
 

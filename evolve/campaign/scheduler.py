@@ -83,7 +83,7 @@ class Scheduler:
 
     def _next_to_diagnose(self) -> Member | None:
         islands = self._state.population.islands
-        members = (member for name in self._llm_pool.assigned for member in islands[name].to_diagnose())
+        members = (member for name in self._llm_pool.assigned for member in islands[name].turns.to_diagnose())
         return next((member for member in members if member.structure not in self._tasks.diagnoses), None)
 
     def _without_candidate(self) -> list[Plan]:
@@ -217,7 +217,7 @@ class Scheduler:
             return self._replay is None
         endpoints = self._llm_pool.of(island.name)
         if (endpoints and all(endpoint.is_paused for endpoint in endpoints)) or (
-            island.name in self._without_prompt and not (island.is_busy or island.to_diagnose())
+            island.name in self._without_prompt and not (island.is_busy or island.turns.to_diagnose())
         ):
             return True
         if not (endpoints and self._budget.is_paced):

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from evolve.core.records import Candidate
-from evolve.population.idea_stats import Trial
+from evolve.population.ideas.idea_stats import Trial
 from evolve.population.members import Member
 
 _TRIALS_KEPT = 24

@@ -4,7 +4,6 @@ It begins with a few designs, and then works on the most promising. After a stal
 """
 
 import random
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -14,21 +13,19 @@ from evolve.core.floors import NEAR_FLOOR
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Idea, Plan
 from evolve.core.roles import TRANSLATE, Role, role_of
-from evolve.population import briefs, playbook
-from evolve.population.bandit import draw_tags
 from evolve.population.designs import Designs
-from evolve.population.idea_queue import Branches, IdeaQueue
-from evolve.population.idea_stats import IdeaStats
+from evolve.population.ideas import briefs, playbook
+from evolve.population.ideas.idea_queue import Branches, IdeaQueue
+from evolve.population.ideas.idea_stats import IdeaStats
+from evolve.population.ideas.own_ideas import OwnIdeas
 from evolve.population.members import Member, Members
 from evolve.population.round_robin import WeightedRoundRobin
 from evolve.population.selection import ParentPicker, Selector
 from evolve.population.strategies import STRATEGIES, IslandActivity
 from evolve.population.tuning_quota import TuningQuota
-from evolve.population.turns import Conversations, Turn
+from evolve.population.turn_picker import TurnPicker
+from evolve.population.turns import Conversations
 
-# A kernel's timing goes back to its model if the kernel may yet come within this factor of the best.
-_REACH, _REACH_IF_ASKED = 1.03, 1.2
-_REACH_IF_FAILED = 1.1  # the same for a failure, going by its parent
 _NO_RESULT = (Outcome.BUILT, Outcome.SKIPPED)
 
 
@@ -66,6 +63,7 @@ class Island:
         self.conversations = Conversations(self.name, self._by_role)
         self.strategy = STRATEGIES[settings.strategy](self.members, ideates=Role.IDEATE in self._by_role)
         self.parents = ParentPicker(self.members, designs, idea_stats, select)
+        self.turns = TurnPicker(self.conversations, self.members, self.parents, idea_stats, designs.diagnosed)
         self.tuning_quota = TuningQuota(self.name, mutators, self.members, select)
         self.evaluations = 0
         self.stall = 0  # ideas implemented since the last progress
@@ -74,8 +72,7 @@ class Island:
         self._designs = designs
         self._designs_requested = 0
         self._round_robin = WeightedRoundRobin({name: mutator.weight for name, mutator in prompting.items()})
-        self._ideas = playbook.ideas_for(self.backends[0], has_ranges=has_ranges)
-        self._playbook_uses = Counter[str]()  # by the idea's text
+        self._own_ideas = OwnIdeas(playbook.ideas_for(self.backends[0], has_ranges=has_ranges), idea_stats)
 
     @property
     def is_near_floor(self) -> bool:
@@ -117,12 +114,11 @@ class Island:
         `external` is for a prompt of `ask`. An LLM never waits for those, since they may never be answered.
         The conversations of `other_llms` are left for them.
         """
-        repairs = (turn.plan for turn in self.conversations.waiting(Role.REPAIR, other_llms))
-        repair = next(filter(self._is_worth_repairing, repairs), None)
+        repair = self.turns.repair(other_llms, is_greedy=self._is_evolving and not self.is_stalled)
         if not self.members:
             return repair or self._draft(TRANSLATE, idea=self.design_brief())
         if self._is_opening():
-            return self._draft(self._by_role[Role.REWRITE][0], self.members.best.id, idea=self.design_brief())
+            return self._plan_design()
         in_flight = [
             turn.plan for turn in self.conversations.in_flight.values() if external or not turn.is_external
         ]
@@ -139,7 +135,7 @@ class Island:
                 case Role.REPAIR:
                     plan = repair
                 case Role.REFINE:
-                    plan = self._plan_refinement(other_llms, waits_for_diagnosis=not external)
+                    plan = self.turns.refinement(other_llms, waits_for_diagnosis=not external)
                 case Role.CROSSOVER:
                     plan = self._plan_crossover(name, rng)
                 case Role.IDEATE:
@@ -153,18 +149,12 @@ class Island:
     def next_idea(self, rng: random.Random) -> Idea:
         """Return the next queued idea, or else one from the playbook."""
         branch = self.idea_queue.next_branch(rng)
-        return branch.idea if branch else self._from_playbook(rng)
+        return branch.idea if branch else self._own_ideas.from_playbook(self._preferred_tags(), rng)
 
     def design_brief(self) -> Idea:
         """Return what to ask of its next new design."""
         number = self._designs_requested if self.settings.backend else self._designs.requested
         return briefs.new_design(number, self.backends, self.tags)
-
-    def to_diagnose(self) -> list[Member]:
-        """Return the kernels that prompts will soon show, and whose structure has no diagnosis yet."""
-        waiting = [member for turn, member in self._worth_refining() if turn.needs_diagnosis]
-        kernels = [self.members.best, *waiting] if self.members else []
-        return [member for member in kernels if member.structure not in self._designs.diagnosed]
 
     def started(self, plan: Plan, parent: Member | None) -> None:
         """Record that an attempt has begun."""
@@ -187,8 +177,7 @@ class Island:
         if parent and plan.idea and not (plan.repairs or plan.on_draft):
             self.parents.started(plan, parent)
             self.strategy.started(parent)
-            if plan.idea in self._ideas:
-                self._playbook_uses[plan.idea.text] += 1
+            self._own_ideas.started(plan.idea)
 
     def finished(self, plan: Plan, attempt: Attempt, parent: Member | None) -> None:
         """Record an attempt's end, and queue the ideas, turn or follow-up that it leads to."""
@@ -227,30 +216,14 @@ class Island:
             and any(plan.is_new_design for plan in in_flight)
         )
 
-    def _is_worth_repairing(self, plan: Plan) -> bool:
-        """Return whether a failure is of a new design, or of a change to a kernel that still competes."""
-        trial = self._idea_stats.trial_of(plan.repairs or "")
-        if (
-            not (self._is_evolving and trial and self.members)
-            or trial.plan.is_new_design
-            or trial.plan.added
-            or self.is_stalled
-        ):
-            return True
-        parent = self.members.fastest_setting(trial.base)
-        return bool(
-            parent and self.parents.hoped_us(parent) <= _REACH_IF_FAILED * self.parents.leader().time_us
-        )
+    def _plan_design(self) -> Plan:
+        return self._draft(self._by_role[Role.REWRITE][0], self.members.best.id, idea=self.design_brief())
 
     def _plan_change(self, mutator: str, rng: random.Random) -> Plan | None:
         """Return a plan that implements an idea. Beside `edit`, `rewrite` is only for new designs."""
-        branch = self.idea_queue.next_branch(rng)
         if self._is_evolving and role_of(mutator) is Role.REWRITE and Role.EDIT in self._by_role:
-            return (
-                self._draft(mutator, self.members.best.id, idea=self.design_brief())
-                if self.is_stalled
-                else None
-            )
+            return self._plan_design() if self.is_stalled else None
+        branch = self.idea_queue.next_branch(rng)
         if branch and branch.parent is None:
             plan = self._draft(mutator, self._parent(rng, self.members.best).id, idea=branch.idea)
             return replace(plan, keeps_idea=True)
@@ -264,8 +237,12 @@ class Island:
             return self._draft(
                 mutator, self._parent(rng, self._successor(branch.parent)).id, idea=branch.idea
             )
-        parent = self._parent(rng)
-        return self._draft(mutator, parent.id, idea=self._own_idea(parent, rng))
+        parent, tags = self._parent(rng), self._preferred_tags()
+        if Role.IDEATE in self._by_role:  # the model may have ideas, so the choice is left to it
+            return self._draft(
+                mutator, parent.id, idea=self._own_ideas.brief_for(parent.structure, tags, rng)
+            )
+        return self._draft(mutator, parent.id, idea=self._own_ideas.from_playbook(tags, rng))
 
     def _successor(self, parent: Member) -> Member:
         """Return the kernel that now stands in for the parent that an idea was made for.
@@ -276,35 +253,6 @@ class Island:
         if self._is_evolving and parent.structure in self._idea_stats.ancestry(leader.id).structures:
             return leader
         return self.members.fastest_setting(parent.structure) or parent
-
-    def _own_idea(self, parent: Member, rng: random.Random) -> Idea:
-        """Return an idea when none waits. Where the model may have ideas, the choice is left to it."""
-        if Role.IDEATE not in self._by_role:
-            return self._from_playbook(rng)
-        if parent.structure not in self._idea_stats.latest_on:
-            return briefs.REMOVE_BOTTLENECK
-        return briefs.another_change(self._draw_tag(rng))
-
-    def _plan_refinement(self, other_llms: Collection[str], *, waits_for_diagnosis: bool) -> Plan | None:
-        """Return the next turn for the most promising kernel, at its fastest setting."""
-        for turn, member in self._worth_refining(other_llms):
-            is_ready = not turn.needs_diagnosis or member.structure in self._designs.diagnosed
-            if is_ready or not waits_for_diagnosis:
-                return replace(turn.plan, parents=(member.id,))
-        return None
-
-    def _worth_refining(self, other_llms: Collection[str] = ()) -> list[tuple[Turn, Member]]:
-        """Return the timed kernels whose conversations deserve another turn, the most promising first."""
-        worthy = []
-        for turn in self.conversations.waiting(Role.REFINE, other_llms):
-            member = None if turn.plan.on_draft else self._tuned(turn.plan.parents[0])
-            reach = _REACH_IF_ASKED if turn.tool else _REACH
-            if member and self.parents.hoped_us(member) <= reach * self.parents.leader().time_us:
-                worthy.append((turn, member))
-        return sorted(worthy, key=lambda pair: self.parents.hoped_us(pair[1]))
-
-    def _tuned(self, candidate: str) -> Member | None:
-        return self.members.fastest_setting(self._idea_stats.structure_of(candidate))
 
     def _plan_crossover(self, mutator: str, rng: random.Random) -> Plan | None:
         parent = self._parent(rng)
@@ -317,17 +265,8 @@ class Island:
     def _parent(self, rng: random.Random, proposed: Member | None = None) -> Member:
         return self.strategy.parent(proposed) or self.parents.pick(rng, is_wide=self.is_stalled)
 
-    def _draw_tag(self, rng: random.Random) -> str:
-        """Return the island's tag with the best draw. A stalled island draws from all tags."""
-        known = [tag for idea in self._ideas for tag in idea.tags]
-        own = [] if self.is_stalled else [tag for tag in self.tags if tag in known]
-        return next(iter(draw_tags(self._idea_stats, own or known, rng)))
-
-    def _from_playbook(self, rng: random.Random) -> Idea:
-        """Return the least used idea of the tag with the best draw."""
-        tag = self._draw_tag(rng)
-        suited = [idea for idea in self._ideas if tag in idea.tags]
-        return min(rng.sample(suited, len(suited)), key=lambda idea: self._playbook_uses[idea.text])
+    def _preferred_tags(self) -> tuple[str, ...]:
+        return () if self.is_stalled else self.tags
 
     def _draft(self, mutator: str, *parents: str, idea: Idea | None = None) -> Plan:
         return Plan("", self.name, mutator, parents, idea)

@@ -27,13 +27,13 @@ from evolve.core.records import (
     Verdict,
 )
 from evolve.core.speedup import can_win
-from evolve.population.bandit import draw_tags
 from evolve.population.designs import Designs
-from evolve.population.idea_stats import IdeaStats
+from evolve.population.ideas.bandit import draw_tags
+from evolve.population.ideas.idea_stats import IdeaStats
+from evolve.population.ideas.playbook import ideas_for
 from evolve.population.island import Island
 from evolve.population.lessons import Lessons
 from evolve.population.members import Member
-from evolve.population.playbook import ideas_for
 from evolve.population.round_robin import WeightedRoundRobin
 from evolve.population.selection import Selector
 from evolve.population.turns import Turn

@@ -11,7 +11,7 @@ from evolve.config import is_plug_in
 from evolve.core.errors import UsageError
 from evolve.core.records import Plan
 from evolve.population.designs import Designs
-from evolve.population.idea_stats import IdeaStats
+from evolve.population.ideas.idea_stats import IdeaStats
 from evolve.population.members import Member, Members
 from evolve.utils.plugins import Plugins, blamed_on
 from evolve.utils.rng import deap_tools

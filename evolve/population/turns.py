@@ -12,7 +12,7 @@ from evolve.config import MutatorSettings
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Attempt, Plan, Tool
 from evolve.core.roles import Role
-from evolve.population import briefs
+from evolve.population.ideas import briefs
 
 _TURNS_KEPT = 8  # in each role; a further one displaces the oldest
 _FAILURES = (Outcome.REJECTED, Outcome.UNUSABLE)

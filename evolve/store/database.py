@@ -215,7 +215,9 @@ class Store:
         data = text.encode(errors="replace")
         key = TextId(hashlib.sha256(data).hexdigest()[:24])
         with self.transaction():
-            self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (key, zlib.compress(data, _COMPRESSION)))
+            self._db.execute(
+                "INSERT OR IGNORE INTO texts VALUES (?, ?)", (key, zlib.compress(data, _COMPRESSION))
+            )
         return key
 
     def text(self, key: TextId) -> str:

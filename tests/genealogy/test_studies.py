@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.command import evolve
 from support.stored import HOSTILE, Stored
-from support.toy import PROBLEM, SEED
+from support.toy import CLOCKED_SEED, PROBLEM
 
 from evolve import Campaign, UsageError
 from evolve.core.records import Disassembly, KernelUse
@@ -41,7 +41,7 @@ def test_a_change_comes_back_out_unless_later_ones_build_on_its_lines(before, af
 
 
 def test_ablate_measures_each_idea_in_the_final_kernel_and_explain_reads_its_code(tmp_path):
-    campaign, source, parents = Stored(tmp_path / "run", PROBLEM), SEED, []
+    campaign, source, parents = Stored(tmp_path / "run", PROBLEM), CLOCKED_SEED, []
     steps = [
         ("", "", 9000, {}),
         ("SHORTCUT = 1", "SHORTCUT = 2", 5000, {}),

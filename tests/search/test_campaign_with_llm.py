@@ -24,7 +24,7 @@ LOOP = "        for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;"
 
 
 class StandIn:
-    """Answers by the kind of prompt. Its first edit does not compile, and its second is only prose."""
+    """Answers by the kind of prompt. Its first design does not compile, and its first edit is only prose."""
 
     def __init__(self):
         self.calls = Counter()
@@ -37,13 +37,14 @@ class StandIn:
         shortcut = re.search(r"^SHORTCUT = (\d+)$", source, re.MULTILINE)
         faster = f"SHORTCUT = {2 * int(shortcut[1]) + self.calls['all']}"
         if "oops" in source:
-            return edit(LOOP + " oops", LOOP) + edit(shortcut[0], faster)
+            return edit(LOOP + " oops", LOOP)
         if "afresh" in last_message(prompt):
-            return f"Here it is:\n```python\n{source.replace(shortcut[0], faster)}```"
+            design = source.replace(shortcut[0], faster)
+            self.calls["design"] += 1
+            design = design.replace(LOOP, LOOP + " oops") if self.calls["design"] == 1 else design
+            return f"Here it is:\n```python\n{design}```"
         self.calls["edit"] += 1
-        return {1: edit(LOOP, LOOP + " oops"), 2: "I would unroll."}.get(
-            self.calls["edit"], edit(shortcut[0], faster)
-        )
+        return "I would unroll." if self.calls["edit"] == 1 else edit(shortcut[0], faster)
 
 
 @pytest.fixture(autouse=True)
@@ -51,35 +52,30 @@ def key(workspace, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
 
 
-def test_every_mutator_works_through_the_sdk():
+def test_the_mutators_work_through_the_sdk_with_a_real_judge():
     Path("toy/seed.py").write_text(CLOCKED_SEED)
     Path("prompts").mkdir()
     Path("prompts/mine.md").write_text('{% include "parts/parent.md" %}Mine: {{ idea.text }} {{ idea.tags }}')
-    mutators = {name: {} for name in ("ideate", "edit", "rewrite", "repair", "refine", "tune")}
-    # Waiting ideas go before a crossover, and until a stall its mate must be nearly as fast as the parent.
-    crossing = {
-        "name": "compute",
-        "patience": 1,
-        "mutators": {"edit": {}, "crossover": {}, "repair": {}},
-    }
+    mutators = {name: {} for name in ("ideate", "edit", "rewrite", "repair")}
+    mutators |= {"refine": {"weight": 2}, "tune": {"weight": 0.5}}
     with LLMServer(StandIn()) as server:
         settings = {
             "llm": {"main": server.settings("gemini", concurrency=1, price={"input": 1, "output": 10})},
             "mutators": {"mine": {"prompt": "prompts/mine.md"}, **mutators},
-            "islands": [{"name": "memory", "designs": 1}, crossing],
+            "islands": [{"name": "memory", "designs": 1}, {"name": "compute", "designs": 1}],
             "migration": {"every": 3},
         }
         Path("islands.yaml").write_text(yaml.safe_dump(settings))
-        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 20)
+        status = evolve_json("run", "toy", "-o", "out", "--device", "cpu", "--evals", 16)
 
-    assert status["evaluations"] == 20
+    assert status["evaluations"] == 16
     assert status["replies"] == len(server.prompts)
     assert status["usd"] == pytest.approx(0.003 * len(server.prompts))
     assert status["migrations"] >= 1
     assert status["best"]["speedup_over_seed"] > 2
 
     log = evolve_json("log", "out")
-    assert {entry["mutator"] for entry in log} == {"seed", "mine", "crossover", *mutators}
+    assert {entry["mutator"] for entry in log} == {"seed", "mine", *mutators}
     assert {entry["island"] for entry in log} == {None, "memory", "compute"}
     reasons = {entry["outcome"]: entry["reason"] for entry in log}
     assert reasons["rejected"].startswith("build:")

@@ -130,3 +130,12 @@ def test_a_prompt_shows_designs_dead_ends_of_earlier_elites_work_in_flight_and_t
     ):
         assert any(re.search(shown, prompt) for prompt in prompts)
     assert History.found_in(simulation.campaign.folder).best().plan.mutator != "seed"
+
+
+def test_a_crossover_shows_its_mate_and_no_pair_is_crossed_twice(tmp_path):
+    simulation = Simulation(tmp_path, DesignWorld())
+    simulation.run({"islands": [{"name": "only"}]}, replies=100)
+    crossovers = simulation.campaign.log(mutator="crossover")
+    assert len({frozenset(entry.parents) for entry in crossovers}) == len(crossovers) > 1
+    mate = simulation.campaign.show(crossovers[0].parents[1])
+    assert mate in simulation.campaign.attempt(crossovers[0].id).prompt.partition("# Another kernel")[2]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from evolve.core.records import Idea, Plan
 from evolve.core.roles import Role
-from evolve.population import briefs
-from evolve.population.bandit import pick_idea
 from evolve.population.designs import Designs
-from evolve.population.idea_stats import IdeaStats, Trial
+from evolve.population.ideas import briefs
+from evolve.population.ideas.bandit import pick_idea
+from evolve.population.ideas.idea_stats import IdeaStats, Trial
+from evolve.population.ideas.playbook import STRUCTURAL_TAGS
 from evolve.population.members import Member
-from evolve.population.playbook import STRUCTURAL_TAGS
 
 WINS_AT_ONCE = 3  # that one attempt carries over, and that a prompt shows
 _FOLLOW_UPS_KEPT = 8

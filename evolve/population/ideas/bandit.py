@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 
 from evolve.core.records import Idea, TrialStats
-from evolve.population.idea_stats import WINDOW, IdeaStats, tally
+from evolve.population.ideas.idea_stats import WINDOW, IdeaStats, tally
 
 _USUAL_GAIN = 0.1  # of a win, until there has been one
 

@@ -1,0 +1,1 @@
+"""Where ideas come from, which wait, and what each has gained."""
