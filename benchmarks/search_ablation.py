@@ -1,6 +1,6 @@
 """Takes each mechanism out of the default search, at equal replies, on the simulated landscape of designs.
 
-usage: search_ablation.py [SEEDS [VARIANT]...]
+usage: search_ablation.py [SEEDS [REPLIES,... [VARIANT]...]]
 
 It is a simulation. It shows which mechanisms help under that landscape's assumptions, and no real gain.
 """
@@ -20,7 +20,7 @@ from simulation.designs import DesignWorld
 from evolve.config import Settings
 from evolve.population.ideas.idea_queue import IdeaQueue
 
-REPLIES = (12, 50, 150)
+REPLIES = tuple(map(int, sys.argv[2].split(","))) if sys.argv[2:] else (12, 50, 150)
 DEFAULTS = Settings()
 
 
@@ -77,12 +77,12 @@ def log_speedups(variant, seed):
 
 
 if __name__ == "__main__":
-    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 40)
+    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 50)
     print(
         f"a simulation, {len(seeds)} seeds; after {REPLIES} replies: the speed-up (over the default's ± 95%)"
     )
     with ProcessPoolExecutor() as pool:
-        for variant in ["default", *(sys.argv[2:] or list(VARIANTS)[1:])]:
+        for variant in ["default", *(sys.argv[3:] or list(VARIANTS)[1:])]:
             columns = list(zip(*pool.map(log_speedups, [variant] * len(seeds), seeds), strict=True))
             if variant == "default":
                 defaults = columns

@@ -83,7 +83,8 @@ def test_told_ideas_are_asked_about_at_once(campaign):
     _, question = campaign.ask(2)
     ideas = [{"idea": f"Idea number {number}.", "tags": ["loops"]} for number in range(3)]
     assert len(campaign.tell(question.id, json.dumps(ideas)).ideas) == 2
-    assert "> Idea number 0." in campaign.ask(2)[-1].prompt
+    assert campaign.attempt(campaign.ask(2)[-1].id).idea == "The prompt of the mutator mine."
+    assert "> Idea number 0." in campaign.ask(3)[-1].prompt
 
 
 def test_the_next_run_judges_what_was_told_under_the_settings_it_began_with(campaign):

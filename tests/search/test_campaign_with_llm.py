@@ -24,7 +24,7 @@ LOOP = "        for (long i = 0; i < n; ++i) out[i] = 2 * x[i] + 1;"
 
 
 class StandIn:
-    """Answers by the kind of prompt. Its first design does not compile, and its first edit is only prose."""
+    """Answers by the kind of prompt. Its first design does not compile, and its second is only prose."""
 
     def __init__(self):
         self.calls = Counter()
@@ -38,13 +38,11 @@ class StandIn:
         faster = f"SHORTCUT = {2 * int(shortcut[1]) + self.calls['all']}"
         if "oops" in source:
             return edit(LOOP + " oops", LOOP)
-        if "afresh" in last_message(prompt):
-            design = source.replace(shortcut[0], faster)
-            self.calls["design"] += 1
-            design = design.replace(LOOP, LOOP + " oops") if self.calls["design"] == 1 else design
-            return f"Here it is:\n```python\n{design}```"
-        self.calls["edit"] += 1
-        return "I would unroll." if self.calls["edit"] == 1 else edit(shortcut[0], faster)
+        if "afresh" not in last_message(prompt):
+            return edit(shortcut[0], faster)
+        self.calls["design"] += 1
+        design = source.replace(shortcut[0], faster).replace(LOOP, LOOP + " oops")
+        return f"Here it is:\n```python\n{design}```" if self.calls["design"] == 1 else "I would unroll."
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +85,7 @@ def test_the_mutators_work_through_the_sdk_with_a_real_judge():
     assert any(
         "What bounds it:" in prompt and "The compiler on `for (" in prompt for prompt in server.prompts
     )
-    assert any("> Skip passes, way" in prompt for prompt in server.prompts)
+    assert "ideas" in reasons
 
     chain = evolve_json("lineage", "out")
     assert chain[0]["mutator"] == "seed"

@@ -44,8 +44,9 @@ def test_useful_tags_come_to_be_preferred(tmp_path, mutators):
 
 
 def test_follow_ups_find_an_idea_that_is_faster_only_after_a_slower_step(tmp_path):
-    assert sum(over_seeds(tmp_path / "with", 5, crosses_valley)) >= 4
-    assert sum(over_seeds(tmp_path / "without", 5, crosses_valley, follow_ups=0)) <= 1
+    stalling = {"patience": 4, "restart": 0}  # follow-ups come only in a stall
+    assert sum(over_seeds(tmp_path / "with", 5, crosses_valley, **stalling)) >= 4
+    assert sum(over_seeds(tmp_path / "without", 5, crosses_valley, follow_ups=0, **stalling)) <= 1
 
 
 def test_islands_stay_apart_without_migration(tmp_path):
