@@ -134,7 +134,11 @@ def build(kernel: Path):
     """Compile one of the lone model's kernels, as `evolve tell` does for the search."""
     history = history_of(kernel.resolve().parents[1])
     report = drafts.build(kernel.read_text(), history.problem, history.bench)
-    print(report.error or "\n".join(["It builds.", *report.findings]) if report else "It has no GPU code.")
+    print(
+        report.error or "\n".join(["It builds.", *report.findings])
+        if report
+        else "This machine cannot build it."
+    )
 
 
 @app.command()

@@ -70,7 +70,7 @@ class Backend(ABC):
         return []
 
     def compile_only(self, capability: int, shared_bytes: int, note: Callable[[bytes], object]) -> None:
-        """From now on, compile for such a GPU, pass each cubin to `note`, and launch nothing."""
+        """From now on, only compile its kernels: a GPU's for such a GPU, with each cubin going to `note`."""
         return
 
     def watch_launches(self, note: Callable[[str, bytes], None]) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from evolve.backends.base import Backend
@@ -42,6 +43,15 @@ class CppBackend(Backend):
             return str(error)
         return None
 
+    def compile_only(self, capability: int, shared_bytes: int, note: Callable[[bytes], object]) -> None:
+        from evolve.native import _cpp
+        from evolve.native._signature import check_on_meta
+
+        def checker(library: _cpp.Library, name: str) -> Callable[..., None]:
+            return lambda *arguments: check_on_meta(name, library._program.parameters(name), arguments)
+
+        _cpp.Library.__getattr__ = checker  # type: ignore[method-assign]
+
     def vectoriser_report(self) -> list[str]:
         from evolve.native._cpp import commands
 
@@ -61,7 +71,9 @@ def _loops(folder: Path, command: list[str]) -> list[str]:
         if is_vectorised and not findings.get(int(line), "").startswith(_VECTORISED):
             findings[int(line)] = text
         elif text.startswith(_GIVEN_UP):
-            findings.setdefault(int(line), f"not vectorized: {following.removeprefix('not vectorized: ')}")
+            has_reason = following and not following.startswith((_GIVEN_UP, *_VECTORISED))
+            reason = f": {following.removeprefix('not vectorized: ')}" if has_reason else ""
+            findings.setdefault(int(line), f"not vectorized{reason}")
         elif text.startswith("loop not vectorized"):
             findings.setdefault(int(line), text)
     code = (folder / "kernel.cpp").read_text().split("\n")

@@ -47,8 +47,8 @@ class CudaBackend(Backend):
         return _cuda.warnings
 
     def compile_only(self, capability: int, shared_bytes: int, note: Callable[[bytes], object]) -> None:
-        from evolve.native import BuildError, _cuda
-        from evolve.native._signature import Signature
+        from evolve.native import _cuda
+        from evolve.native._signature import check_on_meta
 
         build = _cuda._build
 
@@ -57,12 +57,7 @@ class CudaBackend(Backend):
             return cubin
 
         def check_arguments(kernel: _cuda.CudaKernel, arguments: Any, *_: Any) -> None:
-            try:
-                Signature(kernel._name, kernel._module._program.parameters(kernel._name), "meta").convert(
-                    arguments
-                )
-            except TypeError as error:
-                raise BuildError(str(error)) from None
+            check_on_meta(kernel._name, kernel._module._program.parameters(kernel._name), arguments)
 
         _cuda._architecture = lambda: _cuda.architecture_of(capability)
         _cuda._build = build_and_note  # type: ignore[assignment]

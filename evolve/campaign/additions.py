@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolve.backends import backend_of
-from evolve.campaign.ask_tell import Receipt, external_name, told_completion
+from evolve.campaign.ask_tell import Receipt, store_told
 from evolve.campaign.recorder import AttemptRecorder
 from evolve.campaign.state import CampaignState
 from evolve.config import needs_llm
@@ -57,8 +57,7 @@ def add(
                 plan = recorder.numbered(Plan("", home.name, _MUTATOR, parents, described, added=True))
                 state.record(plan, recorder.candidate_or_duplicate(plan, kernel))
             if any(tokens):
-                cost = told_completion(kernel or described.text, tokens)
-                recorder.store_reply(plan.id, cost, external_name(state, plan.id))
+                store_told(state, plan.id, kernel or described.text, tokens)
         return Receipt.of(state.history.outcome(plan.id))
 
 

@@ -18,6 +18,7 @@ from evolve.store import Store, conversation
 from evolve.utils.text import one_line
 
 _LONGEST_REASON = 400
+_MOST_TOKENS = 2**40
 _NO_FINDINGS = "The compiler has nothing to report on this machine."
 
 
@@ -31,7 +32,7 @@ class Question:
     mutator: str
     prompt: str  # with the earlier turns of its conversation, if it has any
     continues: str | None  # the prompt before it in that conversation
-    message: str  # what is new since that one's reply
+    message: str | None  # what is new since that one's reply
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,10 @@ def tell(folder: Path, attempt: str, reply: str, tokens: tuple[int, int] = (0, 0
         recorder = AttemptRecorder(state)
         with state.step():
             attempt = _find_unanswered(state, attempt)
-            completion = told_completion(Redactor(*state.settings.llm.values())(reply), tokens)
-            recorder.store_reply(attempt, completion, external_name(state, attempt))
+            store_told(state, attempt, Redactor(*state.settings.llm.values())(reply), tokens)
         state.catch_up()
         result = recorder.apply_reply(attempt, _held_by_build(state, recorder, attempt))
-        turn = None if result.candidate else recorder.start_next_turn(attempt)
-        return Receipt.of(result, next=_question(state, state.history.prompts[turn.id]) if turn else None)
+        return Receipt.of(result, next=None if result.candidate else next_turn(state, attempt))
 
 
 def skip(folder: Path, attempt: str, reason: str | None) -> Receipt:
@@ -101,18 +100,28 @@ def skip(folder: Path, attempt: str, reason: str | None) -> Receipt:
         return Receipt.of(ended)
 
 
-def told_completion(text: str, tokens: tuple[int, int]) -> Completion:
-    """Return a reply with the input and output tokens that its author reports."""
-    if not all(0 <= count < 2**40 for count in tokens):
-        raise UsageError(f"a count of tokens cannot be {min(tokens) if min(tokens) < 0 else max(tokens)}")
-    return Completion(text, input_tokens=tokens[0], output_tokens=tokens[1])
+def next_turn(state: CampaignState, attempt: str) -> Question | None:
+    """Store and return the turn that follows an attempt, if it has one."""
+    turn = AttemptRecorder(state).start_next_turn(attempt)
+    return _question(state, state.history.prompts[turn.id]) if turn else None
+
+
+def store_told(state: CampaignState, attempt: str, text: str, tokens: tuple[int, int]) -> None:
+    """Store a reply from outside, with the input and output tokens that it reports. Those have no price."""
+    if wrong := [count for count in tokens if not 0 <= count < _MOST_TOKENS]:
+        raise UsageError(f"a count of tokens cannot be {wrong[0]}")
+    completion = Completion(text, input_tokens=tokens[0], output_tokens=tokens[1])
+    usd = None if any(tokens) else 0.0
+    AttemptRecorder(state).store_reply(attempt, completion, _external_name(state, attempt), usd)
 
 
 def _find_unanswered(state: CampaignState, prefix: str) -> str:
     """Return the id of a prompt that is open to anyone, or raise UsageError."""
     attempt = state.history.find_prompt(prefix).attempt
     if attempt in state.history.replies:
-        raise UsageError(f"the prompt {attempt} already has a reply")
+        later = [plan.id for plan in state.history.unfinished.values() if plan.earlier == attempt]
+        hint = f"; its conversation goes on at {later[0]}" if later else ""
+        raise UsageError(f"the prompt {attempt} already has a reply{hint}")
     if attempt not in state.history.unfinished:
         raise UsageError(f"the prompt {attempt} was skipped; to hand in a kernel anyway, use `evolve add`")
     if llm := _assigned_llm(state, state.history.prompts[attempt]):
@@ -162,8 +171,7 @@ def _assigned_llm(state: CampaignState, prompt: Prompt) -> str | None:
     return prompt.llm if prompt.llm in called else next(iter(called), None)
 
 
-def external_name(state: CampaignState, attempt: str) -> str:
-    """Return the name to record for whoever answered an attempt from outside."""
+def _external_name(state: CampaignState, attempt: str) -> str:
     island = state.population.island_of(state.history.plans[attempt])
     llms = (state.settings.llm[name] for name in state.settings.llms_of(island.settings))
     return next((llm.model for llm in llms if llm.model and llm.provider == "external"), "external")
@@ -173,6 +181,5 @@ def _question(state: CampaignState, prompt: Prompt) -> Question:
     plan = state.history.plans[prompt.attempt]
     parent = plan.parents[0] if plan.parents else None
     turns = conversation(state.store, state.history, plan.id)
-    return Question(
-        plan.id, parent, plan.island, plan.mutator, turns.as_text(), prompt.continues, turns.messages[-1]
-    )
+    message = turns.messages[-1] if prompt.continues else None
+    return Question(plan.id, parent, plan.island, plan.mutator, turns.as_text(), prompt.continues, message)

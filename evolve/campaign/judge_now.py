@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from evolve import fitness
-from evolve.campaign.ask_tell import Receipt
+from evolve.campaign.ask_tell import Receipt, next_turn
 from evolve.campaign.judging import Judging
 from evolve.campaign.pilot import UsageMeter
 from evolve.campaign.recorder import AttemptRecorder
@@ -13,6 +13,7 @@ from evolve.campaign.reporting.winner_file import WinnerFile
 from evolve.campaign.setup.interruptible import run_interruptibly
 from evolve.campaign.state import CampaignState
 from evolve.core.errors import RunInProgress, UsageError
+from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate
 from evolve.problems import library
 from evolve.store import Store, hold_for_run
@@ -40,7 +41,10 @@ async def _await_verdict(folder: Path, id: str, device: str | None, stop: thread
             except RunInProgress:
                 await asyncio.sleep(_POLL_SECONDS)
                 state.catch_up()
-        return Receipt.of(state.history.outcome(candidate.plan.id), state.history.verdict(id))
+        result = state.history.outcome(candidate.plan.id)
+        is_failed_reply = result.outcome is Outcome.REJECTED and not candidate.plan.added
+        turn = next_turn(state, result.id) if is_failed_reply else None
+        return Receipt.of(result, state.history.verdict(id), turn)
 
 
 async def _judge(

@@ -169,9 +169,12 @@ class AttemptRecorder:
         """Return a new candidate, or the attempt's end if the campaign has that code already."""
         if twin := self._history.duplicate_of(fingerprint(source), essence(source)):
             whose = "its parent" if twin in plan.parents else twin
-            return Attempt(
-                plan.id, Outcome.DUPLICATE, f"the same code as {whose}, up to comments and formatting"
+            reason, verdict = (
+                f"the same code as {whose}, up to comments and formatting",
+                self._history.verdict(twin),
             )
+            reason += f"; that was rejected at {verdict.stage}" if verdict and not verdict.ok else ""
+            return Attempt(plan.id, Outcome.DUPLICATE, reason)
         return self._new_candidate(plan, source)
 
     def _context(self, plan: Plan, rng: random.Random, reply: str | None = None) -> MutationContext:

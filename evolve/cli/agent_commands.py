@@ -9,7 +9,7 @@ import typer
 import evolve
 from evolve.cli import output
 from evolve.cli.parameters import Device, Folder, Json
-from evolve.core.errors import read_text
+from evolve.core.errors import UsageError, read_text
 from evolve.core.limits import REPLY_BYTES
 from evolve.core.outcomes import Outcome
 
@@ -47,6 +47,8 @@ def tell(
 ) -> None:
     """Answer a prompt. Exits with 1 if the reply is unusable, or its kernel fails."""
     reply = read_text(Path("/dev/stdin") if str(file) == "-" else file, "reply file", REPLY_BYTES)
+    if not reply.strip():
+        raise UsageError(f"the reply file {file} is empty; the prompt is still open")
     receipt = evolve.Campaign(folder).tell(
         id, reply, judge=judge, device=device, input_tokens=input_tokens, output_tokens=output_tokens
     )

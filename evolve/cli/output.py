@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from evolve.core.records import Verdict
 
 Result = TypeVar("Result")
+_STANDING = {
+    Outcome.IMPROVED: " is confirmed as faster than its island's elite",
+    Outcome.CORRECT: " is not confirmed as faster than the elite, so its time is only a guide",
+}
 
 
 def show(result: Result, print_text: Callable[[Result], None], in_json: bool) -> None:
@@ -103,17 +107,18 @@ def questions(unanswered: list[Question], folder: Path) -> None:
 def receipt(result: Receipt, folder: Path) -> None:
     """Print what became of a reply, a kernel or an idea that the user gave, and any next turn."""
     if result.verdict:
-        say(f"{result.outcome}: the candidate {result.candidate}")
+        say(f"{result.outcome}: the candidate {result.candidate}{_STANDING.get(result.outcome, '')}")
         verdict(result.verdict)
     elif result.next:
-        say(f"{result.outcome}; the conversation goes on.\n\n{_heading(result.next, folder)}\n")
-        say(result.next.message)
+        say(f"{result.outcome}; the conversation goes on.")
     elif result.outcome is Outcome.PENDING:
         say(f"pending: `evolve run` judges the candidate {result.candidate}, at once if it is running")
     elif result.outcome is Outcome.IDEAS:
         say(f"ideas: {len(result.ideas)} stored, for the next prompts to implement")
     else:
         say(f"{result.outcome}: {result.reason}")
+    if result.next:
+        say(f"\n{_heading(result.next, folder)}\n\n{result.next.message or result.next.prompt}")
 
 
 def _heading(question: Question, folder: Path) -> str:

@@ -31,7 +31,11 @@ def describe(diagnosis: Diagnosis, bench: Bench) -> list[str]:
     paragraphs = [_describe_launch(kernel, multiprocessors) for kernel in diagnosis.counters]
     if diagnosis.instructions.get("in all"):
         paragraphs.append(f"Its machine code has {describe_instructions(diagnosis.instructions)}.")
-    return paragraphs + [f"The compiler on {loop}" for loop in diagnosis.loops]
+    if diagnosis.loops:
+        paragraphs.append(
+            "The compiler's vectoriser reports on each loop. One in intrinsics needs no vectorising."
+        )
+    return [*paragraphs, *diagnosis.loops]
 
 
 def describe_instructions(counts: Mapping[str, int]) -> str:

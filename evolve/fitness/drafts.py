@@ -1,4 +1,4 @@
-"""Builds a kernel for a campaign's GPU at once, in a confined process on this machine, with no judge."""
+"""Builds a kernel for a campaign's device at once, in a confined process on this machine, with no judge."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ import tempfile
 from contextlib import closing, suppress
 
 from evolve.backends import backend_of
-from evolve.core.records import Bench, Problem
+from evolve.core.records import Bench, DeviceKind, Problem
 from evolve.core.source import static_fault
 from evolve.fitness.confinement.environment import worker_environment
 from evolve.fitness.wire import Channel, Disconnected, MalformedMessage, Message
@@ -18,11 +18,12 @@ _SECONDS = 120
 
 
 class BuildDraft(Message, frozen=True):
-    """What `worker/draft.py` is asked to build, and for which GPU."""
+    """What `worker/draft.py` is asked to build, and for which device. On a CPU, the numbers are 0."""
 
     problem: str
     source: str
     folder: str
+    device: DeviceKind
     capability: int  # such as 90
     multiprocessors: int
     shared_bytes: int  # the most that a block may have
@@ -36,16 +37,19 @@ class BuildReport(Message, frozen=True):
 
 
 def build(source: str, problem: Problem, bench: Bench) -> BuildReport | None:
-    """Return what the compiler says of a GPU kernel, or None if this machine cannot tell."""
+    """Return what the compiler says of a kernel, or None if this machine cannot tell."""
     if fault := static_fault(source):
         return BuildReport(fault, [])
     backend, facts = backend_of(source), bench.facts
-    if not (backend.without_device and "SMs" in facts) or backend.missing_tool("cpu"):
+    if backend.device != bench.device or backend.missing_tool("cpu"):
         return None
-    capability = int(facts["architecture"].removeprefix("sm_"))
-    shared_bytes = int(facts["shared memory per block"].removesuffix(" KiB")) << 10
+    capability = int(facts.get("architecture", "0").removeprefix("sm_"))
+    shared_bytes = int(facts.get("shared memory per block", "0").removesuffix(" KiB")) << 10
+    if bench.device == "cuda" and not (capability and shared_bytes):
+        return None
     with tempfile.TemporaryDirectory(prefix="evolve-") as folder:
-        return _ask(BuildDraft(problem.source, source, folder, capability, int(facts["SMs"]), shared_bytes))
+        sizes = capability, int(facts.get("SMs", 0)), shared_bytes
+        return _ask(BuildDraft(problem.source, source, folder, bench.device, *sizes))
 
 
 def _ask(job: BuildDraft) -> BuildReport | None:

@@ -16,7 +16,14 @@ from evolve.core.speedup import why_cannot_win, why_unsettled
 from evolve.core.units import format_time
 from evolve.mutators.base import CampaignView, MutationContext
 from evolve.mutators.digest import build_digest, describe_result
-from evolve.mutators.llm.variables import Draft, FailedAttempt, KernelSummary, PromptContext, Sibling, Win
+from evolve.mutators.llm.variables import (
+    DraftSummary,
+    FailedAttempt,
+    KernelSummary,
+    PromptContext,
+    Sibling,
+    Win,
+)
 from evolve.population import TAGS, WINS_AT_ONCE, Island, draw_tags, ideas_for
 from evolve.store import History
 
@@ -64,7 +71,7 @@ def build_prompt_context(context: MutationContext) -> PromptContext:
         has_source=bool(
             is_continued and reply and source and source.strip() in campaign.store.text(reply.text)
         ),
-        draft=Draft(source or "", history.outcome(plan.earlier or "").reason or "")
+        draft=DraftSummary(source or "", history.outcome(plan.earlier or "").reason or "")
         if plan.on_draft
         else None,
     )

@@ -44,6 +44,14 @@ class Signature:
         return [convert(argument) for convert, argument in zip(self._converters, arguments, strict=True)]
 
 
+def check_on_meta(name: str, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> None:
+    """Raise BuildError if arguments, with meta tensors in place of real ones, do not fit a function."""
+    try:
+        Signature(name, parameters, "meta").convert(arguments)
+    except TypeError as error:
+        raise BuildError(str(error)) from None
+
+
 def _converter(parameter: Parameter, place: str, device: str) -> Callable[[Any], Any]:
     if parameter.is_pointer:
         return partial(_pointer, place, parameter.type, device)

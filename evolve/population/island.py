@@ -154,7 +154,7 @@ class Island:
     def design_brief(self) -> Idea:
         """Return what to ask of its next new design."""
         number = self._designs_requested if self.settings.backend else self._designs.requested
-        return briefs.new_design(number, self.backends, self.tags)
+        return briefs.new_design(number, self.backends, self._own_ideas.applicable(self.tags))
 
     def started(self, plan: Plan, parent: Member | None) -> None:
         """Record that an attempt has begun."""

@@ -8,6 +8,7 @@ from support.command import evolve, evolve_json
 from support.toy import CLOCKED_SEED, PROBLEM, edit
 
 import evolve as package
+from evolve.fitness import drafts
 
 SETTINGS = """\
 llm:
@@ -45,7 +46,8 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture
-def campaign(original, workspace):
+def campaign(original, workspace, monkeypatch):
+    monkeypatch.setattr(drafts, "build", lambda *_: None)  # that takes seconds; the commands still build
     return package.Campaign(shutil.copytree(original, workspace / "copy"))
 
 
@@ -188,3 +190,14 @@ def test_the_skill_is_installed_and_an_edited_one_is_kept(workspace):
     files[0].write_text("Mine.")
     assert "was edited" in evolve("skill", status=2).stderr
     assert files[0].read_text() == "Mine."
+
+
+def test_a_compile_error_comes_back_from_tell_and_an_empty_file_leaves_the_prompt_open(campaign):
+    [question] = campaign.ask(1)
+    assert "still open" in evolve("tell", "copy", question.id, "-", input=" \n", status=2).stderr
+    printed = evolve("tell", "copy", question.id, "-", input=edit("}", "} oops"), status=1).stdout
+    [turn] = campaign.ask(1)
+    assert f"answer with: evolve tell copy {turn.id} FILE" in printed and "oops" in printed
+    assert (turn.continues, question.message) == (question.id, None)
+    with pytest.raises(package.UsageError, match=f"goes on at {turn.id}"):
+        campaign.tell(question.id, FASTER)

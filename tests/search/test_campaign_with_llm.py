@@ -82,9 +82,7 @@ def test_the_mutators_work_through_the_sdk_with_a_real_judge():
     repairs = [prompt for prompt in server.prompts if "# What went wrong" in prompt]
     assert any(re.search(r"kernel\.cpp:\d+:\d+: error: .*oops", prompt) for prompt in repairs)
     assert any("I would unroll." in prompt for prompt in repairs)
-    assert any(
-        "What bounds it:" in prompt and "The compiler on `for (" in prompt for prompt in server.prompts
-    )
+    assert any("What bounds it:" in prompt and "- `for (" in prompt for prompt in server.prompts)
     assert "ideas" in reasons
 
     chain = evolve_json("lineage", "out")

@@ -55,6 +55,7 @@ def facts(device: torch.device) -> dict[str, str]:
         ),
         "architecture": f"sm_{gpu.major}{gpu.minor}",
         "SMs": str(gpu.multi_processor_count),
+        "highest SM clock": f"{gpu.clock_rate / 1e6:.2f} GHz",
         "threads per SM": str(gpu.max_threads_per_multi_processor),
         "shared memory per block": f"{gpu.shared_memory_per_block_optin >> 10} KiB",
         "L2 cache": f"{gpu.L2_cache_size >> 20} MiB",

@@ -1,4 +1,4 @@
-"""Builds a GPU kernel on a machine that may have no GPU, and runs none of it.
+"""Builds a kernel on a machine that may not have its device, and runs none of it.
 
 Its standard input is a socket to the caller. `forward` is called on meta tensors, since that is where Triton
 compiles, and each backend leaves out its launches.
@@ -6,7 +6,7 @@ compiles, and each backend leaves out its launches.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -25,18 +25,21 @@ from evolve.problems import user_code
 from evolve.problems.loading import LoadedProblem
 
 _META = torch.device("meta")
+_MOST_LOOPS = 12
 
 
 def build(job: BuildDraft) -> BuildReport:
-    """Return the first error that a GPU would give too, or else what the compiled kernels use."""
+    """Return the first error that the judge would give too, or else what the compiled kernels use."""
     folder, cubins = Path(job.folder), dict[bytes, None]()
-    _describe_gpu(job)
+    is_for_gpu = job.device == "cuda"
+    if is_for_gpu:
+        _describe_gpu(job)
     for backend in BACKENDS.values():
         backend.compile_only(job.capability, job.shared_bytes, cubins.setdefault)
     try:
-        with torch.no_grad(), _MetaForCuda():
+        with torch.no_grad(), _MetaForCuda() if is_for_gpu else nullcontext():
             candidate = user_code.load(job.source, folder / FILE_NAME).ModelNew
-            problem = LoadedProblem(job.problem, folder, _META, kind="cuda")
+            problem = LoadedProblem(job.problem, folder, _META, kind=job.device)
             for shape in problem.shapes:
                 problem.build(candidate, shape)(*problem.inputs(shape, seed=0))
     except Exception as error:  # noqa: BLE001 - any other may come from the lack of a GPU, or of values
@@ -46,7 +49,11 @@ def build(job: BuildDraft) -> BuildReport:
     with suppress(OSError, RuntimeError):  # there is no cuobjdump
         kernels = sorted({line for cubin in cubins for line in disassembly.summarise(cubin, folder)})
     warnings = [item for backend in BACKENDS.values() for item in backend.compiler_warnings().items()]
-    return BuildReport(None, kernels + [f"`{name}`: the assembler warns: {text}" for name, text in warnings])
+    loops = [line for backend in BACKENDS.values() for line in backend.vectoriser_report()]
+    return BuildReport(
+        None,
+        kernels + loops[:_MOST_LOOPS] + [f"`{name}`: the assembler warns: {text}" for name, text in warnings],
+    )
 
 
 def _describe_gpu(job: BuildDraft) -> None:

@@ -53,7 +53,7 @@ class FailedAttempt:
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftSummary:
     """A kernel that `tell` has built, and that the judge has not seen."""
 
     source: str
@@ -127,7 +127,7 @@ class PromptContext:
     tools: bool = False  # the conversation has a turn left for a timing
     continued: bool = False  # the model sees the earlier turns of its conversation
     has_source: bool = False  # its last reply holds the whole of the current kernel
-    draft: Draft | None = None  # edits then apply to it, and not to the parent
+    draft: DraftSummary | None = None  # edits then apply to it, and not to the parent
 
 
 def sample_context(mutator: str) -> PromptContext:

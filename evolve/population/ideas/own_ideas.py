@@ -8,6 +8,7 @@ from evolve.core.records import Idea
 from evolve.population.ideas import briefs
 from evolve.population.ideas.bandit import draw_tags
 from evolve.population.ideas.idea_stats import IdeaStats
+from evolve.population.ideas.playbook import TAGS
 
 
 class OwnIdeas:
@@ -28,6 +29,11 @@ class OwnIdeas:
         tag = self._draw_tag(tags, rng)
         suited = [idea for idea in self._uses if tag in idea.tags]
         return min(rng.sample(suited, len(suited)), key=self._uses.__getitem__)
+
+    def applicable(self, tags: Sequence[str]) -> list[str]:
+        """Return these tags, without those that the playbook has only for another device."""
+        known = {tag for idea in self._uses for tag in idea.tags}
+        return [tag for tag in tags if tag in known or tag not in TAGS]
 
     def started(self, idea: Idea) -> None:
         """Count a use of an idea, if it is the playbook's."""
