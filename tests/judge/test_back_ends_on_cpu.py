@@ -21,6 +21,14 @@ def judge():
         yield opened
 
 
+def test_a_kernel_may_rely_on_no_more_alignment_than_an_export_checks(judge):
+    def relying_on(alignment):
+        return judge.evaluate(kernel(f"assert x.data_ptr() % {alignment} == 0\nreturn 2 * x"))
+
+    accepted(relying_on(16))
+    assert "AssertionError" in rejection(relying_on(32))
+
+
 def test_cpp_is_timed_with_feedback(judge):
     verdict = accepted(judge.evaluate(CPP))
     [timing] = verdict.timings

@@ -14,15 +14,16 @@ _ALIGNMENT = 512  # what PyTorch's allocators give
 
 
 class ArenaLayout:
-    """The slots of one command's tensors, one after another."""
+    """The slots of one command's tensors, in a row. Each starts `shift` bytes past an aligned place."""
 
-    def __init__(self) -> None:
+    def __init__(self, shift: int = 0) -> None:
+        self._shift = shift
         self.size = BAND_BYTES
         self.placed: list[tuple[Slot, torch.Tensor]] = []
 
     def reserve(self, like: torch.Tensor) -> Slot:
         """Return a new slot with a tensor's dtype, shape, strides and alignment."""
-        slot = Slot.like(like, self.size + misalignment(like))
+        slot = Slot.like(like, self.size + self._shift + misalignment(like))
         end = slot.offset + slot.size
         self.size = end + -end % _ALIGNMENT + BAND_BYTES
         return slot

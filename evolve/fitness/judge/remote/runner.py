@@ -36,6 +36,7 @@ from evolve.fitness.worker_protocol import (
     WorkerCommand,
 )
 from evolve.tensors import weights
+from evolve.tensors.spec import WIDEST_LOAD
 
 _SHORTEST_LIMIT = 2.0
 _HUNG_AT_TIMES_EAGER = 100
@@ -133,7 +134,8 @@ class CandidateRunner:
 
     def call_guarded(self, reference: Reference, case: JudgeCase) -> None:
         """Check one call, with guard bands around each tensor that the kernel allocates."""
-        with self._prepared(reference, case) as call:
+        # A CPU's loads can need more alignment than an export checks, so this call has no more than that.
+        with self._prepared(reference, case, shift=WIDEST_LOAD if self._device.type == "cpu" else 0) as call:
             result = self._worker.ask(RunGuarded(call.slots), self._timeout)
             if fault := result.out_of_bounds:
                 raise CandidateFailure(
@@ -191,13 +193,13 @@ class CandidateRunner:
 
     @contextmanager
     def _prepared(
-        self, reference: Reference, case: JudgeCase, label: str | None = None
+        self, reference: Reference, case: JudgeCase, label: str | None = None, *, shift: int = 0
     ) -> Iterator[PlacedCall]:
         """Give the worker a case's weights, put its inputs in the arena, and yield their slots."""
         with self._labelled(label or case.label, case):
             if self._model is not case.model:
                 self._construct(reference, case.model)
-            layout = ArenaLayout()
+            layout = ArenaLayout(shift)
             call = PlacedCall(case, layout)
             self._fill(layout)
             yield call
