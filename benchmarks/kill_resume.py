@@ -102,7 +102,10 @@ def prepare(folder, server, seed):
     (folder / "toy").mkdir()
     (folder / "toy/problem.py").write_text(PROBLEM)
     (folder / "toy/seed.py").write_text(seed)
-    (folder / "islands.yaml").write_text(yaml.safe_dump({"llm": {"main": server.settings("openai")}}))
+    # With little tuning, most kills fall in a conversation.
+    mutators = {name: {} for name in ("ideate", "edit", "repair", "refine", "tune")}
+    settings = {"llm": {"main": server.settings("openai")}, "mutators": mutators}
+    (folder / "islands.yaml").write_text(yaml.safe_dump(settings))
 
 
 def audit(folder, server, kills, wait, seed=SEED):

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from simulation import Simulation, World
+from simulation.world import last_message
 
 KERNEL = Path(__file__).with_name("textbook").joinpath("attention.py").read_text()
 PADDING = "".join(f"    peak = tl.maximum(peak, total * {number})\n" for number in range(28))
@@ -30,7 +31,7 @@ class Endless(World):
         return None if self.rng.random() < 0.25 else self.rng.uniform(1, 1.5) * 100 * self.judged**-0.1
 
     def reply(self, prompt, model):
-        if "JSON list" in prompt:
+        if "JSON list" in last_message(prompt):
             ideas = (f"{PROSE[:170]} ({self.rng.random()})" for _ in range(3))
             return json.dumps(
                 [
@@ -38,7 +39,8 @@ class Endless(World):
                     for idea in ideas
                 ]
             )
-        line = re.search(r"^    VERSION = \d+$", prompt, re.MULTILINE)[0]
+        current = prompt.rpartition("# The current kernel")[2]
+        line = re.search(r"^    VERSION = \d+$", current, re.MULTILINE)[0]
         version = self.rng.getrandbits(48)
         return f"{PROSE}\n<<<<<<< SEARCH\n{line}\n=======\n    VERSION = {version}\n>>>>>>> REPLACE\n"
 

@@ -93,10 +93,11 @@ class LLMRequests:
         except UsageError as error:
             return self._dismiss(endpoint, error)
         self._meter.called(now() - began)
-        endpoint.learn(
-            self._recorder.store_reply(attempt, completion, client.id, client.cost(completion), endpoint.name)
+        result = self._recorder.receive_reply(
+            attempt, completion, client.id, client.cost(completion), endpoint.name
         )
-        return endpoint.answered(self._recorder.apply_reply(attempt))
+        endpoint.learn(self._history.replies[attempt])
+        return endpoint.answered(result)
 
     def _dismiss(self, endpoint: LLMEndpoint, error: UsageError) -> None:
         """Stop using an LLM, or end the run if no other is available."""
@@ -119,5 +120,4 @@ class LLMRequests:
     def _store_failure(
         self, attempt: str, endpoint: LLMEndpoint, failure: Completion, usd: float | None
     ) -> None:
-        self._recorder.store_reply(attempt, failure, endpoint.client.id, usd, endpoint.name)
-        self._recorder.apply_reply(attempt)
+        self._recorder.receive_reply(attempt, failure, endpoint.client.id, usd, endpoint.name)

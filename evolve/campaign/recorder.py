@@ -92,7 +92,7 @@ class AttemptRecorder:
         usd: float | None = 0.0,
         llm: str | None = None,
     ) -> Reply:
-        """Put a reply on disk before anything is made of it, so that no later error can lose it."""
+        """Add a reply to the log, before anything is made of it."""
         store, tokens = self._state.store, (completion.input_tokens, completion.output_tokens)
         with store.transaction():
             reply = Reply(
@@ -100,6 +100,18 @@ class AttemptRecorder:
             )
             store.append(reply)
         return reply
+
+    def receive_reply(
+        self, attempt: str, completion: Completion, model: str, usd: float | None, llm: str
+    ) -> Attempt:
+        """Store an LLM's reply and apply it, with one write to the disk. If that fails, store it alone."""
+        try:
+            with self._state.step():
+                self.store_reply(attempt, completion, model, usd, llm)
+                return self.apply_reply(attempt)
+        except BaseException:
+            self.store_reply(attempt, completion, model, usd, llm)
+            raise
 
     def read_reply(self, attempt: str) -> tuple[SelfReport | None, Attempt | str]:
         """Return what a stored reply says of itself, and its kernel's source or else the attempt's end."""

@@ -12,6 +12,12 @@ from typing import Any, NamedTuple
 from evolve.core.gc_utils import gc_paused
 from evolve.core.limits import SOURCE_BYTES, excess
 
+# Operators and contexts have no fields, and are frequent.
+_EMPTY_NODES = {
+    kind: f"{kind.__name__}()"
+    for base in (ast.operator, ast.cmpop, ast.expr_context)
+    for kind in base.__subclasses__()
+}
 _NOTABLE_NODES = {ast.Call, ast.Import, ast.ImportFrom}
 _BEFORE_A_DEFINITION = re.compile(r"(?<=\n\n)(?=@|def |class )")
 _IS_CPP = re.compile(r'extern\s+"C"|__global__|__device__|#\s*include\b')
@@ -144,6 +150,8 @@ def _outline(statements: list[ast.stmt], constant: Callable[[object], str], nota
         elif kind is list:
             for item in node:
                 write(item)
+        elif kind in _EMPTY_NODES:
+            add(_EMPTY_NODES[kind])
         elif not issubclass(kind, ast.AST):
             add(f"{node},")
         elif not (kind is ast.Expr and type(node.value) is ast.Constant and type(node.value.value) is str):

@@ -46,7 +46,7 @@ _INDEX_SCHEMA = (
 _DECODERS = {name: msgpack.Decoder(kind) for kind, name in STORED_KINDS.items()}
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 _ROWS_AT_ONCE = 2000
-_COMPRESSION = 3  # of 9; the default takes much longer, and saves little
+_COMPRESSION = 2  # of 9; the default takes much longer, and saves little
 
 
 class Store:

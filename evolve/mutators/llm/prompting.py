@@ -59,6 +59,15 @@ class _HelpfulUndefined(jinja2.StrictUndefined):
         super().__init__(hint, obj, name, **options)
 
 
+class _Sandbox(SandboxedEnvironment):
+    """Lets a template read the fields of our own records at once. Checking each is much of rendering."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if attribute in getattr(type(obj), "__dataclass_fields__", ()):
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+
 class PromptRenderer:
     """Renders the built-in templates and a user's, which go by the path that the settings give."""
 
@@ -68,7 +77,7 @@ class PromptRenderer:
         self._variables: dict[tuple[str, str | None], set[str]] = {}
         self._prefix = "\0"  # as it was last rendered
         # A campaign folder carries its templates, and may come from someone else.
-        self._jinja = SandboxedEnvironment(
+        self._jinja = _Sandbox(
             loader=jinja2.FileSystemLoader(_BUILT_IN),
             auto_reload=False,
             undefined=_HelpfulUndefined,

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from evolve.core.events import Handlers
 from evolve.core.records import (
@@ -25,6 +26,7 @@ _SURE_GAIN = 1.03  # beyond the noise of a single timing
 _SIBLINGS_KEPT = 8
 _WINS_KEPT = 12
 _ANCESTORS_SEEN = 64
+_ANCESTRIES_KEPT = 32
 
 
 @dataclass(slots=True, eq=False)
@@ -103,6 +105,7 @@ class IdeaStats:
         self.latest_by_tag: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
         self.latest_by_llm: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=WINDOW))
         self.latest_on: dict[str, list[Trial]] = {}  # by the parent's structure
+        self.ancestry = lru_cache(_ANCESTRIES_KEPT)(self._ancestry)  # a prompt asks for the same few
         self._by_attempt: dict[str, Trial] = {}
         self._by_structure: dict[str, Trial | None] = {}  # the trial that first made it
         self._candidates: dict[str, Candidate] = {}
@@ -120,7 +123,7 @@ class IdeaStats:
         """Return whether the trial that made a structure beat its parent."""
         return bool((trial := self._by_structure.get(structure)) and trial.won)
 
-    def ancestry(self, candidate: str) -> Ancestry:
+    def _ancestry(self, candidate: str) -> Ancestry:
         """Return what went into a kernel, over its most recent ancestors."""
         lineage = [self._candidates[candidate]]
         while lineage[-1].plan.parents and len(lineage) < _ANCESTORS_SEEN:
