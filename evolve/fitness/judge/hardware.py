@@ -15,7 +15,7 @@ from evolve.core.errors import UsageError
 from evolve.fitness.arena import synchronize
 from evolve.fitness.devices import unsupported_gpus
 
-_VECTOR_EXTENSIONS = ("avx", "amx", "fma", "f16c", "asimd", "sve", "sme", "bf16", "i8mm")
+_VECTOR_EXTENSIONS = re.compile(r"avx|amx|fma|f16c|asimd|sve|sme(?!p)|bf16|i8mm")  # smep is a protection
 
 
 def choose(requested: str | None) -> torch.device:
@@ -65,7 +65,7 @@ def facts(device: torch.device) -> dict[str, str]:
 def _cpu_facts() -> dict[str, str]:
     """Return the CPU's vector extensions and its data caches, as far as Linux tells them."""
     flags = re.search(r"^(?:flags|Features)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    extensions = [flag for flag in (flags[1].split() if flags else []) if flag.startswith(_VECTOR_EXTENSIONS)]
+    extensions = filter(_VECTOR_EXTENSIONS.match, flags[1].split() if flags else [])
     caches = []
     for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")):
         level, kind = (size.with_name(name).read_text().strip() for name in ("level", "type"))
