@@ -17,6 +17,7 @@ from evolve.cli import (
     tables,
 )
 from evolve.cli.parameters import Config, Device, Evals, Folder, Json, Minutes, Problem, Usd
+from evolve.core.errors import UsageError
 
 app = typer.Typer(
     help="Evolve GPU kernels with an LLM, judged by measured runtime and correctness.",
@@ -69,12 +70,25 @@ def init(
     samples: Annotated[
         bool, typer.Option(help="Keep the real values of a few calls, and judge kernels on them.")
     ] = True,
+    definition: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="From FlashInfer-Bench or SOL-ExecBench.")
+    ] = None,
+    workloads: Annotated[
+        Path | None, typer.Option(metavar="FILE.jsonl", help="The workloads of that definition.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a problem, a seed and settings for your own kernel, or an example if you name none."""
+    """Write a problem and settings for your own kernel or a definition, or an example if you name neither."""
     from evolve.intake import project
 
-    written = project.init(folder, kernel, reference, inputs, returns, samples=samples)
+    if not (definition or workloads):
+        written = project.init(folder, kernel, reference, inputs, returns, samples=samples)
+    elif not (definition and workloads):
+        raise UsageError("--definition and --workloads need each other")
+    elif kernel or reference or inputs or returns or not samples:
+        raise UsageError("a definition takes no --kernel, --reference, --inputs, --returns or --no-samples")
+    else:
+        written = project.init_from_definition(folder, definition, workloads)
     output.show(written, summary.project, as_json)
 
 

@@ -21,20 +21,26 @@ _LIMIT_NOUNS = {"tokens": "token", "replies": "reply"}
 def project(written: Project) -> None:
     """Print what `evolve init` wrote, and what it assumed."""
     say(f"Wrote {', '.join(written.files)}.")
+    is_imported = written.origin == "definition"
+    call = "workload" if is_imported else "call"
     if written.calls:
-        say(f"\nThese shapes are timed, each with its share of the {counted(written.calls, 'call')}:")
+        say(f"\nThese shapes are timed, each with its share of the {counted(written.calls, call)}:")
     for shape in (shape for shape in written.shapes if shape["weight"]):
         sizes = " ".join(f"{name}={value}" for name, value in shape.items() if name != "weight")
-        say(f"  {shape['weight']:>9,}  {sizes or 'as recorded'}")
+        say(f"  {shape['weight']:>9,}  {sizes or 'the only one'}")
+    if untimed := sum(not shape["weight"] for shape in written.shapes):
+        say(f"Kernels are also checked, but not timed, at {counted(untimed, 'other shape')}.")
     if written.ranges:
         say(f"Kernels must be right for {_format_ranges(written.ranges)}. To change that, edit get_ranges.")
     elif written.calls:
         say("Kernels are checked at the listed shapes only. For more, edit get_shapes and get_ranges.")
     if written.assumptions:
-        say("Kernels may rely on these, as the calls suggest. If one is wrong, edit get_inputs:")
+        say(f"Kernels may rely on these, as the {call}s suggest. If one is wrong, edit get_inputs:")
     for assumption in written.assumptions:
         say(f"  {assumption}")
-    if written.samples:
+    if written.samples and is_imported:
+        say(f"samples.pt holds the stored tensors of {counted(written.samples, call)}, to judge kernels on.")
+    elif written.samples:
         say(
             f"samples.pt holds your real values from {written.samples} of the calls, to judge kernels on.\n"
             "A campaign keeps a copy, and no prompt, report or export does. To do without, use --no-samples."
@@ -42,7 +48,8 @@ def project(written: Project) -> None:
     for note in written.notes:
         say(f"Note: {note}")
     folder = shlex.quote(written.folder)
-    next_steps({f"cd {folder}": "its islands.yaml is used there", "evolve run . --minutes 5": "start"})
+    start = "start, with an LLM to write the first kernel" if is_imported else "start"
+    next_steps({f"cd {folder}": "its islands.yaml is used there", "evolve run . --minutes 5": start})
 
 
 def status(summary: Status) -> None:

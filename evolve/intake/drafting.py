@@ -11,8 +11,8 @@ from evolve.intake.call_groups import CallGroup, group_calls
 from evolve.intake.dry_run import DryRun, FoundRanges, find_ranges, find_uses
 from evolve.intake.linked_inputs import why_linked
 from evolve.intake.problem_file import InputsCode
-from evolve.intake.timed_shapes import CallShape, pick_timed
-from evolve.problems.samples import Blobs, SampledCall, Samples
+from evolve.intake.timed_shapes import CallShape, pick_timed, shapes_of
+from evolve.problems.samples import Arguments, Blobs, SampledCall, Samples
 
 _MAX_GROUPS = 26
 
@@ -23,7 +23,7 @@ class Draft:
 
     source: str
     samples: Samples | None
-    shapes: list[dict[str, float | str]]
+    shapes: list[Arguments]
     ranges: dict[str, Range]
     assumptions: list[str]  # about values; kernels may rely on them
     notes: list[str]
@@ -48,7 +48,7 @@ def draft_problem(
     groups, notes = all_groups[:_MAX_GROUPS], []
     if len(all_groups) > len(groups):
         notes.append(f"The calls have {len(all_groups)} kinds of arguments, and the rarest are left out.")
-    timed = pick_timed(groups)
+    timed = pick_timed(shapes_of(groups))
     first_version = InputsCode(interface.names, groups, timed, {})
     samples = _samples(first_version, groups, blobs)
     uses = find_uses(DryRun(source(first_version, {}), samples), timed)
@@ -59,7 +59,7 @@ def draft_problem(
         link = why_linked(dry_run, DryRun(source(code.without_floats(), {})), seed, scatters=scatters)
     if link:
         groups = [group for group in groups if any(call.samples for call in group.calls)]
-        timed = pick_timed(groups, only_sampled=True)
+        timed = pick_timed(shapes_of(groups), only_sampled=True)
         code = InputsCode(interface.names, groups, timed, uses, are_linked=True)
         samples = _samples(code, groups, blobs)
         dry_run = DryRun(source(code, {}), samples)
@@ -68,8 +68,7 @@ def draft_problem(
         )
     fault = dry_run.first_fault(dry_run.problem.shapes)
     found = FoundRanges() if link or fault else find_ranges(partial(source, code), timed)
-    notes += [f"The problem was not tried in full, because {why}." for why in dry_run.untried[:1]]
-    notes = list(dict.fromkeys(notes + found.notes))
+    notes = list(dict.fromkeys(notes + dry_run.notes + found.notes))
     return Draft(
         source(code, found.ranges), samples, code.shapes, found.ranges, code.assumptions, notes, fault
     )

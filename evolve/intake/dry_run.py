@@ -4,7 +4,7 @@ import math
 import random
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -27,18 +27,25 @@ from evolve.tensors import trees
 _SMALL_ELEMENTS = 1 << 22  # beyond that only shapes are worked out, if the reference allows it
 _MAX_ELEMENTS = 1 << 26  # beyond that a CPU could take minutes
 _SCATTERING = {"setitem", "index_copy", "index_put", "scatter", "put"}
-_NEEDS_A_GPU = re.compile(r"cuda|nvidia|not implemented for|NotImplementedError", re.IGNORECASE)
+_NEEDS_A_GPU = re.compile(
+    r"cuda|nvidia|triton|active driver|not implemented for|NotImplementedError", re.IGNORECASE
+)
 
 
 class DryRun:
     """Runs a problem's reference on the CPU, or on the meta device where its inputs are large."""
 
     def __init__(self, source: str, samples: Samples | None = None) -> None:
-        self.untried: list[str] = []  # why some calls could not be made here
+        self._untried: list[str] = []  # why some calls could not be made here
         self._folder = tempfile.TemporaryDirectory()  # it lasts as long as this, since errors quote its file
         folder = Path(self._folder.name)
         self.problem = LoadedProblem(source, folder, torch.device("cpu"), samples=samples)
         self._meta = LoadedProblem(source, folder, torch.device("meta"), "cpu")
+
+    @property
+    def notes(self) -> list[str]:
+        """A note for the user, if some call could not be made here."""
+        return [f"The problem was not tried in full, because {why}." for why in self._untried[:1]]
 
     def is_small(self, shape: ShapeSpec) -> bool:
         """Return whether a shape's inputs are small enough to run quickly on a CPU."""
@@ -54,11 +61,11 @@ class DryRun:
         if not self.is_small(shape) and not _fault_of(self._meta, shape, None, run):
             return None
         if self._elements(shape) > _MAX_ELEMENTS:
-            self.untried.append("its tensors are too large for a CPU")
+            self._untried.append("its tensors are too large for a CPU")
         elif (fault := _fault_of(self.problem, shape, call, run)) and not _NEEDS_A_GPU.search(fault):
             return fault
         elif fault:
-            self.untried.append(f"it needs a GPU: {fault}")
+            self._untried.append(f"it needs a GPU: {fault}")
         return None
 
     def first_fault(self, shapes: Sequence[ShapeSpec]) -> str | None:
@@ -106,6 +113,22 @@ class FoundRanges:
     ranges: dict[str, Range] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def add(
+        self,
+        name: str,
+        sizes: Collection[int],
+        source_with: Callable[[Mapping[str, Range]], str],
+        allows: Callable[[Range], bool] = lambda _: True,
+    ) -> None:
+        """Give a size the range of its values, with their common divisor as a step if it needs one."""
+        steps = dict.fromkeys([1, math.gcd(*sizes)])
+        allowed = filter(allows, (Range(min(sizes), max(sizes), step) for step in steps))
+        options = (self.ranges | {name: bounds} for bounds in allowed)
+        if ranges := next(filter(partial(_can_take, source_with, name), options), None):
+            self.ranges = ranges
+        else:
+            self.notes.append(f"{name} gets no range: the reference fails when it alone changes.")
+
 
 def find_ranges(source_with: Callable[[Mapping[str, Range]], str], timed: Sequence[CallShape]) -> FoundRanges:
     """Give each size that varied a range, if the reference runs at its ends and at sizes between."""
@@ -118,14 +141,7 @@ def find_ranges(source_with: Callable[[Mapping[str, Range]], str], timed: Sequen
             )
             continue
         for name, column in group.sizes.items():
-            steps = dict.fromkeys([1, math.gcd(*map(int, column))])
-            options = (
-                found.ranges | {name: Range(int(min(column)), int(max(column)), step)} for step in steps
-            )
-            if ranges := next(filter(partial(_can_take, source_with, name), options), None):
-                found.ranges = ranges
-            else:
-                found.notes.append(f"{name} gets no range: the reference fails when it alone changes.")
+            found.add(name, list(map(int, column)), source_with)
     return found
 
 

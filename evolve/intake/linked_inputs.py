@@ -50,7 +50,8 @@ def _lost_relation(dry_run: DryRun, samples: Samples, *, scatters: bool) -> str 
 
         def real(like: torch.Tensor) -> torch.Tensor:
             tensor = next(stored)  # noqa: B023 - it is used up within this pass
-            return like if like.is_floating_point() else tensor.restore(samples.blobs, like.device)
+            is_drawn = like.is_floating_point()
+            return like if is_drawn or not tensor else tensor.restore(samples.blobs, like.device)
 
         for relation, holds in _relations(trees.map_tensors(real, inputs)):
             held[relation] += 1

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from string import ascii_lowercase
+from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
@@ -14,19 +15,21 @@ from evolve.intake.input_generators import InputGenerator, TensorUse, draw, lite
 from evolve.intake.problem_helpers import HELPERS
 from evolve.intake.timed_shapes import CallShape
 from evolve.problems.recording.calls import Dtype, Items, Node
+from evolve.problems.samples import Arguments
 
 _TEMPLATE = '''
 def get_inputs({parameters}):
     """Values are drawn to resemble the recorded ones. Edit this where they must have more structure."""
 {body}
-
+'''
+_SIZES = '''
 
 def get_init_inputs():
     return []
 
 
 def get_shapes(device):
-    """A weight is the number of recorded calls that the shape stands for."""
+    """A weight is the number of {calls} that the shape stands for."""
     return [
 {shapes}
     ]
@@ -87,7 +90,7 @@ class InputsCode:
         self._recorded = self.linkable if are_linked else []
         self.shapes = [self.arguments(call) | {"weight": call.weight} for call in timed]
 
-    def arguments(self, call: CallShape) -> dict[str, float | str]:
+    def arguments(self, call: CallShape) -> Arguments:
         """Return what `get_inputs` takes for a call."""
         return {**({"form": self._labels[call.group]} if len(self._labels) > 1 else {}), **call.arguments}
 
@@ -126,15 +129,13 @@ class InputsCode:
         code = _TEMPLATE.format(
             parameters=", ".join(f"{name}={literal(value)}" for name, value in defaults.items()),
             body=_indented("\n".join([*branches, self._return_statement(last)])),
-            shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in self.shapes))),
-            ranges=_dict({name: astuple(bounds)[: 2 + (bounds.step > 1)] for name, bounds in ranges.items()}),
         )
+        code += sizes_code(self.shapes, ranges, "recorded calls")
         if structured := {
             at: words for group in self._labels for at, words in self._structured(group).items()
         }:
             code += _STRUCTURED.format(assumptions=dict(sorted(structured.items())))
-        if self._recorded:
-            code += _RECORDED.format(positions=self._recorded)
+        code += recorded_inputs_code(self._recorded)
         return "\n".join([*(helper for name, helper in HELPERS.items() if f"{name}(" in code), code])
 
     def _return_statement(self, group: CallGroup) -> str:
@@ -149,6 +150,25 @@ class InputsCode:
     def _structured(self, group: CallGroup) -> dict[int, str]:
         pairs = zip(_positions(group), self._generators[group], strict=True)
         return {at: ", ".join(generator.assumptions) for at, generator in pairs if generator.is_structured}
+
+
+def sizes_code(shapes: Sequence[Arguments], ranges: Mapping[str, Range], calls: str) -> str:
+    """Return the source of get_init_inputs, get_shapes and get_ranges. `calls` is what the weights count."""
+    return _SIZES.format(
+        calls=calls,
+        shapes=_indented(_indented("\n".join(f"{_dict(entry)}," for entry in shapes))),
+        ranges=_dict({name: astuple(bounds)[: 2 + (bounds.step > 1)] for name, bounds in ranges.items()}),
+    )
+
+
+def recorded_inputs_code(positions: list[int]) -> str:
+    """Return the source of get_recorded_inputs, if it would list any."""
+    return _RECORDED.format(positions=positions) if positions else ""
+
+
+def dict_code(entries: Mapping[Any, str]) -> str:
+    """Return the source of a dict, from that of its values."""
+    return "{" + ", ".join(f"{literal(name)}: {code}" for name, code in entries.items()) + "}"
 
 
 def _positions(group: CallGroup) -> list[int]:
@@ -170,16 +190,12 @@ def _code(node: Node, pieces: Iterator[str]) -> str:
         return next(pieces)
     items = [_code(item, pieces) for item in node.items]
     if node.keys is not None:
-        return (
-            "{"
-            + ", ".join(f"{literal(key)}: {item}" for key, item in zip(node.keys, items, strict=False))
-            + "}"
-        )
+        return dict_code(dict(zip(node.keys, items, strict=False)))
     return f"[{', '.join(items)}]" if node.is_list else f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
 def _dict(entries: Mapping[str, object]) -> str:
-    return "{" + ", ".join(f"{literal(name)}: {literal(value)}" for name, value in entries.items()) + "}"
+    return dict_code({name: literal(value) for name, value in entries.items()})
 
 
 def _indented(code: str) -> str:

@@ -1,8 +1,9 @@
 """Writes the files of `evolve init`, which a campaign starts from: all of them, or none."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from evolve.backends import backend_of
 from evolve.bundling import Function
@@ -11,6 +12,10 @@ from evolve.core.records import Range
 from evolve.core.source import static_fault
 from evolve.mutators import built_in_prompt
 from evolve.problems.library import SAMPLES_FILE, SHIPPED
+
+if TYPE_CHECKING:  # they import PyTorch, which the example does not need
+    from evolve.intake.drafting import Draft
+    from evolve.problems.samples import Arguments
 
 _SETTINGS = "islands.yaml"
 
@@ -22,11 +27,12 @@ class Project:
     folder: str
     files: list[str]
     calls: int = 0
-    shapes: list[dict[str, float | str]] = field(default_factory=list)
+    shapes: "list[Arguments]" = field(default_factory=list)
     ranges: dict[str, Range] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)  # about values; kernels may rely on them
     notes: list[str] = field(default_factory=list)
     samples: int = 0  # the calls whose real values are among the files
+    origin: Literal["example", "kernel", "definition"] = "example"  # a definition's calls are its workloads
 
 
 def init(
@@ -63,7 +69,6 @@ def _for_kernel(
     from evolve.intake import binding
     from evolve.intake.drafting import draft_problem
     from evolve.problems.recording import calls
-    from evolve.problems.samples import encode_samples
 
     if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", decorator) for decorator in kernel.decorators):
         raise UsageError(
@@ -84,24 +89,42 @@ def _for_kernel(
             "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
             "name that as package.module:FUNC, so that it is brought along."
         )
-    contents: dict[str, str | bytes] = {"problem.py": draft.source, "seed.py": seed}
-    if draft.samples:
-        contents[SAMPLES_FILE] = encode_samples(draft.samples)
-    elif samples:
+    if samples and not draft.samples:
         draft.notes.append(
             f"{inputs} holds no call's real values, so kernels are judged on drawn ones alone."
         )
+    advice = "" if draft.samples else "\nIf its integer inputs depend on each other, record with samples."
+    written = _write_draft(folder, draft, {"seed.py": seed}, advice)
+    return replace(written, calls=sum(call.count for call in bound_calls), origin="kernel")
+
+
+def init_from_definition(folder: Path, definition_file: Path, workloads_file: Path) -> Project:
+    """Write a problem for a definition and its workloads, from FlashInfer-Bench or SOL-ExecBench."""
+    from evolve.intake.definitions.importing import draft_definition
+    from evolve.intake.definitions.reading import read_definition, read_workloads
+
+    _require_free(folder, ["problem.py", SAMPLES_FILE])
+    definition = read_definition(definition_file)
+    workloads = read_workloads(workloads_file, definition)
+    draft = draft_definition(definition, workloads, workloads_file)
+    return replace(_write_draft(folder, draft, {}), calls=len(workloads), origin="definition")
+
+
+def _write_draft(folder: Path, draft: "Draft", seeds: dict[str, str], advice: str = "") -> Project:
+    """Write a problem's files. If its reference fails, raise UsageError with `advice` after that."""
+    from evolve.problems.samples import encode_samples
+
+    contents: dict[str, str | bytes] = {"problem.py": draft.source, **seeds}
+    if draft.samples:
+        contents[SAMPLES_FILE] = encode_samples(draft.samples)
     files = _write(folder, contents)
     if draft.fault:
         raise UsageError(
             f"the reference fails in the problem that was written, {draft.fault}\n"
-            f"Fix {folder / 'problem.py'}; the files are there to be edited: {', '.join(files)}"
-            + ("" if draft.samples else "\nIf its integer inputs depend on each other, record with samples.")
+            f"Fix {folder / 'problem.py'}; the files are there to be edited: {', '.join(files)}{advice}"
         )
-    count, kept = sum(call.count for call in bound_calls), len(draft.samples.calls) if draft.samples else 0
-    return Project(
-        str(folder), files, count, draft.shapes, draft.ranges, draft.assumptions, draft.notes, kept
-    )
+    kept = len(draft.samples.calls) if draft.samples else 0
+    return Project(str(folder), files, 0, draft.shapes, draft.ranges, draft.assumptions, draft.notes, kept)
 
 
 def _read_positions(returns: str | None) -> list[int]:

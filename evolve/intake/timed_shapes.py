@@ -1,13 +1,35 @@
 """Picks the few calls that are timed. Each is weighted by the number of calls that are nearest to it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 from evolve.intake.call_groups import CallGroup
 
 _MAX_TIMED = 8
 _SAMPLE_PREFERENCE = 8
+
+
+class Timeable(Protocol):
+    """The calls that were made with the same sizes."""
+
+    weight: int  # `pick_timed` sets it
+
+    @property
+    def arguments(self) -> Mapping[str, Any]: ...
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def is_sampled(self) -> bool: ...
+
+    @property
+    def is_empty(self) -> bool: ...
+
+
+Call = TypeVar("Call", bound=Timeable)
 
 
 @dataclass(eq=False)
@@ -39,14 +61,19 @@ class CallShape:
         return any(column[self.index] == 0 for column in self.group.sizes.values())
 
 
-def pick_timed(groups: Sequence[CallGroup], *, only_sampled: bool = False) -> list[CallShape]:
+def shapes_of(groups: Sequence[CallGroup]) -> list[list[CallShape]]:
+    """Return the calls of each group."""
+    return [[CallShape(group, index) for index in range(len(group.calls))] for group in groups]
+
+
+def pick_timed(groups: Sequence[Sequence[Call]], *, only_sampled: bool = False) -> list[Call]:
     """Return the calls to time: each group's most frequent, then those furthest from any timed one.
 
     Rare groups are not timed. A call with a sample is preferred to one nearby, because it can be timed on
     real values.
     """
-    calls = [[CallShape(group, index) for index in range(len(group.calls))] for group in groups]
-    calls = [[call for call in members if not call.is_empty] or members for members in calls]
+    calls = [[call for call in members if not call.is_empty] or members for members in groups]
+    group_of = {call: number for number, members in enumerate(calls) for call in members}
     timed = [
         max(members, key=lambda call: (only_sampled and call.is_sampled, call.count, call.is_sampled))
         for members in calls
@@ -56,21 +83,22 @@ def pick_timed(groups: Sequence[CallGroup], *, only_sampled: bool = False) -> li
     }
     gaps = {call: _distance(call, other) for call, other in nearest.items()}
 
-    def priority(call: CallShape) -> float:
+    def priority(call: Call) -> float:
         preference = _SAMPLE_PREFERENCE if call.is_sampled else 0 if only_sampled else 1
         return preference * gaps[call] ** 2 * math.log(2 + call.count)
 
     while len(timed) < _MAX_TIMED and any(map(priority, gaps)):
         timed.append(new := max(gaps, key=priority))
         for call in gaps:
-            if call.group is new.group and (gap := _distance(call, new)) < gaps[call]:
+            if group_of[call] == group_of[new] and (gap := _distance(call, new)) < gaps[call]:
                 nearest[call], gaps[call] = new, gap
     for call, chosen in nearest.items():
         chosen.weight += call.count
-    return sorted(timed, key=lambda call: (groups.index(call.group), list(call.arguments.values())))
+    return sorted(timed, key=lambda call: (group_of[call], list(call.arguments.values())))
 
 
-def _distance(a: CallShape, b: CallShape) -> float:
+def _distance(a: Timeable, b: Timeable) -> float:
     """Return how far apart two calls' sizes are, by ratio. A float such as a scale does not count."""
-    columns = (column for column in (a.group.sizes | a.group.numbers).values() if isinstance(column[0], int))
-    return sum(abs(math.log1p(abs(column[a.index])) - math.log1p(abs(column[b.index]))) for column in columns)
+    pairs = zip(a.arguments.values(), b.arguments.values(), strict=True)
+    sizes = ((first, second) for first, second in pairs if isinstance(first, int) and isinstance(second, int))
+    return sum(abs(math.log1p(abs(first)) - math.log1p(abs(second))) for first, second in sizes)

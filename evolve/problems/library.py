@@ -15,6 +15,7 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 OPTIONAL_SEED = "# optional seed"  # a seed that starts with this may fail without stopping its campaign
 SAMPLES_FILE = "samples.pt"  # real values from recorded calls, beside a problem.py or in a campaign's folder
+DEFINITION_NAME = "DEFINITION"  # the constant with which an imported problem names its definition
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 # The fingerprints of problems as earlier releases had them, so that their campaigns still resume.
 _EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca20": "matmul"}

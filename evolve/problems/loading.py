@@ -102,16 +102,20 @@ class LoadedProblem:
 
     def _with_values_of(self, call: SampledCall, drawn: list[Any]) -> list[Any]:
         assert self.samples
-        stored, blobs = iter(call.tensors), self.samples.blobs
-        kinds = [trees.describe(tensor) for tensor in trees.tensor_list(drawn)]
-        if kinds != [f"{tensor.dtype}{list(tensor.shape)}" for tensor in call.tensors]:
+        stored, blobs, tensors = iter(call.tensors), self.samples.blobs, trees.tensor_list(drawn)
+        if len(tensors) != len(call.tensors) or any(
+            kept and trees.describe(tensor) != f"{kept.dtype}{list(kept.shape)}"
+            for tensor, kept in zip(tensors, call.tensors, strict=True)
+        ):
             raise UsageError(
                 "get_inputs no longer makes tensors of the shapes and dtypes that were recorded; "
                 "record the calls again, or delete samples.pt to go on with drawn values alone"
             )
-        return trees.map_tensors(
-            lambda like: laid_out_like(like, next(stored).restore(blobs, self.device)), drawn
-        )
+
+        def real(like: torch.Tensor) -> torch.Tensor:
+            return laid_out_like(like, kept.restore(blobs, self.device)) if (kept := next(stored)) else like
+
+        return trees.map_tensors(real, drawn)
 
     def _convert(self, tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:
         dtype = shape.arguments.get("dtype") if tensor.is_floating_point() else None

@@ -12,6 +12,7 @@ import torch
 from evolve.core.errors import UsageError
 
 _FORMAT = "evolve samples 1"
+Arguments = dict[str, bool | int | float | str]  # of `get_inputs`, as an entry of `get_shapes` gives them
 Blobs = dict[str, torch.Tensor]  # compressed bytes by their hash, so that a repeated tensor is stored once
 
 
@@ -45,8 +46,8 @@ class StoredTensor:
 class SampledCall:
     """The real values of one call, and the shape that it was made at."""
 
-    arguments: dict[str, int | float | str]  # of `get_inputs`, as an entry of `get_shapes` gives them
-    tensors: tuple[StoredTensor, ...]
+    arguments: Arguments
+    tensors: tuple[StoredTensor | None, ...]  # None for one that `get_inputs` draws
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def blobs_of(tensors: Sequence[StoredTensor], blobs: Blobs) -> Blobs:
 
 def encode_samples(samples: Samples) -> bytes:
     """Return the bytes of samples.pt, without unused blobs."""
-    used = blobs_of([tensor for call in samples.calls for tensor in call.tensors], samples.blobs)
+    used = blobs_of([tensor for call in samples.calls for tensor in call.tensors if tensor], samples.blobs)
     torch.save(
         {"format": _FORMAT, "calls": msgspec.to_builtins(samples.calls), "blobs": used}, file := io.BytesIO()
     )

@@ -20,14 +20,19 @@ _CHUNK = 1 << 24  # elements that are read at once, because the device may be ne
 class TensorSnapshot:
     """The compressed values of one call's tensors. Blobs that are `known` are not compressed again."""
 
-    def __init__(self, tensors: list[torch.Tensor], known: Mapping[str, torch.Tensor]) -> None:
+    def __init__(
+        self, tensors: list[torch.Tensor], known: Mapping[str, torch.Tensor], *, whole: bool = False
+    ) -> None:
+        """Store the tensors. Large floats are kept in part, unless all must be `whole`."""
         self.blobs: Blobs = {}
+        self._whole = whole
         self._known = known
         self.tensors = tuple(self._store(tensor.detach()) for tensor in tensors)
 
     def _store(self, tensor: torch.Tensor) -> StoredTensor:
         dtype, shape = dtype_name(tensor.dtype), tuple(tensor.shape)
-        if tensor.nbytes <= _WHOLE_BYTES or not (tensor.is_floating_point() or tensor.is_complex()):
+        is_float = tensor.is_floating_point() or tensor.is_complex()
+        if self._whole or tensor.nbytes <= _WHOLE_BYTES or not is_float:
             return StoredTensor(dtype, shape, self._blob(tensor))
         width = next(size for size in range(min(shape[-1], _WIDEST_ROW), 0, -1) if shape[-1] % size == 0)
         matrix = tensor.reshape(-1, width)

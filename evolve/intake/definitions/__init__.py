@@ -1,0 +1,1 @@
+"""Turns a definition and its workloads, as FlashInfer-Bench and SOL-ExecBench have them, into a problem."""
