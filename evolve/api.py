@@ -116,7 +116,7 @@ class Campaign:
     def export(
         self, out: StrPath, id: str | None = None, *, format: str = "file", upload: str | None = None
     ) -> list[Path]:
-        """Write a kernel as `file` or `hf`, or the attempts as `tsv` or `jsonl`, and return the files."""
+        """Write a kernel or the attempts in one of the formats of `evolve export`, and return the files."""
         from evolve.export.formats import export
 
         return export(self.folder, Path(out), id, format, upload)

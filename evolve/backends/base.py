@@ -33,6 +33,7 @@ class Backend(ABC):
     native_builder: str | None = None  # the function of evolve.native that an export must carry
     build_errors: tuple[str, ...] = ()  # the class names of the exceptions that its compiler raises
     kernelbench_backend: str | None = None  # the name under which KernelBench's static checker accepts it
+    solution_language: str | None = None  # in FlashInfer-Bench's format, if it is more than Python there
 
     @abstractmethod
     def recognises(self, usage: SourceUsage) -> bool:

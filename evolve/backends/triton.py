@@ -25,6 +25,7 @@ class TritonBackend(Backend):
     without_device = WithoutDevice.INTERPRET
     build_errors = ("CompilationError", "OutOfResources", "PTXASError")
     kernelbench_backend = "triton"
+    solution_language = "triton"
 
     def __init__(self) -> None:
         self._compiled: list[Any] = []  # in this worker

@@ -152,8 +152,9 @@ def export(
     format: Annotated[
         str,
         typer.Option(
-            help="file: a module, a test and a benchmark. hf: for `kernels`. tsv, jsonl: attempts.",
-            autocompletion=lambda: ["file", "hf", "tsv", "jsonl"],
+            help="file: a module, a test and a benchmark. hf: for `kernels`. "
+            "solution: for FlashInfer-Bench and SOL-ExecBench. tsv, jsonl: attempts.",
+            autocompletion=lambda: ["file", "hf", "solution", "tsv", "jsonl"],
         ),
     ] = "file",
     upload: Annotated[

@@ -5,13 +5,14 @@ import sys
 from pathlib import Path
 
 from evolve.core.errors import UsageError, suggest
-from evolve.export import hub, module, tables
+from evolve.core.records import Problem
+from evolve.export import hub, module, solution, tables
 from evolve.export.exported_kernel import ExportedKernel
 from evolve.store import Store
 from evolve.utils.files import write_atomically
 from evolve.utils.ownership import require_replaceable, sealed, write_own
 
-_FORMATS = ("file", "hf", "tsv", "jsonl")
+_FORMATS = ("file", "hf", "solution", "tsv", "jsonl")
 _TAKEN = {"cuda", "numpy", "pytest", "torch", "triton", *sys.stdlib_module_names}
 _log = logging.getLogger("evolve")
 
@@ -30,9 +31,16 @@ def export(folder: Path, out: Path, id: str | None, format: str, upload: str | N
         with Store.open(folder) as store:
             write_own(out, tables.tsv(store) if format == "tsv" else tables.jsonl(store))
         return [out]
-    if out.suffix in (".tsv", ".jsonl") or (out.exists() and not out.is_dir() and out.suffix != ".py"):
+    if format == "solution":
+        with Store.open(folder) as store:
+            solution.definition_of(store.latest(Problem))
+        require_replaceable(out)
+        write_own(out, [solution.solution(ExportedKernel.read(folder, id))])
+        return [out]
+    is_other_file = out.exists() and not out.is_dir() and out.suffix != ".py"
+    if out.suffix in (".tsv", ".jsonl", ".json") or is_other_file:
         raise UsageError(
-            f"{out} is no {'.py file or ' * (format == 'file')}folder; for a table, add --format"
+            f"{out} is no {'.py file or ' * (format == 'file')}folder; for other files, add --format"
         )
     if format == "file" and out.suffix == ".py":
         if out.stem in _TAKEN:
