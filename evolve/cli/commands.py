@@ -70,6 +70,12 @@ def init(
     samples: Annotated[
         bool, typer.Option(help="Keep the real values of a few calls, and judge kernels on them.")
     ] = True,
+    fixed: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME[,NAME]", help="Arguments such as weights, which a kernel may repack once."
+        ),
+    ] = "",
     definition: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="From FlashInfer-Bench or SOL-ExecBench.")
     ] = None,
@@ -81,14 +87,15 @@ def init(
     """Write a problem and settings for your own kernel or a definition, or an example if you name neither."""
     from evolve.intake import project
 
+    names = fixed.replace(",", " ").split()
     if not (definition or workloads):
-        written = project.init(folder, kernel, reference, inputs, returns, samples=samples)
+        written = project.init(folder, kernel, reference, inputs, returns, samples=samples, fixed=names)
     elif not (definition and workloads):
         raise UsageError("--definition and --workloads need each other")
     elif kernel or reference or inputs or returns or not samples:
         raise UsageError("a definition takes no --kernel, --reference, --inputs, --returns or --no-samples")
     else:
-        written = project.init_from_definition(folder, definition, workloads)
+        written = project.init_from_definition(folder, definition, workloads, names)
     output.show(written, summary.project, as_json)
 
 

@@ -135,6 +135,7 @@ class Bench:
     recorded_calls: int = 0  # that kernels are judged on
     untimed_shapes: int = 0  # listed with weight 0, and so only checked
     empty_call_us: float | None = None  # the measured time of a call that does nothing
+    fixed_inputs: tuple[str, ...] = ()  # the paths of those that one ModelNew always gets the same
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
+from evolve.core.errors import UsageError, suggest
 from evolve.core.records import Range
 from evolve.intake.call_groups import ArgumentLeaf, CallGroup
 from evolve.intake.input_generators import InputGenerator, TensorUse, draw, literal
@@ -49,6 +50,12 @@ _RECORDED = '''
 
 def get_recorded_inputs():
     """These arguments depend on each other, so their values come from the recorded calls in samples.pt."""
+    return {positions}
+'''
+_FIXED = '''
+
+def get_fixed_inputs():
+    """These arguments keep their values from call to call, so a kernel may repack them once."""
     return {positions}
 '''
 
@@ -164,6 +171,15 @@ def sizes_code(shapes: Sequence[Arguments], ranges: Mapping[str, Range], calls: 
 def recorded_inputs_code(positions: list[int]) -> str:
     """Return the source of get_recorded_inputs, if it would list any."""
     return _RECORDED.format(positions=positions) if positions else ""
+
+
+def fixed_inputs_code(names: Sequence[str], fixed: Sequence[str]) -> str:
+    """Return the source of get_fixed_inputs, if any of the arguments with these names are `fixed`."""
+    for name in fixed:
+        if name not in names:
+            raise UsageError(f"--fixed names '{name}', which is no argument; {suggest(name, names)}")
+    positions = [position for position, name in enumerate(names) if name in fixed]
+    return _FIXED.format(positions=positions) if positions else ""
 
 
 def dict_code(entries: Mapping[Any, str]) -> str:

@@ -1,6 +1,7 @@
 """Writes the files of `evolve init`, which a campaign starts from: all of them, or none."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -43,14 +44,14 @@ def init(
     returns: str | None,
     *,
     samples: bool = True,
+    fixed: Sequence[str] = (),
 ) -> Project:
     """Write a problem and a seed for the user's kernel, or an example if no kernel is named."""
     if kernel and reference and inputs:
         _require_free(folder, ["problem.py", "seed.py", SAMPLES_FILE])
-        return _for_kernel(
-            folder, Function(kernel, "kernel"), Function(reference, "reference"), inputs, returns, samples
-        )
-    if kernel or reference or inputs or returns:
+        functions = Function(kernel, "kernel"), Function(reference, "reference")
+        return _for_kernel(folder, *functions, inputs, returns, samples, fixed)
+    if kernel or reference or inputs or returns or fixed:
         given = {"--kernel": kernel, "--reference": reference, "--inputs": inputs}
         missing = " and ".join(name for name, value in given.items() if not value)
         raise UsageError(f"a kernel of your own needs {missing} too")
@@ -64,10 +65,17 @@ def init(
 
 
 def _for_kernel(
-    folder: Path, kernel: Function, reference: Function, inputs: Path, returns: str | None, samples: bool
+    folder: Path,
+    kernel: Function,
+    reference: Function,
+    inputs: Path,
+    returns: str | None,
+    samples: bool,
+    fixed: Sequence[str],
 ) -> Project:
     from evolve.intake import binding
     from evolve.intake.drafting import draft_problem
+    from evolve.intake.problem_file import fixed_inputs_code
     from evolve.problems.recording import calls
 
     if any(re.match(r"(triton\.)?(jit|autotune|heuristics)\b", decorator) for decorator in kernel.decorators):
@@ -83,7 +91,9 @@ def _for_kernel(
     if fault := static_fault(seed):
         raise UsageError(f"the kernel {kernel.name} cannot be a seed: {fault}")
 
+    declaration = fixed_inputs_code(interface.names, fixed)
     draft = draft_problem(reference, interface, bound_calls, recording.blobs, seed)
+    draft = replace(draft, source=draft.source + declaration)
     if backend_of(seed).device is None:
         draft.notes.append(
             "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
@@ -98,15 +108,20 @@ def _for_kernel(
     return replace(written, calls=sum(call.count for call in bound_calls), origin="kernel")
 
 
-def init_from_definition(folder: Path, definition_file: Path, workloads_file: Path) -> Project:
+def init_from_definition(
+    folder: Path, definition_file: Path, workloads_file: Path, fixed: Sequence[str] = ()
+) -> Project:
     """Write a problem for a definition and its workloads, from FlashInfer-Bench or SOL-ExecBench."""
     from evolve.intake.definitions.importing import draft_definition
     from evolve.intake.definitions.reading import read_definition, read_workloads
+    from evolve.intake.problem_file import fixed_inputs_code
 
     _require_free(folder, ["problem.py", SAMPLES_FILE])
     definition = read_definition(definition_file)
     workloads = read_workloads(workloads_file, definition)
+    declaration = fixed_inputs_code(list(definition.inputs), fixed)
     draft = draft_definition(definition, workloads, workloads_file)
+    draft = replace(draft, source=draft.source + declaration)
     return replace(_write_draft(folder, draft, {}), calls=len(workloads), origin="definition")
 
 

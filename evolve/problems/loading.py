@@ -54,12 +54,16 @@ class LoadedProblem:
         declared = self._module.get_ranges(kind) if hasattr(self._module, "get_ranges") else {}
         self.ranges = Ranges(declared, self.shapes, defaults)
         # The positions of the inputs whose values come from recorded calls alone.
-        self.recorded = list(self._positions("get_recorded_inputs"))
-        # What kernels may rely on in each input that the judge leaves alone, in words that follow its name.
-        self.declarations = {
-            position: "is as get_inputs draws it" + (f": {assumption}" if assumption else "")
-            for position, assumption in self._positions("get_structured_inputs").items()
-        } | dict.fromkeys(self.recorded, "is as in the recorded calls, and linked to the others that are")
+        self.recorded = self._positions("get_recorded_inputs")
+        # Those of the inputs that keep their values for as long as a model lives, such as weights.
+        self.fixed = self._positions("get_fixed_inputs")
+        if both := set(self.fixed) & set(self.recorded):
+            raise UsageError(f"get_fixed_inputs and get_recorded_inputs both list {min(both)}")
+        # What kernels may rely on in each input or weight that the judge leaves alone, in words that follow
+        # its name.
+        self.declarations = self._structured() | dict.fromkeys(
+            self.recorded, "is as in the recorded calls, and linked to the others that are"
+        )
 
     def needs_new_model(self, shape: ShapeSpec) -> bool:
         """Return whether the constructor takes any of a shape's changed sizes."""
@@ -93,12 +97,30 @@ class LoadedProblem:
         weights.switch_off_dropout(model)
         return model
 
-    def _positions(self, function: str) -> dict[int, str]:
-        """Return the positions that a function of the problem lists, with any words that it gives them."""
+    def with_fixed(self, inputs: list[Any], earlier: list[Any]) -> list[Any]:
+        """Return the inputs of a call, with the fixed ones of an earlier call in place of its own."""
+        fixed = {position % len(inputs) for position in self.fixed}
+        return [earlier[at] if at in fixed else value for at, value in enumerate(inputs)]
+
+    def _positions(self, function: str) -> list[int]:
+        """Return the positions that a function of the problem lists."""
         listed: Any = getattr(self._module, function, list)()
         if not isinstance(listed, list | tuple | dict) or any(type(item) is not int for item in listed):
             raise UsageError(f"{function} must return positions such as [2, 3], not {listed!r}")
-        return {position: str(listed[position]) if isinstance(listed, dict) else "" for position in listed}
+        return list(listed)
+
+    def _structured(self) -> dict[int | str, str]:
+        """Return the words for each input's position and each weight's name in `get_structured_inputs`."""
+        listed: Any = getattr(self._module, "get_structured_inputs", list)()
+        if not isinstance(listed, list | tuple | dict) or any(type(key) not in (int, str) for key in listed):
+            raise UsageError(
+                f"get_structured_inputs must return positions such as [2, 3] or names, not {listed!r}"
+            )
+        return {
+            key: ("is as get_inputs draws it" if isinstance(key, int) else "is as the constructor makes it")
+            + (f": {listed[key]}" if isinstance(listed, dict) and listed[key] else "")
+            for key in listed
+        }
 
     def _with_values_of(self, call: SampledCall, drawn: list[Any]) -> list[Any]:
         assert self.samples
@@ -118,8 +140,7 @@ class LoadedProblem:
         return trees.map_tensors(real, drawn)
 
     def _convert(self, tensor: torch.Tensor, shape: ShapeSpec) -> torch.Tensor:
-        dtype = shape.arguments.get("dtype") if tensor.is_floating_point() else None
-        return laid_out_like(tensor, tensor.to(device=self.device, dtype=dtype))
+        return laid_out_like(tensor, weights.converted(tensor, self.device, shape.arguments.get("dtype")))
 
     def _draw(self, function: Callable[..., Any], shape: ShapeSpec, seed: int) -> Any:
         arguments = {name: value for name, value in shape.arguments.items() if name in _parameters(function)}

@@ -66,10 +66,12 @@ def _time(
     device, nothing = problem.device, torch.zeros(8, dtype=torch.uint8, device=problem.device)
     watches = {name: GpuStopwatch(device) if device.type == "cuda" else CpuStopwatch() for name in models}
     readings: dict[str, list[dict[str, float]]] = {name: [] for name in models}
+    first = problem.inputs(shape, 0)
     for seed in range(_WARM_CALLS + _TIMED_CALLS):
         for name, model in models.items():
             mode = setting if type(model) is problem.model_class else "strict"
-            call = partial(precision.run_eager, model, problem.inputs(shape, seed), mode, device)
+            inputs = problem.with_fixed(problem.inputs(shape, seed), first)
+            call = partial(precision.run_eager, model, inputs, mode, device)
             watches[name].run(call, nothing)
             synchronize(device)
             readings[name].append(watches[name].read())

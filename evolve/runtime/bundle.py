@@ -39,6 +39,11 @@ class ExportBundle:
     def mentions_dropout(self) -> bool:
         return "dropout" in self.problem.text.lower()
 
+    @cached_property
+    def fixed_inputs(self) -> list[int]:
+        """The positions of the inputs that the kernel may repack once."""
+        return list(getattr(self.problem.module, "get_fixed_inputs", list)())
+
     def written(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         """Return the tensors of a call that the kernel overwrites."""
         return plain_tensors([inputs[at] for at in self.overwrites if at < len(inputs)])

@@ -57,7 +57,7 @@ class Router:
             state.count_loads(self._model)
         self._stamp: list[Any] | None = None
         self._routes: dict[CallKey, tuple[RoutingDecision, Callable[..., Any]]] = {}
-        self._instances: dict[tuple[RoutingDecision, torch.device], nn.Module] = {}
+        self._instances: dict[tuple[RoutingDecision, torch.device], Callable[..., Any]] = {}
         self._side_effects: dict[Any, str | None] = {}  # by the modes and the arguments that are no tensors
         # Any write may escape PyTorch's count, so these are compared with their values before each call.
         self._constants = [] if self._frozen else list(state.constants(self._model).values())
@@ -190,13 +190,20 @@ class Router:
             probe = self._bundle.serializer.wrap(weight_sharing.follows_shared_weights, device)
             if not probe(build, run, values, learned):
                 raise _NeedsFreezing
-        if slot not in self._instances:
+
+        def with_weights() -> nn.Module:
             instance = build()
             if not shares:
                 weights.copy_into(instance, values, learned)
             elif not weight_sharing.share_weights(instance, values, learned):
                 raise _NeedsFreezing
-            self._instances[slot] = instance
+            return instance
+
+        if slot not in self._instances:
+            fixed = self._bundle.fixed_inputs
+            self._instances[slot] = (
+                weight_sharing.PerFixedInputs(with_weights, fixed) if fixed else with_weights()
+            )
         if route.target == "seed" and self._bundle.seed_is_general:  # it runs as the user ships it
             return self._instances[slot]
         return self._bundle.serializer.wrap(

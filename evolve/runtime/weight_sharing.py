@@ -1,19 +1,53 @@
-"""Lets a kernel read a model's own weights, if it then sees every change to them."""
+"""Keeps a kernel from computing with stale weights, be they the model's own or fixed inputs."""
 
+import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from evolve.runtime import building
 from evolve.runtime.bundle import ExportBundle
+from evolve.runtime.guards import plain_tensors
 from evolve.tensors import trees, weights
-from evolve.tensors.spec import TensorSpec
+from evolve.tensors.spec import TensorSpec, is_float8
 from evolve.tensors.strides import clone_with_layout, laid_out_like
+from evolve.tensors.tolerance import widened
 
 Tensors = dict[str, torch.Tensor]
 _TIMES_NOISE = 4  # how far two runs may differ, over what two runs of one instance do, as with float atomics
+
+
+class _Instance(NamedTuple):
+    """A kernel's model, for one set of fixed inputs."""
+
+    model: nn.Module
+    versions: list[int]
+    storages: list[object]  # weak references, which forget it when one of the tensors is freed
+
+
+class PerFixedInputs:
+    """Gives each set of fixed inputs a model of its own, which may keep what it has computed from them."""
+
+    def __init__(self, build: Callable[[], nn.Module], positions: Collection[int]) -> None:
+        self._build = build
+        self._positions = positions
+        self._instances: dict[object, _Instance] = {}
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Make a call. A write to a fixed input that PyTorch counts gives it a new model."""
+        tensors = plain_tensors([inputs[at] for at in self._positions])
+        key = tuple((tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors)
+        versions = [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+        instance = self._instances.get(key)
+        if instance is None or instance.versions != versions:
+            storages: list[object] = [
+                weakref.ref(tensor.untyped_storage(), lambda _: self._instances.pop(key, None))
+                for tensor in tensors
+            ]
+            instance = self._instances[key] = _Instance(self._build(), versions, storages)
+        return instance.model(*inputs)
 
 
 def share_weights(instance: nn.Module, values: Tensors, learned: Collection[str]) -> bool:
@@ -89,7 +123,9 @@ def _perturbed(tensor: torch.Tensor) -> torch.Tensor:
     """Return other values of about the same size. Those that were positive, as variances are, stay so."""
     if not (tensor.is_floating_point() or tensor.is_complex()):
         return tensor.flatten().roll(1).view_as(tensor)
-    return tensor * (0.5 + _uniform(tensor)) + _uniform(tensor) / 64
+    values = widened(tensor)
+    new = values * (0.5 + _uniform(values)) + _uniform(values) / 64
+    return (new / 2 if is_float8(tensor.dtype) else new).to(tensor.dtype)  # those may be at their limit
 
 
 def _uniform(like: torch.Tensor) -> torch.Tensor:

@@ -60,3 +60,8 @@ def misalignment(tensor: torch.Tensor) -> int:
 def dtype_name(dtype: torch.dtype) -> str:
     """Return the name that files and messages use for a dtype, such as "float16"."""
     return str(dtype).removeprefix("torch.")
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    """Return whether a dtype is an 8-bit float. PyTorch has few operators for those."""
+    return dtype.is_floating_point and dtype.itemsize == 1

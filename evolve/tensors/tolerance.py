@@ -10,6 +10,7 @@ import torch
 
 from evolve.core.records import Precision
 from evolve.tensors import trees
+from evolve.tensors.spec import is_float8
 
 Answer = dict[str, torch.Tensor]  # the outputs, and any input that the reference overwrites
 _TIMES_EAGER = 4
@@ -217,7 +218,7 @@ def fault_in(output: torch.Tensor, expected: Expected) -> str | None:
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     """Return an 8-bit float tensor as float32, because PyTorch has few operators for it."""
-    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+    return tensor.float() if is_float8(tensor.dtype) else tensor
 
 
 def is_finite(tensor: torch.Tensor) -> bool:

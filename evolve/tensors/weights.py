@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
+from evolve.tensors.spec import is_float8
+
 CONSTRUCTOR_SEED = 42
 
 
@@ -21,10 +23,19 @@ def learned(model: nn.Module) -> dict[str, torch.Tensor]:
 
 
 def convert(model: nn.Module, device: torch.device, dtype: torch.dtype | None) -> None:
-    """Do what `model.to` does, and also to the plain attributes that it leaves behind."""
-    model.to(device=device, dtype=dtype)
+    """Do what `model.to` does, also to the plain attributes that it leaves behind. See `converted`."""
+    if any(is_float8(tensor.dtype) for tensor in named(model).values()):
+        model._apply(lambda tensor: converted(tensor, device, dtype))
+    else:
+        model.to(device=device, dtype=dtype)
     for _, module, name, tensor in list(_attributes(model)):
-        setattr(module, name, tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None))
+        setattr(module, name, converted(tensor, device, dtype))
+
+
+def converted(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype | None) -> torch.Tensor:
+    """Return a tensor on a device, and in a dtype if it has floats. 8-bit ones only ever become float64."""
+    is_quantised = is_float8(tensor.dtype) and dtype != torch.float64
+    return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() and not is_quantised else None)
 
 
 def dropout_attribute(layer: nn.Module) -> str | None:

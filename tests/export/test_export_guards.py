@@ -321,3 +321,46 @@ def test_slices_of_one_projection_do_not_overlap():
     q, k, v = torch.zeros(2, 7, 12, 8).split([8, 2, 2], dim=2)
     assert not any_overlap([q, k], [v])
     assert any_overlap([torch.from_numpy(k.numpy()[:, 1:])], [k])
+
+
+def test_each_set_of_fixed_inputs_is_repacked_once_and_again_after_a_write(export_sources):
+    source = problem("return x @ w.T", "torch.randn(8, 4), torch.randn(3, 4)", "x, w")
+    repacking = """
+        if not hasattr(self, "packed"):
+            self.packed = w.T.clone()
+            MODELS.append(weakref.ref(self))
+        return x @ self.packed
+    """
+    fast = export_sources(
+        source + "def get_fixed_inputs(): return [1]",
+        kernel(repacking, "x, w", top="import weakref; MODELS = []"),
+    )
+    model, layers, models = (
+        fast.ModelNew(),
+        [torch.randn(3, 4), torch.randn(3, 4)],
+        fast._bundle.kernel.module.MODELS,
+    )
+
+    def call_each():
+        for weight in layers * 2:
+            assert_close(model(X, weight[:]), X @ weight.T)
+
+    call_each()
+    assert len(models) == 2
+    layers[0].mul_(2)
+    call_each()
+    assert len(models) == 3
+    for _ in range(3):  # a new tensor may get the address of the one that was freed
+        layers.pop()
+        layers.append(torch.randn(3, 4))
+        call_each()
+    assert sum(bool(alive()) for alive in models) == 2 and set(fast.calls) == {"kernel"}
+
+
+def test_a_kernel_follows_a_weight_of_8_bit_floats(export):
+    init = "self.weight = nn.Parameter(torch.randn(4, 4).to(torch.float8_e4m3fn), requires_grad=False)"
+    fast = export("return x @ self.weight.float()", init)
+    model = fast.ModelNew()
+    assert target_of(fast, model) == "kernel"
+    model.weight.data.copy_(torch.randn(4, 4))
+    assert target_of(fast, model) == "kernel"

@@ -281,3 +281,11 @@ def test_a_solution_names_its_definition_and_runs_the_kernel_on_its_workloads(su
 def test_only_an_imported_problem_has_a_solution():
     with pytest.raises(UsageError, match="did not come from `evolve init --definition`"):
         Stored(Path("run")).export("solution.json", format="solution")
+
+
+def test_fixed_inputs_are_declared_by_their_names():
+    files = save(SCALE, [workload(1)])
+    with pytest.raises(UsageError, match="'weights', which is no argument; did you mean 'weight'"):
+        project.init_from_definition(Path("out"), *files, ["weights"])
+    project.init_from_definition(Path("out"), *files, ["weight"])
+    assert loaded().fixed == [1]

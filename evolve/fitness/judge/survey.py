@@ -84,8 +84,10 @@ def describe(
     )
     every: list[Shape | UnlistedShape] = [*shapes, *others]
     calls = problem.samples.calls if problem.samples else None
+    # Earlier releases hardly varied quantised data, so their verdicts on it must not count.
+    quantised = ["quantised"] * any(reference.roles.has_quantised_data for reference in references)
     return Bench(
-        key=digest(name, precision, facts["PyTorch"], facts.get("Triton"), RULES, calls),
+        key=digest(name, precision, facts["PyTorch"], facts.get("Triton"), RULES, calls, *quantised),
         device="cuda" if device.type == "cuda" else "cpu",
         hardware=name,
         facts=facts,
@@ -99,6 +101,9 @@ def describe(
             dict.fromkeys(text for reference in references for text in reference.roles.assumptions)
         ),
         recorded_calls=recorded_calls,
+        fixed_inputs=tuple(
+            dict.fromkeys(path for reference in references for path in reference.fixed_inputs)
+        ),
         untimed_shapes=len(references) - len(timed),
     )
 
@@ -121,8 +126,7 @@ def _describe_shape(
     if device.type == "cuda":
         torch.cuda.empty_cache()
     counts = flops.by_operator(lambda: reference.smoke.oracle.eager(inputs))
-    dtype = next(iter(reference.float_dtypes), torch.float32)
-    floor_us, bound = roofline.floor(moved, counts, dtype, device, precision)
+    floor_us, bound = roofline.floor(moved, counts, reference.compute_dtype, device, precision)
     return Shape(
         label=reference.shape.label,
         signature=reference.signature,

@@ -12,6 +12,7 @@ from evolve.core.errors import UsageError
 from evolve.core.records import Precision
 from evolve.fitness.judge import hardware
 from evolve.fitness.judge.answers.choices import BreakTies, Choice, FollowChoices, RecordChoices
+from evolve.fitness.judge.answers.fixed_inputs import FixedInputs
 from evolve.fitness.judge.answers.oracle import EagerRun, Mode, Oracle
 from evolve.fitness.judge.answers.small_outputs import small_scales
 from evolve.fitness.judge.answers.ties import Ties
@@ -73,6 +74,7 @@ class JudgeCase:
     ties: Ties | None
     is_recorded: bool  # it holds a user's real values
     is_private: bool  # no message may show its values or its sizes
+    fixed: Tensors  # the inputs that a ModelNew may expect to stay as they are
 
     def check(self, outputs: Answer) -> tuple[str, ToleranceResult]:
         """Return the path of the first wrong output, with its finding; else the worst use of a limit."""
@@ -104,6 +106,7 @@ class CaseMaker:
         # With no values, but with the strides that the reference gives them.
         self.outputs = [_blank(tensor) for path, tensor in answer.items() if path not in given]
         self.overwrites = tuple(path for path in answer if path in given)
+        self.fixed = FixedInputs(problem.fixed, inputs, self.overwrites)
         # Gaps make a tensor take more memory than its elements, and repeats less.
         read = [
             (tensor.nbytes, Slot.like(tensor, 0).size)
@@ -125,7 +128,7 @@ class CaseMaker:
 
     def make(self, recipe: CaseRecipe, *, check_domain: bool = False) -> JudgeCase:
         """Return a recipe's case. With `check_domain`, raise OutOfDomain if it has no sensible answer."""
-        distribution, draw = recipe.distribution, _InputDraw(self._problem, self._shape, recipe)
+        distribution, draw = recipe.distribution, _InputDraw(self._problem, self._shape, recipe, self.fixed)
         changed = draw.changed_by(distribution.change)
         if check_domain:
             self._require_runnable(distribution, draw, changed)
@@ -167,8 +170,9 @@ class CaseMaker:
         del truth, eager, nudged, controls, at_ties
         self._release_memory()
         label, is_private = self._label(recipe), is_recorded or bool(self._shape.shown)
+        fixed = self.fixed.among(inputs)
         return JudgeCase(
-            label, distribution, oracle.model, inputs, expected, layouts, ties, is_recorded, is_private
+            label, distribution, oracle.model, inputs, expected, layouts, ties, is_recorded, is_private, fixed
         )
 
     def _try_float64(self, oracle: Oracle, inputs: list[Any]) -> bool:
@@ -318,10 +322,14 @@ class CaseMaker:
 class _InputDraw:
     """One draw of a problem's inputs, with the weights, before a distribution changes them."""
 
-    def __init__(self, problem: LoadedProblem, shape: ShapeSpec, recipe: CaseRecipe) -> None:
+    def __init__(
+        self, problem: LoadedProblem, shape: ShapeSpec, recipe: CaseRecipe, fixed: FixedInputs
+    ) -> None:
         self._recipe = recipe
         self._generator = torch.Generator(problem.device)
         self._inputs = problem.inputs(shape, recipe.seed, recipe.call)
+        if not recipe.distribution.renews_fixed:
+            self._inputs = fixed.put_into(self._inputs)
         self._weights = weights.learned(recipe.oracle.model)
         self.tensors = trees.tensors(self._inputs, "input") | self._weights
         if recipe.fill and not recipe.call:

@@ -11,6 +11,7 @@ from torch import nn
 from evolve.core.records import Precision
 from evolve.fitness import precision
 from evolve.fitness.arena import raw_bytes
+from evolve.fitness.judge.inputs.quantisation import Quantisation, may_be_quantised, trace_quantisation
 from evolve.fitness.judge.inputs.usage import Usage, trace_usage
 from evolve.tensors import trees, weights
 from evolve.tensors.output_layout import OutputLayout, output_layouts
@@ -41,6 +42,9 @@ class Oracle:
         if not changed:
             return self
         model = copy.deepcopy(self.model)
+        for name, place in weights.named(model).items():
+            if name in changed and not place.is_floating_point():  # they may be tried in a wider dtype
+                place.data = place.data.to(changed[name].dtype)
         weights.copy_into(model, dict(changed), [])
         return Oracle(model, self._precision, self._device)
 
@@ -62,11 +66,26 @@ class Oracle:
     def usage(self, inputs: list[Any], data: Collection[str]) -> Usage:
         """Return what the reference does with its inputs. `data` are the paths of the real-valued ones."""
         given = trees.map_tensors(_copy, inputs)
-        tensors = trees.tensors(given, "input")
+        tensors, learned = trees.tensors(given, "input"), weights.learned(self.model)
+        integers = {name: weight for name, weight in learned.items() if may_be_quantised(weight)}
         return trace_usage(
             lambda: precision.run_eager(self.model, given, self._precision, self._device),
-            tensors,
-            [*(tensors[path] for path in data), *weights.learned(self.model).values()],
+            tensors | integers,
+            [
+                *(tensors[path] for path in data),
+                *(learned[name] for name in learned.keys() - integers.keys()),
+            ],
+        )
+
+    def quantisation(self, inputs: list[Any], masks: Collection[str]) -> Quantisation:
+        """Return how the reference uses its quantised inputs and weights. `masks` are neither."""
+        given = trees.map_tensors(_copy, inputs)
+        every = trees.tensors(given, "input") | weights.named(self.model)
+        tensors = {path: tensor for path, tensor in every.items() if path not in masks}
+        if not any(map(may_be_quantised, tensors.values())):
+            return Quantisation()
+        return trace_quantisation(
+            lambda: precision.run_eager(self.model, given, self._precision, self._device), tensors
         )
 
     def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype], mode: Mode = None) -> Answer:

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from evolve.core.errors import ProblemUnusable
+from evolve.core.errors import ProblemUnusable, UsageError, suggest
 from evolve.core.records import Precision
 from evolve.fitness.judge.answers.cases import LARGE_BYTES, CaseMaker, CaseRecipe, JudgeCase, OutOfDomain
+from evolve.fitness.judge.answers.fixed_inputs import paths_at
 from evolve.fitness.judge.answers.oracle import Oracle
-from evolve.fitness.judge.inputs import catalog, description, distributions
+from evolve.fitness.judge.inputs import catalog, description, distributions, input_roles
 from evolve.fitness.judge.inputs.distributions import (
     PROBLEM_INPUTS,
     TIMED_SCALES,
@@ -21,7 +22,7 @@ from evolve.fitness.judge.inputs.distributions import (
     InputDistribution,
     Variants,
 )
-from evolve.fitness.judge.inputs.input_roles import InputRoles, find_roles
+from evolve.fitness.judge.inputs.input_roles import InputRoles
 from evolve.fitness.judge.inputs.usage import Usage
 from evolve.problems.loading import LoadedProblem
 from evolve.problems.samples import SampledCall
@@ -34,7 +35,7 @@ _BEYOND_ROUNDING = Errors(rms=0.02, largest=1e9)
 _CASES_TO_KEEP = 40  # what screening one candidate takes
 _HARD_CASES_TO_KEEP = 60
 _MOST_TIMED_CALLS = 4  # of the recorded ones
-_RECORDED = InputDistribution("a recorded call", stress=True, rule="small")
+_RECORDED = InputDistribution("a recorded call", stress=True, rule="small", renews_fixed=True)
 
 
 class Reference:
@@ -73,6 +74,7 @@ class Reference:
         other = copy.copy(self)
         other._measure_shape(shape, spare_bytes)
         other._maker.roles = self.roles
+        other._maker.fixed.share_with(self._maker.fixed)
         other.stability, other.edges = [other._recipe(PROBLEM_INPUTS)], []
         return other
 
@@ -108,6 +110,19 @@ class Reference:
         """Return the kinds of timed call: each is a scale of the drawn inputs, or a recorded call."""
         is_varied = self._precision != "kernelbench" and self.roles.continuous
         return [*(TIMED_SCALES if is_varied else [1.0] * len(TIMED_SCALES)), *self.timed_calls]
+
+    @property
+    def fixed_inputs(self) -> dict[str, torch.Tensor]:
+        """The values that the fixed inputs have in every case but the hard and the recorded ones."""
+        return self._maker.fixed.values
+
+    @property
+    def compute_dtype(self) -> torch.dtype:
+        """The dtype that a kernel could do the reference's matmuls in. int8 stands for any of 8 bits."""
+        if self.roles.has_8_bit_matmul:
+            return torch.int8
+        data = (dtype for path, dtype in self._float_dtypes.items() if path not in self.roles.scales)
+        return next(data, torch.float32)
 
     def screening_case(self, number: int) -> JudgeCase:
         """Return a cached case for a timed call. It is new to each worker, and may serve many."""
@@ -156,9 +171,10 @@ class Reference:
         self.bytes, self.bytes_moved, self.output_bytes = maker.bytes, maker.bytes_moved, maker.output_bytes
         self.signature = description.signature(inputs, maker.outputs)
         self.traits = description.traits(inputs)
-        self.float_dtypes = [
-            tensor.dtype for tensor in trees.tensors(inputs, "").values() if distributions.is_variable(tensor)
-        ]
+        tensors = trees.tensors(inputs, "input")
+        self._float_dtypes = {
+            path: tensor.dtype for path, tensor in tensors.items() if distributions.is_variable(tensor)
+        }
         self.eager_us: float | None = None
         self.timed_calls: list[SampledCall] = []
         self._keeps_cases = 2 * self.bytes * _CASES_TO_KEEP <= spare_bytes
@@ -172,14 +188,27 @@ class Reference:
         if self._precision == "kernelbench":
             return InputRoles(Usage(), assumptions=["the inputs have values like those of get_inputs"])
         other = self._problem.inputs(self.shape, self._rng.getrandbits(62))
-        declared = {
-            path: promise
-            for position, promise in self._problem.declarations.items()
-            if -len(inputs) <= position < len(inputs)
-            for path in trees.tensors(inputs[position], f"input[{position % len(inputs)}]")
-        }
-        samples = (trees.tensors(sample, "input") for sample in (inputs, other))
-        return find_roles(next(samples), next(samples), declared, partial(self._oracle.usage, inputs))
+        sample, other_sample = trees.tensors(inputs, "input"), trees.tensors(other, "input")
+        declared = self._declared(inputs)
+        roles = input_roles.find_roles(sample, other_sample, declared, partial(self._oracle.usage, inputs))
+        input_roles.add_weights(roles, weights.learned(self.model), declared)
+        input_roles.add_scales(roles, self._oracle.quantisation(inputs, roles.masks))
+        input_roles.add_fixed(roles, self._maker.fixed.paths)
+        return roles
+
+    def _declared(self, inputs: list[Any]) -> dict[str, str]:
+        """Return what the problem promises of each input or weight, by its path or name."""
+        declared: dict[str, str] = {}
+        learned = weights.learned(self.model)
+        for key, promise in self._problem.declarations.items():
+            if isinstance(key, int):
+                declared |= dict.fromkeys(paths_at(inputs, [key]), promise)
+            elif key in learned:
+                declared[key] = promise
+            else:
+                advice = f"; {suggest(key, learned)}" if learned else ""
+                raise UsageError(f"get_structured_inputs names '{key}', which is no weight of Model{advice}")
+        return declared
 
     def _check_repeatable(self) -> None:
         """Refuse a reference that draws random numbers. It would seem so inexact that anything passed."""
@@ -242,7 +271,7 @@ class Reference:
 
     def _stability_and_edges(self) -> list[Variants]:
         """Return those stages' distributions. Their last variants spare placeholders, such as a variance."""
-        eps = max(torch.finfo(dtype).eps for dtype in self.float_dtypes)
+        eps = max(torch.finfo(dtype).eps for dtype in self._float_dtypes.values())
         every = self.roles.continuous
         drawn = [path for path in every if path not in self.roles.placeholders]
         groups = [every, drawn] if drawn and drawn != every else [every]
@@ -253,19 +282,20 @@ class Reference:
         ]
 
     def _find_hard_variants(self) -> list[Variants]:
-        learned = self._float_weights()
         tensors = trees.tensors(self._problem.inputs(self.shape, self._rng.getrandbits(62)), "input")
-        roles, tensors = self.roles.within(tensors), tensors | learned
+        tensors |= weights.learned(self.model)
+        roles = self.roles.within(tensors)
         return [
             *(self._stability_and_edges() if roles.continuous and not self.shape.weight else []),
-            *catalog.hard(roles, learned, tensors),
+            *catalog.hard(roles, tensors),
+            *([catalog.other_fixed_inputs(roles.fixed_placeholders)] if self.fixed_inputs else []),
         ]
 
     def _float_weights(self) -> dict[str, torch.Tensor]:
         return {
             name: weight
             for name, weight in weights.learned(self.model).items()
-            if distributions.is_variable(weight)
+            if distributions.is_variable(weight) and name in self.roles.weights
         }
 
     def _recipe(self, distribution: InputDistribution, call: SampledCall | None = None) -> CaseRecipe:

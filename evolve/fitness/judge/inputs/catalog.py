@@ -15,10 +15,13 @@ from evolve.fitness.judge.inputs.distributions import (
     Transform,
     Variants,
     each,
+    is_variable,
     normal,
+    perturbation,
     rms,
 )
 from evolve.fitness.judge.inputs.input_roles import InputRoles
+from evolve.fitness.judge.inputs.quantised_values import quantised_values
 from evolve.fitness.judge.inputs.special_values import special_values
 from evolve.fitness.judge.inputs.uneven_scales import uneven_scales
 from evolve.fitness.judge.inputs.unseen_values import unseen_values
@@ -54,13 +57,21 @@ def edges(paths: Collection[str]) -> list[Variants]:
     ]
 
 
-def hard(roles: InputRoles, weights: Collection[str], tensors: Tensors) -> list[Variants]:
+def hard(roles: InputRoles, tensors: Tensors) -> list[Variants]:
     """Return the distributions of the `values` stage. `tensors` holds a sample's inputs, and the weights."""
+    weights = [name for name in roles.weights if is_variable(tensors[name]) and name not in roles.scales]
     return [
         *unseen_values(roles, weights, tensors),
         *special_values(roles, tensors),
         *uneven_scales(roles.continuous, weights, tensors),
+        *quantised_values(roles, tensors),
     ]
+
+
+def other_fixed_inputs(paths: Collection[str]) -> Variants:
+    """Return a new draw of the fixed inputs. Those at `paths` are drawn as ones or zeros, and get others."""
+    changes = (perturbation(paths, signed=True), perturbation(paths, signed=False), None)
+    return [InputDistribution("other fixed inputs", change, renews_fixed=True) for change in changes]
 
 
 def _step(x: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,8 @@ from typing import Literal
 
 import torch
 
-from evolve.tensors.tolerance import Answer, chunks
+from evolve.tensors.spec import is_float8
+from evolve.tensors.tolerance import Answer, chunks, widened
 
 Tensors = dict[str, torch.Tensor]  # a call's inputs by their paths, and the learned weights by their names
 Change = Callable[[Tensors, torch.Generator], Tensors]  # returns the tensors that it replaces
@@ -33,6 +34,7 @@ class InputDistribution:
     controls: tuple[Change, ...] = ()  # other changes, whose answers show what depends on what
     # Whether it means anything for this reference. It gets the replaced tensors, and a way to run eager.
     applies: Callable[[Tensors, Callable[[Tensors], Answer]], bool] | None = None
+    renews_fixed: bool = False  # the fixed inputs are drawn anew too, or are a recorded call's own
 
 
 # One distribution in ever milder forms. The first that is in the reference's domain is used.
@@ -43,18 +45,22 @@ PROBLEM_INPUTS = InputDistribution("the problem's inputs")
 def each(paths: Collection[str], transform: Transform) -> Change:
     """Return a change that transforms each of these float tensors.
 
-    `transform` gets the values in float32 or wider, and its result is rounded to the tensor's own dtype. An
-    additive mask keeps its infinities, and a triangle its zeros.
+    `transform` gets the values in float32 or wider, and its result is rounded to the tensor's own dtype.
+    8-bit floats saturate. An additive mask keeps its infinities, and a triangle its zeros.
     """
 
     def change(tensors: Tensors, generator: torch.Generator) -> Tensors:
         changed = {}
         for path in (path for path in paths if path in tensors):
-            tensor, free = tensors[path], tensors[path].isfinite()
+            tensor, dtype = widened(tensors[path]), tensors[path].dtype
+            free = tensor.isfinite()
             if has_structural_zeros(tensor):
                 free &= tensor != 0
             wide = tensor.where(free, 0).to(torch.promote_types(tensor.dtype, torch.float32))
-            changed[path] = transform(wide, generator).where(free, tensor).to(tensor.dtype)
+            new = transform(wide, generator)
+            if is_float8(dtype):
+                new = new.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
+            changed[path] = new.where(free, tensor).to(dtype)
         return changed
 
     return change

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from evolve.fitness.judge.inputs.distributions import Tensors, has_structural_zeros, is_variable
+from evolve.fitness.judge.inputs.quantisation import Quantisation, may_be_quantised
 from evolve.fitness.judge.inputs.usage import Usage
+from evolve.tensors.spec import is_float8
 from evolve.tensors.tolerance import chunks, is_finite
 
 _MOST_LEVELS = 3  # of a mask, or of labels such as ±1
@@ -21,12 +23,22 @@ class InputRoles:
     usage: Usage
     continuous: list[str] = field(default_factory=list)  # floats that may take any value, largest first
     placeholders: list[str] = field(default_factory=list)  # those of them that are sampled as ones or zeros
+    fixed_placeholders: list[str] = field(default_factory=list)  # the same, among the fixed inputs
     masks: list[str] = field(default_factory=list)  # a few values, in any pattern
     constants: list[str] = field(default_factory=list)  # masks, indices or lengths that hold one value
     numbers: list[str] = field(default_factory=list)  # integers that the reference only computes with
     markers: dict[str, list[int]] = field(default_factory=dict)  # such as the label that a loss ignores
     exact: list[str] = field(default_factory=list)  # floats that hold masks or indices, and have no rounding
+    float8: list[str] = field(default_factory=list)  # inputs and weights alike, as are `numbers` and the next
+    scales: list[str] = field(default_factory=list)  # of quantised tensors
+    weights: list[str] = field(default_factory=list)  # the names of learned tensors, and the fixed inputs
+    has_8_bit_matmul: bool = False
     assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def has_quantised_data(self) -> bool:
+        """Whether there are 8-bit floats, scales or weights of integers."""
+        return bool(self.float8 or self.scales or set(self.numbers) & set(self.weights))
 
     def within(self, tensors: Tensors) -> "InputRoles":
         """Return the roles of the inputs that a call at other sizes has, and that are not empty there."""
@@ -41,6 +53,9 @@ class InputRoles:
             masks=present(self.masks),
             constants=present(self.constants),
             numbers=present(self.numbers),
+            float8=present(self.float8),
+            scales=present(self.scales),
+            weights=present(self.weights),
             markers={path: self.markers[path] for path in present(self.markers)},
         )
 
@@ -70,6 +85,9 @@ def find_roles(
             assumption = "is as get_inputs draws it"
         elif is_variable(tensor):
             assumption = _classify_whole_floats(roles, path, tensor, is_fixed=torch.equal(tensor, other))
+        elif _is_signed_float8(tensor):
+            roles.float8.append(path)
+            assumption = "is zero wherever get_inputs makes it so" if has_structural_zeros(tensor) else ""
         elif tensor.is_floating_point() or tensor.is_complex():
             assumption = "has values like those of get_inputs"
         else:
@@ -79,6 +97,40 @@ def find_roles(
     roles.exact = [path for path, tensor in sample.items() if is_variable(tensor) and path not in inexact]
     roles.continuous.sort(key=lambda path: -sample[path].numel())
     return roles
+
+
+def add_weights(roles: InputRoles, weights: Tensors, declared: Mapping[str, str]) -> None:
+    """Give roles to a model's learned tensors. Those of 16 bits or more need no other than `weights`."""
+    for name, tensor in weights.items():
+        if name in declared:
+            roles.assumptions.append(f"the weight {name} {declared[name]}")
+            continue
+        roles.weights.append(name)
+        if _is_signed_float8(tensor):
+            roles.float8.append(name)
+        elif may_be_quantised(tensor) and name in roles.usage.read:
+            if roles.usage.only_computes_with(name):
+                roles.numbers.append(name)
+            else:
+                roles.assumptions.append(f"the weight {name} has values like those of the constructor")
+
+
+def add_scales(roles: InputRoles, quantisation: Quantisation) -> None:
+    """Set the scales of quantised tensors apart from the floats that may take any value."""
+    roles.has_8_bit_matmul = quantisation.has_8_bit_matmul
+    roles.scales = [path for path in (*roles.continuous, *roles.weights) if path in quantisation.scales]
+    roles.continuous = [path for path in roles.continuous if path not in roles.scales]
+    roles.assumptions += [f"{path} holds scales, which are finite and not negative" for path in roles.scales]
+
+
+def add_fixed(roles: InputRoles, paths: Collection[str]) -> None:
+    """Treat these inputs as weights: they change only in the hard cases, where each gets a new ModelNew."""
+    varied = {*roles.continuous, *roles.float8, *roles.scales}
+    roles.weights += [path for path in paths if path in varied]
+    roles.continuous = [path for path in roles.continuous if path not in paths]
+    roles.fixed_placeholders = [path for path in roles.placeholders if path in paths]
+    roles.placeholders = [path for path in roles.placeholders if path not in paths]
+    roles.assumptions += [f"{path} has the same values in every call of one ModelNew" for path in paths]
 
 
 def extremes(tensor: torch.Tensor) -> tuple[float, float]:
@@ -134,6 +186,11 @@ def _missing_markers(tensor: torch.Tensor, markers: list[int]) -> list[int]:
         return []
     storable = [marker for marker in markers if limits.min <= marker <= limits.max]
     return sorted(storable, key=lambda marker: int((values == marker).sum()))[:2]
+
+
+def _is_signed_float8(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor has 8-bit floats, other than the bare exponents that serve as scales."""
+    return is_float8(tensor.dtype) and tensor.dtype.is_signed
 
 
 def _is_whole(tensor: torch.Tensor) -> bool:

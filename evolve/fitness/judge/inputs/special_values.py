@@ -30,7 +30,7 @@ def special_values(roles: InputRoles, tensors: Tensors) -> Iterator[Variants]:
     yield from _zeros(roles.continuous, tensors)
     for path in roles.continuous[:_MOST_INPUTS]:
         yield from _masks(path, tensors, sorted(tensors.keys() & roles.usage.indices))
-        yield [_nan(path)]
+        yield [nan_in(path)]
 
 
 def zero_slices(tensor: torch.Tensor, generator: torch.Generator, axes: Sequence[int]) -> torch.Tensor:
@@ -157,7 +157,9 @@ def _is_only_masked(changed: Tensors, eager: Callable[[Tensors], Answer]) -> boo
     return True
 
 
-def _nan(path: str) -> InputDistribution:
+def nan_in(path: str) -> InputDistribution:
+    """Return an input with a few NaN, which must reach the outputs that depend on them."""
+
     def placing(times_rms: float) -> Change:
         def transform(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
             count = max(1, min(_MOST_NANS, x.numel() // 256))

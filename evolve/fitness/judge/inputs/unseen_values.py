@@ -25,7 +25,7 @@ _FLIPPED = 0.25
 
 def unseen_values(roles: InputRoles, weights: Collection[str], tensors: Tensors) -> Iterator[Variants]:
     """Yield the distributions of other weights, masks and integers that apply to these inputs."""
-    learned = [*weights, *roles.placeholders]
+    learned = [*weights, *(path for path in roles.placeholders if path not in roles.scales)]
     signed = [name for name in learned if not name.endswith("_var")]
     yield _of_weights(
         "weights of either sign", signed, tensors, lambda x, generator: x * normal(x, generator).sign()

@@ -13,9 +13,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from evolve.fitness.judge.answers.choices import chosen_indices, named_arguments
 from evolve.tensors import trees
 
-_COPYING = {"_to_copy", "clone", "_unsafe_view", "cat", "stack", "repeat", "flip", "roll", "constant_pad_nd"}
+COPYING = {"_to_copy", "clone", "_unsafe_view", "cat", "stack", "repeat", "flip", "roll", "constant_pad_nd"}
 _COMPUTING = {"copy", "sum", "cumsum", "mean", "mm", "bmm", "_int_mm", "amax", "amin", "floor_divide"}
-_READING_FIRST = {"index", "gather", "index_select", "embedding"}  # their first argument is only data
+READING_FIRST = {"index", "gather", "index_select", "embedding"}  # their first argument is only data
 _DIVIDING = {"div", "floor_divide", "remainder", "fmod", "pow", "lshift", "rshift"}  # by their second
 _TESTING = {"eq", "ne", "lt", "le", "gt", "ge", "logical_not", "logical_and", "logical_or"}
 _NEGATIVE_TESTS = {("lt", 0), ("ge", 0), ("le", -1), ("gt", -1)}
@@ -60,7 +60,7 @@ def trace_usage(
         tracer.origins[tensor.untyped_storage()] = _Provenance(has_data=True)
     with _HostReads(tracer), tracer:
         result = run()
-    tracer.note_use(_dense_tensors(result))
+    tracer.note_use(dense_tensors(result))
     return tracer.usage
 
 
@@ -69,7 +69,7 @@ class BoundsChecked(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _may_assert(op):
-            reads_floats = _name(op) == "binary_cross_entropy"
+            reads_floats = operator_name(op) == "binary_cross_entropy"
 
             def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
                 is_data = tensor.is_floating_point() and not reads_floats
@@ -90,7 +90,7 @@ class _UsageTracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **kwargs or {})
-        operands, name = _dense_tensors([args, kwargs]), _name(op)
+        operands, name = dense_tensors([args, kwargs]), operator_name(op)
         if op.is_view or name.endswith("_like") or name.startswith("new_"):
             return result
         self.usage.asserts = self.usage.asserts or _may_assert(op)
@@ -103,10 +103,10 @@ class _UsageTracer(TorchDispatchMode):
         origins = [self._origin(tensor) for tensor in operands]
         merged = _Provenance(
             frozenset().union(*(origin.inputs for origin in origins)),
-            name in _COPYING and all(origin.is_copy or not origin.inputs for origin in origins),
+            name in COPYING and all(origin.is_copy or not origin.inputs for origin in origins),
             any(origin.has_data for origin in origins),
         )
-        for tensor in _dense_tensors(result):
+        for tensor in dense_tensors(result):
             self.origins[tensor.untyped_storage()] = merged
         if (indices := chosen_indices(op, result)) is not None:
             self.origins[indices.untyped_storage()] = _Provenance(merged.inputs, False, merged.has_data, name)
@@ -158,24 +158,29 @@ class _HostReads(TorchFunctionMode):
 
 def _index_operands(op: Any, args: Any, operands: list[torch.Tensor], result: Any) -> list[torch.Tensor]:
     """Return the integer operands that cannot take any value. An unknown operator may be indexing."""
-    name = _name(op).strip("_").replace("bitwise_left_", "l").replace("bitwise_right_", "r")
+    name = operator_name(op).strip("_").replace("bitwise_left_", "l").replace("bitwise_right_", "r")
     if name in _DIVIDING:
-        suspects = [] if result.is_floating_point() else _dense_tensors(args[1:])
-    elif torch.Tag.pointwise in op.tags or _name(op) in _COPYING | _COMPUTING or name in ("and", "or", "xor"):
+        suspects = [] if result.is_floating_point() else dense_tensors(args[1:])
+    elif (
+        torch.Tag.pointwise in op.tags
+        or operator_name(op) in COPYING | _COMPUTING
+        or name in ("and", "or", "xor")
+    ):
         suspects = []
     else:
-        suspects = operands[1:] if name in _READING_FIRST else operands
+        suspects = operands[1:] if name in READING_FIRST else operands
     return [tensor for tensor in suspects if not tensor.is_floating_point() and tensor.dtype != torch.bool]
 
 
 def _may_assert(op: Any) -> bool:
-    return _name(op).lstrip("_").startswith(_ASSERTING)
+    return operator_name(op).lstrip("_").startswith(_ASSERTING)
 
 
-def _name(op: Any) -> str:
+def operator_name(op: Any) -> str:
     """Return an operator's name, which its in-place form shares."""
     return str(op.overloadpacket.__name__).rstrip("_")
 
 
-def _dense_tensors(tree: Any) -> list[torch.Tensor]:
+def dense_tensors(tree: Any) -> list[torch.Tensor]:
+    """Return the tensors in a tree, but for sparse ones."""
     return [tensor for tensor in trees.tensors(tree, "").values() if tensor.layout == torch.strided]

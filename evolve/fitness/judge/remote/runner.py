@@ -11,6 +11,7 @@ import torch
 from evolve.backends import backend_of
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
 from evolve.fitness.judge.answers.cases import JudgeCase
+from evolve.fitness.judge.answers.fixed_inputs import are_identical
 from evolve.fitness.judge.answers.oracle import identical
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.failures import CandidateFailure, malformed_answer, without_paths
@@ -68,6 +69,7 @@ class CandidateRunner:
         self._is_baseline = is_baseline
         self._arena = Arena.allocate(8, torch.device("cpu"))  # until a case needs one
         self._model: torch.nn.Module | None = None  # the reference whose weights the worker holds
+        self._fixed: dict[str, torch.Tensor] = {}  # the fixed inputs that the worker's model has been given
         self._calls: Counter[str] = Counter()  # at each shape, since the model was constructed
         self._hint = ""
 
@@ -83,7 +85,8 @@ class CandidateRunner:
 
     def is_warm(self, reference: Reference, model: torch.nn.Module | None) -> bool:
         """Return whether the first calls at a shape are over, which may pack weights, autotune or capture."""
-        return self._model is model and self._calls[str(reference.shape.arguments)] >= _CALLS_TO_WARM
+        is_ready = self._model is model and are_identical(self._fixed, reference.fixed_inputs)
+        return is_ready and self._calls[str(reference.shape.arguments)] >= _CALLS_TO_WARM
 
     def reset_build_limit(self) -> None:
         """Give the kernel its whole time for building again, since it may compile anew for each size."""
@@ -197,8 +200,9 @@ class CandidateRunner:
     ) -> Iterator[PlacedCall]:
         """Give the worker a case's weights, put its inputs in the arena, and yield their slots."""
         with self._labelled(label or case.label, case):
-            if self._model is not case.model:
+            if self._model is not case.model or not are_identical(self._fixed, case.fixed):
                 self._construct(reference, case.model)
+                self._fixed = case.fixed
             layout = ArenaLayout(shift)
             call = PlacedCall(case, layout)
             self._fill(layout)

@@ -6,6 +6,7 @@ from evolve.core.records import Bound, Precision
 from evolve.fitness.judge import hardware
 
 _TF32_MATMULS_FOR_FLOAT32 = 3
+_GAIN_OF_8_BITS = 2  # over 16, as the makers of tensor cores and of CPUs give it
 
 
 def floor(
@@ -19,6 +20,8 @@ def floor(
 
 def _flop_rate(operator: str, dtype: torch.dtype, device: torch.device, precision: Precision) -> float:
     """Return the best rate that the precision setting allows. PyTorch's convolutions use TF32 by default."""
+    if dtype.itemsize == 1:
+        return _GAIN_OF_8_BITS * _flop_rate(operator, torch.bfloat16, device, precision)
     if device.type == "cpu":  # many have no 16-bit arithmetic, and a kernel there computes in float32
         usable = {dtype, torch.float32} if dtype.itemsize < 4 else {dtype}
         return max(hardware.flop_rate(device, each, tf32=False) for each in usable)

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from evolve.fitness.judge.answers.oracle import Oracle
 from evolve.tensors import trees, weights
-from evolve.tensors.tolerance import Answer
+from evolve.tensors.tolerance import Answer, widened
 
 _SELECTING = ("index", "gather", "scatter", "embedding", "take", "slice", "select", "mask", "where")
 _FAR_OFF = 100  # times a standard normal value
@@ -53,7 +53,7 @@ class _Call:
         self._answer, layouts = oracle.eager(inputs, _OperatorNames(self.operators))
         self._outputs = [path for path, layout in layouts.items() if not self._given.keys() & layout.shares]
         self._changed = {
-            path: (tensor != self._answer[path]).any(dim=-1)
+            path: (widened(tensor) != widened(self._answer[path])).any(dim=-1)
             for path, tensor in self._given.items()
             if path in self._answer
         }
@@ -76,7 +76,11 @@ class _Call:
 
     def _rows_without_gradient(self) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
         """Yield each float input and weight with its path, and a mask of the rows that have no gradient."""
-        model, leaves = copy.deepcopy(self._oracle.model), trees.map_tensors(torch.detach, self._inputs)
+        model = copy.deepcopy(self._oracle.model)
+        leaves = trees.map_tensors(lambda tensor: widened(tensor.detach()), self._inputs)
+        originals = self._given | weights.named(self._oracle.model)
+        for weight in weights.named(model).values():
+            weight.data = widened(weight.data)
         floats = {
             path: tensor.requires_grad_()
             for path, tensor in (trees.tensors(leaves, "input") | weights.named(model)).items()
@@ -89,12 +93,13 @@ class _Call:
         if floats and results:
             incoming = [torch.randn_like(result) for result in results]
             gradients = torch.autograd.grad(results, [*floats.values()], incoming, materialize_grads=True)
-            for (path, tensor), gradient in zip(floats.items(), gradients, strict=True):
-                yield path, tensor.detach(), ~gradient.any(dim=-1)
+            for path, gradient in zip(floats, gradients, strict=True):
+                yield path, originals[path].detach(), ~gradient.any(dim=-1)
 
     def _ignores(self, path: str, tensor: torch.Tensor, rows: torch.Tensor) -> bool:
         """Return whether the results stay the same when these rows of one tensor get other values."""
-        other = torch.where(rows[..., None], _FAR_OFF * torch.randn_like(tensor), tensor)
+        values = widened(tensor)
+        other = torch.where(rows[..., None], _FAR_OFF * torch.randn_like(values), values).to(tensor.dtype)
         oracle = self._oracle if path in self._given else self._oracle.with_weights({path: other})
         inputs = trees.map_tensors(lambda old: other if old is self._given.get(path) else old, self._inputs)
         pairs = zip(self._results(oracle.eager(inputs).answer), self._results(self._answer), strict=False)
