@@ -29,6 +29,7 @@ class Backend(ABC):
     device: DeviceKind | None = None  # where its kernels are timed; None for anywhere
     is_default = False  # on its device, for an island that names no language
     has_own_code = True  # beside PyTorch's operators
+    is_portable = True  # a kernel that was written for one device of its kind usually builds for the others
     without_device: WithoutDevice | None = None
     native_builder: str | None = None  # the function of evolve.native that an export must carry
     build_errors: tuple[str, ...] = ()  # the class names of the exceptions that its compiler raises

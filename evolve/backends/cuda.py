@@ -14,6 +14,7 @@ class CudaBackend(Backend):
     name = "cuda"
     title = "CUDA"
     device = "cuda"
+    is_portable = False
     without_device = WithoutDevice.COMPILE
     native_builder = "cuda"
     build_errors = ("BuildError",)

@@ -8,7 +8,7 @@ from evolve.backends import backend_of
 from evolve.core import source
 from evolve.core.errors import UsageError, read_text, suggest
 from evolve.core.limits import SAMPLES_BYTES
-from evolve.core.records import Problem
+from evolve.core.records import Bench, Problem
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries islands.yaml and kernels/ inside the package; a checkout has them beside it.
@@ -16,6 +16,7 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 OPTIONAL_SEED = "# optional seed"  # a seed that starts with this may fail without stopping its campaign
 SAMPLES_FILE = "samples.pt"  # real values from recorded calls, beside a problem.py or in a campaign's folder
 DEFINITION_NAME = "DEFINITION"  # the constant with which an imported problem names its definition
+_SHOWCASE_ARCHITECTURE = "sm_90"  # of the GPU that its winners were written for
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 # The fingerprints of problems as earlier releases had them, so that their campaigns still resume.
 _EARLIER = {"aa462a432578": "softmax", "dcf190066653": "layernorm", "cf246d0bca20": "matmul"}
@@ -111,3 +112,14 @@ def read_samples(folder: Path) -> bytes | None:
 def seeds_beside(path: Path) -> list[Path]:
     """Return the seed*.py files beside a problem.py. A problem file of another name has none."""
     return sorted(path.parent.glob("seed*.py")) if path.name == "problem.py" else []
+
+
+def stored_winners(name: str, bench: Bench) -> list[Path]:
+    """Return the showcase's winners for a library problem, of those that suit a machine."""
+    found = []
+    for folder in (name, f"{name}_triton", f"{name}_cpu"):
+        if (path := SHIPPED / "showcase" / folder / "best.py").is_file():
+            backend = backend_of(read_text(path, "stored kernel"))
+            builds = backend.is_portable or bench.facts.get("architecture") == _SHOWCASE_ARCHITECTURE
+            found += [path] if builds and backend.runs_on(bench.device) else []
+    return found

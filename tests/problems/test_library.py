@@ -1,6 +1,9 @@
 import os
+import shutil
 import subprocess
 import sys
+import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -77,16 +80,55 @@ def test_the_judge_passes_every_gpu_seed(name):
                 accepted(judge.evaluate(seed.read_text()))
 
 
+def start(simulation, problem, *seeds):
+    simulation.world.true_us = lambda source: 100
+    spec = RunRequest(problem, simulation.campaign.folder, {}, seeds, limits={"evals": 1}).resolve()
+    return simulation.play(run_campaign(spec, simulation.stop, simulation.open)).history
+
+
 def test_a_machine_that_cannot_build_cuda_starts_from_the_triton_seed(simulation, caplog):
     def require(backend):
         if backend == "cuda":
             raise UsageError("no CUDA compiler")
 
-    simulation.require, simulation.world.true_us = require, lambda source: 100
-    spec = RunRequest("softmax", simulation.campaign.folder, {}, limits={"evals": 1}).resolve()
-    history = simulation.play(run_campaign(spec, simulation.stop, simulation.open)).history
-    assert [seed.backend for seed in history.seeds] == ["triton"]
+    simulation.require = require
+    assert {seed.backend for seed in start(simulation, "softmax").seeds} == {"triton"}
     assert "the seed seed_cuda.py cannot be built: no CUDA compiler" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "architecture", "winners"),
+    [
+        ("softmax", "cpu", None, ["softmax_cpu"]),
+        ("flash_attention", "cuda", "sm_90", ["flash_attention", "flash_attention_triton"]),
+        ("flash_attention", "cuda", "sm_80", ["flash_attention_triton"]),
+        ("cross_entropy", "cuda", "sm_90", []),
+    ],
+)
+def test_a_library_problem_starts_from_the_stored_winners_that_suit_the_machine(
+    simulation, caplog, name, device, architecture, winners
+):
+    simulation.bench = replace(simulation.bench, device=device, facts={"architecture": architecture or ""})
+    history = start(simulation, name)
+    stored = [simulation.campaign.show(seed.id) for seed in history.seeds if seed.plan.added]
+    assert stored == [(library.SHIPPED / "showcase" / folder / "best.py").read_text() for folder in winners]
+    assert all(f"the library's winner of showcase/{folder}" in caplog.text for folder in winners)
+    assert not history.seed().plan.added  # gains are still over the plain seed
+
+
+def test_a_named_seed_and_a_problem_of_ones_own_get_no_stored_winner(simulation):
+    seed = library.locate("softmax").with_name("seed_triton.py")
+    assert len(start(simulation, "softmax", seed).seeds) == 1
+    shutil.rmtree(simulation.campaign.folder)
+    own = shutil.copytree(seed.parent, "mine/softmax")
+    assert not any(seed.plan.added for seed in start(simulation, own).seeds)
+
+
+def test_the_wheel_ships_every_stored_winner():
+    project = tomllib.loads((library.SHIPPED / "pyproject.toml").read_text())
+    shipped = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    winners = {str(path.relative_to(library.SHIPPED)) for path in library.SHIPPED.glob("showcase/*/best.py")}
+    assert winners == {path for path in shipped if path.startswith("showcase")}
 
 
 def test_a_library_problem_is_known_by_any_path_to_it(monkeypatch):

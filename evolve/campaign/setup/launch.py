@@ -151,6 +151,8 @@ class _Launch:
         if state and state.history.plans:
             return seeds.stored(state.store, state.history) + named
         found = named or seeds.by_default(spec.default_seeds, bench.device)
+        if spec.is_from_library and not (named or self.replay):
+            found += seeds.library_best(spec.problem.name, bench)
         if not (found or can_do_without or self.replay):
             others = [
                 f" ({seed.name} is {backend_of(seed.source).name})" for seed in seeds.read(spec.default_seeds)

@@ -36,6 +36,7 @@ class RunSpec:
     start_from: Path | None = None
     pilot: bool = False
     samples: bytes | None = field(default=None, repr=False)  # real values from recorded calls
+    is_from_library: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class RunRequest:
             self.start_from,
             self.pilot,
             samples,
+            library.contains(path),
         )
 
     def _names_a_campaign(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from evolve.backends import backend_of
 from evolve.campaign.state import CampaignState
 from evolve.core.errors import UsageError, read_text
-from evolve.core.records import DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
+from evolve.core.records import Bench, DeviceKind, Inheritance, Precision, Problem, Stage, Verdict
 from evolve.core.roles import Role
 from evolve.core.source import digest, fingerprint
 from evolve.fitness import Pool, SeedBaseline
@@ -55,6 +55,20 @@ def _is_extra(path: Path, source: str) -> bool:
     return source.startswith(library.OPTIONAL_SEED) or (
         library.contains(path) and not backend_of(source).is_default
     )
+
+
+def library_best(problem: str, bench: Bench) -> list[Seed]:
+    """Return the best stored kernels of a library problem that suit this machine, and say so."""
+    found = [
+        Seed(f"the library's winner of showcase/{path.parent.name}", read_text(path, "kernel"), False, True)
+        for path in library.stored_winners(problem, bench)
+    ]
+    if found:
+        _log.warning(
+            f"Starting from {' and '.join(seed.name for seed in found)}. "
+            "To start from another kernel, pass --seed-kernel FILE."
+        )
+    return found
 
 
 def stored(store: Store, history: History) -> list[Seed]:
