@@ -45,9 +45,10 @@ class Signature:
 
 
 def check_on_meta(name: str, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> None:
-    """Raise BuildError if arguments, with meta tensors in place of real ones, do not fit a function."""
+    """Raise BuildError if arguments do not fit a function. Meta tensors stand in, so devices cannot count."""
+    on_meta = [argument.to("meta") if hasattr(argument, "data_ptr") else argument for argument in arguments]
     try:
-        Signature(name, parameters, "meta").convert(arguments)
+        Signature(name, parameters, "meta").convert(on_meta)
     except TypeError as error:
         raise BuildError(str(error)) from None
 

@@ -63,3 +63,10 @@ def test_a_kernel_that_builds_is_described(source, finding):
 )
 def test_an_error_that_a_gpu_would_give_is_reported(source, error):
     assert error in drafts.build(source, PROBLEM, BENCH).error
+
+
+def test_a_cpu_kernel_may_allocate_with_no_device():
+    matmul = LIBRARY.with_name("matmul")
+    assert "torch.empty(m, n)" in (seed := (matmul / "seed_cpp.py").read_text())
+    problem = Problem("matmul", (matmul / "problem.py").read_text())
+    assert drafts.build(seed, problem, Bench("bench", "cpu", "a CPU", {}, "strict", (), 1.0)).error is None
