@@ -143,6 +143,7 @@ class _View:
             idea=plan.idea or Idea(""),
             language=BACKENDS[design.first.backend].title or "PyTorch",
             time_us=best.time_us if best else None,
+            is_confirmed=bool(best and best.confirmed),
             failure=None if best else _describe_attempt(self._history, plan.id),
             trials=design.trial_count,
             is_current=design is self._design,

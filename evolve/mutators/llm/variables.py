@@ -67,6 +67,7 @@ class DesignSummary:
     idea: Idea
     language: str
     time_us: float | None  # of the fastest
+    is_confirmed: bool  # that time is from a second, longer timing
     failure: str | None  # of the first, if none has a time
     trials: int
     is_current: bool  # the parent belongs to it
@@ -166,7 +167,7 @@ def sample_context(mutator: str) -> PromptContext:
         backends=("triton",),
         floors_us=(1.0,),
         digest=Digest(
-            (DesignSummary(idea, "Triton", 2.0, None, 1, True),),
+            (DesignSummary(idea, "Triton", 2.0, True, None, 1, True),),
             (Sibling(idea, "slower"),),
             ("A new design: An idea.",),
             (Note("A note.", "2.0 µs."),),
