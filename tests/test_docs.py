@@ -214,6 +214,9 @@ def test_the_tutorial_can_be_followed(reader, simulation, capsys):
     simulation.world.true_us = lambda source: 100 - 50 * ("fast_exp" in source) - 20 * ("inverse" in source)
     pattern = r"(?:`(\S+)`:\n\n)?^```\w+\n(.*?)^```"
     printed = ""
+    shutil.copytree(ROOT / "kernels", "kernels")
+    Path("tutorial").mkdir()
+    os.chdir("tutorial")
     for name, block in re.findall(pattern, PAGES["tutorial"].read_text(), re.MULTILINE | re.DOTALL):
         if name:
             Path(name).parent.mkdir(exist_ok=True)
