@@ -57,6 +57,7 @@ class TritonBackend(Backend):
             driver.active.get_current_target()  # builds Triton's own helpers, before the device is locked
         else:  # the interpreter has no clock, so the first choice wins
             Autotuner._bench = lambda *_, **__: [0.0]
+            _convert_as_a_gpu_does()
 
     def spilled_bytes(self) -> dict[str, int]:
         return {kernel.name: 4 * getattr(kernel, "n_spills", 0) for kernel in self._compiled}
@@ -112,3 +113,21 @@ class TritonBackend(Backend):
             return kernel
 
         compiler.compile, JITFunction.run = announcing(compile_and_load, announce), prepare_and_launch
+
+
+def _convert_as_a_gpu_does() -> None:
+    """Make the interpreter widen 8-bit floats with PyTorch. Its own conversion turns a NaN into a number."""
+    import torch
+    from triton.runtime import interpreter
+
+    narrow = {"fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
+    wide = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+    original = interpreter._convert_float
+
+    def convert(values: Any, source: Any, target: Any, rounding: Any) -> Any:
+        if str(source.scalar) not in narrow or str(target.scalar) not in wide:
+            return original(values, source, target, rounding)
+        result = torch.tensor(values.copy()).view(narrow[str(source.scalar)]).to(wide[str(target.scalar)])
+        return result.view(torch.uint32 if result.itemsize == 4 else torch.uint16).numpy()
+
+    interpreter._convert_float = convert

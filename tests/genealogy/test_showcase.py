@@ -25,7 +25,7 @@ def test_only_a_winner_that_passes_the_current_rules_has_a_file(tmp_path, file):
     assert not winner.exists() or winner.read_text() == campaign.show()
 
 
-@pytest.mark.parametrize("name", library.problems())
+@pytest.mark.parametrize("name", [name for name in library.problems() if (SHOWCASE / name).exists()])
 def test_each_winner_came_from_a_seed_by_replies_and_tuning_and_does_its_own_work(tmp_path, name):
     campaign = Campaign(shutil.copytree(SHOWCASE / name, tmp_path / name))
     assert "torch.compile" not in campaign.show()

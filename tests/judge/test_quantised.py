@@ -193,3 +193,16 @@ def test_fixed_inputs_that_are_drawn_as_ones_still_get_other_values(tmp_path):
 def test_an_input_that_cannot_be_fixed_is_refused(tmp_path, source, words):
     with pytest.raises(UsageError, match=words):
         faults(source, [], tmp_path, "cpu")
+
+
+def test_the_interpreter_keeps_an_8_bit_nan():
+    source = problem("return x.float()", "torch.randn(64).to(FP8)", top=FP8)
+    widening = """
+        import triton, triton.language as tl
+
+        @triton.jit
+        def widen(x, out):
+            tl.store(out + tl.arange(0, 64), tl.load(x + tl.arange(0, 64)).to(tl.float32))
+    """
+    with open_judge(source, "cpu") as judge:
+        accepted(judge.evaluate(kernel("widen[(1,)](x, out := torch.empty(64))\nreturn out", top=widening)))

@@ -23,11 +23,15 @@ SMALL = {
     "conv2d_relu_maxpool": {"batch": 1},
     "cross_entropy": {"rows": 3, "classes": 301},
     "flash_attention": {"batch": 1, "heads": 2, "length": 77, "dim": 32},
+    "fp8_matmul": {"rows": 5, "k": 256, "n": 128},
     "fused_mlp": {"rows": 5, "width": 37, "hidden": 67},
+    "int4_matmul": {"rows": 19, "k": 256, "n": 37},
     "layernorm": {"rows": 3, "cols": 301},
     "layernorm_fp32": {"batch": 2, "features": 3, "side": 61},
     "matmul": {"m": 67, "k": 37, "n": 5},
     "matmul_fp32": {"size": 67},
+    "moe_experts": {"tokens": 41, "experts": 3, "top": 2, "width": 37, "hidden": 67},
+    "paged_attention": {"batch": 11, "table": 5, "pages": 13, "heads": 6, "kv_heads": 2, "dim": 32},
     "reduce": {"rows": 3, "cols": 301},
     "rmsnorm": {"rows": 3, "cols": 301},
     "rotary_embedding": {"batch": 2, "heads": 3, "length": 7, "dim": 20},
@@ -52,14 +56,17 @@ for name, path in library.problems().items():
         seed.forward.__globals__.update(BLOCK_M=2048, BLOCK_N=64)
     seed.load_state_dict(reference.state_dict())
     inputs = problem.inputs(shape, seed=0)
-    print(name, torch.allclose(seed(*inputs), reference(*inputs), rtol=1e-4, atol=1e-4))
+    expected = reference(*inputs)
+    rtol = max(1e-4, torch.finfo(expected.dtype).eps)  # fp8_matmul returns bf16
+    print(name, torch.allclose(seed(*inputs), expected, rtol=rtol, atol=1e-4))
 """
 
 
 def test_the_library_is_listed_with_its_seeds():
     listed = evolve_json("list")
     assert [problem["name"] for problem in listed] == list(SMALL)
-    assert all(problem["description"] and {"triton", "cuda"} <= {*problem["seeds"]} for problem in listed)
+    assert all(problem["description"] and "triton" in problem["seeds"] for problem in listed)
+    assert sum("cuda" in problem["seeds"] for problem in listed) == 14
 
 
 def test_every_triton_seed_agrees_with_its_reference_in_the_interpreter(tmp_path):

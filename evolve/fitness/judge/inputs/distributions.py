@@ -73,7 +73,10 @@ def is_variable(tensor: torch.Tensor) -> bool:
 
 def has_structural_zeros(tensor: torch.Tensor) -> bool:
     """Return whether so many elements are zero that they are a pattern, such as a triangle."""
-    return sum(int((chunk == 0).sum()) for [chunk] in chunks(tensor)) > _STRUCTURAL_ZEROS * tensor.numel()
+    return (
+        sum(int((widened(chunk) == 0).sum()) for [chunk] in chunks(tensor))
+        > _STRUCTURAL_ZEROS * tensor.numel()
+    )
 
 
 def perturbation(paths: Collection[str], *, signed: bool) -> Change:
