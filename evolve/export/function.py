@@ -8,7 +8,16 @@ from typing import Self
 
 from evolve.core.source import parse
 
-_TAKEN = {"calls", "fallbacks", "call_unjudged", "non_default_arguments", "cpp", "cuda", *vars(builtins)}
+_TAKEN = {
+    "calls",
+    "fallbacks",
+    "refresh",
+    "call_unjudged",
+    "non_default_arguments",
+    "cpp",
+    "cuda",
+    *vars(builtins),
+}
 _TEMPLATE = '''
 def {name}({parameters}){returns}:
     """Call the evolved kernel like your own function. A call that needs gradients goes to the reference."""

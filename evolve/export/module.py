@@ -37,8 +37,15 @@ def usage(kernel: ExportedKernel) -> list[str]:
     """Return the lines that tell how to call the export."""
     if function := kernel.function:
         results = f" It returns only the results {' and '.join(function.picked)}." if function.picked else ""
-        return [f"`{function.name}` takes the arguments of your own function.{results}"]
-    return ["`ModelNew` has the constructor, the state dict and the `forward` of the problem's `Model`."]
+        lines = [f"`{function.name}` takes the arguments of your own function.{results}"]
+    else:
+        lines = ["`ModelNew` has the constructor, the state dict and the `forward` of the problem's `Model`."]
+    if fixed := kernel.history.bench.fixed_inputs:
+        lines += [
+            f"It may keep copies of {' and '.join(fixed)}, which the problem declares fixed.",
+            "After you write to one through `.data`, or to one from inference mode, call `refresh()`.",
+        ]
+    return lines
 
 
 def test(kernel: ExportedKernel, module_path: str) -> str:
@@ -71,7 +78,7 @@ def _main(kernel: ExportedKernel) -> str:
         "module",
         imports=f"{imports}\n{_FUNCTION_IMPORTS}" if function else imports,
         builders=builders,
-        public=repr(["ModelNew", "calls", "fallbacks", *([function.name] if function else [])]),
+        public=repr(["ModelNew", "calls", "fallbacks", *([function.name, "refresh"] if function else [])]),
         seed=seed if kernel.seed else "None",
         seed_is_general=str(bool(function)),
         patterns=textwrap.indent("".join(f"{pattern},\n" for pattern in kernel.patterns), " " * 8).rstrip(),

@@ -82,7 +82,8 @@ def _checked(kernel: ExportedKernel) -> list[str]:
 def _elsewhere(kernel: ExportedKernel) -> str:
     target = "your seed, else to the reference" if kernel.seed else "the reference"
     return (
-        f"Calls with other shapes, strides, dtypes or arguments, or on another architecture, go to {target}. "
+        f"Calls with other shapes, strides, alignments, dtypes or arguments, or on another architecture, "
+        f"go to {target}. "
         "`calls` counts where calls went, and `fallbacks` why."
     )
 

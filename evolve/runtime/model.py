@@ -75,7 +75,7 @@ class GuardedModel(nn.Module):
         return self
 
     def refresh(self) -> None:
-        """Make the kernel read a frozen model's tensors again."""
+        """Make the kernel read a frozen model's tensors, and any fixed inputs, again."""
         self._router.refresh()
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:

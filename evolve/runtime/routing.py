@@ -123,7 +123,9 @@ class Router:
         judged = [number for number, pattern in patterns if pattern.admits(seen)]
         unusual = obstacle or ("the tensors are on several devices" if len(devices) > 1 else None)
         reason = unusual or bundle.machine.why_unsupported(devices[0])
-        reason = reason or (None if judged else "these shapes, strides, dtypes or arguments were not judged")
+        reason = reason or (
+            None if judged else "these shapes, strides, alignments, dtypes or arguments were not judged"
+        )
         similar = [number for number, pattern in patterns if not unusual and pattern.resembles(seen)]
         for_seed = [0] if bundle.seed_is_general else similar if bundle.seed else []
         return [

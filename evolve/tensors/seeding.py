@@ -22,3 +22,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             afterwards.callback(numpy.random.set_state, numpy.random.get_state())
             numpy.random.seed(seed % 2**32)
         yield
+
+
+def generator_states(device: torch.device) -> list[bytes]:
+    """Return the states of PyTorch's default generators, for the CPU and for a device."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return [state.numpy().tobytes() for state in states]

@@ -18,6 +18,8 @@ _FULL_SLACK = (32, 256)  # of the rms and of the largest error, in units of eps
 _HALF_SLACK = (1, 4)
 _BYTE_SLACK = (1 / 8, 1)  # a few values may round the other way
 _SMALL_OUTPUT_SLACK = 4  # small outputs may be few, with correlated errors, so eager's say less there
+_BIAS_SLACK = 1 / 8  # in units of eps; a cast that truncates has about a third
+_STANDARD_ERRORS = 6
 _MANY_VALUES = 6
 _WHOLLY_WRONG = 1e9  # times the limit; JSON has no NaN
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
@@ -81,6 +83,46 @@ class KeepsNaN:
 
 
 @dataclass(frozen=True)
+class Unbiased:
+    """How much larger or smaller than the truth an output may be on the whole, beyond chance."""
+
+    limit: float
+    among: torch.Tensor | None = None  # the elements that count, if not all
+
+    @classmethod
+    def like(cls, truth: torch.Tensor, eager: torch.Tensor, eps: float, among: torch.Tensor | None) -> Self:
+        """Return the limit for a reference that rounds to floats with this `eps`."""
+        own, _ = cls(0, among)._measure(widened(eager), truth)
+        return cls(_TIMES_EAGER * abs(own) + _BIAS_SLACK * eps, among)
+
+    def fault(self, output: torch.Tensor, truth: torch.Tensor) -> str | None:
+        """Return a description of an output's bias, if that is over the limit."""
+        bias, standard_error = self._measure(output, truth)
+        if not abs(bias) > self.limit + _STANDARD_ERRORS * standard_error:
+            return None
+        return (
+            f"outputs are {abs(bias):.1%} too {'large' if bias > 0 else 'small'} on the whole "
+            f"(limit {self.limit:.1%}), as from a wrong scale or a cast that truncates"
+        )
+
+    def _measure(self, output: torch.Tensor, truth: torch.Tensor) -> tuple[float, float]:
+        """Return the slope of the errors against the truth, and its standard error."""
+        if self.among is not None:
+            output, truth = output[self.among], truth[self.among]
+
+        def total(term: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
+            return sum(
+                float(term(found.double(), right.double()).sum()) for found, right in chunks(output, truth)
+            )
+
+        if not (size := total(lambda _, right: right.square())):
+            return 0.0, 0.0
+        slope = total(lambda found, right: found * right) / size
+        spread = total(lambda found, right: ((found - slope * right) * right).square())
+        return slope - 1, math.sqrt(spread) / size
+
+
+@dataclass(frozen=True)
 class Close:
     """The right answer for an output of floats, and how far from it a candidate may be.
 
@@ -95,6 +137,7 @@ class Close:
     limits: Errors
     scales: torch.Tensor | None = None  # in place of `scale`; an output with an infinite one is left out
     small: "Close | None" = None
+    unbiased: Unbiased | None = None
 
     @classmethod
     def from_truth(cls, truth: torch.Tensor, eager: torch.Tensor) -> Self:
@@ -130,6 +173,8 @@ class Close:
         errors = self._errors(output := widened(output))
         used = max(errors.largest / self.limits.largest, errors.rms / self.limits.rms)
         if errors.rms <= self.limits.rms and errors.largest <= self.limits.largest:
+            if self.unbiased and (biased := self.unbiased.fault(output, self.truth)):
+                return ToleranceResult(biased, used)
             fault, used_by_small = (
                 replace(self.small, truth=self.truth).compare(output) if self.small else ToleranceResult(None)
             )

@@ -1,6 +1,7 @@
 """An export computes what its reference computes, in training and after any change to the model."""
 
 import copy
+import gc
 from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -350,6 +351,10 @@ def test_each_set_of_fixed_inputs_is_repacked_once_and_again_after_a_write(expor
     layers[0].mul_(2)
     call_each()
     assert len(models) == 3
+    layers[0].data.mul_(2)
+    model.refresh()
+    call_each()
+    gc.collect()
     for _ in range(3):  # a new tensor may get the address of the one that was freed
         layers.pop()
         layers.append(torch.randn(3, 4))

@@ -206,3 +206,60 @@ def test_the_interpreter_keeps_an_8_bit_nan():
     """
     with open_judge(source, "cpu") as judge:
         accepted(judge.evaluate(kernel("widen[(1,)](x, out := torch.empty(64))\nreturn out", top=widening)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_value_at_a_tie_may_round_either_way_but_none_may_be_truncated(tmp_path, device):
+    forward = """
+        peak = x.abs().amax(1, keepdim=True).float().clamp(min=1e-4)
+        return ({} @ w) * peak / 127
+    """
+    inputs = "(torch.randn(32, 256) * 8).round().div(8).half(), torch.randn(256, 16)"  # many ties
+    source = problem(forward.format("(x.float() / (peak / 127)).round()"), inputs, "x, w")
+    roundings = ["(x.float() * (127 / peak)).round()", "(x.float() / (peak / 127)).trunc()"]
+    kernels = [kernel(forward.format(rounding), "x, w") for rounding in roundings]
+    by_reciprocal, truncating = faults(source, kernels, tmp_path, device)
+    assert by_reciprocal is None and truncating
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_wide_limits_of_a_cast_to_8_bits_pass_no_bias(tmp_path, device):
+    forward = """
+        scale = x.abs().amax().clamp(min=1e-6) / 448
+        return ((x{} / scale).clamp(-448, 448).to(FP8).to(x.dtype) @ w) * scale * {}
+    """
+    source = problem(
+        forward.format("", 1),
+        "torch.randn(16, 128).bfloat16(), torch.randn(128, 32).bfloat16()",
+        "x, w",
+        top=FP8,
+    )
+    kernels = [kernel(forward.format(*parts), "x, w", top=FP8) for parts in [(".float()", 1), ("", 1.03)]]
+    right, too_large = faults(source, kernels, tmp_path, device)
+    assert right is None and "too large on the whole" in too_large
+
+
+def test_a_bias_in_a_few_written_slots_is_not_hidden_by_the_rest_of_the_cache(tmp_path):
+    forward = "cache[5:21] = (x * {}).clamp(-448, 448).to(FP8)"
+    inputs = "torch.randn(16, 128), torch.randn(4096, 128).to(FP8)"
+    kernels = [kernel(forward.format(factor), "x, cache", top=FP8) for factor in (1, 0.95)]
+    source = problem(forward.format(1), inputs, "x, cache", top=FP8)
+    with torch.no_grad():
+        reference = reference_for(source, tmp_path, "cpu")[1]
+        case, found = reference.case(reference.smoke), []
+        for code in kernels:
+            exec(code, names := {})
+            names["ModelNew"]()(case.inputs[0], cache := case.inputs[1].clone())
+            found.append(case.check({"input[1]": cache})[1].fault)
+    assert found[0] is None and "too small on the whole" in found[1]
+
+
+def test_a_parameter_of_indices_is_shuffled(tmp_path):
+    init = """
+        self.groups = nn.Parameter(torch.arange(64) // 16, requires_grad=False)
+        self.scales = nn.Parameter(torch.randn(4))
+    """
+    forwards = ["return x * self.scales[self.groups]", "return x * self.scales.repeat_interleave(16)"]
+    source = problem(forwards[0], "torch.randn(4, 64)", init=init)
+    right, in_order = faults(source, [kernel(forward, init=init) for forward in forwards], tmp_path, "cpu")
+    assert right is None and in_order.startswith("groups in another pattern")

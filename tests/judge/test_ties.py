@@ -3,6 +3,8 @@
 import pytest
 from support.judging import accepted, faults, kernel, open_judge, problem, rejection
 
+from evolve import UsageError
+
 HELPERS = """
 def top(scores, k=2):
     "Breaks ties in an order of its own, which changes from call to call."
@@ -105,3 +107,9 @@ def test_a_triton_router_may_prefer_the_highest_id_but_not_skip_a_tied_one(devic
     with open_judge(problem("return x.topk(2).indices", "torch.randn(32, 16).half()"), device) as judge:
         accepted(judge.evaluate(right))
         assert "differ" in rejection(judge.evaluate(right.replace("cols != first", "x != best")))
+
+
+def test_a_reference_that_samples_is_refused_though_two_samples_agree(tmp_path):
+    source = problem("return torch.multinomial((1000 * x).softmax(-1), 1)", "torch.randn(1, 8)")
+    with pytest.raises(UsageError, match="draws random numbers"):
+        faults(source, [], tmp_path, "cpu")

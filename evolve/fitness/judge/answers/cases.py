@@ -1,6 +1,7 @@
 """Makes the cases that kernels are tried on: inputs at one shape, with their right answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from evolve.core.errors import UsageError
+from evolve.core.errors import ProblemUnusable, UsageError
 from evolve.core.records import Precision
 from evolve.fitness.judge import hardware
 from evolve.fitness.judge.answers.choices import BreakTies, Choice, FollowChoices, RecordChoices
 from evolve.fitness.judge.answers.fixed_inputs import FixedInputs
 from evolve.fitness.judge.answers.oracle import EagerRun, Mode, Oracle
+from evolve.fitness.judge.answers.roundings import OtherWayAtTies, further_from
 from evolve.fitness.judge.answers.small_outputs import small_scales
 from evolve.fitness.judge.answers.ties import Ties
 from evolve.fitness.judge.inputs import distributions
@@ -25,6 +27,7 @@ from evolve.problems.samples import SampledCall
 from evolve.problems.shapes import ShapeSpec
 from evolve.tensors import trees, weights
 from evolve.tensors.output_layout import OutputLayout
+from evolve.tensors.seeding import generator_states
 from evolve.tensors.strides import Slot, laid_out_like
 from evolve.tensors.tolerance import (
     Answer,
@@ -34,6 +37,7 @@ from evolve.tensors.tolerance import (
     Expected,
     KeepsNaN,
     ToleranceResult,
+    Unbiased,
     first_fault,
     is_finite,
     rms,
@@ -147,6 +151,10 @@ class CaseMaker:
         ):
             raise OutOfDomain
         nudged = {} if recipe.limits else self._nudged(recipe, oracle, inputs, choices)
+        if self.roles.usage.rounds and not recipe.limits and distribution.rule != "nan":
+            flipped = self._best_answer(oracle, inputs, _with_other_roundings(choices))
+            nudged = further_from(truth, nudged, flipped)
+            del flipped
         attempts = range(_TIE_BREAKS_FOR_NAN if choices and distribution.rule == "nan" else 0)
         at_ties = [self._best_answer(oracle, inputs, BreakTies(choices, attempt, {})) for attempt in attempts]
         expected: dict[str, Expected] = {}
@@ -156,7 +164,9 @@ class CaseMaker:
             if distribution.rule == "nan":
                 expected[path] = _keeps_nan([output, truth[path], *(tied[path] for tied in at_ties)], others)
             elif output.is_floating_point():
-                expected[path] = self._close(recipe, path, truth[path], output, nudged.get(path), others)
+                close = self._close(recipe, path, truth[path], output, nudged.get(path), others)
+                before = trees.tensors(inputs, "input").get(path)
+                expected[path] = close if distribution.stress else self._limit_bias(close, output, before)
             else:
                 rounded = partial(self._under_roundings, oracle, inputs, choices, path, output)
                 expected[path] = Exact(output.contiguous(), cache(rounded) if self._has_float64 else None)
@@ -211,12 +221,17 @@ class CaseMaker:
     def _run(self, oracle: Oracle, inputs: list[Any]) -> tuple[EagerRun, Answer, list[Choice]]:
         """Return eager's answer, the truth, and the choices that both made."""
         choices: list[Choice] = []
+        # Two samples may agree by chance, and the alternatives of an integer output would admit any sample.
+        has_integers = not all(dtype.is_floating_point or dtype.is_complex for dtype in self._dtypes.values())
+        random_state = generator_states(self._problem.device) if has_integers else None
         if self.roles.usage.choosing:
             run = oracle.eager(inputs, recorder := RecordChoices(self.roles.usage.choosing))
             truth = self._truth(oracle, inputs, _following(choices := recorder.choices))
         else:
             truth = self._truth(oracle, inputs)  # first, because it needs the most memory
             run = oracle.eager(inputs)
+        if random_state and random_state != generator_states(self._problem.device):
+            raise ProblemUnusable("the reference draws random numbers, so no answer is right", "void")
         truth = {
             path: truth[path] if _fits(truth.get(path), output) else output
             for path, output in run.answer.items()
@@ -284,6 +299,13 @@ class CaseMaker:
         limits, small_limits = recipe.limits[path]
         small = replace(small, limits=small_limits) if small and small_limits else None
         return replace(close, limits=limits, small=small)
+
+    def _limit_bias(self, close: Close, eager: torch.Tensor, before: torch.Tensor | None) -> Close:
+        """Add a limit on bias if the reference rounds to 8-bit floats. `before` is an overwritten input."""
+        if not (eps := self.roles.usage.float8_eps):
+            return close
+        written = widened(before) != widened(eager) if before is not None and _fits(before, eager) else None
+        return replace(close, unbiased=Unbiased.like(close.truth, eager, eps, written))
 
     def _is_in_domain(self, truth: Answer, eager: Answer) -> bool:
         """Return whether eager is finite wherever the truth is, and has NaN only if it usually does."""
@@ -370,6 +392,12 @@ def _keeps_nan(answers: list[torch.Tensor], controls: list[torch.Tensor]) -> Kee
 
 def _following(choices: list[Choice]) -> Mode:
     return FollowChoices(choices) if choices else None
+
+
+@contextmanager
+def _with_other_roundings(choices: list[Choice]) -> Iterator[None]:
+    with _following(choices) or nullcontext(), OtherWayAtTies():  # type: ignore[no-untyped-call]
+        yield
 
 
 def _blank(tensor: torch.Tensor) -> torch.Tensor:

@@ -81,8 +81,12 @@ class Oracle:
         """Return how the reference uses its quantised inputs and weights. `masks` are neither."""
         given = trees.map_tensors(_copy, inputs)
         every = trees.tensors(given, "input") | weights.named(self.model)
-        tensors = {path: tensor for path, tensor in every.items() if path not in masks}
-        if not any(map(may_be_quantised, tensors.values())):
+        tensors = {
+            path: tensor
+            for path, tensor in every.items()
+            if path not in masks and tensor.layout == torch.strided
+        }
+        if not any(tensor.ndim and may_be_quantised(tensor) for tensor in tensors.values()):
             return Quantisation()
         return trace_quantisation(
             lambda: precision.run_eager(self.model, given, self._precision, self._device), tensors

@@ -191,8 +191,9 @@ class Reference:
         sample, other_sample = trees.tensors(inputs, "input"), trees.tensors(other, "input")
         declared = self._declared(inputs)
         roles = input_roles.find_roles(sample, other_sample, declared, partial(self._oracle.usage, inputs))
+        quantisation = self._oracle.quantisation(inputs, roles.masks)
         input_roles.add_weights(roles, weights.learned(self.model), declared)
-        input_roles.add_scales(roles, self._oracle.quantisation(inputs, roles.masks))
+        input_roles.add_scales(roles, quantisation)
         input_roles.add_fixed(roles, self._maker.fixed.paths)
         return roles
 

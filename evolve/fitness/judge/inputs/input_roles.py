@@ -38,7 +38,8 @@ class InputRoles:
     @property
     def has_quantised_data(self) -> bool:
         """Whether there are 8-bit floats, scales or weights of integers."""
-        return bool(self.float8 or self.scales or set(self.numbers) & set(self.weights))
+        integer_weights = {*self.numbers, *self.masks} & set(self.weights)
+        return bool(self.float8 or self.scales or integer_weights or self.usage.float8_eps)
 
     def within(self, tensors: Tensors) -> "InputRoles":
         """Return the roles of the inputs that a call at other sizes has, and that are not empty there."""
@@ -111,8 +112,13 @@ def add_weights(roles: InputRoles, weights: Tensors, declared: Mapping[str, str]
         elif may_be_quantised(tensor) and name in roles.usage.read:
             if roles.usage.only_computes_with(name):
                 roles.numbers.append(name)
+            elif bool((tensor.flatten().long().diff() > 0).all()):
+                roles.assumptions.append(f"the weight {name} ascends, within the bounds that it is made with")
             else:
-                roles.assumptions.append(f"the weight {name} has values like those of the constructor")
+                roles.masks.append(name)
+                roles.assumptions.append(
+                    f"the weight {name} holds indices, within the bounds that it is made with"
+                )
 
 
 def add_scales(roles: InputRoles, quantisation: Quantisation) -> None:

@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from evolve.fitness.judge.answers.choices import chosen_indices, named_arguments
 from evolve.tensors import trees
+from evolve.tensors.spec import is_float8
 
 COPYING = {"_to_copy", "clone", "_unsafe_view", "cat", "stack", "repeat", "flip", "roll", "constant_pad_nd"}
 _COMPUTING = {"copy", "sum", "cumsum", "mean", "mm", "bmm", "_int_mm", "amax", "amin", "floor_divide"}
@@ -33,6 +34,8 @@ class Usage:
     markers: dict[str, list[int]] = field(default_factory=dict)  # the values that it singles out
     choosing: set[str] = field(default_factory=set)  # operators such as topk, if their indices are used
     asserts: bool = False  # it calls an operator that checks its arguments on the device
+    rounds: bool = False  # it rounds real-valued data to whole numbers, or to 8-bit floats
+    float8_eps: float = 0.0  # that of the coarsest 8-bit float that it rounds to
 
     def only_computes_with(self, path: str) -> bool:
         """Return whether an input is used in arithmetic alone, and never as an index or in a test."""
@@ -108,6 +111,8 @@ class _UsageTracer(TorchDispatchMode):
         )
         for tensor in dense_tensors(result):
             self.origins[tensor.untyped_storage()] = merged
+        if merged.has_data and name in ("round", "_to_copy", "copy"):
+            self._note_rounding(name, operands[-1].dtype, result.dtype)
         if (indices := chosen_indices(op, result)) is not None:
             self.origins[indices.untyped_storage()] = _Provenance(merged.inputs, False, merged.has_data, name)
         return result
@@ -123,6 +128,12 @@ class _UsageTracer(TorchDispatchMode):
         for origin in map(self._origin, tensors):
             self.usage.read |= origin.inputs
             self.usage.choosing |= {origin.choice} if origin.choice else set()
+
+    def _note_rounding(self, name: str, source: torch.dtype, target: torch.dtype) -> None:
+        is_narrowed = is_float8(target) and not is_float8(source)
+        self.usage.rounds = self.usage.rounds or is_narrowed or name == "round"
+        if is_narrowed:
+            self.usage.float8_eps = max(self.usage.float8_eps, torch.finfo(target).eps)
 
     def _note_markers(self, name: str, arguments: Mapping[str, Any]) -> None:
         if "ignore_index" in arguments:
