@@ -27,7 +27,7 @@ def project(written: Project) -> None:
         say(f"\nThese shapes are timed, each with its share of the {counted(written.calls, call)}:")
     for shape in (shape for shape in written.shapes if shape["weight"]):
         sizes = " ".join(f"{name}={value}" for name, value in shape.items() if name != "weight")
-        say(f"  {shape['weight']:>9,}  {sizes or 'the only one'}")
+        say(f"  {shape['weight']:>9,}  {sizes or 'at fixed sizes'}")
     if untimed := sum(not shape["weight"] for shape in written.shapes):
         say(f"Kernels are also checked, but not timed, at {counted(untimed, 'other shape')}.")
     if written.ranges:
@@ -35,7 +35,7 @@ def project(written: Project) -> None:
     elif written.calls:
         say("Kernels are checked at the listed shapes only. For more, edit get_shapes and get_ranges.")
     if written.assumptions:
-        say(f"Kernels may rely on these, as the {call}s suggest. If one is wrong, edit get_inputs:")
+        say("Kernels may rely on these, as the calls suggest. If one is wrong, edit get_inputs:")
     for assumption in written.assumptions:
         say(f"  {assumption}")
     if written.samples and is_imported:

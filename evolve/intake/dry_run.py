@@ -45,7 +45,7 @@ class DryRun:
     @property
     def notes(self) -> list[str]:
         """A note for the user, if some call could not be made here."""
-        return [f"The problem was not tried in full, because {why}." for why in self._untried[:1]]
+        return [f"The problem was not tried in full, because {why.rstrip('.')}." for why in self._untried[:1]]
 
     def is_small(self, shape: ShapeSpec) -> bool:
         """Return whether a shape's inputs are small enough to run quickly on a CPU."""

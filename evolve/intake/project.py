@@ -93,7 +93,7 @@ def _for_kernel(
 
     declaration = fixed_inputs_code(interface.names, fixed)
     draft = draft_problem(reference, interface, bound_calls, recording.blobs, seed)
-    draft = replace(draft, source=draft.source + declaration)
+    draft = _with_fixed(draft, declaration, fixed)
     if backend_of(seed).device is None:
         draft.notes.append(
             "seed.py has no Triton, CUDA or C++ in it. If it only calls a kernel in an installed package, "
@@ -121,8 +121,13 @@ def init_from_definition(
     workloads = read_workloads(workloads_file, definition)
     declaration = fixed_inputs_code(list(definition.inputs), fixed)
     draft = draft_definition(definition, workloads, workloads_file)
-    draft = replace(draft, source=draft.source + declaration)
+    draft = _with_fixed(draft, declaration, fixed)
     return replace(_write_draft(folder, draft, {}), calls=len(workloads), origin="definition")
+
+
+def _with_fixed(draft: "Draft", declaration: str, fixed: Sequence[str]) -> "Draft":
+    notes = [f"Kernels may repack {' and '.join(fixed)} once, as get_fixed_inputs declares."] if fixed else []
+    return replace(draft, source=draft.source + declaration, notes=draft.notes + notes)
 
 
 def _write_draft(folder: Path, draft: "Draft", seeds: dict[str, str], advice: str = "") -> Project:

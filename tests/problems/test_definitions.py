@@ -182,6 +182,14 @@ def test_stored_floats_are_kept_whole_beside_drawn_ones_and_leave_the_ranges():
     assert torch.equal(problem.inputs(problem.shapes[1], 0, problem.samples.calls[0])[0], x)
 
 
+def test_stored_floats_are_the_only_ones_if_the_reference_fails_on_drawn_ones():
+    save_file({"x": torch.rand(9, 16)}, "set/x.safetensors")
+    stored = {"x": {"type": "safetensors", "path": "x.safetensors", "tensor_key": "x"}}
+    reference = SCALE["reference"].replace("return", "assert x.min() >= 0; return")
+    init(SCALE | {"reference": reference}, [workload(9, inputs=workload(1)["inputs"] | stored)])
+    assert loaded().recorded == [0]
+
+
 def refusal(definition, workloads):
     with pytest.raises(UsageError) as raised:
         init(definition, workloads)
@@ -196,6 +204,7 @@ def with_input(**fields):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
+        ({"op_type": "sampling"}, "draws random numbers"),
         ({"layout": "NHD"}, "unknown field `layout`"),
         (with_input(stride=[1]), "unknown field `stride`"),
         (with_input(dtype="half"), "'half'"),
@@ -220,6 +229,7 @@ def test_a_bad_definition_is_refused_with_its_fault(changes, words):
             workload(2, seed=1),
             "line 2 of set/workloads/op.jsonl cannot be used: Object contains unknown field",
         ),
+        (workload("2"), "the axis rows must be a whole number, not '2'"),
         (workload(2, axes={}), "no size for rows"),
         (workload(2, axes={"rows": 2, "width": 8}), "gives width as 8"),
         (workload(2, axes={"rows": 2, "row": 2}), "no axis 'row'"),

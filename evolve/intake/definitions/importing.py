@@ -31,7 +31,14 @@ class _WorkloadShape:
 
 def draft_definition(definition: Definition, workloads: Sequence[Workload], path: Path) -> Draft:
     """Write a problem that covers every workload. `path` is the file that they are from."""
-    code = ProblemCode(definition, workloads)
+    drawing, stored = (ProblemCode(definition, workloads, draws_floats=draws) for draws in (True, False))
+    draft = _draft(drawing, definition, workloads, path)
+    if draft.fault and stored.recorded != drawing.recorded:  # the reference may need probabilities, say
+        return _draft(stored, definition, workloads, path)
+    return draft
+
+
+def _draft(code: ProblemCode, definition: Definition, workloads: Sequence[Workload], path: Path) -> Draft:
     samples, notes = stored_calls(definition, [(each, code.arguments(each)) for each in workloads], path)
     shapes = _distinct_shapes(code, workloads)
     timed = [shape.arguments | {"weight": shape.weight} for shape in pick_timed([shapes])]
@@ -56,9 +63,8 @@ def draft_definition(definition: Definition, workloads: Sequence[Workload], path
     if any(workload.tolerance for workload in workloads):
         notes.append("The workloads' tolerances are not used: kernels must be about as accurate as PyTorch.")
     listed = entries(found.ranges)
-    assumptions = [f"{name} is as in the workloads" for name in code.recorded]
     notes += dry_run.notes + found.notes
-    return Draft(code.text(listed, found.ranges), samples, listed, found.ranges, assumptions, notes, fault)
+    return Draft(code.text(listed, found.ranges), samples, listed, found.ranges, [], notes, fault)
 
 
 def _distinct_shapes(code: ProblemCode, workloads: Sequence[Workload]) -> list[_WorkloadShape]:

@@ -50,7 +50,8 @@ _INTEGER_BOUNDS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # 
 class ProblemCode:
     """The source of a problem for a definition and its workloads."""
 
-    def __init__(self, definition: Definition, workloads: Sequence[Workload]) -> None:
+    def __init__(self, definition: Definition, workloads: Sequence[Workload], *, draws_floats: bool) -> None:
+        """With `draws_floats`, a float input gets random values even if every workload stores it."""
         self._definition = definition
         self._axes = Axes(definition)
         self._reference, renamed = _without_our_names(definition.reference)
@@ -66,7 +67,7 @@ class ProblemCode:
         self.recorded = [
             name
             for name, operand in definition.inputs.items()
-            if not operand.is_float
+            if not (operand.is_float and draws_floats)
             and all(isinstance(workload.inputs.get(name), StoredInput) for workload in workloads)
         ]
 
@@ -114,7 +115,8 @@ class ProblemCode:
         lines.append("return [")
         for name, operand in self._definition.inputs.items():
             words = f": {one_line(operand.description)}" if operand.description else ""
-            lines.append(f"    {self._input(name)},  # {name}{words}")
+            origin = ", whose values come from samples.pt" if name in self.recorded else ""
+            lines.append(f"    {self._input(name)},  # {name}{origin}{words}")
         return [*lines, "]"]
 
     def _with_keys(self, expression: str) -> str:

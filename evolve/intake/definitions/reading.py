@@ -26,7 +26,9 @@ def read_definition(path: Path) -> Definition:
     """Read a definition's JSON file."""
     text = read_text(path, "definition")
     try:
-        definition = _convert(_parse(text), Definition)
+        definition = _convert(_parse(text, "one JSON object"), Definition)
+        if definition.op_type == "sampling":
+            raise UsageError("a sampler draws random numbers, so no answer of a kernel would be right")
         _check_operands(definition)
         _check_reference(definition)
         Axes(definition)
@@ -43,7 +45,7 @@ def read_workloads(path: Path, definition: Definition) -> list[Workload]:
         if not line.strip():
             continue
         try:
-            trace = _as_trace(_parse(line), definition)
+            trace = _as_trace(_parse(line, "one whole workload in JSON"), definition)
             if trace.definition == definition.name:
                 _check_axes(trace.workload, definition, axes)
                 _check_inputs(trace.workload, definition)
@@ -58,11 +60,11 @@ def read_workloads(path: Path, definition: Definition) -> list[Workload]:
     return list(workloads.values())
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, expected: str) -> Any:
     try:
         return json.loads(text)  # msgspec refuses the Infinity that traces have as the error of a solution
     except (json.JSONDecodeError, RecursionError) as error:
-        raise UsageError(f"it is not valid JSON: {error}") from None
+        raise UsageError(f"it is not {expected}: {error}") from None
 
 
 def _convert(content: Any, kind: type[Record]) -> Record:
@@ -107,6 +109,9 @@ def _check_axes(workload: Workload, definition: Definition, axes: Axes) -> None:
     for name in workload.axes.keys() - definition.axes.keys():
         advice = f"; {suggest(name, axes.variable)}" if axes.variable else ""
         raise UsageError(f"the definition has no axis '{name}'{advice}")
+    for name, size in workload.axes.items():
+        if type(size) is not int or size < 0:
+            raise UsageError(f"the axis {name} must be a whole number, not {size!r}")
     if missing := [name for name in axes.variable if name not in workload.axes]:
         raise UsageError(f"it gives no size for {' or '.join(missing)}")
     sizes = axes.sizes(workload.axes)

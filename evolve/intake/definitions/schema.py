@@ -101,7 +101,7 @@ class Workload(_Strict, frozen=True):
     """One call of an operator."""
 
     uuid: str
-    axes: dict[str, Size]
+    axes: dict[str, Any]  # their sizes; msgspec would not name an axis whose size is none
     inputs: dict[str, RandomInput | ScalarInput | StoredInput | CustomInput]
     tolerance: dict[str, Any] | None = None
 
