@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evolve.core.errors import UsageError
-from evolve.fitness.judge.answers.cases import CaseRecipe
+from evolve.fitness.judge.answers.recipes import CaseRecipe
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.ranges import RangeChecker
 from evolve.problems.loading import LoadedProblem

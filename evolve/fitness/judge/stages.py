@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.core.records import Stage
-from evolve.fitness.judge.answers.cases import CaseRecipe
+from evolve.fitness.judge.answers.recipes import CaseRecipe
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.failures import stage
 from evolve.fitness.judge.ranges import RangeChecker

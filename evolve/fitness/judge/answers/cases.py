@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,24 +15,23 @@ from evolve.fitness.judge import hardware
 from evolve.fitness.judge.answers.choices import BreakTies, Choice, FollowChoices, RecordChoices
 from evolve.fitness.judge.answers.fixed_inputs import FixedInputs
 from evolve.fitness.judge.answers.oracle import EagerRun, Mode, Oracle
+from evolve.fitness.judge.answers.recipes import CaseRecipe, InputDraw
 from evolve.fitness.judge.answers.roundings import OtherWayAtTies, further_from
 from evolve.fitness.judge.answers.small_outputs import small_scales
 from evolve.fitness.judge.answers.ties import Ties
 from evolve.fitness.judge.inputs import distributions
-from evolve.fitness.judge.inputs.distributions import Change, InputDistribution, Tensors
+from evolve.fitness.judge.inputs.distributions import InputDistribution, Tensors
 from evolve.fitness.judge.inputs.input_roles import InputRoles
 from evolve.fitness.judge.inputs.usage import BoundsChecked, Usage
 from evolve.problems.loading import LoadedProblem
-from evolve.problems.samples import SampledCall
 from evolve.problems.shapes import ShapeSpec
 from evolve.tensors import trees, weights
 from evolve.tensors.output_layout import OutputLayout
 from evolve.tensors.seeding import generator_states
-from evolve.tensors.strides import Slot, laid_out_like
+from evolve.tensors.strides import Slot
 from evolve.tensors.tolerance import (
     Answer,
     Close,
-    Errors,
     Exact,
     Expected,
     KeepsNaN,
@@ -49,20 +48,6 @@ _ROOM_FOR_FLOAT64 = 4  # times the bytes of the inputs, weights and outputs, bey
 _ROUNDINGS = 12
 _TIE_BREAKS_FOR_NAN = 10
 _BELOW_FLOAT64 = 1e-9  # of the usual outputs; a millionth of that is about float64's rounding
-
-
-@dataclass(eq=False)
-class CaseRecipe:
-    """How to make a case. A large case is made again whenever it is needed, and a small one is kept."""
-
-    distribution: InputDistribution
-    seed: int
-    oracle: Oracle
-    is_perturbed: bool  # its weights are not the constructor's
-    fill: Change | None = None  # gives values to the inputs that the sample has as ones or zeros
-    call: SampledCall | None = None  # whose values take the place of drawn ones
-    limits: dict[str, tuple[Errors, Errors | None]] = field(default_factory=dict)  # of all, and of the small
-    kept: "JudgeCase | None" = None
 
 
 @dataclass(frozen=True)
@@ -132,7 +117,7 @@ class CaseMaker:
 
     def make(self, recipe: CaseRecipe, *, check_domain: bool = False) -> JudgeCase:
         """Return a recipe's case. With `check_domain`, raise OutOfDomain if it has no sensible answer."""
-        distribution, draw = recipe.distribution, _InputDraw(self._problem, self._shape, recipe, self.fixed)
+        distribution, draw = recipe.distribution, InputDraw(self._problem, self._shape, recipe, self.fixed)
         changed = draw.changed_by(distribution.change)
         if check_domain:
             self._require_runnable(distribution, draw, changed)
@@ -198,9 +183,7 @@ class CaseMaker:
             return False
         return True
 
-    def _require_runnable(
-        self, distribution: InputDistribution, draw: "_InputDraw", changed: Tensors
-    ) -> None:
+    def _require_runnable(self, distribution: InputDistribution, draw: InputDraw, changed: Tensors) -> None:
         """Make the checks that need no float64 run. They also keep a bad index from reaching a GPU."""
         is_guarded = self.roles.usage.asserts and self._problem.device.type == "cuda"
 
@@ -339,39 +322,6 @@ class CaseMaker:
             + filled
             + (f", at {self._shape.label}" if is_one_of_many else "")
         )
-
-
-class _InputDraw:
-    """One draw of a problem's inputs, with the weights, before a distribution changes them."""
-
-    def __init__(
-        self, problem: LoadedProblem, shape: ShapeSpec, recipe: CaseRecipe, fixed: FixedInputs
-    ) -> None:
-        self._recipe = recipe
-        self._generator = torch.Generator(problem.device)
-        self._inputs = problem.inputs(shape, recipe.seed, recipe.call)
-        if not recipe.distribution.renews_fixed:
-            self._inputs = fixed.put_into(self._inputs)
-        self._weights = weights.learned(recipe.oracle.model)
-        self.tensors = trees.tensors(self._inputs, "input") | self._weights
-        if recipe.fill and not recipe.call:
-            self._inputs = self.with_replaced(
-                recipe.fill(self.tensors, self._generator.manual_seed(recipe.seed + 1))
-            )[1]
-            self.tensors |= trees.tensors(self._inputs, "input")
-
-    def changed_by(self, change: Change | None) -> Tensors:
-        """Return the tensors that a change replaces. Every change gets the same random numbers."""
-        return change(self.tensors, self._generator.manual_seed(self._recipe.seed + 2)) if change else {}
-
-    def with_replaced(self, changed: Tensors) -> tuple[Oracle, list[Any]]:
-        """Return the reference and its inputs, with these tensors replaced."""
-        paths = iter(trees.tensors(self._inputs, "input"))
-        inputs = trees.map_tensors(
-            lambda old: laid_out_like(old, changed.get(next(paths), old)), self._inputs
-        )
-        new_weights = {name: tensor for name, tensor in changed.items() if name in self._weights}
-        return self._recipe.oracle.with_weights(new_weights), inputs
 
 
 def _keeps_nan(answers: list[torch.Tensor], controls: list[torch.Tensor]) -> KeepsNaN:

@@ -11,9 +11,10 @@ import torch
 
 from evolve.core.errors import ProblemUnusable, UsageError, suggest
 from evolve.core.records import Precision
-from evolve.fitness.judge.answers.cases import LARGE_BYTES, CaseMaker, CaseRecipe, JudgeCase, OutOfDomain
+from evolve.fitness.judge.answers.cases import LARGE_BYTES, CaseMaker, JudgeCase, OutOfDomain
 from evolve.fitness.judge.answers.fixed_inputs import paths_at
 from evolve.fitness.judge.answers.oracle import Oracle
+from evolve.fitness.judge.answers.recipes import CaseRecipe
 from evolve.fitness.judge.inputs import catalog, description, distributions, input_roles
 from evolve.fitness.judge.inputs.distributions import (
     PROBLEM_INPUTS,
