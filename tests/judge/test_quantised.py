@@ -225,6 +225,7 @@ def test_a_value_at_a_tie_may_round_either_way_but_none_may_be_truncated(tmp_pat
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_wide_limits_of_a_cast_to_8_bits_pass_no_bias(tmp_path, device):
     forward = """
+        assert x.dtype == torch.bfloat16  # like _scaled_mm, it has no float64 form
         scale = x.abs().amax().clamp(min=1e-6) / 448
         return ((x{} / scale).clamp(-448, 448).to(FP8).to(x.dtype) @ w) * scale * {}
     """

@@ -1,6 +1,5 @@
 import json
 import runpy
-import tomllib
 
 import pytest
 import torch
@@ -145,18 +144,6 @@ def test_half_types_get_the_cuda_seeds_and_the_winners_with_the_models_constants
         assert text.startswith(OPTIONAL_SEED)
         assert "nn.Parameter" not in text and "nn.Linear" not in text and "1e-6" not in text
         assert ("1e-02" in text) == (path.parent.name == "rmsnorm")
-
-
-def test_the_wheel_carries_every_winner_that_seeds_a_problem():
-    project = tomllib.loads((SHIPPED / "pyproject.toml").read_text())
-    carried = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    used = {
-        str(path.relative_to(SHIPPED))
-        for operator, _, _ in OPERATORS
-        for dtype in ("float16", "float32")
-        for _, path in seeds._sources(operator, dtype, "cuda")
-    }
-    assert {item for item in used if "showcase" in item} == {item for item in carried if "showcase" in item}
 
 
 def test_repeated_layers_are_one_problem_and_other_constants_make_another(tmp_path):

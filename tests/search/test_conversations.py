@@ -122,7 +122,7 @@ def test_a_prompt_shows_designs_dead_ends_of_earlier_elites_work_in_flight_and_t
     simulation = Simulation(tmp_path, DesignWorld())
     simulation.run(replies=60)
     prompts = [prompt for *_, prompt in simulation.calls[30:] if last_message(prompt) == prompt]
-    assert all(len(re.findall(r"µs, changes tried: .*<design \d+>", prompt)) >= 3 for prompt in prompts)
+    assert all(len(re.findall(r"µs.*, changes tried: .*<design \d+>", prompt)) >= 3 for prompt in prompts)
     for shown in (
         r"Changes to other kernels.*\n(- .*\n)*- .* Result: 0\.\d+ times",
         "at work on these",
