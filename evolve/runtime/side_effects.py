@@ -8,6 +8,7 @@ from torch import nn
 
 from evolve.runtime import state
 from evolve.tensors import weights
+from evolve.tensors.seeding import generator_states
 
 RANDOM = "the reference draws random numbers, as for dropout, and the kernel was judged without"
 STATEFUL = "the reference updates the model's state, as batch norm does in train mode"
@@ -30,9 +31,9 @@ def observe(
     """Run the reference, and return its result and its side effect. With none, the model is as it was."""
     attributes = [(layer, dict(vars(layer))) for layer in model.modules()]
     tensors = dict(model.named_buffers()) | state.constants(model)
-    values, generators = {name: tensor.clone() for name, tensor in tensors.items()}, _generators(device)
+    values, generators = {name: tensor.clone() for name, tensor in tensors.items()}, generator_states(device)
     result = call()
-    if not all(map(torch.equal, generators, _generators(device))):
+    if not all(map(torch.equal, generators, generator_states(device))):
         return result, RANDOM
     now = dict(model.named_buffers()) | state.constants(model)
     changed = [name for name in values if name not in now or not torch.equal(now[name], values[name])]
@@ -44,7 +45,3 @@ def observe(
         vars(layer).clear()
         vars(layer).update(saved)
     return result, None
-
-
-def _generators(device: torch.device) -> list[torch.Tensor]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]

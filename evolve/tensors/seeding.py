@@ -24,7 +24,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def generator_states(device: torch.device) -> list[bytes]:
+def generator_states(device: torch.device) -> list[torch.Tensor]:
     """Return the states of PyTorch's default generators, for the CPU and for a device."""
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    return [state.numpy().tobytes() for state in states]
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]

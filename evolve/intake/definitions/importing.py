@@ -10,7 +10,7 @@ from evolve.core.errors import UsageError
 from evolve.core.records import Range
 from evolve.intake.definitions.axes import Axes
 from evolve.intake.definitions.problem_code import ProblemCode
-from evolve.intake.definitions.schema import Definition, Workload
+from evolve.intake.definitions.schema import Definition, WorkloadRecord
 from evolve.intake.definitions.stored_tensors import stored_calls
 from evolve.intake.drafting import Draft
 from evolve.intake.dry_run import DryRun, FoundRanges
@@ -29,7 +29,7 @@ class _WorkloadShape:
     weight: int = 0
 
 
-def draft_definition(definition: Definition, workloads: Sequence[Workload], path: Path) -> Draft:
+def draft_definition(definition: Definition, workloads: Sequence[WorkloadRecord], path: Path) -> Draft:
     """Write a problem that covers every workload. `path` is the file that they are from."""
     drawing, stored = (ProblemCode(definition, workloads, draws_floats=draws) for draws in (True, False))
     draft = _draft(drawing, definition, workloads, path)
@@ -38,7 +38,9 @@ def draft_definition(definition: Definition, workloads: Sequence[Workload], path
     return draft
 
 
-def _draft(code: ProblemCode, definition: Definition, workloads: Sequence[Workload], path: Path) -> Draft:
+def _draft(
+    code: ProblemCode, definition: Definition, workloads: Sequence[WorkloadRecord], path: Path
+) -> Draft:
     samples, notes = stored_calls(definition, [(each, code.arguments(each)) for each in workloads], path)
     shapes = _distinct_shapes(code, workloads)
     timed = [shape.arguments | {"weight": shape.weight} for shape in pick_timed([shapes])]
@@ -67,7 +69,7 @@ def _draft(code: ProblemCode, definition: Definition, workloads: Sequence[Worklo
     return Draft(code.text(listed, found.ranges), samples, listed, found.ranges, [], notes, fault)
 
 
-def _distinct_shapes(code: ProblemCode, workloads: Sequence[Workload]) -> list[_WorkloadShape]:
+def _distinct_shapes(code: ProblemCode, workloads: Sequence[WorkloadRecord]) -> list[_WorkloadShape]:
     counts = Counter(tuple(code.arguments(workload).items()) for workload in workloads)
     empty = {tuple(code.arguments(each).items()) for each in workloads if 0 in each.axes.values()}
     return [_WorkloadShape(dict(items), count, items in empty) for items, count in counts.items()]
@@ -84,7 +86,7 @@ def _uncovered(shapes: Sequence[_WorkloadShape], ranges: Mapping[str, Range]) ->
     return [shape.arguments | {"weight": 0} for shape in others.values()]
 
 
-def _meets_constraints(axes: Axes, workload: Workload, axis: str, bounds: Range) -> bool:
+def _meets_constraints(axes: Axes, workload: WorkloadRecord, axis: str, bounds: Range) -> bool:
     """Return whether every size in a range keeps the definition's constraints."""
     sizes = range(bounds.low, bounds.high + 1, bounds.step) if axes.is_constrained(axis) else ()
     try:

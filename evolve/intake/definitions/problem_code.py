@@ -17,7 +17,7 @@ from evolve.intake.definitions.schema import (
     Scalar,
     ScalarInput,
     StoredInput,
-    Workload,
+    WorkloadRecord,
 )
 from evolve.intake.input_generators import literal
 from evolve.intake.problem_file import dict_code, recorded_inputs_code, sizes_code
@@ -50,7 +50,9 @@ _INTEGER_BOUNDS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # 
 class ProblemCode:
     """The source of a problem for a definition and its workloads."""
 
-    def __init__(self, definition: Definition, workloads: Sequence[Workload], *, draws_floats: bool) -> None:
+    def __init__(
+        self, definition: Definition, workloads: Sequence[WorkloadRecord], *, draws_floats: bool
+    ) -> None:
         """With `draws_floats`, a float input gets random values even if every workload stores it."""
         self._definition = definition
         self._axes = Axes(definition)
@@ -75,7 +77,7 @@ class ProblemCode:
         """Return the name that an axis or a scalar has in `get_inputs`."""
         return _unless_taken(name, {*_SHAPE_KEYS, "torch", "custom", self._entry_point})
 
-    def arguments(self, workload: Workload) -> Arguments:
+    def arguments(self, workload: WorkloadRecord) -> Arguments:
         """Return what `get_inputs` takes for a workload."""
         sizes: Arguments = {self.key(name): workload.axes[name] for name in self._axes.variable}
         return sizes | {self.key(name): _scalar(workload, name) for name in self._varying}
@@ -153,7 +155,7 @@ def _random(operand: Operand, shape: str, more: str = "") -> str:
     return f"torch.randint({f'{-bound}, {bound}' if bound else 2}, {shape}, dtype={dtype}{more})"
 
 
-def _inputs_of_kind(kind: type, words: str, workloads: Sequence[Workload]) -> list[str]:
+def _inputs_of_kind(kind: type, words: str, workloads: Sequence[WorkloadRecord]) -> list[str]:
     """Return the inputs that the workloads give in one way. One function makes them, so all must agree."""
     found = {
         name: None for each in workloads for name, given in each.inputs.items() if isinstance(given, kind)
@@ -165,7 +167,7 @@ def _inputs_of_kind(kind: type, words: str, workloads: Sequence[Workload]) -> li
     return list(found)
 
 
-def _scalar(workload: Workload, name: str) -> Scalar:
+def _scalar(workload: WorkloadRecord, name: str) -> Scalar:
     given = workload.inputs[name]
     assert isinstance(given, ScalarInput)
     return given.value

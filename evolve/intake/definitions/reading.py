@@ -16,7 +16,7 @@ from evolve.intake.definitions.schema import (
     ScalarInput,
     StoredInput,
     Trace,
-    Workload,
+    WorkloadRecord,
 )
 
 Record = TypeVar("Record")
@@ -37,9 +37,9 @@ def read_definition(path: Path) -> Definition:
     return definition
 
 
-def read_workloads(path: Path, definition: Definition) -> list[Workload]:
+def read_workloads(path: Path, definition: Definition) -> list[WorkloadRecord]:
     """Read a definition's workloads from a JSONL file. One that several traces repeat counts once."""
-    workloads: dict[bytes, Workload] = {}
+    workloads: dict[bytes, WorkloadRecord] = {}
     axes, others = Axes(definition), set()
     for number, line in enumerate(read_text(path, "file of workloads", FILE_BYTES).split("\n"), 1):
         if not line.strip():
@@ -77,7 +77,7 @@ def _convert(content: Any, kind: type[Record]) -> Record:
 def _as_trace(content: Any, definition: Definition) -> Trace:
     if isinstance(content, dict) and "workload" in content:
         return _convert(content, Trace)
-    return Trace(definition=definition.name, workload=_convert(content, Workload))
+    return Trace(definition=definition.name, workload=_convert(content, WorkloadRecord))
 
 
 def _check_operands(definition: Definition) -> None:
@@ -105,7 +105,7 @@ def _check_reference(definition: Definition) -> None:
             raise UsageError(f"its reference does not define {function}")
 
 
-def _check_axes(workload: Workload, definition: Definition, axes: Axes) -> None:
+def _check_axes(workload: WorkloadRecord, definition: Definition, axes: Axes) -> None:
     for name in workload.axes.keys() - definition.axes.keys():
         advice = f"; {suggest(name, axes.variable)}" if axes.variable else ""
         raise UsageError(f"the definition has no axis '{name}'{advice}")
@@ -122,7 +122,7 @@ def _check_axes(workload: Workload, definition: Definition, axes: Axes) -> None:
         raise UsageError(f"its axes break the constraint {constraint}")
 
 
-def _check_inputs(workload: Workload, definition: Definition) -> None:
+def _check_inputs(workload: WorkloadRecord, definition: Definition) -> None:
     for name, given in workload.inputs.items():
         if name not in definition.inputs:
             raise UsageError(f"the definition has no input '{name}'; {suggest(name, definition.inputs)}")

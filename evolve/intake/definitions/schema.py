@@ -97,7 +97,7 @@ class CustomInput(_Strict, frozen=True, tag="custom"):
     """An input that the definition's own function makes."""
 
 
-class Workload(_Strict, frozen=True):
+class WorkloadRecord(_Strict, frozen=True):
     """One call of an operator."""
 
     uuid: str
@@ -110,6 +110,6 @@ class Trace(_Strict, frozen=True):
     """A workload as FlashInfer-Bench stores it, with the result of any solution that has run on it."""
 
     definition: str
-    workload: Workload
+    workload: WorkloadRecord
     solution: Any = None
     evaluation: Any = None

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from evolve.core.errors import UsageError, suggest
 from evolve.core.limits import SAMPLES_BYTES
 from evolve.intake.definitions.axes import Axes
-from evolve.intake.definitions.schema import Definition, Operand, StoredInput, Workload
+from evolve.intake.definitions.schema import Definition, Operand, StoredInput, WorkloadRecord
 from evolve.problems.recording.snapshots import TensorSnapshot
 from evolve.problems.samples import Arguments, Blobs, SampledCall, Samples, encode_samples
 from evolve.tensors import trees
@@ -18,7 +18,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def stored_calls(
-    definition: Definition, workloads: Sequence[tuple[Workload, Arguments]], path: Path
+    definition: Definition, workloads: Sequence[tuple[WorkloadRecord, Arguments]], path: Path
 ) -> tuple[Samples | None, list[str]]:
     """Return a call for each workload that has stored tensors, and any note. `path` is their file."""
     for whole in (True, False):
@@ -40,13 +40,14 @@ def stored_calls(
 
 
 def _read_inputs(
-    definition: Definition, workload: Workload, path: Path
+    definition: Definition, workload: WorkloadRecord, path: Path
 ) -> Iterator[tuple[str, torch.Tensor]]:
+    sizes = Axes(definition).sizes(workload.axes)
     for name, given in workload.inputs.items():
         if isinstance(given, StoredInput):
             try:
                 tensor = _read_tensor(_locate(given.path, path), given.tensor_key)
-                _check_tensor(tensor, definition.inputs[name], Axes(definition).sizes(workload.axes))
+                _check_tensor(tensor, definition.inputs[name], sizes)
             except UsageError as error:
                 raise UsageError(f"{name} of the workload {workload.uuid} cannot be read: {error}") from None
             yield name, tensor

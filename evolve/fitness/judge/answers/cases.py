@@ -213,7 +213,7 @@ class CaseMaker:
         else:
             truth = self._truth(oracle, inputs)  # first, because it needs the most memory
             run = oracle.eager(inputs)
-        if random_state and random_state != generator_states(self._problem.device):
+        if random_state and not all(map(torch.equal, random_state, generator_states(self._problem.device))):
             raise ProblemUnusable("the reference draws random numbers, so no answer is right", "void")
         truth = {
             path: truth[path] if _fits(truth.get(path), output) else output

@@ -18,14 +18,16 @@ class FixedInputs:
         for position in positions:
             if not -len(inputs) <= position < len(inputs):
                 raise UsageError(f"get_fixed_inputs lists {position}, but there are {len(inputs)} inputs")
-        self.paths = paths_at(inputs, positions)
-        if written := [path for path in self.paths if path in overwritten]:
+        paths, tensors = paths_at(inputs, positions), trees.tensors(inputs, "input")
+        if written := [path for path in paths if path in overwritten]:
             raise UsageError(f"get_fixed_inputs lists {written[0]}, but the reference writes to it")
-        self.values = self.among(inputs)
+        self.values = {path: tensors[path] for path in paths}
 
     def among(self, inputs: list[Any]) -> dict[str, torch.Tensor]:
         """Return the fixed ones of a call's inputs, by their paths."""
-        return {path: tensor for path, tensor in trees.tensors(inputs, "input").items() if path in self.paths}
+        return {
+            path: tensor for path, tensor in trees.tensors(inputs, "input").items() if path in self.values
+        }
 
     def put_into(self, inputs: list[Any]) -> list[Any]:
         """Return a new draw of the inputs, with these values in place of its fixed ones."""

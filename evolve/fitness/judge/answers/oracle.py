@@ -79,17 +79,17 @@ class Oracle:
 
     def quantisation(self, inputs: list[Any], masks: Collection[str]) -> Quantisation:
         """Return how the reference uses its quantised inputs and weights. `masks` are neither."""
-        given = trees.map_tensors(_copy, inputs)
-        every = trees.tensors(given, "input") | weights.named(self.model)
-        tensors = {
-            path: tensor
-            for path, tensor in every.items()
-            if path not in masks and tensor.layout == torch.strided
-        }
-        if not any(tensor.ndim and may_be_quantised(tensor) for tensor in tensors.values()):
+
+        def traced(arguments: list[Any]) -> dict[str, torch.Tensor]:
+            every = trees.tensors(arguments, "input") | weights.named(self.model)
+            dense = {path: tensor for path, tensor in every.items() if tensor.layout == torch.strided}
+            return {path: tensor for path, tensor in dense.items() if path not in masks}
+
+        if not any(tensor.ndim and may_be_quantised(tensor) for tensor in traced(inputs).values()):
             return Quantisation()
+        given = trees.map_tensors(_copy, inputs)
         return trace_quantisation(
-            lambda: precision.run_eager(self.model, given, self._precision, self._device), tensors
+            lambda: precision.run_eager(self.model, given, self._precision, self._device), traced(given)
         )
 
     def truth(self, inputs: list[Any], dtypes: dict[str, torch.dtype], mode: Mode = None) -> Answer:

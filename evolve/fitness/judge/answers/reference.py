@@ -195,7 +195,7 @@ class Reference:
         quantisation = self._oracle.quantisation(inputs, roles.masks)
         input_roles.add_weights(roles, weights.learned(self.model), declared)
         input_roles.add_scales(roles, quantisation)
-        input_roles.add_fixed(roles, self._maker.fixed.paths)
+        input_roles.add_fixed(roles, self.fixed_inputs)
         return roles
 
     def _declared(self, inputs: list[Any]) -> dict[str, str]:

@@ -22,9 +22,8 @@ class OtherWayAtTies(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = operator_name(op)
-        if name not in ("round", "_to_copy") or not args[0].is_floating_point():
-            return op(*args, **kwargs or {})
-        if name == "_to_copy" and not is_float8((kwargs or {}).get("dtype") or torch.float32):
+        is_cast = name == "_to_copy" and is_float8((kwargs or {}).get("dtype") or torch.float32)
+        if not ((name == "round" or is_cast) and args[0].is_floating_point()):
             return op(*args, **kwargs or {})
         wide = widened(args[0]).double()
         up, down = (op(wide * (1 + by), *args[1:], **kwargs or {}) for by in (_NEAR_A_TIE, -_NEAR_A_TIE))
