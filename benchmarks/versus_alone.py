@@ -62,6 +62,15 @@ def run_campaign(place):
     print(f"{place.name}, search: {status.evaluations} evaluations, {status.best and status.best.time_us} µs")
 
 
+def describe_to_lone_model(place):
+    """Write the problem and the rules as the search's prompts give them, but for the tuner."""
+    prompt = preview(place / "campaign", "translate")
+    task = prompt.text[: prompt.stable].replace(", taking one step in an evolutionary search", ", looking")
+    task = re.sub(r"- Write each constant that is worth searching.*\n", "", task)
+    (place / "alone").mkdir()
+    (place / "alone/task.md").write_text(task + ALONE)
+
+
 def lone_best(place):
     verdicts = {path.stem: json.loads(path.read_text()) for path in place.glob("round*.json")}
     times = {name: verdict["time_us"] for name, verdict in verdicts.items() if verdict["confirmed"]}
@@ -101,22 +110,16 @@ def side_by_side(*jobs):
 
 @app.command()
 def start(folder: Path):
-    """Begin the campaigns, and describe each problem to the lone model as the search's prompts do."""
+    """Begin the campaigns, which time PyTorch."""
     side_by_side(*((run_campaign, place) for place in places(folder)))
-    for place in places(folder):
-        prompt = preview(place / "campaign", "translate")
-        task = prompt.text[: prompt.stable].replace(
-            ", taking one step in an evolutionary search", ", looking"
-        )
-        task = re.sub(r"- Write each constant that is worth searching.*\n", "", task)
-        (place / "alone").mkdir(exist_ok=True)
-        (place / "alone/task.md").write_text(task + ALONE)
 
 
 @app.command()
 def ask(folder: Path, round: int):
     """Write the prompts that this round still needs. It waits for ideas, which change the next ones."""
     for place in places(folder):
+        if not (place / "alone").exists():
+            describe_to_lone_model(place)
         campaign, questions = evolve.Campaign(place / "campaign"), []
         made = sum(bool(entry.candidate and entry.model) for entry in campaign.log())
         while made + len(questions) < round * KERNELS_PER_ROUND:
