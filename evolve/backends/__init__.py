@@ -4,7 +4,7 @@ To add one, subclass `Backend` in a new file, list it in `_LANGUAGES`, and write
 `mutators/prompts/parts/NAME.md`.
 """
 
-from evolve.backends.base import Backend, WithoutDevice
+from evolve.backends.base import Backend, LaunchedKernel, WithoutDevice
 from evolve.backends.cpp import CppBackend
 from evolve.backends.cuda import CudaBackend
 from evolve.backends.pytorch import OtherBackend, PyTorchBackend
@@ -12,7 +12,15 @@ from evolve.backends.triton import TritonBackend
 from evolve.core.records import DeviceKind
 from evolve.core.source import usage_of
 
-__all__ = ["BACKENDS", "DEVICE_BACKENDS", "Backend", "WithoutDevice", "backend_of", "is_usable_on_island"]
+__all__ = [
+    "BACKENDS",
+    "DEVICE_BACKENDS",
+    "Backend",
+    "LaunchedKernel",
+    "WithoutDevice",
+    "backend_of",
+    "is_usable_on_island",
+]
 
 # A file that mixes languages belongs to the first one here that recognises it.
 _LANGUAGES = (CudaBackend(), TritonBackend(), CppBackend())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from evolve.core.records import DeviceKind
 from evolve.core.source import SourceUsage
@@ -19,6 +19,15 @@ class WithoutDevice(Enum):
 
     COMPILE = auto()
     INTERPRET = auto()
+
+
+class LaunchedKernel(NamedTuple):
+    """A GPU kernel's machine code, and the source that it was compiled from."""
+
+    name: str
+    cubin: bytes
+    file_name: str  # of the source, as the cubin's line information has it
+    source: str
 
 
 class Backend(ABC):
@@ -75,8 +84,8 @@ class Backend(ABC):
         """From now on, only compile its kernels: a GPU's for such a GPU, with each cubin going to `note`."""
         return
 
-    def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
-        """Call `note` with the name and the cubin of each kernel that is launched from now on."""
+    def watch_launches(self, note: Callable[[LaunchedKernel], None]) -> None:
+        """Call `note` with each kernel that is launched from now on."""
         return
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from evolve.backends.base import AnnounceBuild, Backend, WithoutDevice, announcing
+from evolve.backends.base import AnnounceBuild, Backend, LaunchedKernel, WithoutDevice, announcing
 from evolve.core.records import DeviceKind
 from evolve.core.source import SourceUsage
 
@@ -64,13 +64,14 @@ class CudaBackend(Backend):
         _cuda._build = build_and_note  # type: ignore[assignment]
         _cuda.CudaKernel._launch = check_arguments  # type: ignore[method-assign, assignment]
 
-    def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
+    def watch_launches(self, note: Callable[[LaunchedKernel], None]) -> None:
         from evolve.native._cuda import CudaKernel
 
         launch = CudaKernel._launch
 
         def note_and_launch(kernel: CudaKernel, *arguments: Any) -> None:
-            note(kernel._name, kernel._module._program.binary)
+            program = kernel._module._program
+            note(LaunchedKernel(kernel._name, program.binary, "kernel.cu", program.built_source))
             launch(kernel, *arguments)
 
         CudaKernel._launch = note_and_launch  # type: ignore[method-assign, assignment]

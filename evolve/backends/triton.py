@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evolve.backends.base import AnnounceBuild, Backend, WithoutDevice, announcing
+from evolve.backends.base import AnnounceBuild, Backend, LaunchedKernel, WithoutDevice, announcing
 from evolve.core.records import DeviceKind
 from evolve.core.source import SourceUsage
 
@@ -29,7 +29,7 @@ class TritonBackend(Backend):
 
     def __init__(self) -> None:
         self._compiled: list[Any] = []  # in this worker
-        self._note_launch: Callable[[str, bytes], None] | None = None
+        self._note_launch: Callable[[LaunchedKernel], None] | None = None
 
     def recognises(self, usage: SourceUsage) -> bool:
         return "triton" in usage.packages
@@ -84,7 +84,7 @@ class TritonBackend(Backend):
         )
         JITFunction.run, Autotuner._bench = compile_kernel, lambda *_, **__: [0.0]
 
-    def watch_launches(self, note: Callable[[str, bytes], None]) -> None:
+    def watch_launches(self, note: Callable[[LaunchedKernel], None]) -> None:
         self._note_launch = note
 
     def _patch_compiler(self, announce: AnnounceBuild) -> None:
@@ -109,7 +109,10 @@ class TritonBackend(Backend):
                     launch(function, *args, **kwargs | {"warmup": True})
             kernel = launch(function, *args, **kwargs)
             if self._note_launch:
-                self._note_launch(kernel.name, kernel.asm["cubin"])
+                file = Path(function.fn.__code__.co_filename)
+                self._note_launch(
+                    LaunchedKernel(kernel.name, kernel.asm["cubin"], file.name, file.read_text("utf-8"))
+                )
             return kernel
 
         compiler.compile, JITFunction.run = announcing(compile_and_load, announce), prepare_and_launch

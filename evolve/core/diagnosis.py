@@ -23,12 +23,21 @@ _STALLS = {
     "not_selected": "ready, while other warps issue",
     "selected": "issuing instructions",
 }
+_SAMPLED_STALLS = _STALLS | {
+    "warpgroup_arrive": "waiting for its warpgroup, or for wgmma",
+    "branch_resolving": "waiting for a branch, as in a spin-wait",
+    "no_instructions": _STALLS["no_instruction"],
+    "imc_miss": "waiting for the constant cache",
+    "drain": "waiting for its stores before it exits",
+}
+_NOTABLE_STRETCH = 0.01
 
 
 def describe(diagnosis: Diagnosis, bench: Bench) -> list[str]:
     """Return a paragraph on each profiled launch, one on the machine code, and a line on each loop."""
     multiprocessors = int(bench.facts.get("SMs", 0))
     paragraphs = [_describe_launch(kernel, multiprocessors) for kernel in diagnosis.counters]
+    paragraphs += [_describe_hot_lines(kernel) for kernel in diagnosis.counters if kernel.hot_lines]
     if diagnosis.instructions.get("in all"):
         paragraphs.append(f"Its machine code has {describe_instructions(diagnosis.instructions)}.")
     if diagnosis.loops:
@@ -62,6 +71,23 @@ def _describe_launch(kernel: KernelCounters, multiprocessors: int) -> str:
     if is_busy and kernel.bank_conflicts >= _MANY_CONFLICTS:
         sentences.append(f"Bank conflicts cause {kernel.bank_conflicts:.0%} of its shared memory's work")
     return ". ".join(sentences) + "."
+
+
+def _describe_hot_lines(kernel: KernelCounters) -> str:
+    """Return a list that reads as a timeline, since the lines keep their order."""
+    items = [
+        f"Where the warps of `{kernel.name}` spend their time, in the source's order. Each warp counts "
+        "alike, so compare a role's lines with each other. A stall counts for the line that needs a result."
+    ]
+    for line in kernel.hot_lines:
+        if line.share_before >= _NOTABLE_STRETCH:
+            items.append(f"{line.share_before:.1%} spread over the lines up to the next")
+        text = f"`{line.text}`" if line.text else "generated code"
+        stall = _SAMPLED_STALLS.get(line.stall, line.stall.replace("_", " "))
+        items.append(f"{line.share:.1%} line {line.number}, {text}: mostly {stall}")
+    if (rest := 1 - sum(line.share + line.share_before for line in kernel.hot_lines)) >= _NOTABLE_STRETCH:
+        items.append(f"{rest:.1%} spread over the rest")
+    return "\n  - ".join(items)
 
 
 def _bound(kernel: KernelCounters) -> str:

@@ -382,6 +382,17 @@ class Disassembly:
 
 
 @dataclass(frozen=True, slots=True)
+class HotLine:
+    """A line of a GPU kernel's source at which its warps spend much of their time."""
+
+    number: int  # in the source that was compiled, which for CUDA is a string in the file
+    text: str  # empty if the file generates it
+    stall: str  # Nsight Compute's name for the commonest reason to be there
+    share: float  # of all warps' time
+    share_before: float  # of the lines between the previous hot line and this one
+
+
+@dataclass(frozen=True, slots=True)
 class KernelCounters:
     """What the GPU's hardware counters say of one launch. Shares run from 0 to 1."""
 
@@ -396,6 +407,7 @@ class KernelCounters:
     limited_by: str  # the resource that lets no more fit
     stalls: dict[str, float]  # the largest shares of a warp's time, by Nsight Compute's name for each reason
     bank_conflicts: float  # the share of shared memory's wavefronts that they cause
+    hot_lines: tuple[HotLine, ...] = ()  # in the source's order
 
 
 @dataclass(frozen=True, slots=True)

@@ -188,6 +188,20 @@ class CountInstructions(WorkerCommand[dict[str, int]], frozen=True):
     inputs: Input
 
 
+class SourceLine(Message, frozen=True):
+    """A line of a GPU kernel's source, with the positions of its instructions in the machine code."""
+
+    number: int
+    text: str
+    instructions: list[int]
+
+
+class LocateInstructions(WorkerCommand[dict[str, list[SourceLine]]], frozen=True):
+    """Call the model, and list the lines of each of its own GPU kernels, by the kernel's name."""
+
+    inputs: Input
+
+
 class ReportLoops(WorkerCommand[list[str]], frozen=True):
     """Tell what the vectoriser made of each loop in the code that has been built."""
 

@@ -67,6 +67,7 @@ def build_prompt_context(context: MutationContext) -> PromptContext:
         keeps_idea=plan.keeps_idea,
         near_floor=island.is_near_floor,
         tools=island.conversations.may_refine(plan),
+        builds=island.settings_of(Role.REFINE).turns,
         continued=is_continued,
         has_source=bool(
             is_continued and reply and source and source.strip() in campaign.store.text(reply.text)

@@ -113,6 +113,13 @@ def test_a_lucky_time_does_not_win_but_a_real_gain_does(clocked_judge):
     assert accepted(clocked_judge.evaluate(fast, Incumbent(slow, 1e9))).confirmed
 
 
+def test_a_gain_in_paired_calls_wins_though_the_elites_recorded_time_was_lucky(clocked_judge):
+    """Screening sees 1 s, and so asks for a confirmation. That sees 2 s, beside the elite's 3 s."""
+    calls = "seen = os.path.exists('seen'); open('seen', 'w').close()\n"
+    challenger = kernel("take(2 if seen else 1)\nreturn 2 * x", top=CLOCK + calls)
+    assert accepted(clocked_judge.evaluate(challenger, Incumbent(taking(3), 2.01e6))).confirmed
+
+
 def test_a_broken_elite_is_not_held_against_its_challenger(clocked_judge):
     verdict = accepted(clocked_judge.evaluate(taking(2), Incumbent(kernel("os.abort()"), 1e9)))
     assert verdict.confirmed

@@ -139,9 +139,12 @@ class Confirmation:
         ours, *rest, eager = zip(*runs, strict=True)
         theirs = dict(zip(others, rest, strict=True))
         verdict = feedback.with_timings(screened, ours, eager, self._bench)
-        won = self._may_win(verdict, incumbent)
-        if won and incumbent and incumbent.source in theirs:
+        if incumbent and incumbent.source in theirs:
+            # Only the paired calls must show the margin. The elite's recorded time may have been a lucky one.
             won = statistics.wins(ours, theirs[incumbent.source], self._weights, self._margin)
+            won = won and (verdict.time_us or 0) < incumbent.time_us
+        else:
+            won = self._may_win(verdict, incumbent)
         if (won or _beats_roofline(verdict)) and (audited := self._audited(ours, runner)):
             ours, claimed_us = audited, verdict.time_us
             verdict = replace(

@@ -45,6 +45,7 @@ from evolve.fitness.worker_protocol import (
     BuildOnly,
     CompileReference,
     CountInstructions,
+    LocateInstructions,
     StartSession,
     WatchedJob,
 )
@@ -211,19 +212,22 @@ class Evaluator:
     def diagnose(self, source: str, shape: int) -> Diagnosis:
         """Measure what bounds a kernel at a timed shape. What cannot be had is left out, with the reason."""
         found, reference = Diagnosis(fingerprint(source), self.bench.key), self._timers[shape].reference
+        lines: counters.KernelLines = {}
         with self._spawner.folder(digest(source)) as folder:  # its builds serve the profiler too
             try:
                 with self._workers.start(source) as runner, self._lock:
                     found = replace(found, instructions=_count_instructions(runner, reference))
                     loops = [line[:300] for line in runner.report_loops()[:_MOST_LOOPS]]
                     found = replace(found, loops=tuple(loops))
+                    if self._gpu and self._counters.is_available:
+                        lines = runner.run_unchecked(LocateInstructions, reference)
             except (CandidateFailure, Rejection) as failure:
                 found = replace(found, missing=f"its machine code cannot be read: {_first_line(failure)}")
             if not self._gpu:
                 return found
             job = WatchedJob(self._session, source, str(folder), self._samples, reference.shape.index)
             try:
-                return replace(found, counters=self._counters.read(job))
+                return replace(found, counters=self._counters.read(job, lines))
             except NoResult as obstacle:
                 return replace(found, missing=str(obstacle))
 

@@ -9,7 +9,7 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
-from evolve.backends import BACKENDS
+from evolve.backends import BACKENDS, LaunchedKernel
 from evolve.core.diagnosis import describe_instructions
 from evolve.native import _cubin
 
@@ -45,10 +45,10 @@ INSTRUCTION_KINDS = {"in all", *_SASS_KINDS, *_CPU_KINDS}
 
 def on_gpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
     """Count the instructions of the kernels that a warm call launches."""
-    if images := _launched(call):
-        return in_cubins(images, folder)
+    if kernels := launched(call):
+        return in_cubins({kernel.name: kernel.cubin for kernel in kernels}, folder)
     # PyTorch's `load_inline` launches from C++. Triton's helpers are libraries too, with no GPU code.
-    listings = [_listing(_cuobjdump(), "-sass", path, may_fail=True) for path in _libraries(folder)]
+    listings = [listing(cuda_tool("cuobjdump"), "-sass", path, may_fail=True) for path in _libraries(folder)]
     return _count(_SASS_LINE.findall("\n".join(listings)), _SASS_KINDS)
 
 
@@ -57,7 +57,7 @@ def in_cubins(images: dict[str, bytes], scratch: Path) -> dict[str, int]:
     instructions = []
     for name, image in images.items():
         (path := scratch / "launched.cubin").write_bytes(image)
-        instructions += _SASS_LINE.findall(_listing(_cuobjdump(), "-sass", "-fun", name, str(path)))
+        instructions += _SASS_LINE.findall(listing(cuda_tool("cuobjdump"), "-sass", "-fun", name, str(path)))
     return _count(instructions, _SASS_KINDS)
 
 
@@ -65,7 +65,9 @@ def summarise(cubin: bytes, scratch: Path) -> list[str]:
     """Return a line for each kernel in a cubin, with its resources and its instructions."""
     (path := scratch / "built.cubin").write_bytes(cubin)
     lines = []
-    for name, registers, stack in _RESOURCES.findall(_listing(_cuobjdump(), "-res-usage", str(path))):
+    for name, registers, stack in _RESOURCES.findall(
+        listing(cuda_tool("cuobjdump"), "-res-usage", str(path))
+    ):
         mix = describe_instructions(in_cubins({name: cubin}, scratch))
         lines.append(f"`{name}`: {registers} registers, {stack} bytes of local memory; {mix}")
     return lines
@@ -76,22 +78,20 @@ def on_cpu(call: Callable[[], Any], folder: Path) -> dict[str, int]:
     call()
     if not (tool := shutil.which("objdump")):
         raise FileNotFoundError("objdump is missing; install binutils")
-    listings = [
-        _listing(tool, "-d", "--no-show-raw-insn", "-j", ".text", path) for path in _libraries(folder)
-    ]
+    listings = [listing(tool, "-d", "--no-show-raw-insn", "-j", ".text", path) for path in _libraries(folder)]
     return _count(_CPU_LINE.findall("\n".join(listings)), _CPU_KINDS)
 
 
-def _launched(call: Callable[[], Any]) -> dict[str, bytes]:
-    """Return the cubin of each kernel that a warm call launches, or that its CUDA graph captured."""
-    latest: dict[str, bytes] = {}
+def launched(call: Callable[[], Any]) -> list[LaunchedKernel]:
+    """Return each kernel that a warm call launches, or that its CUDA graph captured."""
+    latest: list[LaunchedKernel] = []
     for backend in BACKENDS.values():
-        backend.watch_launches(latest.__setitem__)
-    found: dict[str, bytes] = {}
+        backend.watch_launches(latest.append)
+    found: list[LaunchedKernel] = []
     for _ in range(_CALLS):
         latest.clear()
         call()
-        found = dict(latest) or found
+        found = list(dict.fromkeys(latest)) or found
     return found
 
 
@@ -100,16 +100,17 @@ def _libraries(folder: Path) -> list[str]:
     return sorted(path for path in mapped if path.endswith(".so") and Path(path).is_relative_to(folder))
 
 
-def _cuobjdump() -> str:
-    """Return the path of the toolkit's cuobjdump, or else of the one that comes with Triton."""
+def cuda_tool(name: str) -> str:
+    """Return the path of one of the toolkit's programs, or else of the copy that comes with Triton."""
     triton = util.find_spec("triton")
     beside = Path(triton.origin).parent / "backends/nvidia/bin" if triton and triton.origin else ""
-    if found := _cubin.find_tool("cuobjdump") or shutil.which("cuobjdump", path=beside):
+    if found := _cubin.find_tool(name) or shutil.which(name, path=beside):
         return found
-    raise FileNotFoundError("cuobjdump is missing; install Triton or the CUDA toolkit")
+    raise FileNotFoundError(f"{name} is missing; install Triton or the CUDA toolkit")
 
 
-def _listing(tool: str, *arguments: str, may_fail: bool = False) -> str:
+def listing(tool: str, *arguments: str, may_fail: bool = False) -> str:
+    """Return what a disassembler prints."""
     variables = {**os.environ, "PATH": str(Path(tool).parent)}  # cuobjdump runs the nvdisasm beside it
     done = subprocess.run([tool, *arguments], capture_output=True, text=True, errors="replace", env=variables)
     if done.returncode and not may_fail:

@@ -12,7 +12,7 @@ from evolve.backends import BACKENDS
 from evolve.fitness import error_kinds, gpu_memory, precision
 from evolve.fitness.arena import Arena, raw_bytes, synchronize
 from evolve.fitness.wire import Channel, Done, Message, any_subclass
-from evolve.fitness.worker import disassembly, plain_read, profiling
+from evolve.fitness.worker import disassembly, plain_read, profiling, source_lines
 from evolve.fitness.worker.building import BuildAnnouncer
 from evolve.fitness.worker.guards import GuardBands
 from evolve.fitness.worker.stopwatch import CpuStopwatch, GpuStopwatch
@@ -28,6 +28,7 @@ from evolve.fitness.worker_protocol import (
     GuardedResult,
     Input,
     LoadCandidate,
+    LocateInstructions,
     ProfileResult,
     ReleaseMemory,
     ReportLoops,
@@ -127,6 +128,8 @@ class Session:
             case CountInstructions(inputs):
                 count = disassembly.on_gpu if self._gpu else disassembly.on_cpu
                 return count(self._bind(inputs), self._folder)
+            case LocateInstructions(inputs):
+                return source_lines.by_kernel(self._bind(inputs), self._folder)
             case ReportLoops():
                 return [line for backend in BACKENDS.values() for line in backend.vectoriser_report()]
             case TimePlainRead(size):

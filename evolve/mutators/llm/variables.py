@@ -126,6 +126,7 @@ class PromptContext:
     keeps_idea: bool = False  # the idea is a user's, and so is to be tried as it is
     near_floor: bool = False  # the island's best kernel is
     tools: bool = False  # the conversation has a turn left for a timing
+    builds: int = 0  # how often the result of `build` may come back for one kernel
     continued: bool = False  # the model sees the earlier turns of its conversation
     has_source: bool = False  # its last reply holds the whole of the current kernel
     draft: DraftSummary | None = None  # edits then apply to it, and not to the parent
