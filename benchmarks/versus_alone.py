@@ -26,7 +26,7 @@ from evolve.cli import output
 from evolve.config import FitnessSettings
 from evolve.experiments.preview import preview
 from evolve.fitness import Incumbent, Judge, SeedBaseline, drafts
-from evolve.store import History
+from evolve.store import History, Store, conversation
 
 PROBLEMS = sorted(Path(__file__).with_name("new_problems").glob("*.py"))
 KERNELS_PER_ROUND = 4
@@ -94,13 +94,40 @@ def check_lone_kernels(place):
 
 
 def paired_gain(place):
-    """Return both winners' times, and the lone one's over the search's. Each is the candidate in turn."""
-    ours, theirs = evolve.Campaign(place / "campaign").show(), lone_best(place).source
+    """Return the lone winner's time over that of the search's. Each is the candidate in turn.
+
+    A side with no correct kernel is left with PyTorch.
+    """
+    history, lone = history_of(place), lone_best(place)
+    pytorch = history.problem.source + "\nModelNew = Model\n"
+    ours = evolve.Campaign(place / "campaign").show() if history.best() else pytorch
+    theirs = lone.source if lone else pytorch
     with open_judge(place) as judge:
         first, second = (
             judge.evaluate(a, seed=SeedBaseline(b, ())) for a, b in ((ours, theirs), (theirs, ours))
         )
-    return first.time_us, second.time_us, geometric_mean([first.gains[0].ratio, 1 / second.gains[0].ratio])
+    gain = geometric_mean([first.gains[0].ratio, 1 / second.gains[0].ratio])
+    print(f"{place.name}: {first.time_us:.1f} µs through evolve, {second.time_us:.1f} µs alone; {gain:.3f}")
+    return gain
+
+
+def characters_of_search(place):
+    """Return the length of all that the model read, with each turn's whole conversation, and wrote."""
+    with Store.open(place / "campaign") as store:
+        history = History.of(store)
+        read = sum(len(conversation(store, history, attempt).as_text()) for attempt in history.replies)
+        return read, sum(len(store.text(reply.text)) for reply in history.replies.values())
+
+
+def characters_of_lone_model(place):
+    """Return the same for the lone model. In each round it reads its task, and all that came before."""
+
+    def length(pattern):
+        return sum(len(path.read_text()) for path in place.glob(f"alone/{pattern}"))
+
+    kernels_and_verdicts = 2 * length("round1*") + length("round2*")
+    read = 3 * length("task.md") + 2 * length("notes.md") + kernels_and_verdicts
+    return read, length("round*.py") + length("notes.md")
 
 
 def side_by_side(*jobs):
@@ -135,7 +162,7 @@ def ask(folder: Path, round: int):
 @app.command()
 def build(kernel: Path):
     """Compile one of the lone model's kernels, as `evolve tell` does for the search."""
-    history = history_of(kernel.resolve().parents[1])
+    history = history_of(next(parent for parent in kernel.resolve().parents if parent.name == "alone").parent)
     report = drafts.build(kernel.read_text(), history.problem, history.bench)
     print(
         report.error or "\n".join(["It builds.", *report.findings])
@@ -153,11 +180,17 @@ def judge(folder: Path):
 @app.command()
 def compare(folder: Path):
     """Time the two winners of each problem interleaved."""
-    rows = side_by_side(*((paired_gain, place) for place in places(folder)))
-    for place, (ours, theirs, gain) in zip(places(folder), rows, strict=True):
-        print(f"{place.name}: {ours:.1f} µs through evolve, {theirs:.1f} µs alone; {gain:.3f} interleaved")
-    mean = geometric_mean(gain for *_, gain in rows)
-    print(f"geometric mean {mean:.3f} on {history_of(place).bench.hardware}")
+    gains = side_by_side(*((paired_gain, place) for place in places(folder)))
+    print(f"geometric mean {geometric_mean(gains):.3f} on {history_of(places(folder)[0]).bench.hardware}")
+
+
+@app.command()
+def tokens(folder: Path):
+    """Estimate each side's tokens as a third of its characters. Thinking and other tools are left out."""
+    for place in places(folder):
+        for side, count in (("through evolve", characters_of_search), ("alone", characters_of_lone_model)):
+            read, written = count(place)
+            print(f"{place.name}, {side}: {read // 3:,} tokens read, {written // 3:,} written")
 
 
 if __name__ == "__main__":
