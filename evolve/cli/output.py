@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.core.outcomes import Outcome
-from evolve.core.units import format_time
+from evolve.core.units import format_by_scale, format_time
 from evolve.utils.plurals import counted
 from evolve.utils.text import one_line, printable
 
@@ -55,6 +55,8 @@ def verdict(result: Verdict) -> None:
             rate = f"{timing.tflop_per_s:.3g} TFLOP/s" if is_compute else f"{timing.gb_per_s:,.1f} GB/s"
             launch = f"; launching takes the host {format_time(timing.launch_us)}" if timing.launch_us else ""
             say(f"    {rate}, {timing.roofline_share:.0%} of the roofline, bound by {timing.bound}{launch}")
+        if timing.by_scale:
+            say(f"    by the inputs' scale: {format_by_scale(timing.by_scale)}")
     for timing in result.unlisted_timings:
         say(f"  an unlisted size within {timing.shape}: {format_time(timing.time_us)}")
     for baseline in result.baselines:

@@ -276,6 +276,7 @@ class Timing:
     bound: Bound | None = None
     slowdown: float | None = None  # this time over the seed's, where a campaign has several shapes
     eager_us: float | None = None  # from calls that were interleaved with these
+    by_scale: tuple[tuple[float, float], ...] = ()  # each scale of the inputs with its µs, if those differ
 
 
 @dataclass(frozen=True, slots=True)

@@ -120,6 +120,13 @@ def test_a_gain_in_paired_calls_wins_though_the_elites_recorded_time_was_lucky(c
     assert accepted(clocked_judge.evaluate(challenger, Incumbent(taking(3), 2.01e6))).confirmed
 
 
+def test_the_time_at_each_scale_is_given_only_where_the_values_change_it(clocked_judge):
+    uneven = kernel("take(4 if x.std() > 5 else 2)\nreturn 2 * x", top=CLOCK)
+    [timing] = accepted(clocked_judge.evaluate(uneven)).timings
+    assert timing.by_scale == ((1 / 16, 2e6), (1 / 4, 2e6), (1, 2e6), (3, 2e6), (8, 4e6))
+    assert accepted(clocked_judge.evaluate(taking(2))).timings[0].by_scale == ()
+
+
 def test_a_broken_elite_is_not_held_against_its_challenger(clocked_judge):
     verdict = accepted(clocked_judge.evaluate(taking(2), Incumbent(kernel("os.abort()"), 1e9)))
     assert verdict.confirmed

@@ -9,12 +9,13 @@ from evolve.core.speedup import timed_shapes, weighted_mean
 from evolve.fitness.judge.answers.reference import Reference
 from evolve.fitness.judge.failures import CandidateFailure
 from evolve.fitness.judge.remote.runner import CandidateRunner
-from evolve.fitness.judge.timing.statistics import Calls, TimedCall, mean_time, paired_gain
+from evolve.fitness.judge.timing.statistics import Calls, TimedCall, mean_time, paired_gain, time_by_group
 from evolve.fitness.worker_protocol import RunProfiled
 
 _LONGEST_WARNING = 300
 _KERNELS_KEPT = 8
 _LONGEST_NAME = 100
+_NOTABLE_SPREAD = 1.05  # of the slowest scale's time over the fastest one's
 
 
 def with_findings(verdict: Verdict, runner: CandidateRunner) -> Verdict:
@@ -65,10 +66,19 @@ def with_seed_timings(verdict: Verdict, seed: str, ours: Calls, theirs: Calls, b
     return replace(verdict, seed=seed, seed_timings=tuple(timings[: len(bench.shapes)]))
 
 
+def _by_scale(samples: Sequence[TimedCall]) -> tuple[tuple[float, float], ...]:
+    """Return each scale of the inputs with its time, or nothing if the scale hardly matters."""
+    by_group = time_by_group(samples)
+    times = {sample.scale: by_group[sample.group] for sample in samples if sample.scale}
+    return tuple(sorted(times.items())) if max(times.values()) > _NOTABLE_SPREAD * min(times.values()) else ()
+
+
 def _timing(shape: Shape | UnlistedShape, samples: Sequence[TimedCall]) -> Timing:
     launch_us = median(sample.launch_us for sample in samples)
     time_us, low_us, high_us = mean_time(samples)
-    timing = Timing(shape.label, time_us, low_us, high_us, launch_us, len(samples))
+    timing = Timing(
+        shape.label, time_us, low_us, high_us, launch_us, len(samples), by_scale=_by_scale(samples)
+    )
     if isinstance(shape, UnlistedShape):  # its rates would give its size away
         return timing
     return replace(

@@ -15,6 +15,7 @@ class TimedCall:
     launch_us: float
     group: int = 0  # the calls of a group have inputs of one scale, or of one recorded call
     weight: float = 1.0  # of its group
+    scale: float | None = None  # of its inputs, unless they are a recorded call's
 
 
 class TimingEstimate(NamedTuple):

@@ -123,7 +123,9 @@ class Timer:
         weight = 1 / (_DRAWN_GROUPS if group < _DRAWN_GROUPS else recorded)
         step = -1 if (round_number + group) % 2 else 1
         samples = [runner.call(self.reference, case) for runner in runners[::step]][::step]
-        return [replace(sample, group=group, weight=weight) for sample in samples]
+        kind = self.reference.timed_groups[group]
+        scale = kind if isinstance(kind, int | float) else None
+        return [replace(sample, group=group, weight=weight, scale=scale) for sample in samples]
 
     def _by_runner(self, calls: list[list[TimedCall]]) -> list[list[TimedCall]]:
         found = [list(samples) for samples in zip(*calls, strict=True)]
