@@ -56,7 +56,7 @@ def test_an_instruction_counts_for_the_line_that_calls_a_short_helper_and_inside
 def test_samples_are_added_up_by_line_and_a_worker_cannot_put_text_of_its_own_in_a_prompt():
     stalled = "smsp__pcsamp_warps_issue_stalled_"
     row = {
-        "launch__function_pcs": "4096 (0: 4096)",
+        "launch__function_pcs": "1 (0: 4,096)",
         stalled + "barrier": "415 (0x1000: 100; 0x1010: 7; 0x1020: 8; 0x1030: 300; 0x1040: 0)",
         stalled + "long_scoreboard": "585 (0x1000: 200; 0x1010: 0; 0x1020: 0; 0x1030: 0; 0x1040: 385)",
     }

@@ -84,7 +84,6 @@ class CounterReader:
                 "--export": str(report),
             }
             status, log = watch([self._tool, *chain(*options.items())], job, self._lock, seconds=_SECONDS)
-            # The samples at each instruction are printed only from a report.
             command = [self._tool, "--import", str(report), *_AS_TABLE]
             table = subprocess.run(
                 command, capture_output=True, text=True, env=os.environ | {"HOME": folder}

@@ -47,10 +47,10 @@ def find(row: Mapping[str, str], lines: Sequence[SourceLine], source: str) -> tu
 def _samples_by_instruction(row: Mapping[str, str]) -> dict[int, Counter[str]]:
     """Return each instruction's samples by the reason for the stall, keyed by its position in the kernel."""
     samples = defaultdict[int, Counter[str]](Counter)
-    entry = re.match(r"\d+", (row.get(_ENTRY) or "").replace(",", ""))
+    entry = re.search(r"\(0: (\d+)", (row.get(_ENTRY) or "").replace(",", ""))
     for column, cell in row.items():
         if entry and (stall := _STALL_COLUMN.fullmatch(column)):
             for address, count in _SAMPLES_AT_ADDRESS.findall(cell):
-                position = (int(address, 16) - int(entry[0])) // _INSTRUCTION_BYTES
+                position = (int(address, 16) - int(entry[1])) // _INSTRUCTION_BYTES
                 samples[position][stall[1]] += int(count.replace(",", ""))
     return samples
