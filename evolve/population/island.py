@@ -239,9 +239,9 @@ class Island:
             )
         parent, tags = self._parent(rng), self._preferred_tags()
         if Role.IDEATE in self._by_role:  # the model may have ideas, so the choice is left to it
-            return self._draft(
-                mutator, parent.id, idea=self._own_ideas.brief_for(parent.structure, tags, rng)
-            )
+            in_flight = [turn.plan.idea for turn in self.conversations.in_flight.values()]
+            brief = self._own_ideas.brief_for(parent.structure, tags, in_flight, rng)
+            return self._draft(mutator, parent.id, idea=brief)
         return self._draft(mutator, parent.id, idea=self._own_ideas.from_playbook(tags, rng))
 
     def _successor(self, parent: Member) -> Member:

@@ -120,6 +120,17 @@ def test_a_gain_in_paired_calls_wins_though_the_elites_recorded_time_was_lucky(c
     assert accepted(clocked_judge.evaluate(challenger, Incumbent(taking(3), 2.01e6))).confirmed
 
 
+def test_a_gain_that_the_first_calls_leave_in_doubt_is_timed_for_longer(clocked_judge):
+    """Its first dozen timed calls, or nearly, are slow. That leaves the median of 30 in doubt."""
+    top = CLOCK + "from itertools import count; calls = count()"
+    noisy = kernel("take(4 if next(calls) < 15 else 2)\nreturn 2 * x", top=top)
+    verdict = accepted(clocked_judge.evaluate(noisy, Incumbent(taking(3), 1e9)))
+    assert verdict.confirmed
+    assert (
+        accepted(clocked_judge.evaluate(taking(3), Incumbent(taking(3) + "\n", 1e9))).timings[0].calls == 30
+    )
+
+
 def test_the_time_at_each_scale_is_given_only_where_the_values_change_it(clocked_judge):
     uneven = kernel("take(4 if x.std() > 5 else 2)\nreturn 2 * x", top=CLOCK)
     [timing] = accepted(clocked_judge.evaluate(uneven)).timings

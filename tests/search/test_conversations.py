@@ -139,3 +139,12 @@ def test_a_crossover_shows_its_mate_and_no_pair_is_crossed_twice(tmp_path):
     assert len({frozenset(entry.parents) for entry in crossovers}) == len(crossovers) > 1
     mate = simulation.campaign.show(crossovers[0].parents[1])
     assert mate in simulation.campaign.attempt(crossovers[0].id).prompt.partition("# Another kernel")[2]
+
+
+def test_attempts_in_flight_on_one_kernel_get_different_briefs(simulation):
+    island = {"name": "only", "designs": 0, "tags": ["loops", "fusion"]}
+    simulation.run(EXTERNAL | {"islands": [island], "mutators": {"ideate": {}, "edit": {"weight": 99}}})
+    simulation.campaign.ask(7)
+    briefs = [entry.idea for entry in simulation.campaign.log(mutator="edit")]
+    assert len(set(briefs)) == len(briefs) == 7
+    assert {brief.split()[-1] for brief in briefs[1:3]} == {"loops.", "fusion."}

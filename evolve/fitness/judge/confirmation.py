@@ -16,13 +16,14 @@ from evolve.fitness.judge.stages import Stages
 from evolve.fitness.judge.timing import statistics
 from evolve.fitness.judge.timing.contention import ContentionMonitor
 from evolve.fitness.judge.timing.device_lock import DeviceLock
-from evolve.fitness.judge.timing.statistics import Calls
+from evolve.fitness.judge.timing.statistics import Calls, TimedCall
 from evolve.fitness.judge.timing.timer import Timer
 from evolve.fitness.protocol import Incumbent, SeedBaseline
 
 # How far a screening may be off beside the seed's. Within this, only a paired timing can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
 _TRIES_TO_SETTLE = 3
+_MOST_BATCHES = 4  # of paired calls; one alone cannot show a gain of twice the margin
 
 
 class Confirmation:
@@ -134,10 +135,7 @@ class Confirmation:
         seed: SeedBaseline | None,
     ) -> Verdict:
         """Time the kernel interleaved with eager and with `others`, which are keyed by their source."""
-        runs = (timer.confirm([runner, *others.values()]) for timer in self._timers)
-        ours: Calls
-        ours, *rest, eager = zip(*runs, strict=True)
-        theirs = dict(zip(others, rest, strict=True))
+        ours, theirs, eager = self._paired_calls(runner, others, incumbent)
         verdict = feedback.with_timings(screened, ours, eager, self._bench)
         if incumbent and incumbent.source in theirs:
             # Only the paired calls must show the margin. The elite's recorded time may have been a lucky one.
@@ -164,6 +162,23 @@ class Confirmation:
         if _beats_roofline(verdict):
             verdict = _with_note(verdict, "faster than the measured roofline, also by the judge's own clock")
         return replace(verdict, confirmed=won and not why_cannot_win(verdict, self._max_slowdown))
+
+    def _paired_calls(
+        self, runner: CandidateRunner, others: dict[str, CandidateRunner], incumbent: Incumbent | None
+    ) -> tuple[Calls, dict[str, Calls], Calls]:
+        """Return the kernel's calls, the others' and eager's. More are made while a win is in doubt."""
+        runners = [runner, *others.values()]
+        pooled: list[list[list[TimedCall]]] = [[[] for _ in self._timers] for _ in range(len(runners) + 1)]
+        ours, *rest, eager = pooled
+        theirs: dict[str, Calls] = dict(zip(others, rest, strict=True))
+        elite = theirs.get(incumbent.source) if incumbent else None
+        for _ in range(_MOST_BATCHES):
+            for shape, timer in enumerate(self._timers):
+                for so_far, calls in zip(pooled, timer.confirm(runners), strict=True):
+                    so_far[shape] += calls
+            if not (elite and statistics.is_undecided(ours, elite, self._weights, self._margin)):
+                break
+        return ours, theirs, eager
 
     def _audited(self, samples: Calls, runner: CandidateRunner) -> Calls | None:
         """Return the calls as the judge's clock has them, if that refutes the worker's."""

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from evolve.core.records import Idea
 from evolve.population.ideas import briefs
@@ -18,15 +18,22 @@ class OwnIdeas:
         self._idea_stats = idea_stats
         self._uses = Counter(dict.fromkeys(playbook, 0))
 
-    def brief_for(self, structure: str, tags: Sequence[str], rng: random.Random) -> Idea:
-        """Return a brief. A kernel's first attempt gets its bottleneck, and the others a tag to look at."""
+    def brief_for(
+        self, structure: str, tags: Sequence[str], in_flight: Collection[Idea | None], rng: random.Random
+    ) -> Idea:
+        """Return a brief. A kernel's first attempt gets its bottleneck, and the others a tag to look at.
+
+        Attempts with the same brief tend to make the same change, so none that is `in_flight` is given.
+        """
         if structure not in self._idea_stats.latest_on:
             return briefs.REMOVE_BOTTLENECK
-        return briefs.another_change(self._draw_tag(tags, rng))
+        drawn = (tag for among in (tags, ()) for tag in self._draw_tags(among, rng))
+        free = (brief for brief in map(briefs.another_change, drawn) if brief not in in_flight)
+        return next(free, briefs.REMOVE_BOTTLENECK)
 
     def from_playbook(self, tags: Sequence[str], rng: random.Random) -> Idea:
         """Return the least used idea of the tag with the best draw."""
-        tag = self._draw_tag(tags, rng)
+        tag, *_ = self._draw_tags(tags, rng)
         suited = [idea for idea in self._uses if tag in idea.tags]
         return min(rng.sample(suited, len(suited)), key=self._uses.__getitem__)
 
@@ -40,6 +47,7 @@ class OwnIdeas:
         if idea in self._uses:
             self._uses[idea] += 1
 
-    def _draw_tag(self, tags: Sequence[str], rng: random.Random) -> str:
+    def _draw_tags(self, tags: Sequence[str], rng: random.Random) -> list[str]:
+        """Return the tags that the playbook has ideas for, the best draw first."""
         known = [tag for idea in self._uses for tag in idea.tags]
-        return next(iter(draw_tags(self._idea_stats, [tag for tag in tags if tag in known] or known, rng)))
+        return list(draw_tags(self._idea_stats, [tag for tag in tags if tag in known] or known, rng))
