@@ -123,7 +123,7 @@ def _step(
     return LineageStep(
         id=candidate.id,
         island=plan.island,
-        mutator=plan.mutator,
+        mutator=history.mutator_of(candidate),
         idea=plan.idea.text if plan.idea else "",
         tags=plan.idea.tags if plan.idea else (),
         time_us=history.shown_time_us(candidate.id),

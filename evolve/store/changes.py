@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from evolve.core.knobs import Knobs
 from evolve.core.outcomes import Outcome
 from evolve.core.records import Candidate, Idea
-from evolve.core.roles import Role
+from evolve.core.roles import Role, role_of
 from evolve.store.database import Store
 from evolve.store.history import History
 
@@ -15,6 +15,7 @@ class Change:
     """One idea with its repairs, or one run of tuning."""
 
     steps: tuple[Candidate, ...]
+    mutator: str  # of the first step
 
     @property
     def before(self) -> str | None:
@@ -26,12 +27,8 @@ class Change:
         return self.steps[-1].id
 
     @property
-    def mutator(self) -> str:
-        return self.steps[0].plan.mutator
-
-    @property
     def role(self) -> Role:
-        return self.steps[0].plan.role
+        return role_of(self.mutator)
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -54,7 +51,7 @@ def changes(history: History, candidate: str) -> list[Change]:
             groups[-1].append(step)
         else:
             groups.append([step])
-    return [Change(tuple(group)) for group in groups]
+    return [Change(tuple(group), history.mutator_of(group[0])) for group in groups]
 
 
 def _continues(history: History, parent: Candidate, child: Candidate) -> bool:

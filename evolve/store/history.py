@@ -378,6 +378,13 @@ class History:
             yield self.candidates[parents[0]]
             parents = self.candidates[parents[0]].plan.parents
 
+    def mutator_of(self, candidate: Candidate) -> str:
+        """Return the mutator that asked for a kernel, however many turns it then spent as a draft."""
+        plan = candidate.plan
+        while plan.on_draft and plan.earlier:
+            plan = self.plans[plan.earlier]
+        return plan.mutator
+
     def outcome(self, attempt: str) -> Attempt:
         """Return how an attempt ended, or else what it waits for."""
         if ended := self.attempts.get(attempt):

@@ -44,4 +44,6 @@ def subjects(record: Record) -> tuple[str, ...]:
 
 def references(record: Record) -> tuple[str, ...]:
     """Return the subjects without which a record cannot be understood."""
-    return (*subjects(record), *(record.parents if isinstance(record, Plan) else ()))
+    if not isinstance(record, Plan):
+        return subjects(record)
+    return (record.id, *record.parents, *([record.earlier] if record.on_draft and record.earlier else []))

@@ -45,7 +45,7 @@ def test_a_build_error_comes_back_at_once_and_the_mended_draft_descends_from_the
     useless = agent.tell(broken.next.id, "Hm.")
     mended = agent.tell(useless.next.id, "<<<<<<< SEARCH\noops = 1\n=======\nfine = 1\n>>>>>>> REPLACE\n")
     *_, parent, step = agent.lineage(mended.candidate)
-    assert (parent.id, step.idea) == (question.parent, "Add a line.")
+    assert (parent.id, step.idea, step.mutator) == (question.parent, "Add a line.", "edit")
     assert agent.status().evaluations == 1
 
 

@@ -95,13 +95,14 @@ def _attempts(timeline: Timeline) -> dict[str, list[Any]]:
     for plan in history.plans.values():
         attempt = history.outcome(plan.id)
         time_us = history.shown_time_us(attempt.candidate or "")
+        kernel = history.candidate_by_attempt.get(plan.id)
         point = timeline.judged.get(attempt.candidate or "")
         row = {
             "id": plan.id,
             "candidate": attempt.candidate,
             "parents": [rows[history.candidates[parent].plan.id] for parent in plan.parents],
             "island": plan.island,
-            "mutator": plan.mutator,
+            "mutator": history.mutator_of(kernel) if kernel else plan.mutator,
             "outcome": attempt.outcome,
             "hint": one_line(plan.idea.text[: 2 * _MAX_HINT_LENGTH], _MAX_HINT_LENGTH) if plan.idea else "",
             "time_us": time_us and float(f"{time_us:.6g}"),
