@@ -1,4 +1,4 @@
-"""The showcase's campaigns are real ones from an H100. Their replies and ideas are model-written."""
+"""The showcase's campaigns are real ones. Their replies and ideas are model-written."""
 
 import shutil
 from pathlib import Path
@@ -47,6 +47,13 @@ def test_a_campaign_replays_though_some_of_its_prompts_have_no_reply(simulation)
     simulation.run({"llm": {"tape": {"provider": "replay", "campaign": "recorded"}}}, problem="conv2d")
     assert simulation.campaign.show() == recorded.show()
     assert simulation.campaign.status().replies == recorded.status().replies
+
+
+def test_the_long_campaign_credits_a_crossover_whose_kernel_was_first_a_draft(tmp_path):
+    campaign = Campaign(shutil.copytree(SHOWCASE / "state_space", tmp_path / "copy"))
+    step = campaign.lineage("784f25e6a03c")[-1]
+    assert (step.mutator, len(step.parents)) == ("crossover", 2)
+    assert campaign.attempt(step.id).mutator == "refine"
 
 
 def test_the_showcase_stays_small():
