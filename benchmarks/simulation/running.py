@@ -77,7 +77,9 @@ class Simulation:
             settings = {"llm": {"main": MODEL}, **(settings or {})}
         folder = self.campaign.folder
         spec = RunRequest(problem, folder, settings, self._seeds, None, limits, start_from, pilot).resolve()
-        spec = replace(spec, default_seeds=(), is_from_library=False)  # the library's kernels have no time here
+        spec = replace(
+            spec, default_seeds=(), is_from_library=False
+        )  # the library's kernels have no time here
         return self.play(run_campaign(spec, self.stop, self.open, watch))
 
     def play(self, coroutine):

@@ -113,22 +113,32 @@ def test_a_lucky_time_does_not_win_but_a_real_gain_does(clocked_judge):
     assert accepted(clocked_judge.evaluate(fast, Incumbent(slow, 1e9))).confirmed
 
 
-def test_a_gain_in_paired_calls_wins_though_the_elites_recorded_time_was_lucky(clocked_judge):
-    """Screening sees 1 s, and so asks for a confirmation. That sees 2 s, beside the elite's 3 s."""
-    calls = "seen = os.path.exists('seen'); open('seen', 'w').close()\n"
-    challenger = kernel("take(2 if seen else 1)\nreturn 2 * x", top=CLOCK + calls)
-    assert accepted(clocked_judge.evaluate(challenger, Incumbent(taking(3), 2.01e6))).confirmed
-
-
-def test_a_gain_that_the_first_calls_leave_in_doubt_is_timed_for_longer(clocked_judge):
-    """Its first dozen timed calls, or nearly, are slow. That leaves the median of 30 in doubt."""
-    top = CLOCK + "from itertools import count; calls = count()"
-    noisy = kernel("take(4 if next(calls) < 15 else 2)\nreturn 2 * x", top=top)
-    verdict = accepted(clocked_judge.evaluate(noisy, Incumbent(taking(3), 1e9)))
-    assert verdict.confirmed
-    assert (
-        accepted(clocked_judge.evaluate(taking(3), Incumbent(taking(3) + "\n", 1e9))).timings[0].calls == 30
+def by_worker(*seconds):
+    """Return a kernel that claims each time in one of its workers in turn, and then keeps to the last."""
+    top = f"{CLOCK}worker = len(glob.glob('worker*')); open(f'worker{{worker}}', 'w').close()"
+    claim = f"[{', '.join(map(str, seconds))}][min(worker, {len(seconds) - 1})]"
+    return kernel(
+        f"take({claim})\nreturn 2 * x", top=f"import glob, itertools\ncalls = itertools.count()\n{top}"
     )
+
+
+def test_a_gain_in_paired_calls_wins_though_the_elites_recorded_time_was_lucky(clocked_judge):
+    assert accepted(clocked_judge.evaluate(by_worker(1, 2), Incumbent(taking(3), 2.01e6))).confirmed
+
+
+def test_a_gain_that_one_batch_leaves_in_doubt_is_timed_again(clocked_judge):
+    """In its second worker, up to a dozen timed calls are slow."""
+    noisy = by_worker(2, "4 if next(calls) < 15 else 2", 2)
+    assert accepted(clocked_judge.evaluate(noisy, Incumbent(taking(3), 1e9))).confirmed
+
+
+@pytest.mark.parametrize("wins", [True, False])
+def test_a_narrow_win_must_hold_in_another_worker(clocked_judge, device, wins):
+    narrow = 96 if device == "cpu" else 98
+    challenger = by_worker(narrow, narrow, narrow if wins else 100)
+    verdict = accepted(clocked_judge.evaluate(challenger, Incumbent(taking(100), 1e9)))
+    assert verdict.confirmed == wins
+    assert verdict.timings[0].calls > 30
 
 
 def test_the_time_at_each_scale_is_given_only_where_the_values_change_it(clocked_judge):

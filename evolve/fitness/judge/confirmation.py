@@ -16,14 +16,16 @@ from evolve.fitness.judge.stages import Stages
 from evolve.fitness.judge.timing import statistics
 from evolve.fitness.judge.timing.contention import ContentionMonitor
 from evolve.fitness.judge.timing.device_lock import DeviceLock
-from evolve.fitness.judge.timing.statistics import Calls, TimedCall
+from evolve.fitness.judge.timing.paired_calls import PairedCalls
+from evolve.fitness.judge.timing.statistics import Calls
 from evolve.fitness.judge.timing.timer import Timer
 from evolve.fitness.protocol import Incumbent, SeedBaseline
 
 # How far a screening may be off beside the seed's. Within this, only a paired timing can tell.
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
 _TRIES_TO_SETTLE = 3
-_MOST_BATCHES = 4  # of paired calls; one alone cannot show a gain of twice the margin
+_MOST_BATCHES = 4  # of paired calls, each in new workers
+_MARGINS_OF_A_CLEAR_WIN = 3
 
 
 class Confirmation:
@@ -68,12 +70,19 @@ class Confirmation:
         self, screened: Verdict, source: str, incumbent: Incumbent | None, seed: SeedBaseline | None
     ) -> Verdict:
         """Time a kernel again, check it on the hard cases if it wins, and return its final verdict."""
-        with self._workers.start(source) as runner:
-            verdict = self._time_beside_others(screened, runner, incumbent, seed)
-            if incumbent and not verdict.confirmed:
-                return verdict
-            with self._lock:
-                probes = verdict.probes + self._stages.check_would_be_elite(runner, source)
+        calls, batch = None, 0
+        while True:
+            batch += 1
+            with self._workers.start(source) as runner:
+                verdict, calls = self._time_beside_others(screened, runner, incumbent, seed, calls)
+                may_go_on = batch < _MOST_BATCHES and not verdict.unsettled_us
+                if not (may_go_on and self._is_in_doubt(calls, incumbent, is_first=batch == 1)):
+                    is_winner = verdict.confirmed or not incumbent
+                    return self._after_hard_cases(verdict, runner, source) if is_winner else verdict
+
+    def _after_hard_cases(self, verdict: Verdict, runner: CandidateRunner, source: str) -> Verdict:
+        with self._lock:
+            probes = verdict.probes + self._stages.check_would_be_elite(runner, source)
         verdict = replace(feedback.with_findings(verdict, runner), probes=probes)
         return replace(
             verdict, confirmed=verdict.confirmed and not verdict.gaps, assumptions=self._bench.assumptions
@@ -85,7 +94,8 @@ class Confirmation:
         runner: CandidateRunner,
         incumbent: Incumbent | None,
         seed: SeedBaseline | None,
-    ) -> Verdict:
+        earlier: PairedCalls | None,
+    ) -> tuple[Verdict, PairedCalls]:
         """Time it beside the elite and the seed. If one of those fails, its recorded time stands in."""
         names = {
             other.source: name
@@ -97,7 +107,7 @@ class Confirmation:
             with ExitStack() as stack:
                 for other in names:
                     others[other] = stack.enter_context(self._workers.start(other, is_baseline=True))
-                return self._time_until_settled(screened, runner, others, incumbent, seed)
+                return self._time_until_settled(screened, runner, others, incumbent, seed, earlier)
         except Rejection:
             failing = [other for other in names if other not in others or others[other].has_failed]
             if runner.has_failed or not failing:
@@ -106,7 +116,7 @@ class Confirmation:
         note = f"the {names[failed]} failed when it was run again, so this is compared with its recorded time"
         incumbent = replace(incumbent, source="") if incumbent and incumbent.source == failed else incumbent
         seed = None if seed and seed.source == failed else seed
-        return self._time_beside_others(_with_note(screened, note), runner, incumbent, seed)
+        return self._time_beside_others(_with_note(screened, note), runner, incumbent, seed, earlier)
 
     def _time_until_settled(
         self,
@@ -115,16 +125,17 @@ class Confirmation:
         others: dict[str, CandidateRunner],
         incumbent: Incumbent | None,
         seed: SeedBaseline | None,
-    ) -> Verdict:
+        earlier: PairedCalls | None,
+    ) -> tuple[Verdict, PairedCalls]:
         """Repeat the paired timing while the worker's clock and the judge's disagree, as under load."""
         for _ in range(_TRIES_TO_SETTLE):
             with self._lock, stage(Stage.TIMING):
-                verdict = self._contention.undisturbed(
-                    partial(self._paired_timing, screened, runner, others, incumbent, seed)
+                verdict, calls = self._contention.undisturbed(
+                    partial(self._paired_timing, screened, runner, others, incumbent, seed, earlier)
                 )
             if not verdict.unsettled_us:
                 break
-        return verdict
+        return verdict, calls
 
     def _paired_timing(
         self,
@@ -133,9 +144,13 @@ class Confirmation:
         others: dict[str, CandidateRunner],
         incumbent: Incumbent | None,
         seed: SeedBaseline | None,
-    ) -> Verdict:
+        earlier: PairedCalls | None,
+    ) -> tuple[Verdict, PairedCalls]:
         """Time the kernel interleaved with eager and with `others`, which are keyed by their source."""
-        ours, theirs, eager = self._paired_calls(runner, others, incumbent)
+        runs = (timer.confirm([runner, *others.values()]) for timer in self._timers)
+        first, *rest, last = zip(*runs, strict=True)
+        paired = PairedCalls(first, dict(zip(others, rest, strict=True)), last).after(earlier)
+        ours, theirs, eager = paired.ours, paired.theirs, paired.eager
         verdict = feedback.with_timings(screened, ours, eager, self._bench)
         if incumbent and incumbent.source in theirs:
             # Only the paired calls must show the margin. The elite's recorded time may have been a lucky one.
@@ -161,24 +176,18 @@ class Confirmation:
             )
         if _beats_roofline(verdict):
             verdict = _with_note(verdict, "faster than the measured roofline, also by the judge's own clock")
-        return replace(verdict, confirmed=won and not why_cannot_win(verdict, self._max_slowdown))
+        return replace(verdict, confirmed=won and not why_cannot_win(verdict, self._max_slowdown)), paired
 
-    def _paired_calls(
-        self, runner: CandidateRunner, others: dict[str, CandidateRunner], incumbent: Incumbent | None
-    ) -> tuple[Calls, dict[str, Calls], Calls]:
-        """Return the kernel's calls, the others' and eager's. More are made while a win is in doubt."""
-        runners = [runner, *others.values()]
-        pooled: list[list[list[TimedCall]]] = [[[] for _ in self._timers] for _ in range(len(runners) + 1)]
-        ours, *rest, eager = pooled
-        theirs: dict[str, Calls] = dict(zip(others, rest, strict=True))
-        elite = theirs.get(incumbent.source) if incumbent else None
-        for _ in range(_MOST_BATCHES):
-            for shape, timer in enumerate(self._timers):
-                for so_far, calls in zip(pooled, timer.confirm(runners), strict=True):
-                    so_far[shape] += calls
-            if not (elite and statistics.is_undecided(ours, elite, self._weights, self._margin)):
-                break
-        return ours, theirs, eager
+    def _is_in_doubt(self, calls: PairedCalls, incumbent: Incumbent | None, *, is_first: bool) -> bool:
+        """Return whether a kernel looks faster than the elite by the margin, but these calls do not show it.
+
+        Two processes can differ by the margin, so a narrow win must hold in a second pair of workers.
+        """
+        if not (incumbent and (elite := calls.theirs.get(incumbent.source))):
+            return False
+        looks_faster = statistics.paired_gain(calls.ours, elite, self._weights).value > 1 / (1 - self._margin)
+        needed = self._margin * (_MARGINS_OF_A_CLEAR_WIN if is_first else 1)
+        return looks_faster and not statistics.wins(calls.ours, elite, self._weights, needed)
 
     def _audited(self, samples: Calls, runner: CandidateRunner) -> Calls | None:
         """Return the calls as the judge's clock has them, if that refutes the worker's."""

@@ -72,12 +72,6 @@ def wins(ours: Calls, theirs: Calls, weights: Sequence[float], margin: float) ->
     return paired_gain(ours, theirs, weights, 0.99).low > 1 / (1 - margin)
 
 
-def is_undecided(ours: Calls, theirs: Calls, weights: Sequence[float], margin: float) -> bool:
-    """Return whether our calls look faster by more than `margin`, but are too few to show it."""
-    looks_faster = paired_gain(ours, theirs, weights).value > 1 / (1 - margin)
-    return looks_faster and not wins(ours, theirs, weights, margin)
-
-
 def _typical(values: Sequence[float], samples: Sequence[TimedCall]) -> dict[int, float]:
     """Return a value for each group: the median of all, unless the whole group lies on one side of that.
 
