@@ -148,3 +148,15 @@ def test_attempts_in_flight_on_one_kernel_get_different_briefs(simulation):
     briefs = [entry.idea for entry in simulation.campaign.log(mutator="edit")]
     assert len(set(briefs)) == len(briefs) == 7
     assert {brief.split()[-1] for brief in briefs[1:3]} == {"loops.", "fusion."}
+
+
+def test_a_repair_sees_why_the_other_designs_failed(tmp_path):
+    simulation = Simulation(tmp_path, DesignWorld(0), seedless=True)
+    simulation.run(EXTERNAL | {"islands": [{"name": "only"}]})
+    campaign, broken = simulation.campaign, set_value("BUG", 1, simulation.world.seed_kernel)
+    for number, question in enumerate(campaign.ask(2)):
+        campaign.tell(question.id, reply(f"{broken}design = {number}\n", idea=f"Design {number}."))
+    simulation.run(EXTERNAL | {"islands": [{"name": "only"}]})
+    _, repair = campaign.ask(2)
+    assert repair.mutator == "repair" and "do something else" not in repair.message
+    assert all(f"Design {number}. Result: rejected" in repair.message for number in (0, 1))
