@@ -283,7 +283,7 @@ def test_the_plug_ins_take_part_in_a_campaign(reader):
     assert campaign.attempt(campaign.log(mutator="edit")[0].id).reply == "I am our-model."
 
 
-@pytest.mark.parametrize(("page", "count"), [("search", 3), ("long-runs", 1), ("showcase", 2), ("scale", 2)])
+@pytest.mark.parametrize(("page", "count"), [("search", 3), ("long-runs", 1), ("showcase", 3), ("scale", 2)])
 def test_the_commands_of_the_other_pages_run(reader, page, count):
     shutil.copytree(ROOT / "tests/campaigns/format-1", "runs/softmax")
     Path("cluster.yaml").write_text(blocks("scale", "yaml")[0])

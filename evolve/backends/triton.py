@@ -1,5 +1,6 @@
 """Triton, which runs in its interpreter where there is no GPU."""
 
+import linecache
 import os
 import shutil
 import sys
@@ -109,10 +110,9 @@ class TritonBackend(Backend):
                     launch(function, *args, **kwargs | {"warmup": True})
             kernel = launch(function, *args, **kwargs)
             if self._note_launch:
-                file = Path(function.fn.__code__.co_filename)
-                self._note_launch(
-                    LaunchedKernel(kernel.name, kernel.asm["cubin"], file.name, file.read_text("utf-8"))
-                )
+                file = function.fn.__code__.co_filename
+                source = "".join(linecache.getlines(file))
+                self._note_launch(LaunchedKernel(kernel.name, kernel.asm["cubin"], Path(file).name, source))
             return kernel
 
         compiler.compile, JITFunction.run = announcing(compile_and_load, announce), prepare_and_launch

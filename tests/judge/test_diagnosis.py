@@ -1,6 +1,8 @@
 """What bounds a kernel, from the real tools."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 from support.judging import kernel, open_judge, problem
@@ -30,6 +32,18 @@ extern "C" __global__ void twice(const float4* x, float4* out) {
     out[blockIdx.x * 256 + threadIdx.x] = make_float4(2 * v.x, 2 * v.y, 2 * v.z, 2 * v.w);
 }""")
 '''
+TRITON = """\
+import triton, triton.language as tl
+
+@triton.jit
+def total(x, out):
+    row = tl.load(x + tl.arange(0, 1024))
+    tl.store(out, tl.sum(row))
+
+source = triton.compiler.ASTSource(total, {"x": "*fp32", "out": "*fp32"})
+built = triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", 90, 32))
+open("cubin", "wb").write(built.asm["cubin"])
+"""
 WITH_HELPERS = """\
 __device__ __forceinline__ float halved(const float* at) { return 0.5f * __ldg(at); }
 __device__ __forceinline__ void role(const float* x, float* out) {
@@ -51,6 +65,14 @@ def test_an_instruction_counts_for_the_line_that_calls_a_short_helper_and_inside
     assert by_number.keys() >= {4, 5, 9} and not by_number.keys() & {1, 7}
     assert by_number[5].text == "out[-1] = halved(x - 1);"
     assert len(by_number[4].instructions) >= 3 * 64
+
+
+def test_the_instructions_of_a_triton_kernel_count_for_lines_of_its_own_file(tmp_path):
+    (path := tmp_path / "candidate.py").write_text(TRITON)
+    subprocess.run([sys.executable, path], cwd=tmp_path, check=True, env={"HOME": str(tmp_path)})
+    launched = LaunchedKernel("total", (tmp_path / "cubin").read_bytes(), path.name, TRITON)
+    texts = [line.text for line in source_lines.of(launched, tmp_path)]
+    assert texts[-2:] == ["row = tl.load(x + tl.arange(0, 1024))", "tl.store(out, tl.sum(row))"]
 
 
 def test_samples_are_added_up_by_line_and_a_worker_cannot_put_text_of_its_own_in_a_prompt():

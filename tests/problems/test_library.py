@@ -131,10 +131,13 @@ def test_a_named_seed_and_a_problem_of_ones_own_get_no_stored_winner(simulation)
     assert not any(seed.plan.added for seed in start(simulation, own).seeds)
 
 
-def test_the_wheel_ships_every_stored_winner():
+def test_the_wheel_ships_every_stored_winner_of_a_library_problem():
     project = tomllib.loads((library.SHIPPED / "pyproject.toml").read_text())
     shipped = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    winners = {str(path.relative_to(library.SHIPPED)) for path in library.SHIPPED.glob("showcase/*/best.py")}
+    files = (
+        path for name in library.problems() for path in library.SHIPPED.glob(f"showcase/{name}*/best.py")
+    )
+    winners = {str(path.relative_to(library.SHIPPED)) for path in files}
     assert winners == {path for path in shipped if path.startswith("showcase")}
 
 
