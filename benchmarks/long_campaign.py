@@ -3,12 +3,14 @@
 usage: long_campaign.py CAMPAIGN PICTURE
 """
 
+import math
 import sys
 from pathlib import Path
 
 from matplotlib import pyplot
 
 from evolve.core.records import Candidate, Reply
+from evolve.core.speedup import takes_lead
 from evolve.store import History, Store
 
 SLOWEST_SHOWN = 1.7  # times the best
@@ -26,17 +28,17 @@ def timed_kernels(folder):
     return kernels, replies, history
 
 
-def new_bests(kernels):
-    best = None
+def new_bests(kernels, max_slowdown):
+    best_us = math.inf
     for replies, candidate, verdict in kernels:
-        if verdict.confirmed and (best is None or verdict.time_us < best):
-            best = verdict.time_us
-            yield replies, candidate, best
+        if takes_lead(verdict, best_us, max_slowdown):
+            best_us = verdict.time_us
+            yield replies, candidate, best_us
 
 
 if __name__ == "__main__":
     kernels, replies, history = timed_kernels(Path(sys.argv[1]))
-    bests = list(new_bests(kernels))
+    bests = list(new_bests(kernels, history.max_slowdown))
     for count, candidate, time_us in bests:
         print(f"reply {count:>3}: {time_us:.1f} µs, {candidate.id}, by {history.mutator_of(candidate)}")
 

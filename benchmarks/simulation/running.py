@@ -77,9 +77,8 @@ class Simulation:
             settings = {"llm": {"main": MODEL}, **(settings or {})}
         folder = self.campaign.folder
         spec = RunRequest(problem, folder, settings, self._seeds, None, limits, start_from, pilot).resolve()
-        spec = replace(
-            spec, default_seeds=(), is_from_library=False
-        )  # the library's kernels have no time here
+        # The simulated judge cannot time the library's seeds or stored winners.
+        spec = replace(spec, default_seeds=(), is_from_library=False)
         return self.play(run_campaign(spec, self.stop, self.open, watch))
 
     def play(self, coroutine):

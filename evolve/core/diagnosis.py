@@ -74,7 +74,7 @@ def _describe_launch(kernel: KernelCounters, multiprocessors: int) -> str:
 
 
 def _describe_hot_lines(kernel: KernelCounters) -> str:
-    """Return a list that reads as a timeline, since the lines keep their order."""
+    """Return a list of a kernel's hot lines in the source's order, each with its share and main stall."""
     items = [
         f"Where the warps of `{kernel.name}` spend their time, in the source's order. Each warp counts "
         "alike, so compare a role's lines with each other. A stall counts for the line that needs a result."

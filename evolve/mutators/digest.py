@@ -29,7 +29,8 @@ def build_digest(context: MutationContext) -> Digest:
     if not context.island.strategy.shows_others:
         return Digest(lessons=lessons)
     view = _View(context)
-    return Digest(view.designs(), view.trials(), view.in_flight(), view.notes(), lessons)
+    in_flight = () if context.plan.repairs else view.in_flight()  # a repair must keep to its own idea
+    return Digest(view.designs(), view.trials(), in_flight, view.notes(), lessons)
 
 
 def describe_result(history: History, trial: Trial) -> str:

@@ -60,7 +60,9 @@ extern "C" __global__ void both(const float* x, float* out) {
 
 def test_an_instruction_counts_for_the_line_that_calls_a_short_helper_and_inside_a_long_one(tmp_path):
     program = native.cuda(WITH_HELPERS)._program
-    lines = source_lines.of(LaunchedKernel("both", program.binary, "kernel.cu", WITH_HELPERS), tmp_path)
+    lines = source_lines.of_kernel(
+        LaunchedKernel("both", program.binary, "kernel.cu", WITH_HELPERS), tmp_path
+    )
     by_number = {line.number: line for line in lines}
     assert by_number.keys() >= {4, 5, 9} and not by_number.keys() & {1, 7}
     assert by_number[5].text == "out[-1] = halved(x - 1);"
@@ -71,7 +73,7 @@ def test_the_instructions_of_a_triton_kernel_count_for_lines_of_its_own_file(tmp
     (path := tmp_path / "candidate.py").write_text(TRITON)
     subprocess.run([sys.executable, path], cwd=tmp_path, check=True, env={"HOME": str(tmp_path)})
     launched = LaunchedKernel("total", (tmp_path / "cubin").read_bytes(), path.name, TRITON)
-    texts = [line.text for line in source_lines.of(launched, tmp_path)]
+    texts = [line.text for line in source_lines.of_kernel(launched, tmp_path)]
     assert texts[-2:] == ["row = tl.load(x + tl.arange(0, 1024))", "tl.store(out, tl.sum(row))"]
 
 

@@ -25,7 +25,7 @@ from evolve.fitness.protocol import Incumbent, SeedBaseline
 _DRIFT = {"cuda": 1.1, "cpu": 1.6}
 _TRIES_TO_SETTLE = 3
 _MOST_BATCHES = 4  # of paired calls, each in new workers
-_MARGINS_OF_A_CLEAR_WIN = 3
+_MARGINS_OF_A_CLEAR_WIN = 3  # a first batch that shows this many times the margin needs no second
 
 
 class Confirmation:
@@ -148,8 +148,8 @@ class Confirmation:
     ) -> tuple[Verdict, PairedCalls]:
         """Time the kernel interleaved with eager and with `others`, which are keyed by their source."""
         runs = (timer.confirm([runner, *others.values()]) for timer in self._timers)
-        first, *rest, last = zip(*runs, strict=True)
-        paired = PairedCalls(first, dict(zip(others, rest, strict=True)), last).after(earlier)
+        new_ours, *rest, new_eager = zip(*runs, strict=True)
+        paired = PairedCalls(new_ours, dict(zip(others, rest, strict=True)), new_eager).pooled_with(earlier)
         ours, theirs, eager = paired.ours, paired.theirs, paired.eager
         verdict = feedback.with_timings(screened, ours, eager, self._bench)
         if incumbent and incumbent.source in theirs:

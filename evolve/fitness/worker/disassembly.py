@@ -64,10 +64,8 @@ def in_cubins(images: dict[str, bytes], scratch: Path) -> dict[str, int]:
 def summarise(cubin: bytes, scratch: Path) -> list[str]:
     """Return a line for each kernel in a cubin, with its resources and its instructions."""
     (path := scratch / "built.cubin").write_bytes(cubin)
-    lines = []
-    for name, registers, stack in _RESOURCES.findall(
-        listing(cuda_tool("cuobjdump"), "-res-usage", str(path))
-    ):
+    lines, resources = [], listing(cuda_tool("cuobjdump"), "-res-usage", str(path))
+    for name, registers, stack in _RESOURCES.findall(resources):
         mix = describe_instructions(in_cubins({name: cubin}, scratch))
         lines.append(f"`{name}`: {registers} registers, {stack} bytes of local memory; {mix}")
     return lines

@@ -20,10 +20,10 @@ def by_kernel(call: Callable[[], Any], scratch: Path) -> dict[str, list[SourceLi
     """Return the lines of each kernel that a warm call launches, unless another kernel has its name."""
     kernels = launched(call)
     names = Counter(kernel.name for kernel in kernels)
-    return {kernel.name: of(kernel, scratch) for kernel in kernels if names[kernel.name] == 1}
+    return {kernel.name: of_kernel(kernel, scratch) for kernel in kernels if names[kernel.name] == 1}
 
 
-def of(kernel: LaunchedKernel, scratch: Path) -> list[SourceLine]:
+def of_kernel(kernel: LaunchedKernel, scratch: Path) -> list[SourceLine]:
     """Return the lines that a kernel has instructions for, in the source's order."""
     (path := scratch / "located.cubin").write_bytes(kernel.cubin)
     sections = listing(cuda_tool("nvdisasm"), "--print-code", "--print-line-info-inline", str(path))

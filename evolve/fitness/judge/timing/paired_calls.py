@@ -13,7 +13,7 @@ class PairedCalls:
     theirs: dict[str, Calls]  # by the other kernel's source
     eager: Calls
 
-    def after(self, earlier: "PairedCalls | None") -> "PairedCalls":
+    def pooled_with(self, earlier: "PairedCalls | None") -> "PairedCalls":
         """Return these calls with an earlier batch's, unless that was timed beside other kernels."""
         if earlier is None or earlier.theirs.keys() != self.theirs.keys():
             return self
